@@ -1,0 +1,72 @@
+"""Exact ridge regression on data larger than memory."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from ridgedask.errors import (
+    AccuracyWarning,
+    ClusterError,
+    InputError,
+    InputTypeError,
+    MemoryLimitError,
+    MissingChunkWarning,
+    OutputExistsError,
+    PathNotFoundError,
+    RidgeDaskError,
+    RidgeDaskWarning,
+    SingularError,
+    StoreError,
+)
+
+if TYPE_CHECKING:
+    from ridgedask.estimators.loading import load
+    from ridgedask.estimators.ridge import Ridge
+    from ridgedask.estimators.summary import Summary, summarize
+    from ridgedask.reporting.plan import Plan
+    from ridgedask.reporting.report import Report
+    from ridgedask.sources.opening import open_array
+
+__version__ = "0.1.0"
+
+# Loaded on first use, so that neither `--help` nor a worker imports scikit-learn.
+_HOMES = {
+    "Plan": "reporting.plan",
+    "Report": "reporting.report",
+    "Ridge": "estimators.ridge",
+    "Summary": "estimators.summary",
+    "load": "estimators.loading",
+    "open_array": "sources.opening",
+    "summarize": "estimators.summary",
+}
+
+__all__ = [
+    "AccuracyWarning",
+    "ClusterError",
+    "InputError",
+    "InputTypeError",
+    "MemoryLimitError",
+    "MissingChunkWarning",
+    "OutputExistsError",
+    "PathNotFoundError",
+    "Plan",
+    "Report",
+    "Ridge",
+    "RidgeDaskError",
+    "RidgeDaskWarning",
+    "SingularError",
+    "StoreError",
+    "Summary",
+    "load",
+    "open_array",
+    "summarize",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'ridgedask' has no attribute {name!r}")
+    return getattr(import_module(f"ridgedask.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,0 +1,49 @@
+"""Errors and warnings. Each also derives from the built-in that callers would catch."""
+
+
+class RidgeDaskError(Exception):
+    """Base of every error that ridgedask raises on purpose."""
+
+
+class InputError(RidgeDaskError, ValueError):
+    """An argument, or a value in the data, cannot be used."""
+
+
+class InputTypeError(InputError, TypeError):
+    """An argument is a kind of object that cannot be used."""
+
+
+class PathNotFoundError(RidgeDaskError, FileNotFoundError):
+    """Nothing is stored at a path or URL."""
+
+
+class OutputExistsError(RidgeDaskError, FileExistsError):
+    """Writing would replace something that may not be replaced."""
+
+
+class StoreError(RidgeDaskError, OSError, ValueError):
+    """A store is damaged, unsupported or out of reach."""
+
+
+class MemoryLimitError(RidgeDaskError, MemoryError):
+    """The work cannot be done within the memory limit."""
+
+
+class SingularError(RidgeDaskError, ValueError):
+    """The named solver cannot factorise this problem."""
+
+
+class ClusterError(RidgeDaskError, RuntimeError):
+    """The Dask cluster cannot run the work."""
+
+
+class RidgeDaskWarning(UserWarning):
+    """Base of every warning that ridgedask gives."""
+
+
+class AccuracyWarning(RidgeDaskWarning):
+    """The estimated error of a result is above the tolerance."""
+
+
+class MissingChunkWarning(RidgeDaskWarning):
+    """Chunks absent from a store were read as its fill value."""

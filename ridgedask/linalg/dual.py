@@ -1,0 +1,175 @@
+"""The dual system, with a small primal block B for the columns that do not belong in the kernel:
+
+    (K + alpha S⁻¹) a + B v = y,    Bᵀa = diag(penalty) v,    w = Zᵀa.
+
+The intercept is an unpenalised column of ones in B. That forces Σa = 0, so any constant may be added
+to K, and a sub-block of K serves a fold with no new centring.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from ridgedask.linalg import blas
+from ridgedask.linalg.factors import CholeskyFactor, Factor, FactorFamily, gram_rank, leans_on_ridge, probes
+from ridgedask.linalg.kernel import Block, KernelSums
+from ridgedask.linalg.orthogonal import QRFactor, noise_level, noise_scales, row_space
+from ridgedask.linalg.systems import MOST_CHOLESKY_FACTORS, ROUNDING, weighted_norms
+from ridgedask.model import Array
+
+
+def finish_kernel(sums: KernelSums, used: Array, fit_intercept: bool) -> tuple[Array, float]:
+    """The symmetric kernel, in the sums' own memory, and the constant that was added to it.
+
+    Centring leaves a null vector. The constant lifts it to a typical eigenvalue, so that it does not
+    count as ill conditioning.
+    """
+    kernel = blas.mirror(sums.matrix)
+    lift = float(np.median(kernel.diagonal()[used])) / np.count_nonzero(used) if fit_intercept else 0.0
+    kernel += lift
+    return kernel, lift
+
+
+class BorderedFactor:
+    """Solves the system at one alpha, given the factor of K + alpha S⁻¹ and the border B (n, k).
+
+    v is the ridge fit of the whitened y on the whitened B, so dependent covariates are harmless.
+    """
+
+    def __init__(self, factor: Factor, border: Array, offsets: Array, penalty: Array) -> None:
+        self.factor = factor
+        self.whitened = factor.whiten(border)
+        scales = noise_scales(blas.column_norms(self.whitened), offsets * blas.column_norms(self.whitened))
+        noise = noise_level(*border.shape) * np.sqrt(factor.condition * factor.slack)
+        self.inner = QRFactor(self.whitened, penalty, row_space(self.whitened, scales, penalty, min(noise, 1e-9)))
+
+    def solve(self, right: Array, border_right: Array | None = None) -> tuple[Array, Array]:
+        """a (n, t) and v (k, t). `border_right` (k, t) is the residual Bᵀa - penalty v of an earlier solve."""
+        whitened = self.factor.whiten(right)
+        projected = self.inner.project(whitened)
+        if border_right is not None:
+            projected += self.inner.whiten(border_right)
+        block_coef = self.inner.expand(projected)
+        whitened -= self.whitened @ block_coef
+        return self.factor.expand(whitened), block_coef
+
+
+class DualSystem:
+    """The part of a dual problem that does not depend on y, on rows whose weights (n,) are positive."""
+
+    name = "cholesky"
+
+    def __init__(
+        self, kernel: Array, lift: float, block: Block, weights: Array, fit_intercept: bool, share_factors: bool
+    ) -> None:
+        self.kernel, self.lift, self.weights, self.block = kernel, lift, weights, block
+        self.fit_intercept = fit_intercept
+        self.border = with_ones(block.values, fit_intercept)
+        self.border_penalty = np.append(block.penalty, np.zeros(int(fit_intercept)))
+        deviations = np.sqrt(blas.column_squares(block.values) / len(weights))
+        relative_means = block.means / np.where(deviations > 0, deviations, np.inf)
+        self._offsets = np.append(relative_means, np.zeros(int(fit_intercept)))
+        most_direct = MOST_CHOLESKY_FACTORS if share_factors else np.inf
+        self.factors = FactorFamily(self.factorise, 1.0 / weights, most_direct)
+
+    def factorise(self, alpha: float) -> Factor:
+        return CholeskyFactor(self.kernel, alpha / self.weights)
+
+    def bordered(self, factor: Factor) -> BorderedFactor:
+        return BorderedFactor(factor, self.border, self._offsets, self.border_penalty)
+
+    def rank(self, alpha: float) -> int:
+        """The numerical rank of X, centred if there is an intercept."""
+        factor = self.factors.at(alpha)
+        doubtful = factor.condition > 1e12 or leans_on_ridge(factor, alpha / self.weights)
+        del factor
+        if not doubtful:
+            return len(self.kernel) - self.fit_intercept
+        self.factors.release()
+        norms = blas.column_norms(self.border)
+        border = self.border * (np.sqrt(self.kernel.diagonal().mean() or 1.0) / np.where(norms > 0, norms, 1.0))
+        whole = self.kernel + border @ border.T.copy() if self.block.columns.size else self.kernel
+        return max(gram_rank(whole) - self.fit_intercept, 0)
+
+    def size(self, dual: Array, block_coef: Array) -> Array:
+        """The norm (t,) of the coefficients [Zᵀa, v] that a and v stand for, without the intercept."""
+        squares = np.einsum("ij,ij->j", dual, self.kernel @ dual) - self.lift * dual.sum(axis=0) ** 2
+        return np.sqrt(np.abs(squares) + blas.column_squares(block_coef[: len(self.block.columns)]))
+
+    def start(self, y: Array, alphas: Array) -> "DualSolution":
+        return DualSolution(self, y, alphas)
+
+
+def with_ones(values: Array, fit_intercept: bool) -> Array:
+    return np.hstack([values, np.ones((len(values), int(fit_intercept)))])
+
+
+@dataclass
+class DualProgress(ABC):
+    """A dual solution on its way to w.
+
+    `step` (n, t) is the part of a that w lacks so far. Once it is applied, `error` (t,) is the relative
+    error that another pass could remove, and `floor` (t,) is the error that none can.
+    """
+
+    step: Array
+    block_coef: Array
+    error: Array
+    floor: Array
+    condition: float
+
+    @abstractmethod
+    def correct(self, fitted: Array) -> None:
+        """Find the next step from Z Zᵀ step (n, t), as measured on the data."""
+
+
+class DualSolution(DualProgress):
+    """Refines w += Zᵀδa with residuals taken from w, since refining a alone cannot mend w's rounding."""
+
+    def __init__(self, system: DualSystem, y: Array, alphas: Array) -> None:
+        targets, width = len(alphas), system.border.shape[1]
+        super().__init__(np.empty(y.shape), np.zeros((width, targets)), np.empty(targets), np.empty(targets), 1.0)
+        self._system, self._alphas = system, alphas
+        self._residual, self._dual = y.copy(), np.zeros(y.shape)
+        self._y_norms = weighted_norms(np.sqrt(system.weights), y)
+        self._advance()
+
+    def correct(self, fitted: Array) -> None:
+        self._residual -= fitted
+        self._advance()
+
+    def _advance(self) -> None:
+        system = self._system
+        border_residual = system.border.T @ self._dual - system.border_penalty[:, None] * self.block_coef
+        for alpha, targets, factor in system.factors.each(self._alphas):
+            bordered = system.bordered(factor())
+            step, block_step = bordered.solve(self._residual[:, targets], border_residual[:, targets])
+            self.step[:, targets] = step
+            self._dual[:, targets] += step
+            self.block_coef[:, targets] += block_step
+            self._residual[:, targets] -= system.border @ block_step + (alpha / system.weights)[:, None] * step
+            self._estimate(bordered, alpha, targets)
+            self.condition = max(self.condition, bordered.factor.condition)
+            del bordered
+
+    def _estimate(self, bordered: BorderedFactor, alpha: float, targets: Array) -> None:
+        system, rows = self._system, len(self.step)
+        dual, block_coef = self._dual[:, targets], self.block_coef[:, targets]
+        row_norms = np.sqrt(system.kernel.diagonal())
+        scales = np.sqrt(row_norms**2 + alpha / system.weights)
+
+        def response(noise: Array, border_noise: Array | None = None) -> float:
+            border = None if border_noise is None else border_noise[:, None] * probes(len(border_noise))
+            return float(np.linalg.norm(system.size(*bordered.solve(noise[:, None] * probes(rows), border))))
+
+        error = response(scales) * bordered.factor.slack * weighted_norms(scales, self.step[:, targets])
+        # Rounding in Zᵀa, in y and in Bᵀa: the errors of a QR solve, which refinement leaves.
+        floor = weighted_norms(row_norms, dual)
+        floor += response(1.0 / np.sqrt(rows * system.weights)) * self._y_norms[targets]
+        if system.block.columns.size:
+            floor += response(np.zeros(rows), blas.column_norms(system.border)) * blas.column_norms(dual)
+        least = 1e-8 * self._y_norms[targets] * np.sqrt(system.weights @ row_norms**2) / (system.weights @ scales**2)
+        size = np.maximum(system.size(dual, block_coef), least)
+        size = np.where(size > 0, size, np.inf)
+        self.error[targets], self.floor[targets] = ROUNDING * error / size, ROUNDING * floor / size

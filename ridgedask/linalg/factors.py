@@ -1,0 +1,193 @@
+"""Factorisations of a symmetric positive definite A, made once and applied often."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy.linalg import lapack
+
+from ridgedask.errors import SingularError
+from ridgedask.linalg import blas
+from ridgedask.linalg.threads import threads_safe_for
+from ridgedask.model import Array
+
+# One eigendecomposition serves the alphas that raise no eigenvalue of A by more than this factor,
+# since its rounding errors grow in proportion.
+BAND_RATIO = 1e4
+
+
+class Factor(ABC):
+    """A matrix W (size, rank) with A⁻¹ = W Wᵀ. `condition` is that of the scaled matrix factorised."""
+
+    size: int
+    rank: int
+    condition: float
+    # How many times larger than a direct factorisation's its rounding errors are.
+    slack: float = 1.0
+
+    @abstractmethod
+    def whiten(self, right: Array) -> Array:
+        """Wᵀ right, for right (size, t)."""
+
+    @abstractmethod
+    def expand(self, whitened: Array) -> Array:
+        """W whitened, for whitened (rank, t)."""
+
+    def solve(self, right: Array) -> Array:
+        return self.expand(self.whiten(right))
+
+
+def unit_diagonal(matrix: Array, ridge: Array | float = 0.0) -> tuple[Array, Array]:
+    """A column-major copy of matrix + diag(ridge) scaled to a unit diagonal, and the scales."""
+    diagonal = np.maximum(matrix.diagonal(), 0.0) + ridge
+    scales = np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
+    scaled = np.divide(matrix, scales[:, None], order="F")
+    scaled /= scales
+    np.fill_diagonal(scaled, diagonal > 0)
+    return scaled, scales
+
+
+class CholeskyFactor(Factor):
+    """Cholesky of the diagonally scaled matrix + diag(ridge). Costs size³ / 3 flops and one copy."""
+
+    def __init__(self, matrix: Array, ridge: Array) -> None:
+        self.size = self.rank = len(matrix)
+        self._lower, scales = unit_diagonal(matrix, ridge)
+        self._scales = scales[:, None]
+        norm = lapack.dlange("1", self._lower)
+        if not blas.cholesky_in_place(self._lower):
+            raise SingularError(
+                "The Cholesky factorisation failed: the problem is singular to working precision. "
+                'Use solver="auto" or solver="svd", or a larger alpha.'
+            )
+        reciprocal = lapack.dpocon(self._lower, norm, uplo="L")[0] if self.size else 1.0
+        self.condition = 1.0 / max(reciprocal, blas.EPS**2)
+
+    def whiten(self, right: Array) -> Array:
+        return blas.solve_lower(self._lower, right / self._scales)
+
+    def expand(self, whitened: Array) -> Array:
+        solution = blas.solve_lower(self._lower, whitened, transpose=True)
+        solution /= self._scales
+        return solution
+
+
+def gram_root(matrix: Array) -> tuple[Array, Array]:
+    """R (rank, size) with RᵀR = matrix to rounding, and the `rank` columns in which R is triangular.
+
+    Columns that are independent by less than about 1e-7 of their norm count as dependent.
+    """
+    lower, scales, rank, order = _pivoted(matrix)
+    root = np.empty((rank, len(matrix)))
+    root[:, order] = np.triu(lower[:, :rank].T)
+    root *= scales
+    return root, order[:rank]
+
+
+def gram_rank(matrix: Array) -> int:
+    return _pivoted(matrix)[2]
+
+
+def _pivoted(matrix: Array) -> tuple[Array, Array, int, Array]:
+    lower, scales = unit_diagonal(matrix)
+    return lower, scales, *blas.pivoted_cholesky_in_place(lower, 4 * blas.EPS * max(len(matrix), 64))
+
+
+def probes(rows: int) -> Array:
+    """A few fixed random columns, scaled so that |M probes| estimates M's Frobenius norm."""
+    return np.random.default_rng(0).standard_normal((rows, 8)) / np.sqrt(8)
+
+
+def leans_on_ridge(factor: Factor, ridge: Array) -> bool:
+    """False when the matrix would surely be positive definite without diag(ridge): trace(A⁻¹ ridge) « 1."""
+    return bool(blas.column_squares(factor.whiten(np.sqrt(ridge)[:, None] * probes(factor.size))).sum() > 0.05)
+
+
+@dataclass(frozen=True)
+class Band:
+    """One basis W that diagonalises M + alpha diag(penalty) for several alphas.
+
+    A plain eigendecomposition of M loses the small eigenvalues when columns are badly scaled.
+    This one is taken after whitening by the factor at the smallest alpha, so scales do not matter.
+    """
+
+    positions: Array
+    anchor: float
+    basis: Array
+    growth: Array
+    condition: float
+
+    def gains(self, alpha: float) -> Array:
+        """g (rank,) with (M + alpha diag(penalty))⁻¹ = W diag(g) Wᵀ."""
+        return 1.0 / (1.0 + (alpha - self.anchor) * self.growth)
+
+
+class BandFactor(Factor):
+    """A band's factor at one alpha."""
+
+    def __init__(self, band: Band, alpha: float) -> None:
+        self._basis, self._roots = band.basis, np.sqrt(band.gains(alpha))[:, None]
+        self.size, self.rank = band.basis.shape
+        self.condition = band.condition
+        self.slack = 1.0 / self._roots.min(initial=1.0) ** 2
+
+    def whiten(self, right: Array) -> Array:
+        return self._roots * (self._basis.T @ right)
+
+    def expand(self, whitened: Array) -> Array:
+        return self._basis @ (self._roots * whitened)
+
+
+def band_from(factor: Factor, penalty: Array, alphas: Array, positions: Array) -> Band:
+    """The band of as many of alphas[positions] (ascending) as `factor`, made at the first, can serve.
+
+    Costs about 10 size³ flops and five matrices.
+    """
+    anchor = float(alphas[positions[0]])
+    basis, growth = factor.expand(np.eye(factor.rank)), np.zeros(factor.rank)
+    if len(positions) > 1:
+        whitened_penalty = np.zeros((factor.rank, factor.rank), order="F")
+        blas.add_gram(whitened_penalty, np.sqrt(penalty)[:, None] * basis)
+        with threads_safe_for(factor.rank):
+            growth, rotation = np.linalg.eigh(whitened_penalty)
+        basis, growth = basis @ rotation, np.maximum(growth, 0.0)
+    served = (alphas[positions] - anchor) * growth.max(initial=0.0) <= BAND_RATIO
+    return Band(positions[served], anchor, basis, growth, factor.condition)
+
+
+class FactorFamily:
+    """Factors of M + alpha diag(penalty) for the alphas of many targets. Only the latest is kept.
+
+    Up to `most_direct` distinct alphas get a factorisation each; more of them share bands.
+    """
+
+    def __init__(self, factorise: Callable[[float], Factor], penalty: Array, most_direct: float) -> None:
+        self._factorise, self._penalty, self._most_direct = factorise, penalty, most_direct
+        self._latest: dict[float, Factor] = {}
+
+    def at(self, alpha: float) -> Factor:
+        if alpha not in self._latest:
+            self.release()
+            self._latest[alpha] = self._factorise(alpha)
+        return self._latest[alpha]
+
+    def release(self) -> None:
+        self._latest.clear()
+
+    def each(self, alphas: Array) -> Iterator[tuple[float, Array, Callable[[], Factor]]]:
+        """Each distinct alpha, the targets that have it, and its factor.
+
+        The factor comes behind a call, so that a loop's variable does not keep the previous one alive.
+        """
+        distinct, group = np.unique(alphas, return_inverse=True)
+        members = np.split(np.argsort(group, kind="stable"), np.cumsum(np.bincount(group))[:-1])
+        left = np.arange(len(distinct))
+        while len(left) > self._most_direct:
+            band = band_from(self.at(distinct[left[0]]), self._penalty, distinct, left)
+            for index in band.positions:
+                yield distinct[index], members[index], partial(BandFactor, band, distinct[index])
+            left = left[len(band.positions) :]
+        for index in left:
+            yield distinct[index], members[index], partial(self.at, distinct[index])

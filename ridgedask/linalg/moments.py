@@ -1,0 +1,131 @@
+"""Summaries of a set of rows: immutable values that merge, and are never subtracted."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
+
+import numpy as np
+
+from ridgedask.linalg import blas
+from ridgedask.linalg.means import Mean
+from ridgedask.model import Array
+
+
+@dataclass(frozen=True)
+class Moments(ABC):
+    """Total weight, means and centred second moments of X (n, p) and y (n, t).
+
+    xx is (p, p), xy is (p, t) and yy is (t,). What they hold depends on the kind.
+    """
+
+    kind: ClassVar[str]
+    rows: int
+    weight: float
+    x_mean: Mean
+    y_mean: Mean
+    xx: Array
+    xy: Array
+    yy: Array
+
+    def __add__(self, other: Self) -> Self:
+        """The summary of both sets of rows, by the pairwise update."""
+        if not other.weight or not self.weight:
+            return replace(self if self.weight else other, rows=self.rows + other.rows)
+        weight = self.weight + other.weight
+        root = np.sqrt(self.weight / weight * other.weight)
+        gaps = root * (other.x_mean - self.x_mean), root * (other.y_mean - self.y_mean)
+        return type(self)(
+            self.rows + other.rows,
+            weight,
+            self.x_mean.blend(self.weight, other.x_mean, other.weight),
+            self.y_mean.blend(self.weight, other.y_mean, other.weight),
+            *self._joined(other, *gaps),
+        )
+
+    def about_origin(self) -> Self:
+        """The same rows with uncentred moments and zero means, for a fit without an intercept."""
+        root = np.sqrt(self.weight)
+        xx, xy, yy = self._joined(None, root * self.x_mean.value, root * self.y_mean.value)
+        x_mean, y_mean = (Mean.zero(size) for size in self.xy.shape)
+        return replace(self, x_mean=x_mean, y_mean=y_mean, xx=xx, xy=xy, yy=yy)
+
+    @abstractmethod
+    def _joined(self, other: Self | None, x_row: Array, y_row: Array) -> tuple[Array, Array, Array]:
+        """The moments of these rows, of other's, and of one more row."""
+
+    @abstractmethod
+    def select(self, features: Array) -> Self:
+        """The summary of X[:, features]."""
+
+    @abstractmethod
+    def x_squares(self) -> Array:
+        """The weighted sum of squares of each feature about its mean, (p,)."""
+
+    @abstractmethod
+    def y_squares(self) -> Array:
+        """The weighted sum of squares of each target about its mean, (t,)."""
+
+    @abstractmethod
+    def as_gram(self) -> "GramMoments": ...
+
+
+class GramMoments(Moments):
+    """xx = XᵀX (both triangles), xy = Xᵀy, yy = each target's sum of squares. A merge costs p² + p t."""
+
+    kind = "gram"
+
+    def _joined(self, other: Self | None, x_row: Array, y_row: Array) -> tuple[Array, Array, Array]:
+        xx, xy, yy = np.array(self.xx, order="F"), np.array(self.xy, order="F"), self.yy + y_row**2
+        if other is not None:
+            xx += other.xx
+            xy += other.xy
+            yy += other.yy
+        blas.add_product(xx, x_row[: len(xx), None], x_row[None, : len(xx)])  # xx may be left out
+        blas.add_product(xy, x_row[:, None], y_row[None, :])
+        return xx, xy, yy
+
+    def select(self, features: Array) -> Self:
+        xx = self.xx[np.ix_(features, features)].T
+        return replace(self, x_mean=self.x_mean[features], xx=xx, xy=self.xy[features])
+
+    def x_squares(self) -> Array:
+        return np.maximum(self.xx.diagonal(), 0.0)
+
+    def y_squares(self) -> Array:
+        return np.maximum(self.yy, 0.0)
+
+    def as_gram(self) -> "GramMoments":
+        return self
+
+
+class QRMoments(Moments):
+    """xx = R of X = QR, xy = Qᵀy, yy = the squares that X leaves unexplained. A merge costs 2 p³."""
+
+    kind = "qr"
+
+    def _joined(self, other: Self | None, x_row: Array, y_row: Array) -> tuple[Array, Array, Array]:
+        xx, xy = np.array(self.xx, order="F"), np.array(self.xy, order="F")
+        others = [] if other is None else [other]
+        rows = np.asfortranarray(np.vstack([x_row, *(each.xx for each in others)]))
+        targets = np.asfortranarray(np.vstack([y_row, *(each.xy for each in others)]))
+        blas.absorb_rows(xx, xy, rows, targets)
+        return xx, xy, self.yy + sum(each.yy for each in others) + blas.column_squares(targets)
+
+    def select(self, features: Array) -> Self:
+        width, targets = len(features), np.array(self.xy, order="F")
+        xx, xy = np.zeros((width, width), order="F"), np.zeros((width, len(self.yy)), order="F")
+        blas.absorb_rows(xx, xy, np.asfortranarray(self.xx[:, features]), targets)
+        yy = self.yy + blas.column_squares(targets)
+        return replace(self, x_mean=self.x_mean[features], xx=xx, xy=xy, yy=yy)
+
+    def x_squares(self) -> Array:
+        return blas.column_squares(self.xx)
+
+    def y_squares(self) -> Array:
+        return self.yy + blas.column_squares(self.xy)
+
+    def as_gram(self) -> GramMoments:
+        xx = np.zeros(self.xx.shape, order="F")
+        blas.add_gram(xx, self.xx)
+        moments = blas.mirror(xx), self.xx.T @ self.xy, self.y_squares()
+        return GramMoments(self.rows, self.weight, self.x_mean, self.y_mean, *moments)

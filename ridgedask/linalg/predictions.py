@@ -1,0 +1,76 @@
+"""Apply a linear model a tile at a time."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ridgedask.linalg.accumulate import TileBuffer
+from ridgedask.model import Array, LinearModel
+
+
+def as_float64(x: Array, buffer: TileBuffer) -> Array:
+    """x (m, c) in a form that BLAS takes. NumPy's other matmul loops are far slower, and integers overflow."""
+    if x.dtype == np.float64 and (x.flags.c_contiguous or x.flags.f_contiguous):
+        return x
+    tile = buffer.take_like(x)
+    np.copyto(tile, x)
+    return tile
+
+
+class RowPredictor:
+    """The predictions (m, t) of a run of whole rows. Costs 2 p t flops a row."""
+
+    def __init__(self, model: LinearModel, rows: slice) -> None:
+        self._model, self._buffer = model, TileBuffer()
+        self._out = np.empty((rows.stop - rows.start, len(model.intercept)))
+        self._latest = slice(0, 0)
+
+    def add(self, x: Array) -> None:
+        self._latest = slice(self._latest.stop, self._latest.stop + len(x))
+        out = np.matmul(as_float64(x, self._buffer), self._model.coef, out=self._out[self._latest])
+        out += self._model.intercept
+
+    def is_finite(self) -> bool:
+        return bool(np.isfinite(self._out[self._latest]).all())
+
+    def result(self) -> Array:
+        return self._out
+
+
+class ColumnPredictor:
+    """What a run of whole columns adds to the predictions (n, t). The first run brings the intercept."""
+
+    def __init__(self, model: LinearModel, rows: int, columns: slice) -> None:
+        self._coef, self._buffer = model.coef, TileBuffer()
+        self._sum = np.zeros((rows, len(model.intercept))) + (0.0 if columns.start else model.intercept)
+
+    def add(self, x: Array, start: int) -> None:
+        self._sum += as_float64(x, self._buffer) @ self._coef[start : start + x.shape[1]]
+
+    def is_finite(self) -> bool:
+        return bool(np.isfinite(self._sum).all())
+
+    def result(self) -> Array:
+        return self._sum
+
+
+class Scorer:
+    """Merges `measure(y, predictions, weights)` over tiles. With no model, x holds the predictions."""
+
+    def __init__(self, model: LinearModel | None, measure: Callable[..., Any], rows: slice) -> None:
+        self._model, self._measure, self._buffer = model, measure, TileBuffer()
+        self._sums: Any = None
+        self._finite = True
+
+    def add(self, x: Array, y: Array, weights: Array | None) -> None:
+        fitted = x if self._model is None else as_float64(x, self._buffer) @ self._model.coef + self._model.intercept
+        self._finite = bool(np.isfinite(fitted).all())
+        sums = self._measure(y, fitted, weights)
+        self._sums = sums if self._sums is None else self._sums + sums
+
+    def is_finite(self) -> bool:
+        return self._finite
+
+    def result(self) -> Any:
+        return self._sums
