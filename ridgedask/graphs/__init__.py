@@ -1,0 +1,1 @@
+"""All scheduling: passes over a source, in waves, on local threads or a cluster."""

@@ -1,0 +1,64 @@
+"""The tasks of a pass, and the fixed tree that merges their results."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from dask.task_spec import List, Task, TaskRef
+
+from ridgedask.graphs.tasks import Companion, Run, Start, accumulate, merge
+from ridgedask.model import Array
+from ridgedask.planning.layout import ROWS, inside
+from ridgedask.planning.sweep import Sweep
+from ridgedask.sources.base import Graph, Source
+from ridgedask.sources.dataset import Dataset, checked_weights, refuse_non_finite
+
+Check = Callable[[Array, int], Array]
+
+
+@dataclass(frozen=True)
+class Pass:
+    """Feed `x` to `start(run)`, beside some columns of each companion. A companion may be absent."""
+
+    sweep: Sweep
+    x: Source
+    start: Start
+    companions: list[tuple[Source | None, slice, Check]] = field(default_factory=list)
+
+    def add_task(self, graph: Graph, lines: slice, start: Any) -> TaskRef:
+        """`start` is the handle of this pass's own."""
+        sweep, breadth = self.sweep, self.x.shape[1 - self.sweep.axis]
+        window = (lines, slice(0, breadth)) if sweep.axis == ROWS else (slice(0, breadth), lines)
+        run = Run(sweep.axis, inside(sweep.panels, lines), breadth, sweep.tile, sweep.concurrency, sweep.blas_threads)
+        companions = [
+            source and Task(None, Companion, source.window(lines, columns, graph), columns, check)
+            for source, columns, check in self.companions
+        ]
+        arguments = start, run, self.x.window(*window, graph), List(*companions) if companions else ()
+        return graph.add("accumulate", accumulate, *arguments, size=self.x.size_of(*window))
+
+
+def checked_targets(first_column: int | None, block: Array, row: int) -> Array:
+    refuse_non_finite(block, "y", row, first_column)
+    return block
+
+
+def target_check(y: Source, targets: slice) -> Check:
+    return partial(checked_targets, None if y.is_vector else targets.start)
+
+
+def over_rows(sweep: Sweep, data: Dataset, targets: slice, start: Start) -> Pass:
+    """A pass whose accumulator takes x, these targets of y, and the weights."""
+    companions = [(data.y, targets, target_check(data.y, targets)), (data.weights, slice(0, 1), checked_weights)]
+    return Pass(sweep, data.x, start, companions)
+
+
+def add_tree(graph: Graph, parts: list[Any], threads: int) -> TaskRef:
+    """Merge in pairs, in an order that depends on nothing but their number, so that the bits do not either."""
+    if len(parts) == 1:
+        return parts[0]
+    half = (len(parts) + 1) // 2
+    return graph.add(
+        "merge", merge, threads, add_tree(graph, parts[:half], threads), add_tree(graph, parts[half:], threads)
+    )

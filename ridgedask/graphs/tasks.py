@@ -1,0 +1,114 @@
+"""What one task does: read a run a panel at a time, and feed it to an accumulator in tiles."""
+
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Protocol
+
+import numpy as np
+
+from ridgedask.errors import InputError
+from ridgedask.linalg.blas import spans
+from ridgedask.linalg.threads import blas_threads
+from ridgedask.model import Array
+from ridgedask.planning.layout import ROWS, between, shifted
+from ridgedask.sources.base import Reader
+from ridgedask.sources.dataset import refuse_non_finite
+from ridgedask.sources.log import Logged, logged
+
+_thread = threading.local()
+
+
+class Accumulator(Protocol):
+    """`add` takes a tile of rows and the same rows of each companion, or a tile of columns and its first."""
+
+    add: Callable[..., None]
+
+    def is_finite(self) -> bool: ...
+
+    def result(self) -> Any: ...
+
+
+Start = Callable[[slice], Any]
+
+
+@dataclass(frozen=True)
+class Run:
+    """The lines between `panels`, each `breadth` values long, and how to share the process."""
+
+    axis: int
+    panels: Array
+    breadth: int
+    tile: int
+    concurrency: int
+    blas_threads: int
+
+    @property
+    def lines(self) -> slice:
+        return slice(int(self.panels[0]), int(self.panels[-1]))
+
+
+@dataclass(frozen=True)
+class Companion:
+    """Columns of another array, read for the whole run. `check(block, first_row)` vets and returns them."""
+
+    reader: Reader
+    columns: slice
+    check: Callable[[Array, int], Array]
+
+
+def stop_on(event: threading.Event) -> None:
+    """Make the calling thread's tasks end early once `event` is set."""
+    _thread.stop = event
+
+
+@cache
+def _slots(concurrency: int) -> threading.Semaphore:
+    """Dask's own restrictions on workers would turn off its queuing, so the tasks take turns themselves."""
+    return threading.Semaphore(concurrency)
+
+
+def accumulate(start: Start, run: Run, x: Reader, companions: Sequence[Companion | None]) -> Logged:
+    # Bad values are found in the small result, and only then sought in the tile.
+    with _slots(run.concurrency), blas_threads(run.blas_threads), np.errstate(all="ignore"):
+        return logged(_accumulate, start(run.lines), run, x, companions)
+
+
+def _accumulate(accumulator: Accumulator, run: Run, x: Reader, companions: Sequence[Companion | None]) -> Any:
+    blocks = [each and each.check(each.reader.read(run.lines, each.columns), run.lines.start) for each in companions]
+    for lines in between(run.panels):
+        _add_panel(accumulator, run, x, lines, blocks)
+    return accumulator.result()
+
+
+def _add_panel(accumulator: Accumulator, run: Run, x: Reader, lines: slice, blocks: list[Any]) -> None:
+    across = slice(0, run.breadth)
+    panel = x.read(lines, across) if run.axis == ROWS else x.read(across, lines)
+    stop = getattr(_thread, "stop", None)
+    for span in spans(lines.stop - lines.start, run.tile):
+        if stop is not None and stop.is_set():
+            raise CancelledError
+        first = lines.start + span.start
+        if run.axis == ROWS:
+            tile, corner, within = panel[span], (first, 0), shifted(span, lines.start - run.lines.start)
+            accumulator.add(tile, *(None if block is None else block[within] for block in blocks))
+        else:
+            tile, corner = panel[:, span], (0, first)
+            accumulator.add(tile, first)
+        if not accumulator.is_finite():
+            refuse_non_finite(tile, "X", *corner)
+            raise InputError(
+                f"The products of the values near {('row', 'column')[run.axis]} {first} overflow or underflow "
+                "float64. Rescale the data to between 1e-140 and 1e140."
+            )
+
+
+def merge(threads: int, first: Logged, second: Logged) -> Logged:
+    with blas_threads(threads), np.errstate(all="ignore"):
+        return first + second
+
+
+def read_rows(reader: Reader, rows: slice, columns: slice, digest: Callable[[Array, int], Any]) -> Logged:
+    return logged(lambda: digest(reader.read(rows, columns), rows.start))

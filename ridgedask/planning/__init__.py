@@ -1,0 +1,1 @@
+"""Shapes and a budget in, a schedule out. Arithmetic only: nothing here reads data."""

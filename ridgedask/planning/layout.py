@@ -1,0 +1,87 @@
+"""How an array is cut, and what the machine offers."""
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Literal
+
+import numpy as np
+
+from ridgedask.model import Array
+
+ROWS, COLUMNS = 0, 1
+# The share of a limit that plans fill. The rest covers BLAS's buffers and memory the allocator retains.
+USABLE = 0.85
+
+
+def regular_edges(length: int, step: int) -> Array:
+    """The boundaries 0, step, 2 step, ..., length."""
+    return np.append(np.arange(0, length, max(step, 1)), length)
+
+
+def overlapping(edges: Array, span: slice) -> range:
+    """The intervals of `edges` that `span` touches."""
+    return range(int(edges.searchsorted(span.start, "right")) - 1, int(edges.searchsorted(span.stop, "left")))
+
+
+def between(edges: Array) -> list[slice]:
+    return [slice(int(start), int(stop)) for start, stop in pairwise(edges)]
+
+
+def inside(edges: Array, span: slice) -> Array:
+    """The boundaries of `span`, and those of `edges` that fall within it."""
+    touched = overlapping(edges, span)
+    return np.concatenate([[span.start], edges[touched.start + 1 : touched.stop], [span.stop]])
+
+
+def shifted(span: slice, offset: int) -> slice:
+    return slice(span.start + offset, span.stop + offset)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Chunk boundaries along each axis, and how a chunk is had.
+
+    A window in "memory" is a free view. A task decodes the chunks of a "store" one at a time.
+    The blocks of a "graph" are other tasks' results, all held at once.
+    """
+
+    edges: tuple[Array, Array]
+    itemsize: int
+    access: Literal["memory", "store", "graph"]
+    chunk_shape: tuple[int, int]
+
+    @classmethod
+    def in_memory(cls, shape: tuple[int, int], itemsize: int) -> "Layout":
+        return cls((np.array([0, shape[0]]), np.array([0, shape[1]])), itemsize, "memory", (0, 0))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return int(self.edges[ROWS][-1]), int(self.edges[COLUMNS][-1])
+
+    @property
+    def chunk_bytes(self) -> int:
+        return self.chunk_shape[0] * self.chunk_shape[1] * self.itemsize
+
+    def transposed(self) -> "Layout":
+        return replace(self, edges=self.edges[::-1], chunk_shape=self.chunk_shape[::-1])
+
+    def reads(self, axis: int, cuts: Array) -> tuple[int, int]:
+        """The chunks and the bytes read when the array is taken in slabs between `cuts` along `axis`."""
+        edges, line_bytes = self.edges[axis], self.shape[1 - axis] * self.itemsize
+        if self.access == "memory":
+            return 0, self.shape[axis] * line_bytes
+        first, last = edges.searchsorted(cuts[:-1], "right") - 1, edges.searchsorted(cuts[1:], "left")
+        chunks = int((last - first).sum()) * (len(self.edges[1 - axis]) - 1)
+        return chunks, int((edges[last] - edges[first]).sum()) * line_bytes
+
+
+@dataclass(frozen=True)
+class Resources:
+    """`processes` that each have `threads` and `limit` bytes, and the limit of the process that solves."""
+
+    processes: int
+    threads: int
+    limit: int
+    central_limit: int
+    is_cluster: bool
+    description: str

@@ -1,0 +1,103 @@
+"""What each kind of pass, and each central solve, costs in memory and flops."""
+
+from dataclasses import dataclass, replace
+
+from ridgedask.planning.layout import COLUMNS, ROWS, USABLE, Layout, Resources
+from ridgedask.planning.sweep import Sweep, Workload, plan_sweep, refusal
+
+# Square matrices that a solve holds at its peak, and arrays with a column for each target.
+MATRICES = {"cholesky": 4, "shared": 9, "qr": 14}
+TARGET_ARRAYS = 8
+
+
+@dataclass(frozen=True)
+class Planner:
+    """Plans passes over X, with y and the one-column `companions` (weights, folds) read beside it.
+
+    `kept` is what the solving process holds throughout, such as the model as it is filled in.
+    """
+
+    x: Layout
+    y: Layout
+    companions: tuple[Layout, ...]
+    resources: Resources
+    kept: float = 0.0
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """Samples, features and targets."""
+        return *self.x.shape, self.y.shape[COLUMNS]
+
+    def keeping(self, size: float) -> "Planner":
+        return replace(self, kept=self.kept + size)
+
+    def centre(self, size: float, cause: str, remedy: str = "use fewer features, samples or targets") -> int:
+        """The solving process's peak with `size` more bytes. Raises MemoryLimitError if that is too much."""
+        if self.kept + size > USABLE * self.resources.central_limit:
+            raise refusal(cause, self.kept + size, self.resources.central_limit, remedy)
+        return int(self.kept + size)
+
+    def solve(self, side: int, targets: int, method: str) -> int:
+        size = 8 * side * (MATRICES[method] * side + TARGET_ARRAYS * targets)
+        if self.kept > size:
+            return self.centre(size, "Holding the model's coefficients", "fit fewer targets at a time")
+        return self.centre(size, f"Solving the {side:,} x {side:,} system")
+
+    def by_rows(self, work: Workload, targets: int) -> Sweep:
+        """Plan `work` with `targets` columns of y, and the companions, read for each run."""
+        inputs = [(self.y, targets), *((each, each.shape[COLUMNS]) for each in self.companions)]
+        # Even a view is copied when it is checked or sent to a worker.
+        line = sum(2 * layout.itemsize * width for layout, width in inputs)
+        strip = sum(layout.chunk_shape[ROWS] * layout.itemsize * width for layout, width in inputs)
+        chunk = max(layout.chunk_bytes for layout, _ in inputs)
+        return self._sweep(replace(work, input_line_bytes=line, input_strip_bytes=strip, input_chunk_bytes=chunk))
+
+    def _sweep(self, work: Workload) -> Sweep:
+        return plan_sweep(self.x, self.resources, replace(work, central_bytes=work.central_bytes + self.kept))
+
+    def summaries(self, kind: str, targets: int, parts: int = 1) -> Sweep:
+        """One summary for each of `parts` sets of rows. The kind "cross" leaves XᵀX out."""
+        p = self.x.shape[COLUMNS]
+        side, passes = {"gram": (p, 1), "cross": (0, 1), "qr": (p, 4)}[kind]
+        work = Workload(
+            "the QR factor" if kind == "qr" else "XᵀX and Xᵀy" if side else "Xᵀy",
+            ROWS,
+            line_flops=passes * p * (side + 2 * targets),
+            tile_line_bytes=16 * (p + 1 + targets),
+            result_bytes=8 * parts * (p + 17) * (side + targets + 4),
+            merge_flops=parts * 4 * p**2 * (p + targets) if kind == "qr" else 0,
+            tile_factor=min(parts, 8),
+        )
+        return self.by_rows(work, targets)
+
+    def gradient(self, targets: int, central: float) -> Sweep:
+        p = self.x.shape[COLUMNS] + 1
+        work = Workload("refinement", ROWS, p * (12 * targets + 100), 16 * p + 64 * targets, 64 * p * targets)
+        return self.by_rows(replace(work, shared_bytes=8 * p * targets, central_bytes=central), targets)
+
+    def kernel(self, is_root: bool, block: int) -> Sweep:
+        """XXᵀ or its root, with `block` columns kept apart."""
+        n = self.x.shape[ROWS]
+        work = Workload(
+            "the QR factor of Xᵀ" if is_root else "XXᵀ",
+            COLUMNS,
+            line_flops=(4 if is_root else 1) * n**2,
+            tile_line_bytes=(16 if is_root else 8) * n + 128,
+            result_bytes=8 * n * (n + 2 * block + 8),
+            merge_flops=4 * n**3 if is_root else 0,
+        )
+        return self._sweep(work)
+
+    def coefficients(self, targets: int, central: float) -> Sweep:
+        n = self.x.shape[ROWS]
+        work = Workload(
+            "the coefficients",
+            COLUMNS,
+            line_flops=n * (4 * targets + 50),
+            tile_line_bytes=8 * n + 128,
+            result_bytes=16 * n * targets,
+            result_line_bytes=8 * targets,
+            shared_bytes=8 * n * targets,
+            central_bytes=central,
+        )
+        return self._sweep(work)

@@ -1,0 +1,198 @@
+"""Cut one pass over an array into tasks that fit the memory limit.
+
+A line is a row or a column, whichever the pass moves along. A task takes a run of lines, reads it a
+panel at a time, and converts each panel to float64 a tile at a time. Tasks go out in waves.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ridgedask.errors import MemoryLimitError
+from ridgedask.model import Array
+from ridgedask.planning.layout import USABLE, Layout, Resources
+from ridgedask.units import format_bytes
+
+# Rough speeds of one core. They size the tasks, and no result depends on them beyond rounding.
+FLOPS, DECODE_RATE, COPY_RATE = 30e9, 400e6, 2e9
+# A task is long enough to hide the scheduler, and short enough to balance the load.
+RUN_SECONDS, CLUSTER_RUN_SECONDS, PARALLEL_SECONDS = 0.25, 1.0, 0.02
+# Reading or merging for a task may take this share of its time.
+OVERHEAD_SHARE = 1 / 30
+PANEL_BYTES = 8 * 2**20
+# A tile should stay in the cache, but BLAS needs 256 lines to reach its speed.
+TILE_BYTES, TILE_LINES = 2**20, 256
+# Each run is about three Dask tasks, and the scheduler stays small below 4,000 of those.
+MOST_RUNS_PER_WAVE, MOST_RUNS_PER_SLOT = 1300, 32
+
+
+@dataclass(frozen=True)
+class Workload:
+    """What a pass needs, in bytes and flops."""
+
+    name: str
+    axis: int
+    line_flops: float
+    tile_line_bytes: float
+    result_bytes: float = 0.0  # a task's accumulator, which becomes its result
+    result_line_bytes: float = 0.0  # a result that grows with the run
+    input_line_bytes: float = 0.0  # y and the weights, held for the whole run
+    input_chunk_bytes: float = 0.0  # their largest chunk
+    input_strip_bytes: float = 0.0  # the least of them that a task must decode
+    shared_bytes: float = 0.0  # held once in each process
+    central_bytes: float = 0.0  # held meanwhile by the process that solves
+    merge_flops: float = 0.0
+    tile_factor: int = 1
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """One pass, cut to size. `runs` and `panels` are boundaries along `axis`."""
+
+    name: str
+    axis: int
+    runs: Array
+    panels: Array
+    tile: int
+    concurrency: int
+    blas_threads: int
+    wave: int
+    peak_bytes: int
+    chunk_reads: int
+    bytes_read: int
+    seconds: float
+
+
+def _cuts(layout: Layout, axis: int, lines: int) -> Array:
+    """Boundaries at most `lines` apart: whole chunks, or else the fewest equal parts of each."""
+    edges = layout.edges[axis]
+    lengths = np.diff(edges)
+    if lines >= lengths.max():
+        return np.append(edges[: -1 : lines // lengths.max()], edges[-1])
+    parts = -(-lengths // lines)
+    chunk = np.repeat(np.arange(len(parts)), parts)
+    part = np.arange(len(chunk)) - np.repeat(np.cumsum(parts) - parts, parts)
+    return np.append(edges[chunk] + part * lengths[chunk] // parts[chunk], edges[-1])
+
+
+def _longest(edges: ArrayLike) -> int:
+    return int(np.diff(edges).max())
+
+
+class _Budget:
+    """The bytes that one process needs when `concurrency` tasks run in it."""
+
+    def __init__(self, layout: Layout, resources: Resources, work: Workload, concurrency: int) -> None:
+        self.layout, self.work, self.concurrency = layout, work, concurrency
+        self.usable = USABLE * resources.limit
+        self.strip = _longest(layout.edges[work.axis])
+        # On a cluster the next wave starts while this one's results wait to be merged.
+        self.waves = 2 if resources.is_cluster else 1
+        held = 0.0 if resources.is_cluster else work.central_bytes
+        self.common = work.shared_bytes + held + 2 * work.result_bytes
+        # A chunk is decoded from a compressed copy that may be as large.
+        self.fixed = self.waves * work.result_bytes + 2 * max(layout.chunk_bytes, work.input_chunk_bytes)
+        copies = {"memory": 0, "store": 1, "graph": 2}[layout.access]
+        self.panel_line = copies * layout.shape[1 - work.axis] * layout.itemsize
+        self.run_line = work.input_line_bytes + 2 * self.waves * work.result_line_bytes
+        room = (self.usable - self.common) / concurrency - self.fixed
+        wanted = work.tile_factor * max(TILE_LINES, TILE_BYTES // work.tile_line_bytes)
+        self.tile = int(max(min(wanted, layout.shape[work.axis], room / 4 // work.tile_line_bytes), 1))
+        self.room = room - self.tile * work.tile_line_bytes
+
+    def panel_bytes(self, lines: int) -> float:
+        """A panel that is one stored chunk needs no copy."""
+        one_chunk = len(self.layout.edges[1 - self.work.axis]) == 2 and lines <= self.strip
+        return 0.0 if one_chunk and self.layout.access == "store" else lines * self.panel_line
+
+    def longest_panel(self) -> int:
+        lines = int(self.room // max(self.panel_line + self.run_line, 1))
+        if lines < self.strip and not self.panel_bytes(self.strip):
+            return min(int(self.room // max(self.run_line, 1)), self.strip)
+        return lines
+
+    def task_bytes(self, panel: int, run: int) -> float:
+        return self.fixed + self.tile * self.work.tile_line_bytes + self.panel_bytes(panel) + run * self.run_line
+
+
+def _choose_budget(layout: Layout, resources: Resources, work: Workload) -> _Budget:
+    """The most tasks at once that read no chunk twice; failing that one task, which re-reads least."""
+    for concurrency in range(resources.threads, 0, -1):
+        budget = _Budget(layout, resources, work, concurrency)
+        wanted = min(budget.strip, TILE_LINES) if layout.access == "memory" else budget.strip
+        if budget.longest_panel() >= wanted:
+            return budget
+    least = min(budget.strip, 16)
+    if budget.longest_panel() >= least:
+        return budget
+    needed = budget.common + budget.task_bytes(least, least) + least * work.tile_line_bytes
+    if 2 * budget.fixed > needed and max(layout.chunk_bytes, work.input_chunk_bytes) > work.result_bytes:
+        owner, size = max(("X", layout.chunk_bytes), ("y or the weights", work.input_chunk_bytes), key=lambda x: x[1])
+        cause = f"Decoding one chunk of {owner} ({format_bytes(size)})"
+        raise refusal(cause, needed, resources.limit, "store the data in smaller chunks")
+    raise refusal(f"The pass for {work.name}", needed, resources.limit, "use fewer features, samples or targets")
+
+
+def refusal(cause: str, needed: float, limit: int, remedy: str) -> MemoryLimitError:
+    # Rounded up, so that the figure in the message is a limit that works.
+    enough = 1.01 * needed / USABLE
+    return MemoryLimitError(
+        f"{cause} needs a memory limit of {format_bytes(enough)}, but the limit is {format_bytes(limit)}. "
+        f"Raise memory_limit, or {remedy}."
+    )
+
+
+def plan_sweep(layout: Layout, resources: Resources, work: Workload) -> Sweep:
+    """Raises MemoryLimitError if not even one task fits."""
+    budget = _choose_budget(layout, resources, work)
+    length, line_bytes = layout.shape[work.axis], layout.shape[1 - work.axis] * layout.itemsize
+    slots = resources.processes * budget.concurrency
+    read_rate = COPY_RATE if layout.access == "memory" else DECODE_RATE
+    seconds = length * (work.line_flops / FLOPS + line_bytes / read_rate + work.input_line_bytes / DECODE_RATE)
+    merging = 3 * work.result_bytes / COPY_RATE + work.merge_flops / FLOPS
+    overhead = merging + work.input_strip_bytes / DECODE_RATE
+
+    target = max(CLUSTER_RUN_SECONDS if resources.is_cluster else RUN_SECONDS, overhead / OVERHEAD_SHARE)
+    count = slots * math.ceil(seconds / target / slots) if seconds > max(PARALLEL_SECONDS, 2 * merging) else 1
+    even_run = math.ceil(length / count)
+    if layout.access == "store":
+        even_run = max(budget.strip, min(even_run, PANEL_BYTES // line_bytes))
+    elif layout.access == "graph":
+        even_run = max(budget.strip, min(even_run, 8 * PANEL_BYTES // line_bytes))
+    runs = panels = _cuts(layout, work.axis, min(even_run, budget.longest_panel()))
+    panel = _longest(panels)
+    if layout.access == "store":
+        longest_run = (budget.room - budget.panel_bytes(panel)) // max(budget.run_line, 1e-9)
+        count = min(max(count, math.ceil((len(panels) - 1) / max(longest_run // panel, 1))), len(panels) - 1)
+        runs = panels[np.arange(count + 1) * (len(panels) - 1) // count]
+
+    count, run = len(runs) - 1, _longest(runs)
+    concurrency = min(budget.concurrency, math.ceil(count / resources.processes))
+    peak = budget.common + concurrency * budget.task_bytes(panel, run)
+    # Each further run in a wave leaves its result waiting.
+    waiting = concurrency * budget.waves * (work.result_bytes + 2 * run * work.result_line_bytes)
+    further = min((budget.usable - peak) // max(waiting, 1), MOST_RUNS_PER_SLOT - 1, math.ceil(count / slots) - 1)
+    # Parts of one Dask block are cut together, so a whole wave of them is in memory at once.
+    further = 0 if layout.access == "graph" and panel < budget.strip else max(int(further), 0)
+    wave = min(slots * (1 + further), max(MOST_RUNS_PER_WAVE, slots))
+
+    # The tasks of a wave share the Dask blocks that they have in common.
+    panels_read = np.append(runs[:-1:wave], length) if layout.access == "graph" else panels
+    chunk_reads, bytes_read = layout.reads(work.axis, panels_read)
+    rereading = (bytes_read - length * line_bytes) / read_rate
+    return Sweep(
+        work.name,
+        work.axis,
+        runs,
+        panels,
+        budget.tile,
+        concurrency,
+        max(resources.threads // concurrency, 1),
+        wave,
+        int(peak + further * waiting),
+        chunk_reads,
+        bytes_read,
+        (seconds + rereading + count * overhead) / min(slots, count),
+    )

@@ -1,0 +1,1 @@
+"""Any input as aligned, checked blocks. The only reader of input formats."""

@@ -1,0 +1,64 @@
+"""A source is a 2-D array that tasks read in windows."""
+
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+from dask.task_spec import Task, TaskRef
+
+from ridgedask.model import Array
+from ridgedask.planning.layout import Layout
+
+
+class Reader(Protocol):
+    def read(self, rows: slice, columns: slice) -> Array:
+        """The values of a window, in the source's own coordinates and dtype. It may be a view."""
+
+
+class Graph:
+    """Dask tasks under construction, and how many bytes of X each one reads."""
+
+    def __init__(self) -> None:
+        self.tasks: dict[Any, Any] = {}
+        self.sizes: dict[Any, int] = {}
+        # Keys never depend on the arguments, so that a rewritten store cannot give a stale result.
+        self._token = uuid.uuid4().hex
+
+    def new_key(self, name: str) -> tuple[str, int]:
+        return f"{name}-{self._token}", len(self.tasks)
+
+    def add(self, name: str, function: Callable[..., Any], *arguments: Any, size: int = 0) -> TaskRef:
+        key = self.new_key(name)
+        self.tasks[key] = Task(key, function, *arguments)
+        if size:
+            self.sizes[key] = size
+        return TaskRef(key)
+
+
+class Source(ABC):
+    """A 1-D array counts as one column, and has `is_vector` set."""
+
+    name: str
+    dtype: np.dtype[Any]
+    layout: Layout
+    is_vector: bool = False
+    # Whether the values live in this process only, so that workers could get them only through it.
+    is_local: bool = False
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.layout.shape
+
+    @property
+    def whole(self) -> tuple[slice, slice]:
+        return slice(0, self.shape[0]), slice(0, self.shape[1])
+
+    @abstractmethod
+    def window(self, rows: slice, columns: slice, graph: Graph) -> Any:
+        """A task argument that becomes a Reader of this window. Any tasks that it needs join `graph`."""
+
+    def size_of(self, rows: slice, columns: slice) -> int:
+        """The bytes of a window that count as progress when it is read."""
+        return (rows.stop - rows.start) * (columns.stop - columns.start) * self.dtype.itemsize

@@ -1,0 +1,137 @@
+"""Fetch and decode the chunks of a zarr array one by one, so that a missing or damaged one is seen.
+
+zarr's own indexing reads a missing chunk as the fill value, and names no chunk in its errors.
+"""
+
+import asyncio
+import math
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import numpy as np
+import zarr
+from zarr.abc.store import ByteRequest, RangeByteRequest, SuffixByteRequest
+from zarr.codecs import ShardingCodec
+from zarr.codecs._v2 import V2Codec
+from zarr.core.array_spec import ArrayConfig, ArraySpec
+from zarr.core.buffer import Buffer, default_buffer_prototype
+from zarr.core.codec_pipeline import BatchedCodecPipeline
+from zarr.core.sync import sync
+from zarr.dtype import UInt64
+
+from ridgedask.errors import StoreError
+from ridgedask.model import Array
+from ridgedask.sources.locations import describe
+
+T = TypeVar("T")
+Index = tuple[int, ...]
+ABSENT = 2**64 - 1
+
+
+class _InlineExecutor(ThreadPoolExecutor):
+    def submit(self, function: Callable[..., T], /, *arguments: Any, **keywords: Any) -> Future[T]:
+        future: Future[T] = Future()
+        future.set_result(function(*arguments, **keywords))
+        return future
+
+
+def run_here(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run on the calling thread. zarr's shared loop and pool would use cores and memory outside the plan."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        loop = asyncio.new_event_loop()
+    else:
+        return sync(coroutine)
+    loop.set_default_executor(_InlineExecutor(1))
+    try:
+        return loop.run_until_complete(coroutine)
+    finally:
+        loop.close()
+
+
+def _spec(shape: Index, dtype: Any, fill_value: Any, order: Any) -> ArraySpec:
+    config = ArrayConfig.from_dict({"order": order})
+    return ArraySpec(shape, dtype, fill_value, config, default_buffer_prototype())
+
+
+class Chunks:
+    """The chunks of one array, which for a sharded array are those inside the shards."""
+
+    def __init__(self, array: "zarr.Array[Any]", name: str) -> None:
+        metadata: Any = array.metadata
+        self._metadata, self._folder, self._name = metadata, array.store_path, name
+        self._sharding: ShardingCodec | None = None
+        self._shard_tables: dict[str, Array | None] = {}
+        self.shape: Index = array.shards or array.chunks
+        codecs: Any
+        if metadata.zarr_format == 2:
+            codecs, order = [V2Codec(metadata.filters, metadata.compressor)], metadata.order
+        else:
+            codecs, order = metadata.codecs, "C"
+            if len(codecs) == 1 and isinstance(codecs[0], ShardingCodec):
+                self._sharding = codecs[0]
+                self._per_shard = tuple(np.floor_divide(self.shape, codecs[0].chunk_shape).tolist())
+                codecs, self.shape = list(codecs[0].codecs), codecs[0].chunk_shape
+            elif any(isinstance(codec, ShardingCodec) for codec in codecs):
+                self.shape = metadata.chunk_grid.chunk_shape
+        self._pipeline = BatchedCodecPipeline.from_codecs(codecs)
+        self._spec = _spec(self.shape, metadata.dtype, metadata.fill_value, order)
+
+    def key(self, index: Index) -> str:
+        """The name of the file that holds a chunk."""
+        if self._sharding is not None:
+            index = tuple(each // count for each, count in zip(index, self._per_shard, strict=True))
+        return str(self._metadata.encode_chunk_key(index))
+
+    def label(self, index: Index) -> str:
+        return self.key(index) if self._sharding is None else f"{index} in shard {self.key(index)}"
+
+    async def _get(self, key: str, byte_range: ByteRequest | None = None) -> Buffer | None:
+        try:
+            return await (self._folder / key).get(self._spec.prototype, byte_range)
+        except Exception as error:  # each file system has its own exceptions
+            raise StoreError(f"Cannot read chunk {key} of {self._name}. {describe(error)}") from None
+
+    async def fetch(self, indices: list[Index]) -> list[Buffer | None]:
+        """The stored bytes of each chunk, or None where it is absent."""
+        if self._sharding is None:
+            return await asyncio.gather(*(self._get(self.key(index)) for index in indices))
+        keys = dict.fromkeys(self.key(index) for index in indices)
+        known = self._shard_tables
+        self._shard_tables = tables = {key: known[key] if key in known else await self._table(key) for key in keys}
+        return await asyncio.gather(*(self._inner(index, tables[self.key(index)]) for index in indices))
+
+    async def _table(self, key: str) -> Array | None:
+        """A shard's index: the offset and length of each chunk in it."""
+        assert self._sharding is not None
+        spec = _spec((*self._per_shard, 2), UInt64(endianness="little"), ABSENT, "C")
+        pipeline = BatchedCodecPipeline.from_codecs(self._sharding.index_codecs)
+        size = pipeline.compute_encoded_size(8 * math.prod(spec.shape), spec)
+        at_start = getattr(self._sharding.index_location, "value", self._sharding.index_location) == "start"
+        stored = await self._get(key, RangeByteRequest(0, size) if at_start else SuffixByteRequest(size))
+        return None if stored is None else await self._decode(pipeline, stored, spec, f"The index of shard {key}")
+
+    async def _inner(self, index: Index, table: Array | None) -> Buffer | None:
+        if table is None:
+            return None
+        offset, length = table[tuple(np.mod(index, self._per_shard))].tolist()
+        return None if offset == ABSENT else await self._get(self.key(index), RangeByteRequest(offset, offset + length))
+
+    async def decode(self, index: Index, stored: Buffer) -> Array:
+        return await self._decode(self._pipeline, stored, self._spec, f"Chunk {self.label(index)}")
+
+    async def _decode(self, pipeline: BatchedCodecPipeline, stored: Buffer, spec: ArraySpec, what: str) -> Array:
+        try:
+            if not len(stored):
+                raise ValueError("it is empty")
+            (decoded,) = await pipeline.decode_batch([(stored, spec)])
+            assert decoded is not None
+            return decoded.as_numpy_array()
+        except MemoryError:
+            raise
+        except Exception as error:  # each codec has its own exceptions
+            raise StoreError(
+                f"{what} of {self._name} is corrupt ({describe(error)}). Restore it from a copy, or write it again."
+            ) from None

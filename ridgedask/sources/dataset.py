@@ -1,0 +1,102 @@
+"""X, y and the weights, opened together and checked against each other."""
+
+import numbers
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ridgedask.errors import InputError
+from ridgedask.model import Array
+from ridgedask.sources.base import Source
+from ridgedask.sources.memory import MemorySource
+from ridgedask.sources.opening import open_source
+
+ALL_ZERO = "Every sample weight is zero. At least one must be positive."
+
+
+@dataclass(frozen=True)
+class Dataset:
+    x: Source
+    y: Source
+    weights: Source | None
+
+    @property
+    def sources(self) -> list[Source]:
+        return [each for each in (self.x, self.y, self.weights) if each is not None]
+
+
+def open_features(value: Any) -> Source:
+    x = open_source(value, "X")
+    if x.is_vector:
+        raise InputError(
+            f"X must be 2-D, samples x features, but it has shape ({x.shape[0]},). Reshape your data: "
+            "X.reshape(-1, 1) for one feature, or X.reshape(1, -1) for one sample."
+        )
+    for count, noun in zip(x.shape, ("sample", "feature"), strict=True):
+        if not count:
+            raise InputError(f"X has 0 {noun}(s) (shape={x.shape}) while a minimum of 1 is required.")
+    return x
+
+
+def open_aligned(value: Any, role: str, x: Source, *, numeric: bool = True) -> Source:
+    """An array with a row for each row of X."""
+    source = open_source(value, role, numeric=numeric)
+    if source.shape[0] != x.shape[0]:
+        hint = "They must have one row for each sample."
+        if source.shape[0] == x.shape[1]:
+            hint = "If X is stored as features x samples, use open_array(X, transpose=True) or --transpose."
+        elif source.shape[1] == x.shape[0]:
+            hint = f"If {role} is stored with samples along its columns, use open_array({role}, transpose=True)."
+        raise InputError(f"X has {x.shape[0]:,} rows, but {role} has {source.shape[0]:,}. {hint}")
+    if not source.shape[1]:
+        raise InputError(f"{role} has no columns.")
+    return source
+
+
+def open_column(value: Any, role: str, x: Source, *, numeric: bool = True) -> Source:
+    source = open_aligned(value, role, x, numeric=numeric)
+    if source.shape[1] != 1:
+        raise InputError(f"{role} has shape {source.shape}, but it must hold one value for each sample.")
+    return source
+
+
+def open_dataset(
+    x_value: Any, y_value: Any, weight_value: Any, *, numeric: bool = True, allow_weightless: bool = False
+) -> Dataset:
+    """Reads metadata only, but checks at once the weights that are in memory.
+
+    One batch among many may have no weight at all.
+    """
+    if y_value is None:
+        raise InputError("This estimator requires y to be passed, but the target y is None.")
+    x = open_features(x_value)
+    y = open_aligned(y_value, "y", x, numeric=numeric)
+    if weight_value is None:
+        return Dataset(x, y, None)
+    if isinstance(weight_value, numbers.Real):
+        weight_value = np.broadcast_to(float(weight_value), x.shape[0])
+    weights = open_column(weight_value, "sample_weight", x)
+    if isinstance(weights, MemorySource) and not checked_weights(weights.values, 0).any() and not allow_weightless:
+        raise InputError(ALL_ZERO)
+    return Dataset(x, y, weights)
+
+
+def refuse_non_finite(values: Array, role: str, row: int, column: int | None = 0) -> None:
+    """Name the first NaN or infinity of a block whose first entry is at (row, column)."""
+    if values.dtype.kind != "f" or np.isfinite(values).all():
+        return
+    i, j = np.argwhere(~np.isfinite(values))[0]
+    what = "NaN" if np.isnan(values[i, j]) else "infinity"
+    place = f"row {row + i}" + ("" if column is None else f", column {column + j}")
+    raise InputError(f"{role} contains {what} at {place} (counting from 0). Fill it, or leave its row out.")
+
+
+def checked_weights(block: Array, row: int) -> Array:
+    """A block (m, 1) of weights that starts at `row`, as float64 (m,)."""
+    refuse_non_finite(block, "sample_weight", row, None)
+    weights = block[:, 0].astype(np.float64, copy=False)
+    if weights.min(initial=0.0) < 0:
+        first = int(np.argmax(weights < 0))
+        raise InputError(f"sample_weight is negative ({weights[first]:g}) at row {row + first}. Weights must be >= 0.")
+    return weights

@@ -1,0 +1,104 @@
+"""From a path or URL to an open zarr array, or to a message that says what is there instead."""
+
+import os
+import re
+import warnings
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import zarr
+from zarr.abc.store import Store
+from zarr.core.sync import sync
+from zarr.storage import FsspecStore, LocalStore, ZipStore
+
+from ridgedask.errors import InputError, PathNotFoundError, StoreError
+
+Location = str | os.PathLike[str]
+StorageOptions = Mapping[str, Any] | None
+ARRAY_FILES = ("zarr.json", ".zarray")
+
+
+def is_url(location: Location) -> bool:
+    return "://" in os.fspath(location)
+
+
+def redacted(text: object) -> str:
+    """`text` without the passwords and signed queries of any URLs in it."""
+    without_users = re.sub(r"(?<=://)[^/\s]*@", "", str(text))
+    return re.sub(r"(://[^\s?]*)\?[^\s'\"]*", r"\1", without_users)
+
+
+def describe(error: BaseException) -> str:
+    return redacted(f"{type(error).__name__}: {error}".removesuffix(": "))
+
+
+def local_path(location: Location) -> Path:
+    """Absolute, since a worker has its own working directory."""
+    return Path(os.path.abspath(Path(location).expanduser()))
+
+
+def open_store(location: Location, storage_options: StorageOptions) -> tuple[Store, str]:
+    """A read-only store, and the path inside it."""
+    if is_url(location):
+        try:
+            return FsspecStore.from_url(os.fspath(location), dict(storage_options or {}), read_only=True), ""
+        except (ImportError, ValueError, TypeError, OSError) as error:
+            raise StoreError(f"Cannot open {redacted(location)}. {describe(error)}") from None
+    path = local_path(location)
+    nearest = next(each for each in (path, *path.parents) if each.exists())
+    if nearest.is_file():
+        if not zipfile.is_zipfile(nearest):
+            raise StoreError(f"{nearest} is neither a zarr store (a folder) nor a readable zip file of one.")
+        return ZipStore(nearest, mode="r"), "/".join(path.relative_to(nearest).parts)
+    if nearest != path:
+        is_store = any((nearest / name).exists() for name in ("zarr.json", ".zgroup"))
+        raise PathNotFoundError(f"{location} does not exist.{_contents(LocalStore(nearest), '', nearest) * is_store}")
+    return LocalStore(path, read_only=True), ""
+
+
+def read_metadata(store: Store, path: str) -> "zarr.Array[Any]":
+    with warnings.catch_warnings():
+        # zarr warns of codecs outside its specification, and of v2 and v3 metadata side by side.
+        warnings.simplefilter("ignore", zarr.errors.ZarrUserWarning)
+        return zarr.open_array(store, path=path, mode="r")
+
+
+def open_zarr(location: Location, storage_options: StorageOptions) -> "zarr.Array[Any]":
+    store, path = open_store(location, storage_options)
+    name = redacted(location)
+    try:
+        return read_metadata(store, path)
+    except (FileNotFoundError, zarr.errors.NodeTypeValidationError):
+        pass
+    except Exception as error:  # each file system, and each part of the metadata, has its own exceptions
+        raise StoreError(f"Cannot read the zarr metadata of {name}. {describe(error)}") from None
+    if contents := _contents(store, path, name):
+        raise InputError(f"{name} is a group, not an array.{contents}")
+    contents = _contents(store, "", name.removesuffix(path).rstrip("/")) if path else ""
+    raise PathNotFoundError(f"There is no zarr array at {name}.{contents}")
+
+
+def _contents(store: Store, path: str, name: object) -> str:
+    try:
+        arrays = sync(_arrays_under(store, path))
+    except (OSError, NotImplementedError):  # not every server lists its folders
+        return ""
+    listed = ", ".join(arrays[:20]) + ", ..." * (len(arrays) > 20)
+    return f" Name one of the arrays in {name}, as in {name}/{arrays[0]}: {listed}." if arrays else ""
+
+
+async def _arrays_under(store: Store, root: str) -> list[str]:
+    """The first arrays below `root`, found by name, since one unsupported array breaks zarr's own listing."""
+    await store._ensure_open()
+    prototype, arrays, folders = zarr.core.buffer.default_buffer_prototype(), [], [root]
+    for folder in folders:
+        children = sorted({child.strip("/") async for child in store.list_dir(folder)})
+        prefix = f"{folder}/" if folder else ""
+        document = await store.get(f"{prefix}zarr.json", prototype) if "zarr.json" in children else None
+        if ".zarray" in children or (document and not re.search(rb'"node_type":\s*"group"', document.to_bytes())):
+            arrays.append(folder.removeprefix(root).strip("/"))
+        elif len(folders) < 500:
+            folders += [prefix + child for child in children if child not in ARRAY_FILES and child[:1] not in "."]
+    return [each for each in arrays if each]

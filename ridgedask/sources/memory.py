@@ -1,0 +1,31 @@
+"""NumPy arrays as sources."""
+
+from dataclasses import dataclass
+
+from ridgedask.model import Array
+from ridgedask.planning.layout import Layout, shifted
+from ridgedask.sources.base import Graph, Source
+
+
+@dataclass(frozen=True)
+class Patch:
+    """Values whose first entry is at (row, column) of their source."""
+
+    values: Array
+    row: int
+    column: int
+
+    def read(self, rows: slice, columns: slice) -> Array:
+        return self.values[shifted(rows, -self.row), shifted(columns, -self.column)]
+
+
+class MemorySource(Source):
+    is_local = True
+
+    def __init__(self, values: Array, name: str) -> None:
+        self.name, self.dtype, self.is_vector = name, values.dtype, values.ndim == 1
+        self.values = values[:, None] if self.is_vector else values
+        self.layout = Layout.in_memory(self.values.shape, values.itemsize)
+
+    def window(self, rows: slice, columns: slice, graph: Graph) -> Patch:
+        return Patch(self.values[rows, columns], rows.start, columns.start)

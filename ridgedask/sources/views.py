@@ -1,0 +1,80 @@
+"""Sources made of other sources, at no cost until they are read."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from dask.task_spec import List, Task
+
+from ridgedask.model import Array
+from ridgedask.planning.layout import COLUMNS, ROWS, inside, shifted
+from ridgedask.sources.base import Graph, Reader, Source
+
+
+@dataclass(frozen=True)
+class _TransposedReader:
+    inner: Reader
+
+    def read(self, rows: slice, columns: slice) -> Array:
+        return self.inner.read(columns, rows).T
+
+
+class Transposed(Source):
+    def __init__(self, inner: Source) -> None:
+        self._inner, self.name, self.dtype, self.is_local = inner, inner.name, inner.dtype, inner.is_local
+        self.layout = inner.layout.transposed()
+
+    def window(self, rows: slice, columns: slice, graph: Graph) -> Task:
+        return Task(None, _TransposedReader, self._inner.window(columns, rows, graph))
+
+
+@dataclass(frozen=True)
+class _OffsetReader:
+    inner: Reader
+    first: int
+
+    def read(self, rows: slice, columns: slice) -> Array:
+        return self.inner.read(shifted(rows, self.first), columns)
+
+
+class RowRange(Source):
+    def __init__(self, inner: Source, rows: slice) -> None:
+        self._inner, self._first, self.dtype = inner, rows.start, inner.dtype
+        self.name = f"{inner.name}[{rows.start}:{rows.stop}]"
+        self.is_vector, self.is_local = inner.is_vector, inner.is_local
+        edges = inside(inner.layout.edges[ROWS], rows) - rows.start
+        self.layout = replace(inner.layout, edges=(edges, inner.layout.edges[COLUMNS]))
+
+    def window(self, rows: slice, columns: slice, graph: Graph) -> Task:
+        return Task(None, _OffsetReader, self._inner.window(shifted(rows, self._first), columns, graph), self._first)
+
+
+@dataclass(frozen=True)
+class _MappedReader:
+    function: Callable[..., Array]
+    inputs: Sequence[Reader]
+    widths: Sequence[int]
+
+    def read(self, rows: slice, columns: slice) -> Array:
+        blocks = (each.read(rows, slice(0, width)) for each, width in zip(self.inputs, self.widths, strict=True))
+        return self.function(rows, columns, *blocks)
+
+
+class Mapped(Source):
+    """`function(rows, columns, *blocks)`, where the blocks are those rows of each input, whole."""
+
+    def __init__(self, function: Callable[..., Array], inputs: Sequence[Source], width: int, dtype: Any) -> None:
+        self._function, self._inputs, self.dtype = function, inputs, np.dtype(dtype)
+        self.name, self.is_local = inputs[0].name, all(each.is_local for each in inputs)
+        largest = max((each.layout for each in inputs), key=lambda layout: layout.chunk_bytes)
+        chunk_shape = (
+            largest.chunk_shape[ROWS],
+            -(-largest.chunk_shape[COLUMNS] * largest.itemsize // self.dtype.itemsize),
+        )
+        edges = largest.edges[ROWS], np.array([0, width])
+        self.layout = replace(largest, edges=edges, itemsize=self.dtype.itemsize, chunk_shape=chunk_shape)
+
+    def window(self, rows: slice, columns: slice, graph: Graph) -> Task:
+        readers = List(*(each.window(rows, each.whole[COLUMNS], graph) for each in self._inputs))
+        return Task(None, _MappedReader, self._function, readers, [each.shape[COLUMNS] for each in self._inputs])
