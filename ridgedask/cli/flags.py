@@ -1,0 +1,48 @@
+"""The arguments that several commands share."""
+
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+
+def _data(*names: str, **keywords: Any) -> Any:
+    return Option(*names, rich_help_panel="Data", **keywords)
+
+
+def _model(*names: str, **keywords: Any) -> Any:
+    return Option(*names, rich_help_panel="Model", **keywords)
+
+
+def _run(*names: str, **keywords: Any) -> Any:
+    return Option(*names, rich_help_panel="Running", **keywords)
+
+
+Text = str | None
+Features = Annotated[str, Argument(metavar="X", help="A zarr array, samples x features: a path or URL.")]
+Targets = Annotated[str, Argument(metavar="Y", help="A zarr array with a row for each sample.")]
+Model = Annotated[str, Argument(metavar="MODEL", help="A saved model.")]
+
+Weights = Annotated[Text, _data("--weights", metavar="ARRAY", help="A zarr array of sample weights.")]
+Transpose = Annotated[bool, _data("--transpose", help="X is stored as features x samples.")]
+Rows = Annotated[Text, _data("--rows", metavar="A:B", help="Use only these samples, as in a Python slice.")]
+MissingChunks = Annotated[str, _data(metavar="warn|raise|fill", help="What a chunk absent from a store does.")]
+StorageOption = Annotated[
+    list[str] | None, _data("--storage-option", metavar="KEY=VALUE", help="Passed to fsspec for URLs. Repeatable.")
+]
+
+Alpha = Annotated[Text, _model(metavar="A[,B...]", help="The penalty, or one for each target.", show_default="1")]
+NoIntercept = Annotated[bool, _model("--no-intercept", help="Fit no intercept.")]
+Standardize = Annotated[bool, _model("--standardize", help="Penalise features in units of their deviation.")]
+PenaltyFactor = Annotated[
+    Text, _model(metavar="ARRAY", help="Multipliers of alpha, 0 for unpenalised: a zarr array, or A,B,C.")
+]
+Solver = Annotated[str, _model(metavar="auto|cholesky|qr|svd", help="Only auto takes further passes by itself.")]
+Form = Annotated[str, _model(metavar="auto|primal|dual", help="Solve a p x p (primal) or n x n (dual) system.")]
+
+MemoryLimit = Annotated[Text, _run(metavar="SIZE", help="The working memory of each process, such as 2GiB.")]
+Scheduler = Annotated[Text, _run(metavar="ADDRESS", help="Run on this Dask scheduler.")]
+SchedulerFile = Annotated[Text, _run(metavar="FILE", help="Run on the Dask scheduler that this file names.")]
+Workers = Annotated[int | None, _run(metavar="N", min=1, help="Run on N local worker processes.")]
+Json = Annotated[bool, _run("--json", help="Print the result as JSON.")]
+Quiet = Annotated[bool, _run("--quiet", "-q", help="Show no progress and no report. Warnings still show.")]
+Overwrite = Annotated[bool, _run("--overwrite", help="Replace an earlier output of the same kind.")]

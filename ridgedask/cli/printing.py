@@ -1,0 +1,35 @@
+"""Results to stdout, and messages to stderr. Users' text is never read as markup."""
+
+import json
+import re
+import sys
+from typing import Any
+
+FLAGS = {
+    "missing_chunks=": "--missing-chunks ",
+    "solver=": "--solver ",
+    "form=": "--form ",
+    "scoring=": "--scoring ",
+    "alphas=": "--alphas ",
+    "memory_limit=": "--memory-limit ",
+    "Raise memory_limit": "Raise --memory-limit",
+    "Lower memory_limit": "Lower --memory-limit",
+    "overwrite=True (--overwrite)": "--overwrite",
+}
+
+
+def tell(kind: str, message: object) -> None:
+    """The library names Python arguments. Here the user typed flags."""
+    text = re.sub(rf"(?<![\w/])({'|'.join(map(re.escape, FLAGS))})", lambda found: FLAGS[found[0]], str(message))
+    print(f"{kind}: {text}", file=sys.stderr)
+
+
+def show(as_json: bool, facts: Any, text: str | None) -> None:
+    if as_json:
+        print(json.dumps(facts, indent=1, allow_nan=False))
+    elif text is not None:
+        print(text)
+
+
+def progress_for(quiet: bool) -> bool | str:
+    return False if quiet else "auto"

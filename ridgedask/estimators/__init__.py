@@ -1,0 +1,1 @@
+"""The public objects, and the only importer of scikit-learn."""

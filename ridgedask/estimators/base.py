@@ -1,0 +1,214 @@
+"""What all the linear estimators share: planning, running a fit, predicting and saving."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+
+from ridgedask.errors import AccuracyWarning, InputError, RidgeDaskError
+from ridgedask.estimators import options
+from ridgedask.estimators.running import effort_of, running, warn
+from ridgedask.estimators.saving import record_of
+from ridgedask.fitting.applying import prediction_pass, stream_predictions
+from ridgedask.fitting.job import Fit
+from ridgedask.graphs.deferred import deferred
+from ridgedask.graphs.executors import active_executor
+from ridgedask.graphs.runner import Runner
+from ridgedask.model import Array, LinearModel
+from ridgedask.planning.schedule import Schedule
+from ridgedask.reporting.plan import Plan, describe_schedule, unknown_plan
+from ridgedask.reporting.report import Effort, Report, accuracy_message, describe_fit
+from ridgedask.sources.base import Source
+from ridgedask.sources.dataset import Dataset, open_features
+from ridgedask.sources.locations import Location, StorageOptions
+from ridgedask.sources.memory import MemorySource
+from ridgedask.sources.opening import has_unknown_sizes
+from ridgedask.storage.records import write_record
+
+Finish = Callable[[Array], Array]
+
+
+class UnfittedError(RidgeDaskError, NotFittedError):
+    """The estimator has no model yet."""
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A fit that is checked and scheduled. `run` does it, and returns the attributes that are its own."""
+
+    schedule: Schedule
+    run: Callable[[], tuple[Fit, dict[str, Any]]]
+
+
+@dataclass(frozen=True)
+class Predictions:
+    shape: tuple[int, ...]
+    dtype: Any
+    blocks: Iterator[tuple[slice, Array]]
+
+
+def column_names(value: Any) -> Array | None:
+    names = list(getattr(value, "columns", ()))
+    return np.array(names, dtype=object) if names and all(isinstance(name, str) for name in names) else None
+
+
+def first_column(values: Array) -> Array:
+    return values[:, 0]
+
+
+def unchanged(values: Array) -> Array:
+    return values
+
+
+class LinearEstimator(BaseEstimator, ABC):
+    # The fitted attributes that are saved, besides the plan and the report.
+    _saved: ClassVar[tuple[str, ...]] = (
+        "coef_",
+        "intercept_",
+        "form_",
+        "solver_",
+        "n_features_in_",
+        "feature_names_in_",
+    )
+
+    fit_intercept: bool
+    form: str
+    solver: str
+    memory_limit: int | str | None
+    progress: bool | str
+    coef_: Array
+    intercept_: Any
+    n_features_in_: int
+    plan_: Plan | None
+    report_: Report
+
+    @abstractmethod
+    def _open(self, X: Any, y: Any, sample_weight: Any) -> Dataset: ...
+
+    @abstractmethod
+    def _prepare(self, data: Dataset, runner: Runner, X: Any, **keywords: Any) -> Prepared:
+        """Check the options against the data, and schedule the fit. Reads no chunk of X."""
+
+    def _running(self, sources: list[Source]) -> AbstractContextManager[Runner]:
+        return running(sources, self.memory_limit, self.progress)
+
+    def _check_choices(self) -> None:
+        options.one_of("form", self.form, options.FORMS)
+        options.one_of("solver", self.solver, options.SOLVERS)
+
+    def _plan(self, X: Any, y: Any, sample_weight: Any, **keywords: Any) -> Plan:
+        self._check_choices()
+        if has_unknown_sizes(X):
+            return unknown_plan(self.form, active_executor(options.memory_bytes(self.memory_limit)).resources)
+        data = self._open(X, y, sample_weight)
+        with running(data.sources, self.memory_limit, False) as runner:
+            return describe_schedule(self._prepare(data, runner, X, **keywords).schedule, data.x.name)
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, **keywords: Any) -> Self:
+        self._check_choices()
+        data = self._open(X, y, sample_weight)
+        with self._running(data.sources) as runner:
+            prepared = self._prepare(data, runner, X, **keywords)
+            fit, attributes = prepared.run()
+        # Only now does the earlier model go, so that a fit that fails leaves it whole.
+        self._forget()
+        self._describe_input(data.x.shape[1], column_names(X), describe_schedule(prepared.schedule, data.x.name))
+        self.__dict__.update(attributes)
+        notes = runner.log.messages()
+        self._adopt(fit, prepared.schedule.form, data.y.is_vector, data.x.shape[0], effort_of(runner), notes)
+        return self
+
+    def _forget(self) -> None:
+        for name in [name for name in vars(self) if name.endswith("_") or name == "_history"]:
+            delattr(self, name)
+
+    def _describe_input(self, features: int, names: Array | None, plan: Plan | None) -> None:
+        self.n_features_in_, self.plan_ = features, plan
+        if names is not None:
+            self.feature_names_in_ = names
+
+    def _adopt(self, fit: Fit, form: str, y_is_vector: bool, rows: int, effort: Effort, notes: list[str]) -> None:
+        """Take the model, in scikit-learn's shapes."""
+        coef, intercept = fit.model.coef.T, fit.model.intercept
+        if not np.isfinite(intercept).all() or not np.isfinite(coef.sum()):
+            raise InputError("The coefficients overflow float64. Rescale X and y to between 1e-140 and 1e140.")
+        self.coef_ = coef[0] if len(coef) == 1 else coef
+        self.intercept_ = intercept[0] if y_is_vector else intercept
+        if not self.fit_intercept and not intercept.any():
+            self.intercept_ = 0.0
+        self.form_, self.solver_ = form, fit.diagnostics.solver
+        message = accuracy_message(fit.diagnostics)
+        self.report_ = describe_fit(form, fit.diagnostics, rows, effort, notes + ([message] if message else []))
+        if message:
+            warn(message, AccuracyWarning)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "n_features_in_" in vars(self)
+
+    def _model(self) -> LinearModel:
+        if not self.__sklearn_is_fitted__():
+            raise UnfittedError(f"This {type(self).__name__} is not fitted yet. Call `fit` first.")
+        coef = np.atleast_2d(np.asarray(self.coef_, dtype=np.float64)).T
+        return LinearModel(coef, np.broadcast_to(self.intercept_, coef.shape[1]))
+
+    def _check_features(self, x: Source, X: Any) -> None:
+        names, known = column_names(X), getattr(self, "feature_names_in_", None)
+        if names is not None and known is not None and list(names) != list(known):
+            unseen, absent = sorted(set(names) - set(known)), sorted(set(known) - set(names))
+            detail = f"Unseen: {unseen[:5]}. Absent: {absent[:5]}." if unseen or absent else "Their order differs."
+            raise InputError(f"The feature names should match those that were passed during fit. {detail}")
+        if x.shape[1] != self.n_features_in_:
+            hint = " If X is stored as features x samples, transpose it." * (x.shape[0] == self.n_features_in_)
+            raise InputError(
+                f"X has {x.shape[1]} features, but {type(self).__name__} is expecting {self.n_features_in_} "
+                f"features as input.{hint}"
+            )
+
+    def _open_features(self, X: Any) -> Source:
+        x = open_features(X)
+        self._check_features(x, X)
+        return x
+
+    def _finish(self) -> Finish:
+        """From X @ coef + intercept (m, t) to what `predict` returns."""
+        return first_column if self.coef_.ndim == 1 else unchanged
+
+    def _apply(self, X: Any, finish: Finish | None = None) -> Any:
+        model, x = self._model(), self._open_features(X)
+        finish = finish or self._finish()
+        example = finish(np.zeros((1, len(model.intercept))))
+        if not isinstance(x, MemorySource):
+            resources = active_executor(options.memory_bytes(self.memory_limit)).resources
+            return deferred(prediction_pass(model, x, resources), finish, example)
+        out = np.empty((x.shape[0], *example.shape[1:]), example.dtype)
+        with self._running([x]) as runner:
+            for rows, block in stream_predictions(model, x, runner):
+                out[rows] = finish(block)
+        return out
+
+    @contextmanager
+    def _streamed(self, X: Any) -> Iterator[Predictions]:
+        """`predict`, for a caller that writes the rows out as they come."""
+        model, x, finish = self._model(), self._open_features(X), self._finish()
+        example = finish(np.zeros((1, len(model.intercept))))
+        with self._running([x]) as runner:
+            blocks = ((rows, finish(block)) for rows, block in stream_predictions(model, x, runner))
+            yield Predictions((x.shape[0], *example.shape[1:]), example.dtype, blocks)
+
+    def predict(self, X: Any) -> Any:
+        """Predictions for X (n, p): a NumPy array if X is one, and otherwise a lazy Dask array."""
+        return self._apply(X)
+
+    def save(self, path: Location, overwrite: bool = False, storage_options: StorageOptions = None) -> None:
+        """Write a zarr group that `load` reads. With `overwrite`, it replaces a model and nothing else."""
+        self._model()
+        write_record(record_of(self, self._saved), path, overwrite, storage_options)
+
+    def _saved_parameters(self) -> dict[str, Any]:
+        own = next(each for each in type(self).__mro__ if each.__module__.startswith("ridgedask."))
+        return {name: getattr(self, name) for name in own._get_param_names()}  # type: ignore[attr-defined]

@@ -1,0 +1,23 @@
+"""Open what `save` wrote."""
+
+from typing import Any
+
+from ridgedask.errors import StoreError
+from ridgedask.estimators.ridge import Ridge
+from ridgedask.estimators.saving import restore
+from ridgedask.estimators.summary import summary_from
+from ridgedask.sources.locations import Location, StorageOptions, redacted
+from ridgedask.storage.records import read_record
+
+ESTIMATORS = {each.__name__: each for each in (Ridge,)}
+
+
+def load(path: Location, storage_options: StorageOptions = None) -> Any:
+    """The estimator or Summary saved at a path or URL, after checking it against its checksums."""
+    record = read_record(path, storage_options)
+    if record.kind == "summary":
+        return summary_from(record)
+    name = record.values.get("estimator", record.kind)
+    if name not in ESTIMATORS:
+        raise StoreError(f"{redacted(path)} holds a {name}, which this ridgedask does not have. Upgrade ridgedask.")
+    return restore(ESTIMATORS[name], record)

@@ -1,0 +1,23 @@
+"""Schedule a fit at given alphas."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ridgedask.estimators.options import alpha_per_target, objective_of
+from ridgedask.fitting.dual import fit_dual
+from ridgedask.fitting.job import Fit, Job, planner_for
+from ridgedask.fitting.primal import fit_primal
+from ridgedask.graphs.runner import Runner
+from ridgedask.planning.schedule import Request, Schedule, schedule_fit
+from ridgedask.sources.dataset import Dataset
+
+
+def schedule_plain(estimator: Any, data: Dataset, runner: Runner) -> tuple[Schedule, Callable[[], Fit]]:
+    objective = objective_of(estimator, data.x.shape[1])
+    alphas = alpha_per_target(estimator.alpha, data.y.shape[1])
+    request = Request(estimator.form, estimator.solver, len(objective.unpenalised()), len(np.unique(alphas)))
+    schedule = schedule_fit(planner_for(data, runner.resources), request)
+    job = Job(data, objective, estimator.solver, schedule, runner)
+    return schedule, lambda: (fit_primal if schedule.form == "primal" else fit_dual)(job, alphas)

@@ -1,0 +1,43 @@
+"""What the regressors share."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import MultiOutputMixin, RegressorMixin
+
+from ridgedask.errors import InputError
+from ridgedask.estimators.base import LinearEstimator
+from ridgedask.estimators.options import flag, one_of
+from ridgedask.fitting.applying import score_sums
+from ridgedask.linalg.scores import REGRESSION_SCORES, ErrorSums
+from ridgedask.sources.dataset import Dataset, open_dataset
+from ridgedask.units import counted
+
+
+class Regressor(MultiOutputMixin, RegressorMixin, LinearEstimator):
+    _default_scoring = "r2"
+
+    def _open(self, X: Any, y: Any, sample_weight: Any) -> Dataset:
+        return open_dataset(X, y, sample_weight)
+
+    def score(
+        self, X: Any, y: Any, sample_weight: Any = None, *, scoring: str | None = None, per_target: bool = False
+    ) -> Any:
+        """The mean score over the targets, or with `per_target` an array (t,). Streams X and y.
+
+        scoring: "r2" (the default), "neg_mean_squared_error", "neg_root_mean_squared_error",
+        "neg_mean_absolute_error" or "pearson".
+        """
+        model, per_target = self._model(), flag("per_target", per_target)
+        score = REGRESSION_SCORES[
+            one_of("scoring", self._default_scoring if scoring is None else scoring, REGRESSION_SCORES)
+        ]
+        data = open_dataset(X, y, sample_weight)
+        self._check_features(data.x, X)
+        if data.y.shape[1] != len(model.intercept):
+            raise InputError(
+                f"y has {counted(data.y.shape[1], 'target')}, but the model predicts {len(model.intercept)}."
+            )
+        with self._running(data.sources) as runner:
+            scores = np.concatenate([score(sums) for sums in score_sums(model, data, runner, ErrorSums.of, True)])
+        return scores if per_target else float(scores.mean())

@@ -1,0 +1,183 @@
+"""Ridge regression at a given alpha."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from ridgedask.errors import InputError, InputTypeError
+from ridgedask.estimators.base import Prepared, column_names
+from ridgedask.estimators.options import alpha_per_target, objective_of
+from ridgedask.estimators.plain import schedule_plain
+from ridgedask.estimators.regression import Regressor
+from ridgedask.estimators.running import effort_of
+from ridgedask.estimators.summary import Summary, kind_for, read_summary
+from ridgedask.fitting.job import Fit
+from ridgedask.fitting.primal import PrimalSolver
+from ridgedask.graphs.runner import Runner
+from ridgedask.model import Array, Objective
+from ridgedask.reporting.plan import Plan, describe_schedule
+from ridgedask.reporting.report import Effort
+from ridgedask.sources.dataset import ALL_ZERO, Dataset, open_dataset
+
+SOLVED = ("coef_", "intercept_", "form_", "solver_", "report_")
+
+
+@dataclass(frozen=True)
+class History:
+    """The rows seen so far, and what it took to read them."""
+
+    summary: Summary
+    effort: Effort
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class Unsolved:
+    """The options as they stood at the last `partial_fit`."""
+
+    objective: Objective
+    alphas: Array
+    solver: str
+
+
+class Ridge(Regressor):
+    """Minimises sum_i s_i (x_i.w + b - y_i)^2 + alpha |w|^2 exactly, on data of any size.
+
+    Parameters
+    ----------
+    alpha : a number >= 0, or one for each target. At 0 the fit is the minimum-norm least-squares one.
+    fit_intercept : whether to fit b, which is not penalised.
+    solver : "auto" takes further passes when its error estimate calls for them. "cholesky", "qr" and
+        "svd" never switch.
+    standardize : penalise as if each feature had unit weighted deviation. `coef_` stays in X's units.
+    penalty_factor : (p,) multipliers of alpha, with 0 for features that are not penalised.
+    form : "primal" (a p x p system, one pass), "dual" (n x n, two passes), or "auto".
+    memory_limit : the working memory of each process, in bytes or as text such as "2GiB".
+    progress : "auto" shows a bar for long work in a terminal or notebook; or True, or False.
+
+    Attributes
+    ----------
+    coef_ : (p,), or (t, p) for several targets.
+    intercept_ : a number, or (t,).
+    form_, solver_ : the form and the solver that gave the model.
+    plan_, report_ : what was planned, and what was done.
+    """
+
+    def __init__(
+        self,
+        alpha: Any = 1.0,
+        *,
+        fit_intercept: bool = True,
+        solver: str = "auto",
+        standardize: bool = False,
+        penalty_factor: Any = None,
+        form: str = "auto",
+        memory_limit: int | str | None = None,
+        progress: bool | str = "auto",
+    ) -> None:
+        self.alpha = alpha
+        self.fit_intercept = fit_intercept
+        self.solver = solver
+        self.standardize = standardize
+        self.penalty_factor = penalty_factor
+        self.form = form
+        self.memory_limit = memory_limit
+        self.progress = progress
+
+    def plan(self, X: Any, y: Any, sample_weight: Any = None) -> Plan:
+        """What `fit` would do, and why. Reads no chunk of X."""
+        return self._plan(X, y, sample_weight)
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit X (n, p) to y (n,) or (n, t). Each is a path, a URL, or a NumPy, Dask or zarr array."""
+        return self._fit(X, y, sample_weight)
+
+    def _prepare(self, data: Dataset, runner: Runner, X: Any, **keywords: Any) -> Prepared:
+        schedule, fit_data = schedule_plain(self, data, runner)
+
+        def run() -> tuple[Fit, dict[str, Any]]:
+            fit = fit_data()
+            if fit.summary is None:
+                return fit, {}
+            history = History(Summary(fit.summary, data.y.is_vector), effort_of(runner), runner.log.messages())
+            return fit, {"_history": history}
+
+        return Prepared(schedule, run)
+
+    def fit_summary(self, summary: Summary) -> Self:
+        """Fit from `summarize`'s result, without the data. Costs p³ / 3 flops."""
+        if not isinstance(summary, Summary):
+            raise InputTypeError(f"fit_summary takes a Summary, from summarize or load, not {type(summary).__name__}.")
+        history = History(summary, Effort(), [])
+        fit = self._solved(history, self._options_for(summary.n_features, summary.n_targets, summary.kind))
+        self._forget()
+        self._describe_input(summary.n_features, None, None)
+        self._history = history
+        self._adopt_history(fit)
+        return self
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Add rows to those seen so far. The solve waits until the model is used."""
+        data = open_dataset(X, y, sample_weight, allow_weightless=True)
+        earlier = self._earlier(data, X)
+        kind = earlier.summary.kind if earlier else kind_for(self.solver)
+        unsolved = self._options_for(data.x.shape[1], data.y.shape[1], kind)
+        with self._running(data.sources) as runner:
+            summary, schedule = read_summary(data, kind, runner)
+        history = History(summary, effort_of(runner), runner.log.messages())
+        if earlier:
+            notes = earlier.notes + [note for note in history.notes if note not in earlier.notes]
+            history = History(earlier.summary + summary, earlier.effort + history.effort, notes)
+        for name in SOLVED:
+            self.__dict__.pop(name, None)
+        names = None if earlier else column_names(X)
+        self._describe_input(summary.n_features, names, describe_schedule(schedule, data.x.name))
+        self._history, self._unsolved_ = history, unsolved
+        return self
+
+    def _earlier(self, data: Dataset, X: Any) -> History | None:
+        if not self.__sklearn_is_fitted__():
+            return None
+        self._check_features(data.x, X)
+        if "_history" not in vars(self):
+            raise InputError(
+                "partial_fit cannot continue this model: it was loaded, or fitted in the dual or in blocks of "
+                "targets, so it keeps no summary of its rows. Use summarize and fit_summary to keep one, or "
+                "sklearn.base.clone to start again."
+            )
+        if data.y.shape[1] != self._history.summary.n_targets:
+            raise InputError(
+                f"y has {data.y.shape[1]} targets, but earlier rows had {self._history.summary.n_targets}."
+            )
+        return self._history
+
+    def _options_for(self, features: int, targets: int, kind: str) -> Unsolved:
+        self._check_choices()
+        if self.form == "dual":
+            raise InputError('A summary, and so partial_fit, serves only the primal. Use form="auto" or "primal".')
+        if kind == "gram" and kind_for(self.solver) == "qr":
+            raise InputError(
+                f'solver="{self.solver}" needs a summary of kind "qr", but this one holds XᵀX. Summarise the data '
+                'with solver="qr", or use solver="auto".'
+            )
+        return Unsolved(objective_of(self, features), alpha_per_target(self.alpha, targets), self.solver)
+
+    @staticmethod
+    def _solved(history: History, unsolved: Unsolved) -> Fit:
+        if not history.summary.total_weight:
+            raise InputError(ALL_ZERO)
+        solver = PrimalSolver(unsolved.objective, unsolved.solver, len(np.unique(unsolved.alphas)) > 1)
+        return solver.solve(history.summary._moments, unsolved.alphas, None)
+
+    def _adopt_history(self, fit: Fit) -> None:
+        summary, effort, notes = self._history.summary, self._history.effort, self._history.notes
+        self._adopt(fit, "primal", summary._y_is_vector, summary.n_samples, effort, notes)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in SOLVED or "_unsolved_" not in vars(self):
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        fit = self._solved(self._history, self._unsolved_)
+        del self._unsolved_
+        self._adopt_history(fit)
+        return vars(self)[name]

@@ -1,0 +1,68 @@
+"""Estimators to and from plain records."""
+
+import os
+from typing import Any
+
+import numpy as np
+
+import ridgedask
+from ridgedask.estimators.options import penalty_factors
+from ridgedask.model import Array
+from ridgedask.reporting.plan import Plan
+from ridgedask.reporting.report import Report
+from ridgedask.storage.records import Record
+
+
+def _packed(name: str, value: Any, arrays: dict[str, Array]) -> Any:
+    """`value` as JSON. An array of numbers goes into `arrays`, and leaves a reference."""
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, dict):
+        return {"pairs": [[_packed(name, key, arrays), _packed(name, each, arrays)] for key, each in value.items()]}
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    array = np.asarray(value)
+    if array.dtype.kind in "biuf" and array.ndim:
+        arrays[name] = array
+        return {"array": name}
+    if not array.ndim:
+        return array.item()
+    items = [_packed(name, each, arrays) for each in array.tolist()]
+    return {"list": items, "dtype": "object" if array.dtype == object else "str"}
+
+
+def _unpacked(value: Any, arrays: dict[str, Array]) -> Any:
+    if not isinstance(value, dict):
+        return value
+    if "pairs" in value:
+        return dict(value["pairs"])
+    return arrays[value["array"]] if "array" in value else np.array(value["list"], dtype=value["dtype"])
+
+
+def record_of(estimator: Any, fitted: tuple[str, ...]) -> Record:
+    arrays: dict[str, Array] = {}
+    parameters = estimator._saved_parameters()
+    # A model must not depend on another store.
+    if isinstance(parameters["penalty_factor"], str | os.PathLike):
+        parameters["penalty_factor"] = penalty_factors(parameters["penalty_factor"])
+    attributes = {name: getattr(estimator, name) for name in fitted if hasattr(estimator, name)}
+    values = {
+        # A subclass is saved as the estimator that it extends.
+        "estimator": next(
+            each.__name__ for each in type(estimator).__mro__ if each.__module__.startswith("ridgedask.")
+        ),
+        "written_by": ridgedask.__version__,
+        "parameters": {name: _packed(name, value, arrays) for name, value in parameters.items()},
+        "attributes": {name: _packed(name, value, arrays) for name, value in attributes.items()},
+        "plan": estimator.plan_ and estimator.plan_.to_dict(),
+        "report": estimator.report_.to_dict(),
+    }
+    return Record("model", values, arrays)
+
+
+def restore(kind: type, record: Record) -> Any:
+    values = record.values
+    estimator = kind(**{name: _unpacked(value, record.arrays) for name, value in values["parameters"].items()})
+    vars(estimator).update({name: _unpacked(value, record.arrays) for name, value in values["attributes"].items()})
+    estimator.plan_, estimator.report_ = (values["plan"] and Plan(**values["plan"]), Report.from_dict(values["report"]))
+    return estimator

@@ -1,0 +1,148 @@
+"""Read the data once, and solve as often as you like."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ridgedask.errors import InputError
+from ridgedask.estimators.options import SOLVERS, one_of
+from ridgedask.estimators.running import running
+from ridgedask.fitting.job import planner_for
+from ridgedask.fitting.row_passes import RowPasses
+from ridgedask.graphs.runner import Runner
+from ridgedask.linalg.means import Mean
+from ridgedask.linalg.moments import GramMoments, Moments, QRMoments
+from ridgedask.planning.schedule import Schedule, schedule_summary
+from ridgedask.reporting.sheet import Rows, as_html, as_text
+from ridgedask.sources.dataset import Dataset, open_dataset
+from ridgedask.sources.locations import Location, StorageOptions
+from ridgedask.storage.records import Record, write_record
+from ridgedask.units import counted
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Summary:
+    """All that a ridge fit needs from some rows, in p² + p t numbers. Made by `summarize` and `load`.
+
+    `a + b` summarises the rows of both, and `Ridge.fit_summary` solves with any alpha or penalty.
+    """
+
+    _moments: Moments
+    _y_is_vector: bool
+
+    @property
+    def kind(self) -> str:
+        """ "gram" for XᵀX, or "qr" for a triangular factor, which keeps twice the digits."""
+        return self._moments.kind
+
+    @property
+    def n_samples(self) -> int:
+        return self._moments.rows
+
+    @property
+    def n_features(self) -> int:
+        return int(self._moments.xy.shape[0])
+
+    @property
+    def n_targets(self) -> int:
+        return int(self._moments.xy.shape[1])
+
+    @property
+    def total_weight(self) -> float:
+        return float(self._moments.weight)
+
+    def __add__(self, other: "Summary") -> "Summary":
+        if not isinstance(other, Summary):
+            return NotImplemented
+        for noun, mine, theirs in (
+            ("features", self.n_features, other.n_features),
+            ("targets", self.n_targets, other.n_targets),
+        ):
+            if mine != theirs:
+                raise InputError(
+                    f"Summaries with different numbers of {noun} ({mine:,} and {theirs:,}) cannot be added."
+                )
+        if self.kind != other.kind:
+            raise InputError(
+                f'Summaries of different kinds ("{self.kind}" and "{other.kind}") cannot be added. '
+                "Make both with the same solver."
+            )
+        return Summary(self._moments + other._moments, self._y_is_vector and other._y_is_vector)
+
+    def __radd__(self, other: Any) -> "Summary":
+        """So that `sum` works."""
+        return self if isinstance(other, int) and other == 0 else NotImplemented
+
+    def select(self, features: Any) -> "Summary":
+        """The summary of X[:, features], for a slice, a mask or indices."""
+        try:
+            columns = np.arange(self.n_features)[features if isinstance(features, slice) else np.asarray(features)]
+        except IndexError:
+            columns = np.empty(0, dtype=int)
+        if columns.ndim != 1 or not len(columns):
+            raise InputError(
+                f"features must pick at least one of the summary's {self.n_features:,} features, by a slice, "
+                "a mask of that length, or a list of indices within it."
+            )
+        return replace(self, _moments=self._moments.select(columns))
+
+    def save(self, path: Location, overwrite: bool = False, storage_options: StorageOptions = None) -> None:
+        """Write a zarr group that `load` reads. With `overwrite`, it replaces a summary and nothing else."""
+        moments = self._moments
+        values = {"kind": self.kind, "n_samples": self.n_samples, "total_weight": self.total_weight}
+        arrays = {"xx": moments.xx, "xy": moments.xy, "yy": moments.yy}
+        for name, mean in (("x_mean", moments.x_mean), ("y_mean", moments.y_mean)):
+            arrays[name] = np.stack([mean.shift, mean.remainder])
+        record = Record("summary", values | {"y_is_vector": self._y_is_vector}, arrays)
+        write_record(record, path, overwrite, storage_options)
+
+    def _rows(self) -> Rows:
+        sizes = (
+            counted(self.n_samples, "sample"),
+            counted(self.n_features, "feature"),
+            counted(self.n_targets, "target"),
+        )
+        return [("size", ", ".join(sizes)), ("total weight", f"{self.total_weight:,.10g}"), ("kind", self.kind)]
+
+    def __repr__(self) -> str:
+        return as_text("Summary", self._rows())
+
+    def _repr_html_(self) -> str:
+        return as_html("Summary", self._rows())
+
+
+def summary_from(record: Record) -> Summary:
+    values, arrays = record.values, record.arrays
+    means = Mean(*arrays["x_mean"]), Mean(*arrays["y_mean"])
+    kind = {"gram": GramMoments, "qr": QRMoments}[values["kind"]]
+    moments = kind(values["n_samples"], values["total_weight"], *means, arrays["xx"], arrays["xy"], arrays["yy"])
+    return Summary(moments, values["y_is_vector"])
+
+
+def kind_for(solver: Any) -> str:
+    return "qr" if one_of("solver", solver, SOLVERS) in ("qr", "svd") else "gram"
+
+
+def read_summary(data: Dataset, kind: str, runner: Runner) -> tuple[Summary, Schedule]:
+    schedule = schedule_summary(planner_for(data, runner.resources), kind)
+    passes = RowPasses(data, data.y.whole[1], schedule.planner, runner)
+    return Summary(passes.summarize(kind, schedule.passes[0][0]), data.y.is_vector), schedule
+
+
+def summarize(
+    X: Any,
+    y: Any,
+    sample_weight: Any = None,
+    *,
+    solver: str = "auto",
+    memory_limit: int | str | None = None,
+    progress: bool | str = "auto",
+) -> Summary:
+    """Read X (n, p) and y (n,) or (n, t) once. Costs n p² flops.
+
+    solver="qr" or "svd" keeps a triangular factor instead of XᵀX, for ill-conditioned data.
+    """
+    kind, data = kind_for(solver), open_dataset(X, y, sample_weight, allow_weightless=True)
+    with running(data.sources, memory_limit, progress) as runner:
+        return read_summary(data, kind, runner)[0]

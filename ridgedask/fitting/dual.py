@@ -1,0 +1,120 @@
+"""The dual fit: the kernel, a central solve, and a second pass that turns its solution into w."""
+
+from dataclasses import dataclass
+from functools import partial, reduce
+from operator import add
+
+import numpy as np
+
+from ridgedask.errors import MemoryLimitError, SingularError, StoreError
+from ridgedask.fitting.job import MOST_REFINEMENTS, REFINABLE, TOLERANCE, Fit, Job, tolerances
+from ridgedask.fitting.kernels import Kernels
+from ridgedask.graphs.passes import Pass, target_check
+from ridgedask.linalg.dual import DualProgress
+from ridgedask.linalg.kernel import CoefficientAccumulator, same_data
+from ridgedask.linalg.means import centred
+from ridgedask.model import Array, Diagnostics, LinearModel
+from ridgedask.planning.schedule import dual_solution_bytes
+
+
+@dataclass
+class _Gathered:
+    """What a pass for the coefficients found besides them."""
+
+    fitted: Array
+    mean_term: Array
+    constant: list[int]
+
+
+def _add_coefficients(job: Job, kernels: Kernels, step: Array, coef: Array, with_fitted: bool) -> _Gathered:
+    """coef (p, t) += Zᵀ step, in the user's units."""
+    view, targets = kernels.view, step.shape[1]
+    dual = np.zeros((len(view.used), targets))
+    dual[view.used] = step
+    sweep = job.schedule.planner.coefficients(targets, dual_solution_bytes(len(dual), len(view.block), targets))
+    gathered, fingerprint = _Gathered(np.zeros(step.shape), np.zeros(targets), []), np.zeros(3)
+    work = Pass(sweep, job.data.x, partial(CoefficientAccumulator, view, dual, with_fitted))
+    for columns, run in job.runner.stream(work):
+        coef[columns] += run.coef
+        if with_fitted:
+            gathered.fitted += run.fitted[view.used]
+        gathered.mean_term += run.mean_term
+        gathered.constant += run.constant
+        fingerprint += run.fingerprint
+    if not same_data(kernels.fingerprint, fingerprint):
+        raise StoreError(
+            f"X ({job.data.x.name}) gave other values in its second pass than in its first. It must not change "
+            "during a fit, and a random Dask array needs a seed."
+        )
+    return gathered
+
+
+def _start(kernels: Kernels, y: Array, alphas: Array) -> DualProgress:
+    """The solution at the first stage that refinement can bring within the tolerance, or at the last."""
+    while True:
+        try:
+            progress = kernels.system.start(y, alphas)
+        except SingularError as singular:
+            message = str(singular)
+        else:
+            if progress.error.max() <= REFINABLE and progress.floor.max() <= TOLERANCE:
+                return progress
+            message = ""
+            del progress
+        if not kernels.escalate():
+            if message and kernels.remedy.startswith("A further pass"):
+                raise MemoryLimitError(f"XXᵀ is singular to working precision at this alpha. {kernels.remedy}")
+            return kernels.system.start(y, alphas)
+
+
+def _converge(job: Job, kernels: Kernels, y: Array, alphas: Array, model: LinearModel) -> Diagnostics:
+    """Fill `model` from centred y (used rows, t), refining while that helps."""
+    progress, previous = _start(kernels, y, alphas), np.inf
+    model.coef[:], model.intercept[:] = 0.0, 0.0
+    may_refine = job.solver != "cholesky"
+    for done in range(MOST_REFINEMENTS + 1):
+        excess = float((progress.error / np.maximum(tolerances(alphas), progress.floor)).max())
+        refine = may_refine and 1 < excess < previous / 4 and done < MOST_REFINEMENTS
+        gathered = _add_coefficients(job, kernels, progress.step, model.coef, refine)
+        model.intercept[:] -= gathered.mean_term
+        if not refine:
+            break
+        progress.correct(gathered.fitted)
+        kernels.steps.append("refinement")
+        previous = excess
+    block = kernels.system.block
+    model.coef[block.columns] = block_coef = progress.block_coef[: len(block.columns)]
+    model.intercept[:] += progress.block_coef[len(block.columns) :].sum(axis=0) - block.means @ block_coef
+    error = float(np.nan_to_num(progress.error + progress.floor, nan=np.inf).max())
+    rank, steps = kernels.system.rank(alphas.max()), list(kernels.steps)
+    return Diagnostics(kernels.solver, progress.condition, error, rank, gathered.constant, steps, kernels.remedy)
+
+
+def solve_dual(job: Job, kernels: Kernels, y: Array, alphas: Array, model: LinearModel) -> Diagnostics:
+    """Fill `model` for the targets y (n, t), from the first stage that is accurate enough."""
+    used, y_mean = kernels.view.used, np.zeros(len(alphas))
+    if job.objective.fit_intercept:
+        y, mean = centred(y[used], kernels.view.weights[used])
+        y_mean = mean.value
+    else:
+        y = y[used].astype(np.float64)
+    while True:
+        diagnostics = _converge(job, kernels, y, alphas, model)
+        if diagnostics.error <= TOLERANCE or not kernels.escalate():
+            model.intercept[:] += y_mean
+            return diagnostics
+
+
+def load_targets(job: Job, block: slice) -> Array:
+    return job.runner.load(job.data.y, block, target_check(job.data.y, block))
+
+
+def fit_dual(job: Job, alphas: Array) -> Fit:
+    weights, model = job.load_weights(), job.empty_model()
+    kernels, found = None, []
+    for block in job.blocks:
+        # y comes first, so that a fault in it shows before the long pass.
+        y = load_targets(job, block)
+        kernels = kernels or Kernels(job, weights, weights > 0)
+        found.append(solve_dual(job, kernels, y, alphas[block], model.for_targets(block)))
+    return Fit(model, reduce(add, found))

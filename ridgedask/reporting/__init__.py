@@ -1,0 +1,1 @@
+"""Plans, reports and models as text, HTML and plots."""

@@ -1,0 +1,62 @@
+"""A fitted estimator as `ridgedask inspect` shows it."""
+
+from typing import Any
+
+import numpy as np
+
+from ridgedask.reporting.sheet import Rows, as_text, listed
+from ridgedask.units import counted
+
+
+def _values(values: Any) -> str:
+    values = np.ravel(values)
+    if len(values) <= 6:
+        return ", ".join(f"{each:.6g}" for each in values)
+    return f"{len(values):,} values from {values.min():.6g} to {values.max():.6g}, median {np.median(values):.6g}"
+
+
+def _alpha(model: Any) -> Any:
+    return model.alpha_ if hasattr(model, "alpha_") else model.alpha
+
+
+def model_as_dict(model: Any) -> dict[str, Any]:
+    """Everything but the coefficients, as values that JSON can hold."""
+    facts = {
+        "estimator": type(model).__name__,
+        "n_features": model.n_features_in_,
+        "n_targets": len(np.atleast_2d(model.coef_)),
+        "alpha": _alpha(model),
+        "fit_intercept": model.fit_intercept,
+        "standardize": model.standardize,
+        "intercept": model.intercept_,
+    }
+    for name in ("classes", "scoring", "best_score", "alphas", "cv_scores"):
+        if hasattr(model, f"{name}_"):
+            facts[name] = getattr(model, f"{name}_")
+    plain = {name: np.asarray(value).tolist() for name, value in facts.items()}
+    return plain | {"plan": model.plan_ and model.plan_.to_dict(), "report": model.report_.to_dict()}
+
+
+def model_as_text(model: Any) -> str:
+    size = f"{counted(model.n_features_in_, 'feature')}, {counted(len(np.atleast_2d(model.coef_)), 'target')}"
+    rows: Rows = [("size", size), ("alpha", _values(_alpha(model)) + ", on standardised features" * model.standardize)]
+    if model.penalty_factor is not None:
+        rows.append(("penalty factors", _values(model.penalty_factor)))
+    if hasattr(model, "classes_"):
+        rows.append(("classes", listed([repr(each) for each in model.classes_.tolist()])))
+    rows += [("coefficients", _values(model.coef_))]
+    rows += [("intercept", _values(model.intercept_) if model.fit_intercept else "none")]
+    parts = [as_text(type(model).__name__, rows), repr(model.report_)]
+    if hasattr(model, "cv_scores_"):
+        parts.append(_validation_table(model))
+    return "\n".join(parts)
+
+
+def _validation_table(model: Any) -> str:
+    scores = model.cv_scores_.reshape(len(model.alphas_), -1).mean(axis=1)
+    rows = []
+    for position in np.argsort(model.alphas_, kind="stable"):
+        chosen = int(np.sum(model.alpha_ == model.alphas_[position]))
+        mark = f"  <- best for {counted(chosen, 'target')}" if np.ndim(model.alpha_) else "  <- best"
+        rows.append((f"{model.alphas_[position]:.6g}", f"{scores[position]:<14.8g}{mark * bool(chosen)}"))
+    return as_text(f"Validation: mean {model.scoring_} for each alpha", rows)

@@ -1,0 +1,103 @@
+"""What a fit will do, and why."""
+
+import math
+from dataclasses import dataclass, field
+
+from ridgedask.planning.layout import ROWS, Layout, Resources
+from ridgedask.planning.schedule import Schedule
+from ridgedask.planning.sweep import Sweep
+from ridgedask.reporting.sheet import Rows, Sheet
+from ridgedask.units import counted, format_bytes
+
+
+@dataclass(frozen=True, repr=False)
+class Plan(Sheet):
+    """The passes of a fit that needs no escalation. What cannot be known without reading is None.
+
+    `chunk_reads` and `bytes_read` count X, decoded, over all passes. `peak_bytes` is for a process that
+    reads, and `central_bytes` for the one that solves; on local threads they are the same process.
+    """
+
+    form: str | None
+    reason: str
+    source: str
+    runs_on: str
+    memory_limit: int
+    n_samples: int | None = None
+    n_features: int | None = None
+    n_targets: int | None = None
+    target_blocks: int | None = None
+    passes: int | None = None
+    steps: list[str] = field(default_factory=list)
+    tasks: int | None = None
+    chunk_reads: int | None = None
+    bytes_read: int | None = None
+    peak_bytes: int | None = None
+    central_bytes: int | None = None
+    notes: list[str] = field(default_factory=list)
+
+    def _rows(self) -> Rows:
+        rows = [("form", f"{self.form or 'unknown'}: {self.reason}"), ("X", self.source)]
+        limit = f"a limit of {format_bytes(self.memory_limit)}"
+        if self.passes is None:
+            return [*rows, ("runs on", self.runs_on), ("memory", limit)]
+        sizes = zip((self.n_samples, self.n_features, self.n_targets), ("sample", "feature", "target"), strict=True)
+        rows += [("size", ", ".join(counted(count or 0, noun) for count, noun in sizes)), ("runs on", self.runs_on)]
+        rows += [("" if index else "passes", step) for index, step in enumerate(self.steps)]
+        chunks = f" in {counted(self.chunk_reads, 'chunk')}" if self.chunk_reads else ""
+        peaks = f"{format_bytes(self.peak_bytes or 0)} to read, {format_bytes(self.central_bytes or 0)} to solve"
+        rows += [("reads", format_bytes(self.bytes_read or 0) + chunks), ("memory", f"at most {peaks}, of {limit}")]
+        return rows + [("note", note) for note in self.notes]
+
+
+def _step(sweep: Sweep, repeats: int) -> str:
+    tasks = f"{counted(len(sweep.runs) - 1, 'task')}, {sweep.concurrency} at a time in each process"
+    name = sweep.name + f" ({repeats} times)" * (repeats > 1)
+    return f"{name}: {tasks}, on {counted(sweep.blas_threads, 'BLAS thread')}"
+
+
+def _rereading_note(layout: Layout, sweep: Sweep) -> str | None:
+    rounds = sweep.bytes_read / (math.prod(layout.shape) * layout.itemsize)
+    if rounds < 1.5:
+        return None
+    lines = int(sweep.panels[1])
+    side = min(layout.shape[1 - sweep.axis], max(2**22 // lines, 1))
+    better = (lines, side) if sweep.axis == ROWS else (side, lines)
+    return (
+        f"A strip of chunks across X does not fit the limit, so the pass for {sweep.name} reads each chunk "
+        f"{rounds:.3g} times. Chunks of {better[0]:,} x {better[1]:,} would be read once."
+    )
+
+
+def describe_schedule(schedule: Schedule, source: str) -> Plan:
+    planner, passes, layout = schedule.planner, schedule.passes, schedule.planner.x
+    notes = [note for sweep, _ in passes if (note := _rereading_note(layout, sweep))] + schedule.notes
+    blocks = len(schedule.targets) - 1
+    if blocks > 1:
+        notes.append(f"y is taken in {blocks} blocks of {int(schedule.targets[1]):,} targets, each with its own pass.")
+    if layout.access == "graph":
+        notes.append("The memory that the Dask array's own tasks use is not known, and is not counted.")
+    if layout.access != "memory":
+        source += f", in chunks of {layout.chunk_shape[0]:,} x {layout.chunk_shape[1]:,}"
+    return Plan(
+        schedule.form,
+        schedule.reason,
+        source,
+        planner.resources.description,
+        planner.resources.limit,
+        *planner.shape,
+        target_blocks=blocks,
+        passes=sum(repeats for _, repeats in passes),
+        steps=[_step(*each) for each in passes],
+        tasks=sum((len(sweep.runs) - 1) * repeats for sweep, repeats in passes),
+        chunk_reads=sum(sweep.chunk_reads * repeats for sweep, repeats in passes),
+        bytes_read=sum(sweep.bytes_read * repeats for sweep, repeats in passes),
+        peak_bytes=max(sweep.peak_bytes for sweep, _ in passes),
+        central_bytes=schedule.central_bytes,
+        notes=notes,
+    )
+
+
+def unknown_plan(form: str, resources: Resources) -> Plan:
+    reason = "X has unknown chunk sizes, which `fit` finds by computing it once more"
+    return Plan(None if form == "auto" else form, reason, "a Dask array", resources.description, resources.limit)

@@ -1,0 +1,45 @@
+"""A progress bar on stderr, with bytes, rate and time left."""
+
+import threading
+
+from rich import progress as bars
+from rich.console import Console
+
+from ridgedask.graphs.runner import Progress
+
+# With progress="auto", work that ends sooner shows no bar.
+PATIENCE_SECONDS = 1.0
+
+
+class ProgressBar(Progress):
+    def __init__(self, console: Console, delay: float) -> None:
+        columns = bars.TextColumn("{task.description}", markup=False), bars.BarColumn()
+        figures = (bars.DownloadColumn(binary_units=True), bars.TransferSpeedColumn(), bars.TimeRemainingColumn())
+        self._bars = bars.Progress(*columns, *figures, console=console, redirect_stdout=False)
+        self._timer = threading.Timer(delay, self._bars.start)
+        self._timer.daemon = True
+        self._timer.start()
+
+    def begin(self, name: str, total_bytes: int) -> None:
+        for earlier in self._bars.task_ids[:-3]:
+            self._bars.remove_task(earlier)
+        self._bars.add_task(name, total=total_bytes)
+
+    def advance(self, size: int) -> None:
+        if size:
+            self._bars.advance(self._bars.task_ids[-1], size)
+
+    def close(self) -> None:
+        self._timer.cancel()
+        self._timer.join()
+        if self._bars.live.is_started:
+            self._bars.stop()
+
+
+def choose_progress(setting: bool | str) -> Progress:
+    if setting is False:
+        return Progress()
+    console = Console(stderr=True)
+    if setting is True:
+        return ProgressBar(console, 0.0)
+    return ProgressBar(console, PATIENCE_SECONDS) if console.is_terminal or console.is_jupyter else Progress()

@@ -1,0 +1,75 @@
+"""What a fit did, and how far it can be trusted."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from ridgedask.fitting.job import TOLERANCE
+from ridgedask.model import Diagnostics
+from ridgedask.reporting.sheet import Rows, Sheet, listed
+from ridgedask.units import counted, format_bytes
+
+
+@dataclass(frozen=True)
+class Effort:
+    """The reading behind a model."""
+
+    passes: int = 0
+    chunk_reads: int = 0
+    bytes_read: int = 0
+    seconds: float = 0.0
+
+    def __add__(self, other: "Effort") -> "Effort":
+        return Effort(*(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True)))
+
+
+@dataclass(frozen=True, repr=False)
+class Report(Sheet):
+    """`steps` lists the factorisations and refinements in order, and `solver` names the one that was kept.
+
+    `error` estimates the relative error of the worst target's coefficients. `condition` is that of the
+    scaled matrix that was factorised, and `rank` that of X, centred if there is an intercept.
+    """
+
+    form: str
+    solver: str
+    steps: list[str]
+    condition: float
+    error: float
+    rank: int
+    constant_columns: list[int]
+    n_samples: int
+    passes: int
+    chunk_reads: int
+    bytes_read: int
+    seconds: float
+    warnings: list[str]
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> "Report":
+        return cls(**fields | {name: math.inf for name in ("condition", "error") if fields[name] is None})
+
+    def _rows(self) -> Rows:
+        escalation = f" (steps: {', '.join(self.steps)})" if len(self.steps) > 1 else ""
+        reading = f"{counted(self.passes, 'pass', 'passes')} over X, {format_bytes(self.bytes_read)}"
+        rows = [
+            ("solver", f"{self.form}, {self.solver}{escalation}"),
+            ("accuracy", f"relative error about {self.error:.0e}, condition number about {self.condition:.0e}"),
+            ("rank", f"{self.rank:,}, from {counted(self.n_samples, 'sample')}"),
+            ("constant columns", listed(self.constant_columns) or "none"),
+            ("work", f"{reading}, {self.seconds:.3g} s" if self.passes else "solved from a summary"),
+        ]
+        return rows + [("warning", text) for text in self.warnings]
+
+
+def accuracy_message(diagnostics: Diagnostics) -> str | None:
+    if diagnostics.error <= TOLERANCE:
+        return None
+    if diagnostics.error >= 1:
+        return f"The coefficients may be wrong: their error cannot be bounded. {diagnostics.remedy}"
+    return f"The coefficients may have a relative error of about {diagnostics.error:.0e}. {diagnostics.remedy}"
+
+
+def describe_fit(form: str, found: Diagnostics, n_samples: int, effort: Effort, warnings: list[str]) -> Report:
+    numbers = float(found.condition), float(found.error), int(found.rank), found.constant_columns
+    return Report(form, found.solver, found.steps, *numbers, n_samples, **vars(effort), warnings=warnings)

@@ -1,0 +1,49 @@
+"""A titled list of facts, as text, HTML and JSON."""
+
+import html
+import math
+import textwrap
+from abc import ABC, abstractmethod
+from dataclasses import asdict
+from typing import Any
+
+Rows = list[tuple[str, str]]
+
+
+def as_text(title: str, rows: Rows) -> str:
+    indent = max(len(label) for label, _ in rows) + 4
+    wrapper = textwrap.TextWrapper(100, subsequent_indent=" " * indent, break_long_words=False, break_on_hyphens=False)
+    return "\n".join([title, *(wrapper.fill(f"  {label}".ljust(indent) + text) for label, text in rows)])
+
+
+def as_html(title: str, rows: Rows) -> str:
+    cell = '<{0} style="text-align: left">{1}</{0}>'.format
+    body = "".join(f"<tr>{cell('th', html.escape(label))}{cell('td', html.escape(text))}</tr>" for label, text in rows)
+    return f"<table><caption>{html.escape(title)}</caption>{body}</table>"
+
+
+def listed(items: list[Any], most: int = 10) -> str:
+    return ", ".join(map(str, items[:most])) + (f" and {len(items) - most:,} more" if len(items) > most else "")
+
+
+def json_number(value: float) -> float | None:
+    """JSON has no infinity and no NaN."""
+    return float(value) if math.isfinite(value) else None
+
+
+class Sheet(ABC):
+    """Mixed into a dataclass of plain values."""
+
+    @abstractmethod
+    def _rows(self) -> Rows: ...
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields, as values that JSON can hold. An infinite estimate becomes None."""
+        fields = asdict(self)  # type: ignore[call-overload]
+        return {name: json_number(value) if isinstance(value, float) else value for name, value in fields.items()}
+
+    def __repr__(self) -> str:
+        return as_text(type(self).__name__, self._rows())
+
+    def _repr_html_(self) -> str:
+        return as_html(type(self).__name__, self._rows())

@@ -1,0 +1,1 @@
+"""Plain records and predictions on disk: versioned, checksummed and atomic."""

@@ -1,0 +1,186 @@
+"""A record is a zarr group of arrays and JSON values. docs/formats.md describes it.
+
+Its arrays go into a folder with a new name, and the root's zarr.json then switches to that folder in
+one step. So a reader sees the old record or the new one, on a disk and on an object store alike.
+"""
+
+import hashlib
+import json
+import os
+import re
+import uuid
+from dataclasses import dataclass
+from typing import Any
+
+import fsspec
+import numpy as np
+import zarr
+from fsspec.implementations.local import LocalFileSystem
+from zarr.codecs import Crc32cCodec, ZstdCodec
+
+from ridgedask.errors import InputError, OutputExistsError, PathNotFoundError, RidgeDaskError, StoreError
+from ridgedask.model import Array
+from ridgedask.sources.locations import Location, StorageOptions, describe, is_url, local_path, open_zarr, redacted
+from ridgedask.sources.stored import StoredArray
+
+FORMAT_VERSION = 1
+CHUNK_BYTES = 4 * 2**20
+_FOLDER = re.compile(r"arrays-[0-9a-f]{12}")
+
+
+@dataclass(frozen=True)
+class Record:
+    kind: str
+    values: dict[str, Any]
+    arrays: dict[str, Array]
+
+
+def array_options(shape: tuple[int, ...], dtype: Any) -> dict[str, Any]:
+    """How every array is written. zstd has no checksum, and an omitted chunk would look like a lost one."""
+    chunks, room = [], CHUNK_BYTES // max(np.dtype(dtype).itemsize, 1)
+    for length in reversed(shape):
+        chunks.append(max(min(length, room), 1))
+        room //= chunks[-1]
+    options = {"compressors": [ZstdCodec(level=1), Crc32cCodec()], "config": {"write_empty_chunks": True}}
+    return {"shape": shape, "dtype": dtype, "chunks": tuple(chunks[::-1]), "zarr_format": 3, **options}
+
+
+def _digest(array: Array) -> str:
+    """Of the shape, the type, and the little-endian bytes in row order."""
+    digest = hashlib.sha256(f"{array.shape}{array.dtype.name}".encode())
+    flags: Any = ["external_loop", "buffered", "zerosize_ok"]
+    for part in np.nditer(array, flags, op_dtypes=[array.dtype.newbyteorder("<")], order="C", buffersize=2**16):
+        digest.update(np.ascontiguousarray(part).data)
+    return digest.hexdigest()
+
+
+def _checksum(header: dict[str, Any]) -> str:
+    content = {key: value for key, value in header.items() if key != "checksum"}
+    return hashlib.sha256(json.dumps(content, sort_keys=True, allow_nan=False).encode()).hexdigest()
+
+
+class _Place:
+    def __init__(self, location: Location, storage_options: StorageOptions) -> None:
+        self.name = redacted(os.fspath(location))
+        self.url = os.fspath(location).rstrip("/") if is_url(location) else str(local_path(location))
+        self.options = dict(storage_options) if storage_options and is_url(location) else None
+        try:
+            found = fsspec.url_to_fs(self.url, **self.options or {}) if is_url(location) else None
+        except (ImportError, ValueError, TypeError) as error:
+            raise StoreError(f"Cannot open {self.name}. {describe(error)}") from None
+        self.files: Any
+        self.root: str
+        self.files, self.root = found or (LocalFileSystem(), self.url)
+
+    def entries(self) -> list[str]:
+        if not self.files.isdir(self.root):
+            return []
+        return [entry.rstrip("/").rpartition("/")[2] for entry in self.files.ls(self.root, detail=False)]
+
+    def header(self) -> dict[str, Any] | None:
+        """None where there is no record. Raises ValueError if the root is not JSON."""
+        try:
+            document = json.loads(self.files.cat_file(f"{self.root}/zarr.json"))
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        header = document.get("attributes", {}).get("ridgedask") if isinstance(document, dict) else None
+        return header if isinstance(header, dict) else None
+
+
+def check_destination(location: Location, kind: str, overwrite: bool, storage_options: StorageOptions) -> None:
+    """Raise now what `write_record` would raise after the long work."""
+    place = _Place(location, storage_options)
+    if not is_url(location):
+        check_folder(local_path(location), place.name)
+    # Folders of arrays with no root are what a killed write leaves.
+    if not place.files.isfile(place.root) and all(_FOLDER.fullmatch(entry) for entry in place.entries()):
+        return
+    try:
+        found = (place.header() or {}).get("kind")
+    except ValueError:
+        found = None
+    if found != kind:
+        raise OutputExistsError(
+            f"{place.name} exists and is not a ridgedask {kind}, so it is never replaced. Choose another path."
+        )
+    if not overwrite:
+        raise OutputExistsError(
+            f"{place.name} already holds a {kind}. Pass overwrite=True (--overwrite) to replace it."
+        )
+
+
+def check_folder(path: Any, name: str) -> None:
+    """Whether a local path could be created."""
+    nearest = next(each for each in path.parents if each.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise StoreError(f"Cannot write {name}: {nearest} is not a folder that you may write to.")
+
+
+def write_record(record: Record, location: Location, overwrite: bool, storage_options: StorageOptions) -> None:
+    check_destination(location, record.kind, overwrite, storage_options)
+    place, folder = _Place(location, storage_options), f"arrays-{uuid.uuid4().hex[:12]}"
+    existed = place.files.exists(place.root)
+    digests = {name: _digest(array) for name, array in record.arrays.items()}
+    header = {"format_version": FORMAT_VERSION, "kind": record.kind, "folder": folder, "arrays": digests}
+    header |= {"values": record.values}
+    attributes = {"ridgedask": header | {"checksum": _checksum(header)}}
+    document = json.dumps({"zarr_format": 3, "node_type": "group", "attributes": attributes}, indent=1).encode()
+    try:
+        group = zarr.create_group(f"{place.url}/{folder}", zarr_format=3, storage_options=place.options)
+        for name, array in record.arrays.items():
+            options = array_options(array.shape, array.dtype)
+            zarr.create_array(group.store, name=name, **options)[...] = array
+        _commit(place, folder, document)
+    except BaseException as error:
+        unfinished = f"{place.root}/{folder}" if existed else place.root
+        if place.files.exists(unfinished) and (not existed or (place.header() or {}).get("folder") != folder):
+            place.files.rm(unfinished, recursive=True)
+        if isinstance(error, OSError):
+            raise StoreError(f"Cannot write {place.name}; nothing there has changed. {describe(error)}") from None
+        raise
+    for entry in place.entries():
+        if _FOLDER.fullmatch(entry) and entry != folder:
+            place.files.rm(f"{place.root}/{entry}", recursive=True)
+
+
+def _commit(place: _Place, folder: str, document: bytes) -> None:
+    if isinstance(place.files, LocalFileSystem):
+        place.files.pipe_file(f"{place.root}/{folder}/root.partial", document)
+        os.replace(f"{place.root}/{folder}/root.partial", f"{place.root}/zarr.json")
+    else:
+        place.files.pipe_file(f"{place.root}/zarr.json", document)
+
+
+def read_record(location: Location, storage_options: StorageOptions) -> Record:
+    place = _Place(location, storage_options)
+
+    def damaged(cause: object) -> StoreError:
+        return StoreError(f"{place.name} is damaged: {str(cause).rstrip('.')}. Restore it from a copy, or fit again.")
+
+    try:
+        header = place.header()
+    except ValueError:
+        raise damaged("its zarr.json is not JSON") from None
+    except Exception as error:  # each file system has its own exceptions
+        raise StoreError(f"Cannot read {place.name}. {describe(error)}") from None
+    if header is None and not place.files.exists(place.root):
+        raise PathNotFoundError(f"{place.name} does not exist.")
+    if header is None or header.get("kind") == "predictions":
+        raise InputError(f"{place.name} is not a saved ridgedask model or summary. Those are written by `save`.")
+    if isinstance(header.get("format_version"), int) and header["format_version"] > FORMAT_VERSION:
+        raise StoreError(
+            f"{place.name} has format version {header['format_version']}, which is newer than this ridgedask's "
+            f"({FORMAT_VERSION}). Upgrade ridgedask to open it."
+        )
+    if header.get("checksum") != _checksum(header):
+        raise damaged("its zarr.json does not match its checksum")
+    arrays = {}
+    for name, digest in header["arrays"].items():
+        try:
+            stored = StoredArray(open_zarr(f"{place.url}/{header['folder']}/{name}", place.options), name, "raise")
+            arrays[name] = np.require(stored[()], requirements="W")
+        except RidgeDaskError as error:
+            raise damaged(str(error).partition(". ")[0]) from None
+        if _digest(arrays[name]) != digest:
+            raise damaged(f"its array {name} does not match its checksum")
+    return Record(header["kind"], header["values"], arrays)
