@@ -1,0 +1,38 @@
+import pytest
+from distributed import Client, LocalCluster
+from hypothesis import HealthCheck, settings
+
+from ridgedask.planning import sweep
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=40, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def two_workers():
+    sizes = {"n_workers": 2, "threads_per_worker": 1, "memory_limit": "1GiB"}
+    with LocalCluster(host="127.0.0.1", processes=True, dashboard_address=None, **sizes) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def client(two_workers):
+    with Client(two_workers) as active:
+        yield active
+
+
+@pytest.fixture(params=["threads", "cluster"])
+def anywhere(request):
+    """Runs a test on local threads, and again on two worker processes."""
+    return request.getfixturevalue("client") if request.param == "cluster" else None
+
+
+@pytest.fixture
+def finely_cut(monkeypatch):
+    """Makes small data take the paths of large data: many tiles, panels, tasks and waves."""
+    sizes = {"RUN_SECONDS": 1e-9, "CLUSTER_RUN_SECONDS": 1e-9, "PARALLEL_SECONDS": 0, "OVERHEAD_SHARE": 1}
+    sizes |= {"PANEL_BYTES": 1, "TILE_BYTES": 1, "TILE_LINES": 5, "MOST_RUNS_PER_SLOT": 2}
+    for name, value in sizes.items():
+        monkeypatch.setattr(sweep, name, value)
