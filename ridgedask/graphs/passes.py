@@ -29,14 +29,14 @@ class Pass:
     def add_task(self, graph: Graph, lines: slice, start: Any) -> TaskRef:
         """`start` is the handle of this pass's own."""
         sweep, breadth = self.sweep, self.x.shape[1 - self.sweep.axis]
-        window = (lines, slice(0, breadth)) if sweep.axis == ROWS else (slice(0, breadth), lines)
+        rows, columns = (lines, slice(0, breadth)) if sweep.axis == ROWS else (slice(0, breadth), lines)
         run = Run(sweep.axis, inside(sweep.panels, lines), breadth, sweep.tile, sweep.concurrency, sweep.blas_threads)
         companions = [
             source and Task(None, Companion, source.window(lines, columns, graph), columns, check)
             for source, columns, check in self.companions
         ]
-        arguments = start, run, self.x.window(*window, graph), List(*companions) if companions else ()
-        return graph.add("accumulate", accumulate, *arguments, size=self.x.size_of(*window))
+        arguments = start, run, self.x.window(rows, columns, graph), List(*companions) if companions else ()
+        return graph.add("accumulate", accumulate, *arguments, size=self.x.size_of(rows, columns))
 
 
 def checked_targets(first_column: int | None, block: Array, row: int) -> Array:

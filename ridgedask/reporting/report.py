@@ -47,7 +47,8 @@ class Report(Sheet):
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Report":
-        return cls(**fields | {name: math.inf for name in ("condition", "error") if fields[name] is None})
+        unbounded: dict[str, Any] = {name: math.inf for name in ("condition", "error") if fields[name] is None}
+        return cls(**fields | unbounded)
 
     def _rows(self) -> Rows:
         escalation = f" (steps: {', '.join(self.steps)})" if len(self.steps) > 1 else ""
