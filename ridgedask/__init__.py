@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from ridgedask.errors import (
     AccuracyWarning,
     ClusterError,
+    GridEdgeWarning,
     InputError,
     InputTypeError,
     MemoryLimitError,
@@ -19,8 +20,10 @@ from ridgedask.errors import (
 )
 
 if TYPE_CHECKING:
+    from ridgedask.estimators.classifiers import RidgeClassifier, RidgeClassifierCV
     from ridgedask.estimators.loading import load
     from ridgedask.estimators.ridge import Ridge
+    from ridgedask.estimators.ridge_cv import RidgeCV
     from ridgedask.estimators.summary import Summary, summarize
     from ridgedask.reporting.plan import Plan
     from ridgedask.reporting.report import Report
@@ -33,6 +36,9 @@ _HOMES = {
     "Plan": "reporting.plan",
     "Report": "reporting.report",
     "Ridge": "estimators.ridge",
+    "RidgeCV": "estimators.ridge_cv",
+    "RidgeClassifier": "estimators.classifiers",
+    "RidgeClassifierCV": "estimators.classifiers",
     "Summary": "estimators.summary",
     "load": "estimators.loading",
     "open_array": "sources.opening",
@@ -42,6 +48,7 @@ _HOMES = {
 __all__ = [
     "AccuracyWarning",
     "ClusterError",
+    "GridEdgeWarning",
     "InputError",
     "InputTypeError",
     "MemoryLimitError",
@@ -51,6 +58,9 @@ __all__ = [
     "Plan",
     "Report",
     "Ridge",
+    "RidgeCV",
+    "RidgeClassifier",
+    "RidgeClassifierCV",
     "RidgeDaskError",
     "RidgeDaskWarning",
     "SingularError",

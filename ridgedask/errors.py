@@ -47,3 +47,7 @@ class AccuracyWarning(RidgeDaskWarning):
 
 class MissingChunkWarning(RidgeDaskWarning):
     """Chunks absent from a store were read as its fill value."""
+
+
+class GridEdgeWarning(RidgeDaskWarning):
+    """The best alpha is the smallest or the largest that was tried."""

@@ -8,8 +8,9 @@ import typer
 
 import ridgedask as rd
 from ridgedask.cli import flags
+from ridgedask.cli.choice import Choice
 from ridgedask.cli.cluster import connected
-from ridgedask.cli.inputs import Opener, numbers, storage_options
+from ridgedask.cli.inputs import Opener, storage_options
 from ridgedask.cli.printing import progress_for, show
 from ridgedask.errors import InputError
 
@@ -28,6 +29,13 @@ def fit(
     penalty_factor: flags.PenaltyFactor = None,
     solver: flags.Solver = "auto",
     form: flags.Form = "auto",
+    classify: flags.Classify = False,
+    balance_classes: flags.Balanced = False,
+    cv: flags.Cv = None,
+    alphas: flags.Alphas = None,
+    groups: flags.Groups = None,
+    scoring: flags.Scoring = None,
+    alpha_per_target: flags.AlphaPerTarget = False,
     weights: flags.Weights = None,
     transpose: flags.Transpose = False,
     rows: flags.Rows = None,
@@ -55,9 +63,12 @@ def fit(
     settings |= {"memory_limit": memory_limit, "progress": progress_for(quiet)}
     if penalty_factor is not None:
         settings["penalty_factor"] = opener.numbers_or_array("--penalty-factor", penalty_factor)
-    model = rd.Ridge(_alpha(alpha), **settings)  # type: ignore[arg-type]
+    choice = Choice(alpha, classify, balance_classes, cv, alphas, groups, scoring, alpha_per_target)
+    model = choice.estimator(settings)
 
     if summaries:
+        if classify or cv:
+            raise InputError("--summary cannot go with --cv or --classify, which need the rows.")
         if only_plan or any((x, weights, rows, transpose)):
             raise InputError(
                 "--summary goes with `fit`, and takes the place of X, Y, --weights, --rows and --transpose."
@@ -67,7 +78,7 @@ def fit(
         raise InputError("Give the arrays X and Y, or --summary.")
     else:
         with connected(scheduler, scheduler_file, workers):
-            arrays = opener.aligned(x, y=y, sample_weight=weights)
+            arrays = opener.aligned(x, y=y, sample_weight=weights, **({"groups": groups} if groups else {}))
             if only_plan:
                 plan = model.plan(*arrays)
                 return show(as_json, plan.to_dict(), repr(plan))
@@ -75,11 +86,6 @@ def fit(
     assert output is not None
     model.set_params(memory_limit=None, progress="auto").save(output, overwrite, opener.options)
     show(as_json, model_as_dict(model), None if quiet else model_as_text(model))
-
-
-def _alpha(text: str | None) -> Any:
-    values = [1.0] if text is None else numbers("--alpha", text)
-    return values[0] if len(values) == 1 else values
 
 
 def _summary(location: str, opener: Opener) -> "rd.Summary":

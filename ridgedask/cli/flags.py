@@ -13,6 +13,10 @@ def _model(*names: str, **keywords: Any) -> Any:
     return Option(*names, rich_help_panel="Model", **keywords)
 
 
+def _search(*names: str, **keywords: Any) -> Any:
+    return Option(*names, rich_help_panel="Choosing alpha", **keywords)
+
+
 def _run(*names: str, **keywords: Any) -> Any:
     return Option(*names, rich_help_panel="Running", **keywords)
 
@@ -38,6 +42,15 @@ PenaltyFactor = Annotated[
 ]
 Solver = Annotated[str, _model(metavar="auto|cholesky|qr|svd", help="Only auto takes further passes by itself.")]
 Form = Annotated[str, _model(metavar="auto|primal|dual", help="Solve a p x p (primal) or n x n (dual) system.")]
+
+Classify = Annotated[bool, _model("--classify", help="Y holds class labels, or a column of 0 and 1 for each label.")]
+Balanced = Annotated[bool, _model("--balance-classes", help="Give every class the same total weight.")]
+
+Cv = Annotated[Text, _search(metavar="K|loo", help="Choose alpha with K folds, or by exact leave-one-out.")]
+Alphas = Annotated[Text, _search(metavar="auto|A,B,C", help="The alphas to try.", show_default="auto")]
+Groups = Annotated[Text, _search(metavar="ARRAY", help="A zarr array of groups, whose rows stay in one fold.")]
+Scoring = Annotated[Text, _search(metavar="NAME", help="The score to maximise, as for `score`.")]
+AlphaPerTarget = Annotated[bool, _search("--alpha-per-target", help="Choose an alpha for each target.")]
 
 MemoryLimit = Annotated[Text, _run(metavar="SIZE", help="The working memory of each process, such as 2GiB.")]
 Scheduler = Annotated[Text, _run(metavar="ADDRESS", help="Run on this Dask scheduler.")]

@@ -86,13 +86,21 @@ def score(
 
 def inspect(
     model: Annotated[str, typer.Argument(metavar="MODEL", help="A saved model or summary.")],
+    plot: Annotated[
+        flags.Text, typer.Option(metavar="FILE", help="Draw the validation curve: .png, .svg or .pdf.")
+    ] = None,
     storage_option: flags.StorageOption = None,
     as_json: flags.Json = False,
+    overwrite: flags.Overwrite = False,
 ) -> None:
     """Show what a saved model or summary holds."""
     from ridgedask.reporting.models import model_as_dict, model_as_text
 
     loaded = rd.load(model, storage_options(storage_option))
+    if plot is not None:
+        from ridgedask.reporting.plots import save_validation_plot
+
+        save_validation_plot(loaded, plot, overwrite)
     if isinstance(loaded, rd.Summary):
         return show(as_json, summary_as_dict(loaded), repr(loaded))
     show(as_json, model_as_dict(loaded), model_as_text(loaded))

@@ -3,14 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.exceptions import NotFittedError
 
-from ridgedask.errors import AccuracyWarning, InputError, RidgeDaskError
+from ridgedask.errors import AccuracyWarning, InputError, RidgeDaskError, RidgeDaskWarning
 from ridgedask.estimators import options
 from ridgedask.estimators.running import effort_of, running, warn
 from ridgedask.estimators.saving import record_of
@@ -31,6 +31,7 @@ from ridgedask.sources.opening import has_unknown_sizes
 from ridgedask.storage.records import write_record
 
 Finish = Callable[[Array], Array]
+SEARCH_ATTRIBUTES = ("alpha_", "best_score_", "alphas_", "scoring_", "cv_scores_")
 
 
 class UnfittedError(RidgeDaskError, NotFittedError):
@@ -38,11 +39,20 @@ class UnfittedError(RidgeDaskError, NotFittedError):
 
 
 @dataclass(frozen=True)
+class Outcome:
+    """A fit, with the attributes and warnings that are particular to its estimator."""
+
+    fit: Fit
+    attributes: dict[str, Any] = field(default_factory=dict)
+    warnings: list[RidgeDaskWarning] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
 class Prepared:
-    """A fit that is checked and scheduled. `run` does it, and returns the attributes that are its own."""
+    """A fit that is checked and scheduled."""
 
     schedule: Schedule
-    run: Callable[[], tuple[Fit, dict[str, Any]]]
+    run: Callable[[], Any]
 
 
 @dataclass(frozen=True)
@@ -114,13 +124,17 @@ class LinearEstimator(BaseEstimator, ABC):
         data = self._open(X, y, sample_weight)
         with self._running(data.sources) as runner:
             prepared = self._prepare(data, runner, X, **keywords)
-            fit, attributes = prepared.run()
+            outcome = prepared.run()
+            outcome = outcome if isinstance(outcome, Outcome) else Outcome(*outcome)
         # Only now does the earlier model go, so that a fit that fails leaves it whole.
         self._forget()
         self._describe_input(data.x.shape[1], column_names(X), describe_schedule(prepared.schedule, data.x.name))
-        self.__dict__.update(attributes)
-        notes = runner.log.messages()
-        self._adopt(fit, prepared.schedule.form, data.y.is_vector, data.x.shape[0], effort_of(runner), notes)
+        self.__dict__.update(outcome.attributes)
+        notes = runner.log.messages() + [str(each) for each in outcome.warnings]
+        is_vector = data.y.is_vector and not is_classifier(self)
+        self._adopt(outcome.fit, prepared.schedule.form, is_vector, data.x.shape[0], effort_of(runner), notes)
+        for each in outcome.warnings:
+            warn(str(each), type(each))
         return self
 
     def _forget(self) -> None:

@@ -1,5 +1,6 @@
 """Estimators to and from plain records."""
 
+import numbers
 import os
 from typing import Any
 
@@ -45,6 +46,9 @@ def record_of(estimator: Any, fitted: tuple[str, ...]) -> Record:
     # A model must not depend on another store.
     if isinstance(parameters["penalty_factor"], str | os.PathLike):
         parameters["penalty_factor"] = penalty_factors(parameters["penalty_factor"])
+    # A splitter is code, and explicit splits belong to the training rows. Fitting again asks for them anew.
+    if not isinstance(parameters.get("cv"), numbers.Integral | str | None):
+        parameters["cv"] = f"<{type(parameters['cv']).__name__}, not saved>"
     attributes = {name: getattr(estimator, name) for name in fitted if hasattr(estimator, name)}
     values = {
         # A subclass is saved as the estimator that it extends.

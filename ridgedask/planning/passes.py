@@ -75,15 +75,15 @@ class Planner:
         work = Workload("refinement", ROWS, p * (12 * targets + 100), 16 * p + 64 * targets, 64 * p * targets)
         return self.by_rows(replace(work, shared_bytes=8 * p * targets, central_bytes=central), targets)
 
-    def kernel(self, is_root: bool, block: int) -> Sweep:
-        """XXᵀ or its root, with `block` columns kept apart."""
+    def kernel(self, is_root: bool, block: int, count: int = 1) -> Sweep:
+        """XXᵀ or its root, with `block` columns kept apart, for `count` scalings of the columns."""
         n = self.x.shape[ROWS]
         work = Workload(
             "the QR factor of Xᵀ" if is_root else "XXᵀ",
             COLUMNS,
-            line_flops=(4 if is_root else 1) * n**2,
-            tile_line_bytes=(16 if is_root else 8) * n + 128,
-            result_bytes=8 * n * (n + 2 * block + 8),
+            line_flops=count * (4 if is_root else 1) * n**2,
+            tile_line_bytes=count * (16 if is_root else 8) * n + 128,
+            result_bytes=count * 8 * n * (n + 2 * block + 8),
             merge_flops=4 * n**3 if is_root else 0,
         )
         return self._sweep(work)

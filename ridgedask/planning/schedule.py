@@ -102,7 +102,7 @@ def schedule_fit(planner: Planner, request: Request) -> Schedule:
     planner = planner.keeping(8 * (p + 4) * t)
 
     def schedule(form: str) -> Schedule:
-        recipe = _primal if form == "primal" else _dual
+        recipe = _primal if form == "primal" else schedule_dual
         return choose_target_blocks(t, lambda size: recipe(planner, request, size))
 
     return choose_form(planner.shape, request.form, schedule)
@@ -131,7 +131,7 @@ def _primal(planner: Planner, request: Request, size: int) -> Schedule:
     return Schedule("primal", planner, edges, passes, central, share_factors)
 
 
-def _dual(planner: Planner, request: Request, size: int) -> Schedule:
+def schedule_dual(planner: Planner, request: Request, size: int) -> Schedule:
     n, p, t = planner.shape
     edges = regular_edges(t, size)
     block = min(request.unpenalised + (2 * n if request.is_orthogonal else 0), p)

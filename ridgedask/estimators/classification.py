@@ -1,0 +1,178 @@
+"""What the classifiers share: labels as ±1 targets, class weights, decisions and accuracy."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.exceptions import DataConversionWarning
+
+from ridgedask.errors import InputError
+from ridgedask.estimators.base import Finish, LinearEstimator, first_column, unchanged
+from ridgedask.estimators.labels import Levels, find_levels, positions_in, signs_of
+from ridgedask.estimators.options import flag, non_negative, one_of
+from ridgedask.estimators.running import warn
+from ridgedask.fitting.applying import score_sums
+from ridgedask.graphs.runner import Runner
+from ridgedask.linalg.scores import CLASS_SCORES, Scoring
+from ridgedask.model import Array, LinearModel
+from ridgedask.sources.base import Source
+from ridgedask.sources.dataset import Dataset, checked_weights, open_dataset
+from ridgedask.sources.views import Mapped
+
+CLASSIFIER_SCORES = (*CLASS_SCORES, "neg_mean_squared_error")
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """The data with ±1 targets and the class weights applied, and the attributes that describe its labels."""
+
+    data: Dataset
+    attributes: dict[str, Any]
+
+
+def _checked_levels(labels: Source, runner: Runner) -> Levels:
+    levels = find_levels(labels, "y", runner)
+    values = levels.values
+    if values.dtype.kind in "cV" or (values.dtype.kind == "f" and (values != np.round(values)).any()):
+        raise InputError("Unknown label type: y is continuous, but a classifier needs classes. Use a regressor.")
+    if values.dtype == object and not all(isinstance(each, str) for each in values):
+        raise InputError("Unknown label type: y holds objects that are not text. Convert it to numbers or text.")
+    if labels.shape[1] > 1 and (values.dtype.kind not in "biuf" or not np.isin(values, (0, 1)).all()):
+        raise InputError("A y with several columns is multilabel, so it must hold only 0 and 1.")
+    return levels
+
+
+def _class_weights(class_weight: Any, levels: Levels) -> Array:
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        return levels.counts.sum() / (len(levels.counts) * levels.counts)
+    if not isinstance(class_weight, dict):
+        raise InputError(f'class_weight={class_weight!r} is not supported. Use None, "balanced" or a dict by label.')
+    classes = levels.values.tolist()
+    unknown = [label for label in class_weight if label not in classes]
+    if unknown and any(label not in class_weight for label in classes):
+        raise InputError(f"class_weight names {unknown[0]!r}, which is not one of the classes {classes[:20]}.")
+    return non_negative("class_weight", [class_weight.get(label, 1.0) for label in classes])
+
+
+def _weights_by_class(table: Array, rows: slice, columns: slice, positions: Array, *weights: Array) -> Array:
+    return table[positions] * (checked_weights(weights[0], rows.start)[:, None] if weights else 1.0)
+
+
+def _count_ones(block: Array, row: int) -> Array:
+    return np.count_nonzero(block, axis=0)
+
+
+def _weights_by_label(table: Array, rows: slice, columns: slice, indicators: Array, *weights: Array) -> Array:
+    products = np.where(indicators > 0, table[1], table[0]).prod(axis=1, keepdims=True)
+    return products * (checked_weights(weights[0], rows.start)[:, None] if weights else 1.0)
+
+
+def _balanced_labels(class_weight: Any, data: Dataset, runner: Runner) -> Array:
+    """(2, labels): the factor of a row that lacks each label, and of one that has it."""
+    if not isinstance(class_weight, str) or class_weight != "balanced":
+        raise InputError('With a multilabel y, class_weight must be None or "balanced".')
+    ones = sum(counts for _, counts in runner.scan(data.y, data.y.whole[1], _count_ones))
+    counts = np.array([data.y.shape[0] - ones, ones])
+    return data.y.shape[0] / ((counts > 0).sum(axis=0) * np.maximum(counts, 1))
+
+
+def _decide(classes: Array, is_multilabel: bool, values: Array) -> Array:
+    if is_multilabel:
+        return (values > 0).astype(np.int64)
+    return classes[(values[:, 0] > 0).astype(np.intp) if values.shape[1] == 1 else values.argmax(axis=1)]
+
+
+def _with_unseen(model: LinearModel, count: int) -> LinearModel:
+    """A model with a column for each class, and for `count` more that it never predicts."""
+    coef, intercept = model.coef, model.intercept
+    if len(intercept) == 1:
+        coef, intercept = np.hstack([-coef, coef]), np.append(-intercept, intercept)
+    return LinearModel(np.pad(coef, ((0, 0), (0, count))), np.append(intercept, np.full(count, -1e300)))
+
+
+class Classifier(ClassifierMixin, LinearEstimator):
+    _default_scoring = "accuracy"
+    _saved = (*LinearEstimator._saved, "classes_", "multilabel_")
+
+    class_weight: Any
+    classes_: Array
+    multilabel_: bool
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    def _open(self, X: Any, y: Any, sample_weight: Any) -> Dataset:
+        data = open_dataset(X, y, sample_weight, numeric=False)
+        if data.y.shape[1] == 1 and not data.y.is_vector:
+            warn(
+                "A column-vector y was passed when a 1d array was expected. It is read as labels.",
+                DataConversionWarning,
+            )
+        return data
+
+    def _encode(self, data: Dataset, runner: Runner) -> Encoded:
+        levels, is_multilabel = _checked_levels(data.y, runner), data.y.shape[1] > 1
+        classes = np.arange(data.y.shape[1]) if is_multilabel else levels.values
+        if len(classes) == 1:
+            raise InputError(f"y has only one class ({classes.tolist()[0]!r}), but a classifier needs at least two.")
+        weights, given = data.weights, [data.weights] if data.weights else []
+        if self.class_weight is not None and is_multilabel:
+            weigh = partial(_weights_by_label, _balanced_labels(self.class_weight, data, runner))
+            weights = Mapped(weigh, [data.y, *given], 1, np.float64)
+        elif self.class_weight is not None:
+            weigh = partial(_weights_by_class, _class_weights(self.class_weight, levels))
+            weights = Mapped(weigh, [positions_in(classes, data.y), *given], 1, np.float64)
+        encoded = Dataset(data.x, signs_of(data.y, classes, is_multilabel), weights)
+        return Encoded(encoded, {"classes_": classes, "multilabel_": is_multilabel})
+
+    def _scoring(self, name: Any, is_multilabel: bool) -> Scoring:
+        if one_of("scoring", name, CLASSIFIER_SCORES) == "balanced_accuracy" and is_multilabel:
+            raise InputError('balanced_accuracy is undefined for a multilabel y. Use scoring="accuracy".')
+        return Scoring(name, is_multilabel)
+
+    def _finish(self) -> Finish:
+        return partial(_decide, self.classes_, self.multilabel_)
+
+    def decision_function(self, X: Any) -> Any:
+        """X @ coef_.T + intercept_: (n,) for two classes, and otherwise (n, classes). Lazy as `predict` is."""
+        return self._apply(X, first_column if len(self._model().intercept) == 1 else unchanged)
+
+    def score(
+        self, X: Any, y: Any, sample_weight: Any = None, *, scoring: str | None = None, per_target: bool = False
+    ) -> Any:
+        """Streams X and y.
+
+        scoring: "accuracy" (the default), "balanced_accuracy", or "neg_mean_squared_error" of the decision
+        values against ±1, which alone has a value `per_target`.
+        """
+        model, data = self._model(), open_dataset(X, y, sample_weight, numeric=False)
+        score = self._scoring(self._default_scoring if scoring is None else scoring, self.multilabel_)
+        if flag("per_target", per_target) and score.counts_hits:
+            raise InputError(f"{score.name} is one number for all classes, so per_target does not apply.")
+        self._check_features(data.x, X)
+        expected = len(self.classes_) if self.multilabel_ else 1
+        if data.y.shape[1] != expected:
+            raise InputError(f"y has {data.y.shape[1]} columns, but the model was fitted on {expected}.")
+        with self._running(data.sources) as runner:
+            unseen = self._unseen(_checked_levels(data.y, runner).values, score)
+            classes = np.concatenate([self.classes_, unseen]) if len(unseen) else self.classes_
+            model = _with_unseen(model, len(unseen)) if len(unseen) else model
+            data = Dataset(data.x, signs_of(data.y, classes, self.multilabel_), data.weights)
+            blocks = score_sums(model, data, runner, score.measure, not score.counts_hits)
+            scores = np.concatenate([score.value(sums) for sums in blocks])
+        return scores if per_target else float(scores.mean())
+
+    def _unseen(self, labels: Array, score: Scoring) -> Array:
+        known = set(self.classes_.tolist())
+        unseen = labels[[label not in known and not self.multilabel_ for label in labels.tolist()]]
+        # Text against numbers is a mistake, whereas a new class is merely never predicted.
+        is_other_type = (labels.dtype.kind in "biuf") != (self.classes_.dtype.kind in "biuf")
+        if len(unseen) and (is_other_type or not score.counts_hits):
+            raise InputError(
+                f"y has the label {unseen.tolist()[0]!r}, but the classes are {self.classes_.tolist()[:20]}."
+            )
+        return unseen

@@ -1,0 +1,83 @@
+"""Schedule a search over alpha, and turn its result into scikit-learn's attributes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ridgedask.errors import AccuracyWarning, GridEdgeWarning, InputError, RidgeDaskWarning
+from ridgedask.estimators.base import Outcome
+from ridgedask.estimators.options import non_negative, objective_of
+from ridgedask.estimators.splitting import Folds, check_leave_one_out, checked
+from ridgedask.fitting.job import planner_for
+from ridgedask.fitting.validation.dual import search_dual
+from ridgedask.fitting.validation.primal import search_primal
+from ridgedask.fitting.validation.search import SearchJob, Selection
+from ridgedask.graphs.runner import Runner
+from ridgedask.linalg.scores import Scoring
+from ridgedask.linalg.validation.grid import AUTO_ALPHAS, AUTO_BANDS, most_bands
+from ridgedask.model import Array
+from ridgedask.planning.schedule import Request, Schedule
+from ridgedask.planning.validation import Search, schedule_search
+from ridgedask.sources.dataset import Dataset
+from ridgedask.units import counted
+
+
+def _grid(alphas: Any, leave_one_out: bool) -> Array | None:
+    if isinstance(alphas, str):
+        if alphas != "auto":
+            raise InputError(f'alphas={alphas!r} is not supported. Give a list of numbers, or "auto".')
+        return None
+    grid = np.atleast_1d(non_negative("alphas", alphas))
+    if not len(grid):
+        raise InputError('alphas is empty. Give at least one number, or "auto".')
+    if leave_one_out and not grid.all():
+        raise InputError(f"alphas[{grid.argmin()}] is 0, but leave-one-out needs alphas > 0. Use folds to try 0.")
+    return grid
+
+
+def schedule_search_for(
+    estimator: Any, data: Dataset, runner: Runner, folds: Folds | None, scoring: Scoring, per_target: bool
+) -> tuple[Schedule, Callable[[], Outcome]]:
+    objective, grid = objective_of(estimator, data.x.shape[1]), _grid(estimator.alphas, folds is None)
+    if folds is None:
+        check_leave_one_out(data, runner)
+    else:
+        folds = checked(folds, data, scoring.name, runner)
+    alphas, bands = (AUTO_ALPHAS, AUTO_BANDS) if grid is None else (len(grid), most_bands(grid))
+    splits, labels = (folds.splits, folds.labels) if folds else (None, None)
+    search = Search(splits, alphas, bands, scoring.needs_rows, not scoring.counts_hits, objective.standardize)
+    planner = planner_for(data, runner.resources, *([labels] if labels else []))
+    schedule = schedule_search(planner, Request(estimator.form, estimator.solver, len(objective.unpenalised())), search)
+    per_target = per_target and data.y.shape[1] > 1
+    job = SearchJob(data, objective, estimator.solver, schedule, runner, search, labels, grid, scoring, per_target)
+    # scikit-learn's default for leave-one-out divides the weighted errors by the rows, not by their weight.
+    rows = data.x.shape[0] if folds is None and estimator.scoring is None else None
+    return schedule, lambda: _outcome((search_primal if schedule.form == "primal" else search_dual)(job), job, rows)
+
+
+def _outcome(selection: Selection, job: SearchJob, rows: int | None) -> Outcome:
+    alphas, scores = selection.alphas, selection.scores * (selection.total_weight / rows if rows else 1.0)
+    best = selection.scores.argmax(axis=0)
+    attributes: dict[str, Any] = {"alpha_": alphas[best], "best_score_": scores.max(axis=0), "cv_scores_": scores}
+    if not job.per_target:
+        attributes = {"alpha_": float(alphas[best[0]]), "best_score_": float(scores.max()), "cv_scores_": scores[:, 0]}
+    warnings = _edge_warnings(alphas, selection.scores)
+    if selection.doubt:
+        doubt = f"The validation scores may be off by {min(selection.doubt, 1):.0e}, so another alpha may be better."
+        warnings.append(AccuracyWarning(f"{doubt} {selection.remedy}"))
+    return Outcome(selection.fit, attributes | {"alphas_": alphas, "scoring_": job.scoring.name}, warnings)
+
+
+def _edge_warnings(alphas: Array, scores: Array) -> list[RidgeDaskWarning]:
+    """An edge that only ties with the rest promises nothing beyond it, and nothing lies below 0."""
+    found = []
+    for edge, side, beyond in ((alphas.min(), "smallest", "smaller"), (alphas.max(), "largest", "larger")):
+        inner = alphas != edge
+        count = int((scores[~inner][0] > scores[inner].max(axis=0)).sum()) if edge and inner.any() else 0
+        if count:
+            targets = f" for {count:,} of {counted(scores.shape[1], 'target')}" * (scores.shape[1] > 1)
+            found.append(
+                f"The best alpha{targets} is the {side} in the grid ({edge:g}), so a {beyond} one may be better."
+            )
+    return [GridEdgeWarning(" ".join([*found, 'Widen the grid, or let alphas="auto" choose it.']))] if found else []

@@ -1,0 +1,1 @@
+"""Choose alpha by cross-validation, and fit it, from the passes of one fit."""

@@ -1,0 +1,127 @@
+"""Cross-validation in the dual: blocks of one kernel serve every fold, unless each has its own scales."""
+
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial, reduce
+from operator import add
+
+import numpy as np
+
+from ridgedask.errors import MemoryLimitError, SingularError
+from ridgedask.fitting.dual import load_targets, solve_dual
+from ridgedask.fitting.job import Fit
+from ridgedask.fitting.kernels import Kernels
+from ridgedask.fitting.validation.search import SearchJob, Selection
+from ridgedask.graphs.passes import Pass
+from ridgedask.linalg.dual import DualSystem
+from ridgedask.linalg.kernel import ColumnView, KernelAccumulator, KernelSums
+from ridgedask.linalg.validation.grid import automatic_alphas
+from ridgedask.linalg.validation.kernel_folds import Fold, evaluator_for
+from ridgedask.linalg.validation.parts import SideBySide
+from ridgedask.linalg.validation.selection import Scoreboard
+from ridgedask.model import Array
+from ridgedask.planning.validation import dual_search_bytes
+
+
+class _Gathered(Kernels):
+    def __init__(self, job: SearchJob, weights: Array, used: Array, sums: KernelSums) -> None:
+        self._first = [sums]
+        with np.errstate(divide="ignore"):
+            super().__init__(job, weights, used)
+
+    def _sums(self, block: Array, is_root: bool) -> KernelSums:
+        if not self._first:
+            return super()._sums(block, is_root)
+        self.fingerprint = self._first[0].fingerprint
+        return self._first.pop()
+
+
+def _first_column(block: Array, row: int) -> Array:
+    return block[:, 0]
+
+
+class _DualSearch:
+    def __init__(self, job: SearchJob) -> None:
+        self._job, self._weights, self._remedy = job, job.load_weights(), job.remedy
+        self._used = self._weights > 0
+        self._targets: Callable[[int], Array] = lru_cache(1)(lambda index: load_targets(job, job.blocks[index]))
+        self._labels = slice(None) if job.labels is None else job.runner.load(job.labels, slice(0, 1), _first_column)
+
+    def _fold_weights(self) -> Iterator[tuple[Array, Array]]:
+        splits = self._job.search.splits
+        if splits is None:
+            return iter([(self._weights, self._weights)])
+        return (tuple(splits.counts(number)[:, self._labels] * self._weights) for number in splits.numbers)
+
+    def _kernels(self, weightings: list[Array]) -> Iterator[Kernels]:
+        """A kernel with the means and scales of each weighting, as many in a pass as the schedule allows."""
+        job = self._job
+        for first in range(0, len(weightings), job.schedule.kernels):
+            batch = weightings[first : first + job.schedule.kernels]
+            views = [ColumnView(job.objective, each, self._used, job.objective.unpenalised()) for each in batch]
+            start = partial(SideBySide, [partial(KernelAccumulator, view, False) for view in views])
+            sums = job.runner.reduce(Pass(job.schedule.passes[0][0], job.data.x, start))
+            for index, weights in enumerate(batch):
+                yield _Gathered(job, weights, self._used, sums.pop(index))
+
+    def _grid(self, kernels: Kernels) -> Array:
+        system = kernels.system
+        if isinstance(system, DualSystem):
+            matrix = system.kernel - system.lift
+        else:
+            matrix = system.design.values / np.sqrt(np.where(system.design.penalty > 0, system.design.penalty, np.inf))
+            matrix = matrix @ matrix.T.copy()
+        return automatic_alphas(matrix, np.sqrt(self._weights[self._used]), len(self._weights))
+
+    def _score(self, kernels: Kernels, weights: tuple[Array, Array], alphas: Array, board: Scoreboard) -> None:
+        job, used = self._job, self._used
+        fold = Fold(weights[0][used], weights[1][used], job.objective.fit_intercept)
+        evaluator = evaluator_for(kernels.system, fold, alphas, job.search.splits is None)
+        for index, block in enumerate(job.blocks):
+            y = self._targets(index)[used]
+            board.add(block, fold.held_out(job.scoring, y, evaluator.predictions(y)))
+
+    def _escalate(self, kernels: Kernels) -> bool:
+        job = self._job
+        try:
+            size = dual_search_bytes(len(self._used), job.search, job.blocks[0].stop, compressed=True)
+            job.schedule.planner.centre(size, "Cross-validating with a QR factor")
+        except MemoryLimitError as refused:
+            self._remedy = f"A further pass would help, but it does not fit. {refused}"
+            return False
+        return kernels.escalate()
+
+    def _validate(self, kernels: Kernels, folds: list[tuple[Array, Array]], alphas: Array) -> Scoreboard:
+        """The scores of these folds, from the first stage of `kernels` that leaves no doubt."""
+        while True:
+            board = self._job.scoreboard()
+            try:
+                for weights in folds:
+                    self._score(kernels, weights, alphas, board)
+            except SingularError:
+                if not self._escalate(kernels):
+                    raise
+            else:
+                if not board.doubt() or not self._escalate(kernels):
+                    return board
+
+    def run(self) -> Selection:
+        job, folds = self._job, list(self._fold_weights())
+        # y comes first, so that a fault in it shows before the long pass.
+        self._targets(0)
+        own_kernels = job.search.splits is not None and job.objective.standardize
+        gathered = self._kernels([self._weights, *(train for train, _ in folds if own_kernels)])
+        whole = next(gathered)
+        alphas = self._grid(whole) if job.alphas is None else job.alphas
+        if own_kernels:
+            board = reduce(add, (self._validate(next(gathered), [fold], alphas) for fold in folds))
+        else:
+            board = self._validate(whole, folds, alphas)
+        model, best, found = job.empty_model(), job.best_alphas(alphas, board), []
+        for index, block in enumerate(job.blocks):
+            found.append(solve_dual(job, whole, self._targets(index), best[block], model.for_targets(block)))
+        fit = Fit(model, reduce(add, found))
+        return Selection(fit, alphas, board.scores, float(self._weights.sum()), board.doubt(), self._remedy)
+
+
+def search_dual(job: SearchJob) -> Selection:
+    return _DualSearch(job).run()

@@ -1,0 +1,82 @@
+"""Folds in the primal: a summary for each part of the rows, and training sets merged from those."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ridgedask.fitting.validation.search import SearchJob
+from ridgedask.fitting.validation.totals import Totals
+from ridgedask.graphs.passes import Pass, over_rows
+from ridgedask.graphs.tasks import Start
+from ridgedask.linalg.accumulate import TileBuffer, summary_accumulator
+from ridgedask.linalg.primal import Problem
+from ridgedask.linalg.validation.folds import FoldScorer, path_for
+from ridgedask.linalg.validation.parts import PartAccumulator, Parts, merged, training_sets
+from ridgedask.linalg.validation.selection import Scoreboard
+from ridgedask.model import Array
+from ridgedask.planning.splits import Round
+from ridgedask.planning.sweep import Sweep
+from ridgedask.sources.base import Source
+from ridgedask.sources.memory import MemorySource
+from ridgedask.sources.views import Mapped
+
+
+def _look_up(table: Array, rows: slice, columns: slice, labels: Array) -> Array:
+    return table[labels]
+
+
+def _as_vector(block: Array, row: int) -> Array:
+    return block[:, 0]
+
+
+def _start_parts(kind: str, features: int, targets: int, rows: slice) -> PartAccumulator:
+    return PartAccumulator(partial(summary_accumulator, kind, features, targets, TileBuffer()))
+
+
+def _parts_of(job: SearchJob, round_: Round) -> Source:
+    if job.labels is None:
+        return MemorySource(round_.part_of, "folds")
+    return Mapped(partial(_look_up, round_.part_of), [job.labels], 1, round_.part_of.dtype)
+
+
+def _by_part(job: SearchJob, round_: Round, block: slice, sweep: Sweep, start: Start) -> Parts:
+    work = over_rows(sweep, job.data, block, start)
+    companions = [*work.companions, (_parts_of(job, round_), slice(0, 1), _as_vector)]
+    parts: Parts = job.runner.reduce(Pass(sweep, work.x, start, companions))
+    return parts
+
+
+def _score_block(
+    job: SearchJob, round_: Round, block: slice, parts: Parts, alphas: Array, paths: dict[int, Any], board: Scoreboard
+) -> None:
+    """Empties `parts`, to make room for the further pass."""
+    waiting, models = [], []
+    for split, train in enumerate(training_sets(parts, round_.train)):
+        problem, test = Problem.of(train, job.objective), merged(parts, round_.test[split])
+        path = paths.get(split) or path_for(problem, alphas, test)
+        if len(job.blocks) > 1 and train.kind == "gram":
+            paths[split] = path
+        if job.scoring.needs_rows:
+            waiting.append(path.held_out(problem, test))
+            models.append(path.models(problem))
+        else:
+            board.add(block, path.held_out(problem, test))
+        del path, problem, train, test
+    parts.clear()
+    if waiting:
+        start = partial(FoldScorer, models, round_.test, job.scoring)
+        for split, sums in sorted(_by_part(job, round_, block, job.schedule.passes[1][0], start).items()):
+            board.add(block, replace(waiting[split], sums=sums))
+
+
+def score_folds(job: SearchJob, kind: str, totals: Totals, board: Scoreboard) -> None:
+    for number, round_ in enumerate(job.schedule.rounds):
+        paths: dict[int, Any] = {}
+        for block in job.blocks:
+            start = partial(_start_parts, kind, job.data.x.shape[1], block.stop - block.start)
+            parts = _by_part(job, round_, block, job.schedule.passes[0][0], start)
+            if not number:
+                totals.keep(block, merged(parts, np.ones(round_.parts, dtype=int)))
+            _score_block(job, round_, block, parts, totals.alphas, paths, board)

@@ -1,0 +1,57 @@
+"""The summary of all rows, kept from the first pass for the final fit."""
+
+from dataclasses import replace
+from functools import reduce
+from operator import add
+
+import numpy as np
+
+from ridgedask.errors import InputError
+from ridgedask.fitting.job import Fit
+from ridgedask.fitting.primal import PrimalSolver
+from ridgedask.fitting.row_passes import RowPasses
+from ridgedask.fitting.validation.search import SearchJob
+from ridgedask.linalg.moments import Moments
+from ridgedask.linalg.primal import Problem
+from ridgedask.linalg.validation.grid import automatic_alphas
+from ridgedask.model import Array
+from ridgedask.sources.dataset import ALL_ZERO
+
+
+class Totals:
+    """Each block's Xᵀy waits in the memory that its coefficients will take."""
+
+    alphas: Array
+
+    def __init__(self, job: SearchJob) -> None:
+        self._job, self._model = job, job.empty_model()
+        self._summaries: list[Moments] = []
+
+    @property
+    def weight(self) -> float:
+        return self._summaries[0].weight
+
+    def keep(self, block: slice, total: Moments) -> None:
+        if not total.weight:
+            raise InputError(ALL_ZERO)
+        if not self._summaries:
+            self.alphas = self._grid(total) if self._job.alphas is None else self._job.alphas
+        self._model.coef[:, block] = total.xy
+        # A triangular factor's signs must match its own Qᵀy, whereas any block's XᵀX serves all.
+        xx = self._summaries[0].xx if self._summaries and total.kind == "gram" else total.xx
+        self._summaries.append(replace(total, xx=xx, xy=self._model.coef[:, block]))
+
+    def _grid(self, total: Moments) -> Array:
+        problem = Problem.of(total.as_gram(), self._job.objective)
+        scales = 1.0 / np.sqrt(np.where(problem.penalty > 0, problem.penalty, np.inf))
+        return automatic_alphas(problem.moments.xx, scales, total.rows)
+
+    def fit(self, alphas: Array) -> Fit:
+        job, found = self._job, []
+        solver = PrimalSolver(job.objective, job.solver, len(np.unique(alphas)) > 1)
+        for block, total in zip(job.blocks, self._summaries, strict=True):
+            fit = solver.solve(total, alphas[block], RowPasses(job.data, block, job.schedule.planner, job.runner))
+            self._model.coef[:, block], self._model.intercept[block] = fit.model.coef, fit.model.intercept
+            found.append(fit.diagnostics)
+            del fit
+        return Fit(self._model, reduce(add, found))

@@ -1,0 +1,1 @@
+"""Held-out errors for a whole grid of alphas, each with a bound on its own rounding."""

@@ -1,0 +1,159 @@
+"""A fold's held-out errors in the primal, from the summaries of its training and test rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg.blas import dtrmm
+
+from ridgedask.linalg import blas
+from ridgedask.linalg.means import Mean
+from ridgedask.linalg.moments import Moments
+from ridgedask.linalg.primal import Problem
+from ridgedask.linalg.scores import ErrorSums, Scoring
+from ridgedask.linalg.systems import ROUNDING
+from ridgedask.linalg.validation.grid import Basis, bases_for, doubt_from
+from ridgedask.linalg.validation.parts import Parts
+from ridgedask.linalg.validation.selection import HeldOut
+from ridgedask.model import Array
+
+
+@dataclass(frozen=True)
+class Models:
+    """A model for each alpha: y - y_mean ≈ (X - x_mean) coef, with coef (p, alphas, t)."""
+
+    x_mean: Mean
+    y_mean: Mean
+    coef: Array
+
+    @classmethod
+    def of(cls, problem: Problem, coef: Array) -> "Models":
+        mean = problem.moments.x_mean
+        x_mean = Mean(problem.embed(mean.shift), problem.embed(mean.remainder))
+        return cls(x_mean, problem.moments.y_mean, problem.embed(coef))
+
+    def predict(self, centred: Array) -> Array:
+        """(m, alphas, t), less y_mean."""
+        return np.tensordot(centred, self.coef, 1)
+
+
+class GramPath:
+    """The solutions of one training set for every alpha. Its bands serve any targets of the same rows."""
+
+    def __init__(self, problem: Problem, alphas: Array, test: Moments | None = None) -> None:
+        self._alphas, squares = alphas, problem.moments.x_squares()
+        if test is not None:
+            squares = squares + test.x_squares()[problem.active]
+        self.bases = bases_for(problem.system().factorise, problem.penalty, squares, alphas)
+        self._halves = []
+        if test is not None:
+            gram = test.xx[np.ix_(problem.active, problem.active)]
+            self._halves = [_half(each.vectors.T @ gram @ each.vectors) for each in self.bases]
+
+    def models(self, problem: Problem) -> Models:
+        """Costs 2 p² t flops for each alpha."""
+        coef = np.empty((len(problem.active), len(self._alphas), len(problem.moments.yy)))
+        for basis in self.bases:
+            rotated = basis.vectors.T @ problem.moments.xy
+            for position, gains in zip(basis.band.positions, basis.gains, strict=True):
+                coef[:, position] = basis.vectors @ (gains[:, None] * rotated)
+        return Models.of(problem, coef)
+
+    def sizes(self, problem: Problem) -> Array:
+        """What the rounding errors of each solution scale with, (alphas, t)."""
+        sizes = np.empty((len(self._alphas), len(problem.moments.yy)))
+        for basis in self.bases:
+            sizes[basis.band.positions] = basis.sizes(basis.vectors.T @ problem.moments.xy)
+        return sizes + np.sqrt(problem.moments.y_squares())
+
+    def held_out(self, problem: Problem, test: Moments) -> HeldOut:
+        """Costs p² t flops for each alpha, and never forms the coefficients."""
+        train = problem.moments
+        ff, fy, bias, wobble, sizes = np.empty((5, len(self._alphas), len(train.yy)))
+        for basis, half in zip(self.bases, self._halves, strict=True):
+            at, gains = basis.band.positions, basis.gains
+            rotated = (train.xy.T @ basis.vectors).T
+            gap = (test.x_mean[problem.active] - train.x_mean) @ basis.vectors
+            fy[at] = gains @ (rotated * (test.xy[problem.active].T @ basis.vectors).T)
+            bias[at] = (test.y_mean - train.y_mean) - (gains * gap) @ rotated
+            ff[at] = [_quadratic(half, each[:, None] * rotated) for each in gains]
+            sizes[at] = basis.sizes(rotated)
+            reach = gains**2 @ (basis.exposure * (2 * np.abs(half.diagonal()) + test.weight * gap**2))
+            wobble[at] = ROUNDING * np.sqrt(reach)[:, None] * (sizes[at] + np.sqrt(train.y_squares()))
+        # The three terms cancel on a near-exact fit.
+        squared = np.maximum(test.y_squares() - 2 * fy + ff, 0.0) + test.weight * bias**2
+        doubt = doubt_from(wobble, squared) + ROUNDING * (sizes**2 + test.y_squares())
+        return _held_out(problem, test, ff, fy, squared, doubt)
+
+
+def _half(matrix: Array) -> Array:
+    """L with L + Lᵀ = matrix, since a triangular product takes half the flops."""
+    half = np.asfortranarray(np.tril(matrix))
+    np.fill_diagonal(half, matrix.diagonal() / 2)
+    return half
+
+
+def _quadratic(half: Array, columns: Array) -> Array:
+    product = dtrmm(2.0, half, columns, lower=True) if half.size else columns
+    return np.einsum("ij,ij->j", columns, product)
+
+
+def _held_out(problem: Problem, test: Moments, ff: Array, fy: Array, squared: Array, doubt: Array) -> HeldOut:
+    sums = ErrorSums(test.weight, test.y_mean, test.y_mean, test.y_squares(), ff, fy, squared, np.array(np.nan))
+    return HeldOut(sums, doubt, problem.moments.y_squares() / problem.moments.weight)
+
+
+class RootPath:
+    """The same from QR summaries, which square nothing. Costs a QR factorisation for each alpha."""
+
+    def __init__(self, problem: Problem, alphas: Array, test: Moments | None = None) -> None:
+        self._alphas, self.system = alphas, problem.system()
+
+    @property
+    def bases(self) -> list[Basis]:
+        return bases_for(self.system.factorise, self.system.penalty, self.system.norms**2, self._alphas)
+
+    def _coef(self, problem: Problem, alpha: float) -> Array:
+        targets = len(problem.moments.yy)
+        if not len(problem.active):
+            return np.zeros((0, targets))
+        return problem.solve(self.system, np.full(targets, alpha)).coef
+
+    def models(self, problem: Problem) -> Models:
+        return Models.of(problem, np.stack([self._coef(problem, alpha) for alpha in self._alphas], axis=1))
+
+    def held_out(self, problem: Problem, test: Moments) -> HeldOut:
+        train = problem.moments
+        ff, fy, squared = np.empty((3, len(self._alphas), len(train.yy)))
+        for position, alpha in enumerate(self._alphas):
+            coef = self._coef(problem, alpha)
+            fitted = test.xx[:, problem.active] @ coef
+            bias = (test.y_mean - train.y_mean) - (test.x_mean[problem.active] - train.x_mean) @ coef
+            ff[position], fy[position] = blas.column_squares(fitted), np.einsum("ij,ij->j", fitted, test.xy)
+            squared[position] = blas.column_squares(test.xy - fitted) + test.yy + test.weight * bias**2
+        return _held_out(problem, test, ff, fy, squared, np.zeros(squared.shape))
+
+
+def path_for(problem: Problem, alphas: Array, test: Moments | None = None) -> GramPath | RootPath:
+    return (GramPath if problem.moments.kind == "gram" else RootPath)(problem, alphas, test)
+
+
+class FoldScorer:
+    """Scores each split's models on its test rows. `counts` (splits, parts) says which those are."""
+
+    def __init__(self, models: list[Models], counts: Array, scoring: Scoring, rows: slice) -> None:
+        self._models, self._counts, self._scoring, self._sums = models, counts, scoring, Parts()
+
+    def add(self, x: Array, y: Array, weights: Array | None, parts: Array) -> None:
+        for split in np.flatnonzero(self._counts[:, np.unique(parts)].any(axis=1)).tolist():
+            models, counts = self._models[split], self._counts[split, parts]
+            rows = np.flatnonzero(counts)
+            fitted = models.predict(models.x_mean.subtract_from(x[rows]))
+            row_weights = counts[rows] * (1.0 if weights is None else weights[rows])
+            self._sums += Parts({split: self._scoring.measure_about(models.y_mean, y[rows], fitted, row_weights)})
+
+    def is_finite(self) -> bool:
+        """The first pass has seen these values."""
+        return True
+
+    def result(self) -> Parts:
+        return self._sums

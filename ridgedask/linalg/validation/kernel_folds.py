@@ -1,0 +1,166 @@
+"""Held-out errors in the dual, from blocks of one kernel or from the rows of the compressed design."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ridgedask.linalg import blas
+from ridgedask.linalg.compressed import CompressedSystem
+from ridgedask.linalg.dual import BorderedFactor, DualSystem
+from ridgedask.linalg.factors import Factor
+from ridgedask.linalg.means import Mean, centred
+from ridgedask.linalg.scores import Scoring
+from ridgedask.linalg.systems import ROUNDING
+from ridgedask.linalg.validation.complement import Design
+from ridgedask.linalg.validation.grid import Basis, bases_for, doubt_from
+from ridgedask.linalg.validation.leverage import error_doubt
+from ridgedask.linalg.validation.selection import HeldOut
+from ridgedask.model import Array
+
+
+@dataclass(frozen=True)
+class Fold:
+    """The weights (n,) that rows have in training and in testing. Leave-one-out has the same in both."""
+
+    train: Array
+    test: Array
+    fit_intercept: bool
+
+    def centre(self, values: Array) -> tuple[Array, Mean]:
+        """values (n, c) less their training mean, if there is an intercept."""
+        if self.fit_intercept:
+            return centred(values, self.train)
+        return values.astype(np.float64), Mean.zero(values.shape[1])
+
+    def held_out(self, scoring: Scoring, y: Array, predictions: Iterator[tuple[int, Array, Array]]) -> HeldOut:
+        """From each alpha's position, centred predictions for the test rows, and doubt."""
+        rows, (y_centred, mean) = self.test > 0, self.centre(y)
+        _, fitted, doubts = zip(*sorted(predictions, key=lambda each: each[0]), strict=True)
+        sums = scoring.measure_about(mean, y[rows], np.stack(fitted, axis=1), self.test[rows])
+        return HeldOut(sums, np.stack(doubts), self.train @ y_centred**2 / self.train.sum())
+
+
+class _Diagonal(Factor):
+    """A band's factor at one alpha, in the band's own coordinates."""
+
+    def __init__(self, basis: Basis, index: int) -> None:
+        self._roots = np.sqrt(basis.gains[index])[:, None]
+        self.size = self.rank = len(self._roots)
+        self.condition, self.slack = basis.band.condition, float(basis.slack[index])
+
+    def whiten(self, right: Array) -> Array:
+        return self._roots * right
+
+    def expand(self, whitened: Array) -> Array:
+        return self._roots * whitened
+
+
+@dataclass(frozen=True)
+class _Step:
+    """The solution at one alpha: a = basis.vectors @ dual. Its rounding errors scale with `sizes` (t,)."""
+
+    position: int
+    gains: Array
+    bordered: BorderedFactor
+    dual: Array
+    block_coef: Array
+    sizes: Array
+
+
+def _bases(system: DualSystem, alphas: Array) -> list[Basis]:
+    return bases_for(system.factorise, 1.0 / system.weights, system.kernel.diagonal(), alphas)
+
+
+def _steps(system: DualSystem, basis: Basis, y: Array) -> Iterator[_Step]:
+    rotated, border = basis.vectors.T @ y, basis.vectors.T @ system.border
+    for index, position in enumerate(basis.band.positions):
+        bordered = BorderedFactor(_Diagonal(basis, index), border, system._offsets, system.border_penalty)
+        dual, block_coef = bordered.solve(rotated)
+        sizes = np.sqrt((basis.exposure + basis.slack[index] ** 2) @ dual**2)
+        yield _Step(position, basis.gains[index], bordered, dual, block_coef, sizes)
+
+
+class KernelFold:
+    """Costs an eigendecomposition for each band, then 2 t flops for each alpha, training row and test row."""
+
+    def __init__(self, whole: DualSystem, fold: Fold, alphas: Array) -> None:
+        self._fold, train, test = fold, np.flatnonzero(fold.train), np.flatnonzero(fold.test)
+        values, mean = fold.centre(whole.block.values)
+        block = replace(whole.block, means=whole.block.means + mean.value, values=values[train])
+        kernel = whole.kernel[np.ix_(train, train)]
+        self._system = DualSystem(kernel, whole.lift, block, fold.train[train], fold.fit_intercept, False)
+        self._border = np.hstack([values[test], whole.border[test, values.shape[1] :]])
+        self._bases = _bases(self._system, alphas)
+        self._crossed = [whole.kernel[np.ix_(test, train)] @ basis.vectors for basis in self._bases]
+        self._test_squares = fold.test @ whole.kernel.diagonal()
+
+    def predictions(self, y: Array) -> Iterator[tuple[int, Array, Array]]:
+        fold, y = self._fold, self._fold.centre(y)[0]
+        weights, y_test = fold.test[fold.test > 0], y[fold.test > 0]
+        for basis, crossed in zip(self._bases, self._crossed, strict=True):
+            reach = basis.exposure * (weights @ crossed**2)
+            for step in _steps(self._system, basis, y[fold.train > 0]):
+                fitted = crossed @ step.dual + self._border @ step.block_coef
+                wobble = ROUNDING * step.sizes * np.sqrt(self._test_squares + step.gains**2 @ reach)
+                yield step.position, fitted, doubt_from(wobble, weights @ (y_test - fitted) ** 2)
+
+
+class KernelLeaveOneOut:
+    """Row i's error is a_i / G_ii, where G is the part of the bordered system's inverse that maps y to a."""
+
+    def __init__(self, whole: DualSystem, fold: Fold, alphas: Array) -> None:
+        self._system, self._fold, self._bases = whole, fold, _bases(whole, alphas)
+
+    def predictions(self, y: Array) -> Iterator[tuple[int, Array, Array]]:
+        y = self._fold.centre(y)[0]
+        for basis in self._bases:
+            squares = basis.vectors**2
+            for step in _steps(self._system, basis, y):
+                inner, factor = step.bordered.inner, step.bordered.factor
+                explained = basis.vectors @ factor.expand(step.bordered.whitened @ inner.expand(np.eye(inner.rank)))
+                unbordered, exposure = squares @ step.gains, squares @ (step.gains**2 * basis.exposure)
+                diagonal = np.maximum(unbordered - blas.column_squares(explained.T), blas.EPS * unbordered)
+                errors = basis.vectors @ step.dual / diagonal[:, None]
+                noises = ROUNDING * np.array([np.sqrt(exposure), exposure + factor.slack * unbordered]) / diagonal
+                doubt = error_doubt(
+                    errors[:, None], self._fold.train, noises[0, :, None], step.sizes[None], noises[1, :, None]
+                )
+                yield step.position, y - errors, doubt[0]
+
+
+class CompressedFold:
+    """Costs a QR factorisation for each alpha."""
+
+    def __init__(self, whole: CompressedSystem, fold: Fold, alphas: Array) -> None:
+        self._fold, self._alphas = fold, alphas
+        values, train = fold.centre(whole.design.values)[0], fold.train > 0
+        self._system, self._test = whole.design.system(values[train], fold.train[train]), values[fold.test > 0]
+
+    def predictions(self, y: Array) -> Iterator[tuple[int, Array, Array]]:
+        fold = self._fold
+        targets = (np.sqrt(fold.train)[:, None] * fold.centre(y)[0])[fold.train > 0]
+        for position, alpha in enumerate(self._alphas):
+            coef = self._system.solve(targets, blas.column_squares(targets), np.full(y.shape[1], alpha)).coef
+            yield position, self._test @ coef, np.zeros(y.shape[1])
+
+
+class CompressedLeaveOneOut:
+    def __init__(self, whole: CompressedSystem, fold: Fold, alphas: Array) -> None:
+        self._system, self._fold, self._alphas = whole.primal, fold, alphas
+
+    def predictions(self, y: Array) -> Iterator[tuple[int, Array, Array]]:
+        system, roots, y = self._system, np.sqrt(self._fold.train), self._fold.centre(y)[0]
+        ones = roots if self._fold.fit_intercept else None
+        design = Design(system.root, roots[:, None] * y, ones, roots, system.penalty, system.space)
+        errors, doubt = design.left_out(self._alphas)
+        return ((position, y - errors[:, position], doubt[position]) for position in range(len(self._alphas)))
+
+
+Evaluator = KernelFold | KernelLeaveOneOut | CompressedFold | CompressedLeaveOneOut
+
+
+def evaluator_for(whole: DualSystem | CompressedSystem, fold: Fold, alphas: Array, leave_one_out: bool) -> Evaluator:
+    if isinstance(whole, DualSystem):
+        return (KernelLeaveOneOut if leave_one_out else KernelFold)(whole, fold, alphas)
+    return (CompressedLeaveOneOut if leave_one_out else CompressedFold)(whole, fold, alphas)

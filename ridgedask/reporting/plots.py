@@ -1,0 +1,82 @@
+"""The validation curve of a cross-validated model."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ridgedask.errors import InputError, OutputExistsError, RidgeDaskError, StoreError
+from ridgedask.model import Array
+
+CURVE, CHOSEN = "#1f5f99", "#c8501e"
+FORMATS = (".png", ".svg", ".pdf")
+
+
+def _alpha_axis(axes: Any, alphas: Array) -> None:
+    positive = alphas[alphas > 0]
+    if len(positive) == len(alphas):
+        axes.set_xscale("log")
+    elif len(positive):
+        axes.set_xscale("symlog", linthresh=positive[0], linscale=0.5)
+    axes.set_xlabel("alpha")
+
+
+def _curve(axes: Any, model: Any, alphas: Array, scores: Array) -> None:
+    if scores.ndim == 1:
+        axes.plot(alphas, scores, "o-", color=CURVE, markersize=4)
+        axes.axvline(model.alpha_, color=CHOSEN, linestyle="--", label=f"chosen alpha: {model.alpha_:.4g}")
+    else:
+        low, median, high = np.percentile(scores, [10, 50, 90], axis=1)
+        axes.plot(alphas, median, "o-", color=CURVE, markersize=4, label="median target")
+        axes.fill_between(alphas, low, high, color=CURVE, alpha=0.15, linewidth=0, label="middle 80% of targets")
+        middle = np.quantile(model.alpha_, 0.5, method="lower")
+        axes.axvline(middle, color=CHOSEN, linestyle="--", label=f"median chosen alpha: {middle:.4g}")
+    _alpha_axis(axes, alphas)
+    axes.set(ylabel=model.scoring_, title="Validation score")
+    axes.legend(frameon=False)
+
+
+def _spreads(by_alpha: Any, by_score: Any, model: Any, alphas: Array) -> None:
+    counts = [np.count_nonzero(model.alpha_ == alpha) for alpha in alphas]
+    by_alpha.vlines(alphas, 0, counts, color=CURVE, linewidth=min(150 / len(alphas), 14))
+    _alpha_axis(by_alpha, alphas)
+    by_alpha.set(ylabel="targets", title="Chosen alphas", ylim=(0, None))
+    by_score.hist(model.best_score_, bins=min(40, max(len(model.best_score_) // 4, 8)), color=CURVE)
+    by_score.set(xlabel=model.scoring_, ylabel="targets", title="Best scores")
+    for axes in (by_alpha, by_score):
+        axes.yaxis.get_major_locator().set_params(integer=True)
+
+
+def validation_figure(model: Any) -> Any:
+    """The curve, and with an alpha for each target, the spread of the alphas and of the best scores."""
+    try:
+        from matplotlib.figure import Figure
+    except ImportError:
+        raise RidgeDaskError("Plots need matplotlib. Install it with: pip install matplotlib") from None
+    alphas, first = np.unique(model.alphas_, return_index=True)
+    panels = 1 if model.cv_scores_.ndim == 1 else 3
+    figure = Figure(figsize=(6, 4) if panels == 1 else (13, 4), dpi=120, layout="constrained")
+    axes = figure.subplots(1, panels, squeeze=False)[0]
+    _curve(axes[0], model, alphas, model.cv_scores_[first])
+    if panels > 1:
+        _spreads(axes[1], axes[2], model, alphas)
+    for each in axes:
+        each.spines[["top", "right"]].set_visible(False)
+    return figure
+
+
+def save_validation_plot(model: Any, location: str, overwrite: bool) -> None:
+    path = Path(location).expanduser()
+    if not hasattr(model, "cv_scores_"):
+        raise InputError("There is no validation curve to plot: this was not fitted with --cv.")
+    if path.suffix.lower() not in FORMATS:
+        raise InputError(f"Cannot draw {location}: the name must end in one of {', '.join(FORMATS)}.")
+    if path.exists() and not overwrite:
+        raise OutputExistsError(f"{location} already exists. Pass --overwrite to replace it.")
+    picture = io.BytesIO()
+    validation_figure(model).savefig(picture, format=path.suffix[1:].lower())
+    try:
+        path.write_bytes(picture.getvalue())
+    except OSError as error:
+        raise StoreError(f"Cannot write {location}: {error.strerror}.") from None
