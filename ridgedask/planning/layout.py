@@ -49,6 +49,8 @@ class Layout:
     itemsize: int
     access: Literal["memory", "store", "graph"]
     chunk_shape: tuple[int, int]
+    # The stored chunks that a task fetches together.
+    in_flight: int = 1
 
     @classmethod
     def in_memory(cls, shape: tuple[int, int], itemsize: int) -> "Layout":

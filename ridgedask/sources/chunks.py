@@ -94,14 +94,29 @@ class Chunks:
         except Exception as error:  # each file system has its own exceptions
             raise StoreError(f"Cannot read chunk {key} of {self._name}. {describe(error)}") from None
 
-    async def fetch(self, indices: list[Index]) -> list[Buffer | None]:
-        """The stored bytes of each chunk, or None where it is absent."""
+    async def fetch_one(self, index: Index) -> Buffer | None:
+        """The stored bytes of a chunk, or None where it is absent."""
         if self._sharding is None:
-            return await asyncio.gather(*(self._get(self.key(index)) for index in indices))
-        keys = dict.fromkeys(self.key(index) for index in indices)
-        known = self._shard_tables
-        self._shard_tables = tables = {key: known[key] if key in known else await self._table(key) for key in keys}
-        return await asyncio.gather(*(self._inner(index, tables[self.key(index)]) for index in indices))
+            return await self._get(self.key(index))
+        return await self._inner(index, await self._known_table(self.key(index)))
+
+    async def fetch(self, indices: list[Index]) -> list[Buffer | None]:
+        if self._sharding is not None:
+            await asyncio.gather(*map(self._known_table, set(map(self.key, indices))))
+        return await asyncio.gather(*map(self.fetch_one, indices))
+
+    async def _known_table(self, key: str) -> Array | None:
+        if key not in self._shard_tables:
+            self._shard_tables[key] = await self._table(key)
+        return self._shard_tables[key]
+
+    async def misnamed(self, absent: list[Index]) -> tuple[str, str] | None:
+        """The key of an absent chunk and the name it has instead. Old format 2 stores do not state their separator."""
+        if self._metadata.zarr_format != 2 or len(self.shape) < 2:
+            return None
+        keys = [(key, key.translate(str.maketrans("./", "/."))) for key in map(self.key, absent)]
+        found = await asyncio.gather(*(self._get(other, RangeByteRequest(0, 1)) for _, other in keys))
+        return next((pair for pair, stored in zip(keys, found, strict=True) if stored is not None), None)
 
     async def _table(self, key: str) -> Array | None:
         """A shard's index: the offset and length of each chunk in it."""

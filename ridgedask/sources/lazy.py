@@ -10,26 +10,32 @@ import dask.array as da
 import numpy as np
 import zarr
 from dask._task_spec import convert_legacy_graph
-from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import List, Task, TaskRef
 
 from ridgedask.errors import InputError
 from ridgedask.model import Array
 from ridgedask.planning.layout import COLUMNS, ROWS, Layout, between, inside, overlapping, shifted
 from ridgedask.sources.base import Graph, Source
-from ridgedask.sources.stored import StoredArray
+from ridgedask.sources.embedded import original_of, with_checked_stores
 
 
-def _cut(block: Array, rows: slice, columns: slice) -> Array:
-    """A copy, so that the rest of the block can be freed."""
-    return _as_matrix(block)[rows, columns].copy()
-
-
-def _as_matrix(block: Array) -> Array:
+def _checked(block: Array, rows: slice, columns: slice) -> Array:
+    """The block that its array declares at these rows and columns, as a matrix."""
     if np.ma.is_masked(block):
         raise InputError("A block of a Dask array has masked values. Fill them, or leave their rows out.")
-    block = np.asarray(block)
-    return block[:, None] if block.ndim == 1 else block
+    block, declared = np.asarray(block), (rows.stop - rows.start, columns.stop - columns.start)
+    block = block[:, None] if block.ndim == 1 else block
+    if block.shape != declared:
+        raise InputError(
+            f"The Dask block at row {rows.start}, column {columns.start} has shape {block.shape}, but its "
+            f"array declares {declared}. Give map_blocks or from_delayed the true chunks."
+        )
+    return block
+
+
+def _cut(block: Array, place: tuple[slice, slice], rows: slice, columns: slice) -> Array:
+    """A copy of a window of the block at `place`, so that the rest can be freed."""
+    return _checked(block, *place)[shifted(rows, -place[ROWS].start), shifted(columns, -place[COLUMNS].start)].copy()
 
 
 @dataclass(frozen=True)
@@ -41,21 +47,9 @@ class _Mosaic:
 
     def read(self, rows: slice, columns: slice) -> Array:
         blocks = iter(self.blocks)
-        grid = [
-            [self._checked(next(blocks), r, c) for c in between(self.edges[COLUMNS])] for r in between(self.edges[ROWS])
-        ]
+        grid = [[_checked(next(blocks), r, c) for c in between(self.edges[COLUMNS])] for r in between(self.edges[ROWS])]
         whole = grid[0][0] if len(self.blocks) == 1 else np.block(grid)
         return whole[shifted(rows, -self.edges[ROWS][0]), shifted(columns, -self.edges[COLUMNS][0])]
-
-    @staticmethod
-    def _checked(block: Array, rows: slice, columns: slice) -> Array:
-        block, declared = _as_matrix(block), (rows.stop - rows.start, columns.stop - columns.start)
-        if block.shape != declared:
-            raise InputError(
-                f"The Dask block at row {rows.start}, column {columns.start} has shape {block.shape}, but its "
-                f"array declares {declared}. Give map_blocks or from_delayed the true chunks."
-            )
-        return block
 
 
 class DaskSource(Source):
@@ -92,35 +86,24 @@ class DaskSource(Source):
         edges, blocks = (inside(row_edges, rows), inside(column_edges, columns)), []
         for i, part_rows in zip(overlapping(row_edges, rows), between(edges[ROWS]), strict=True):
             for j, part_columns in zip(overlapping(column_edges, columns), between(edges[COLUMNS]), strict=True):
-                block = self._block(i, j, graph)
-                if (part_rows, part_columns) != (slice(*row_edges[i : i + 2]), slice(*column_edges[j : j + 2])):
-                    within = shifted(part_rows, -row_edges[i]), shifted(part_columns, -column_edges[j])
-                    block = graph.add("cut", _cut, block, *within)
+                block, place = (
+                    self._block(i, j, graph),
+                    (*between(row_edges[i : i + 2]), *between(column_edges[j : j + 2])),
+                )
+                if (part_rows, part_columns) != place:
+                    block = graph.add("cut", _cut, block, place, part_rows, part_columns)
                 blocks.append(block)
         return Task(None, _Mosaic, List(*blocks), edges)
 
 
-def _originals(array: da.Array) -> dict[str, Any]:
-    """The arrays that `from_array` wrapped anywhere in a graph, by key."""
-    return {name: layer[name] for name, layer in array.dask.layers.items() if name.startswith("original-")}
-
-
 def wrapped_by(array: da.Array) -> Any:
     """The source or zarr array that `array` presents unchanged, if there is one."""
-    original = _originals(array).get(f"original-{array.name}")
+    original = original_of(array)
     if isinstance(original, _Facade):
         return original.source
     # from_zarr is untouched only if no getter of the user's own stands between.
     is_plain = isinstance(original, zarr.Array) and array.name.startswith("from-zarr")
-    return original if is_plain and original.dtype == array.dtype else None  # type: ignore[union-attr]
-
-
-def with_checked_stores(array: da.Array) -> da.Array:
-    """The same array, with each zarr array in its graph read through the checks."""
-    stores = {key: value for key, value in _originals(array).items() if isinstance(value, zarr.Array)}
-    checked = {key: MaterializedLayer({key: StoredArray(value)}) for key, value in stores.items()}
-    graph = HighLevelGraph({**array.dask.layers, **checked}, array.dask.dependencies)
-    return da.Array(graph, array.name, array.chunks, meta=array._meta)
+    return original if is_plain and original.dtype == array.dtype else None
 
 
 class _Facade:
@@ -145,6 +128,6 @@ def _read_block(facade: _Facade, box: tuple[slice, ...]) -> Array:
 def as_dask(source: Source) -> da.Array:
     """A stored source as a Dask array, with a block for each chunk."""
     facade = _Facade(source)
-    chunks = tuple(tuple(np.diff(edges).tolist()) for edges in source.layout.edges[: facade.ndim])
+    chunks = tuple(tuple(np.diff(edges).tolist()) or (0,) for edges in source.layout.edges[: facade.ndim])
     meta = np.empty((0,) * facade.ndim, source.dtype)
     return da.from_array(facade, chunks, name=f"open-array-{uuid.uuid4().hex}", getitem=_read_block, meta=meta)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import threading
 import warnings
 import zipfile
 from collections.abc import Mapping
@@ -13,11 +14,13 @@ from zarr.abc.store import Store
 from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore, ZipStore
 
-from ridgedask.errors import InputError, PathNotFoundError, StoreError
+from ridgedask.errors import InputError, InputTypeError, PathNotFoundError, StoreError
 
 Location = str | os.PathLike[str]
 StorageOptions = Mapping[str, Any] | None
 ARRAY_FILES = ("zarr.json", ".zarray")
+# catch_warnings is process-wide, so two that overlap would leave their filter behind.
+_filters_lock = threading.Lock()
 
 
 def is_url(location: Location) -> bool:
@@ -47,7 +50,10 @@ def open_store(location: Location, storage_options: StorageOptions) -> tuple[Sto
         except (ImportError, ValueError, TypeError, OSError) as error:
             raise StoreError(f"Cannot open {redacted(location)}. {describe(error)}") from None
     path = local_path(location)
-    nearest = next(each for each in (path, *path.parents) if each.exists())
+    try:
+        nearest = next(each for each in (path, *path.parents) if each.exists())
+    except OSError as error:
+        raise StoreError(f"Cannot open {location}. {describe(error)}") from None
     if nearest.is_file():
         if not zipfile.is_zipfile(nearest):
             raise StoreError(f"{nearest} is neither a zarr store (a folder) nor a readable zip file of one.")
@@ -59,7 +65,7 @@ def open_store(location: Location, storage_options: StorageOptions) -> tuple[Sto
 
 
 def read_metadata(store: Store, path: str) -> "zarr.Array[Any]":
-    with warnings.catch_warnings():
+    with _filters_lock, warnings.catch_warnings():
         # zarr warns of codecs outside its specification, and of v2 and v3 metadata side by side.
         warnings.simplefilter("ignore", zarr.errors.ZarrUserWarning)
         return zarr.open_array(store, path=path, mode="r")
@@ -74,16 +80,27 @@ def open_zarr(location: Location, storage_options: StorageOptions) -> "zarr.Arra
         pass
     except Exception as error:  # each file system, and each part of the metadata, has its own exceptions
         raise StoreError(f"Cannot read the zarr metadata of {name}. {describe(error)}") from None
-    if contents := _contents(store, path, name):
-        raise InputError(f"{name} is a group, not an array.{contents}")
+    attributes = _group_attributes(store, path)
+    # anndata keeps a CSR or CSC matrix as a group, whose `data` would pass for a vector.
+    if attributes and attributes.get("encoding-type") in ("csr_matrix", "csc_matrix"):
+        raise InputTypeError(f"{name} is a sparse matrix, and sparse input is not supported. Store it densely.")
+    if (contents := _contents(store, path, name)) or attributes is not None:
+        raise InputError(f"{name} is a group, not an array.{contents or ' Name an array inside it.'}")
     contents = _contents(store, "", name.removesuffix(path).rstrip("/")) if path else ""
     raise PathNotFoundError(f"There is no zarr array at {name}.{contents}")
+
+
+def _group_attributes(store: Store, path: str) -> Mapping[str, Any] | None:
+    try:
+        return zarr.open_group(store, path=path, mode="r", use_consolidated=False).attrs
+    except Exception:  # whatever is there, it is not a group
+        return None
 
 
 def _contents(store: Store, path: str, name: object) -> str:
     try:
         arrays = sync(_arrays_under(store, path))
-    except (OSError, NotImplementedError):  # not every server lists its folders
+    except Exception:  # not every server lists its folders, and each refuses in its own way
         return ""
     listed = ", ".join(arrays[:20]) + ", ..." * (len(arrays) > 20)
     return f" Name one of the arrays in {name}, as in {name}/{arrays[0]}: {listed}." if arrays else ""

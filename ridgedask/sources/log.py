@@ -25,13 +25,19 @@ class ReadLog:
             known.update(sorted(keys - known)[: MOST_LISTED - len(known)])
 
     def messages(self) -> list[str]:
-        return [
-            f"{name} lacks {'at least ' * (len(keys) >= MOST_LISTED)}{counted(len(keys), 'chunk')} "
-            f"(such as {min(keys)}), read as the fill value {fill}. zarr leaves out chunks that hold nothing "
-            'else, but so does an interrupted write. Open the array with missing_chunks="fill" if this is '
-            'expected, or "raise" to refuse it.'
-            for (name, fill), keys in self.missing.items()
-        ]
+        return [_message(name, _some(keys), fill) for (name, fill), keys in self.missing.items()]
+
+
+def _some(keys: set[str]) -> str:
+    return f"{'at least ' * (len(keys) >= MOST_LISTED)}{counted(len(keys), 'chunk')} (such as {min(keys)})"
+
+
+def _message(name: str, chunks: str, fill: str) -> str:
+    return (
+        f"{name} lacks {chunks}, read as the fill value {fill}. zarr leaves out chunks that hold nothing else, but "
+        'so does an interrupted write. Open the array with missing_chunks="fill" if this is expected, or "raise" '
+        "to refuse it."
+    )
 
 
 @dataclass(frozen=True)
@@ -63,5 +69,6 @@ def record(log: ReadLog) -> None:
     elif log.missing:
         from distributed import warn
 
-        for message in log.messages():
-            warn(message, MissingChunkWarning)
+        # The text names no chunk, so that Python can tell the warnings of many tasks for repeats.
+        for name, fill in log.missing:
+            warn(_message(name, "chunks", fill), MissingChunkWarning)

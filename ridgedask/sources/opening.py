@@ -11,7 +11,8 @@ import zarr
 from ridgedask.errors import InputError, InputTypeError
 from ridgedask.model import Array
 from ridgedask.sources.base import Source
-from ridgedask.sources.lazy import DaskSource, as_dask, with_checked_stores, wrapped_by
+from ridgedask.sources.embedded import with_checked_stores
+from ridgedask.sources.lazy import DaskSource, as_dask, wrapped_by
 from ridgedask.sources.locations import StorageOptions, open_zarr, redacted
 from ridgedask.sources.memory import MemorySource
 from ridgedask.sources.stored import ZarrSource
@@ -46,14 +47,20 @@ def open_array(
             opened, rows = RowRange(opened, _selection(rows, opened.shape[0])), None
         array = as_dask(opened)
     else:
-        array = with_checked_stores(opened) if isinstance(opened, da.Array) else da.from_array(opened, name=False)
-        array = array.T if transpose else array
-    return array if rows is None else with_known_sizes(array)[_selection(rows, with_known_sizes(array).shape[0])]
+        array = opened if isinstance(opened, da.Array) else da.from_array(opened, name=False)
+        array = with_checked_stores(array.T if transpose else array, missing_chunks)
+    if rows is None:
+        return array
+    array = with_known_sizes(array)
+    return array[_selection(rows, array.shape[0])]
 
 
 def _selection(rows: Any, count: int) -> Any:
     if isinstance(rows, slice):
-        picked = range(count)[rows]
+        try:
+            picked = range(count)[rows]
+        except (TypeError, ValueError):
+            raise InputError(f"rows={rows} must hold whole numbers, and a step other than 0.") from None
         selection: Any = slice(picked.start, picked.stop, 1) if picked.step == 1 else rows
     else:
         picked = selection = np.asarray(rows)  # type: ignore[assignment]
@@ -76,7 +83,12 @@ def has_unknown_sizes(value: Any) -> bool:
 
 def with_known_sizes(array: da.Array) -> da.Array:
     """Finding unknown sizes computes the array once. It works on a copy, since Dask does it in place."""
-    return with_checked_stores(array).compute_chunk_sizes() if has_unknown_sizes(array) else array
+    if not has_unknown_sizes(array):
+        return array
+    sized = with_checked_stores(array).compute_chunk_sizes()
+    if any(declared != found for declared, found in zip(array.shape, sized.shape, strict=True) if declared >= 0):
+        raise InputError(f"A Dask array declares the shape {array.shape}, but its blocks make up {sized.shape}.")
+    return sized
 
 
 def _resolve(

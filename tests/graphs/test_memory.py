@@ -1,0 +1,88 @@
+"""Measured peaks stay within the plan, and so within the limit."""
+
+import tracemalloc
+from contextlib import contextmanager
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+
+import ridgedask as rd
+from ridgedask.storage.outputs import write_output
+from tests.support.stores import write
+
+LIMIT = 8 * 2**20
+# Shape, chunks, type and targets. Each X is several times the limit as float64.
+CASES = {
+    "tall": ((60_000, 64), (4000, 64), "f4", 1),
+    "tall in small chunks": ((60_000, 64), (2000, 16), "f8", 3),
+    "tall in whole columns": ((60_000, 40), (60_000, 1), "f8", 1),
+    "tall int8": ((200_000, 32), (20_000, 32), "i1", 1),
+    "wide": ((100, 40_000), (100, 2000), "f4", 1),
+    "wide in whole rows": ((50, 50_000), (1, 50_000), "f8", 1),
+    "many targets": ((2000, 30), (500, 30), "f8", 2000),
+}
+
+
+@contextmanager
+def measured(peaks):
+    tracemalloc.start()
+    try:
+        with dask.config.set(num_workers=2):
+            yield
+        peaks.append(tracemalloc.get_traced_memory()[1])
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def imported(tmp_path_factory):
+    """What is imported or cached on first use is not working memory."""
+    x = write(tmp_path_factory.mktemp("first") / "x", np.random.default_rng(0).random((3000, 100)), (1000, 100))
+    rd.Ridge(memory_limit=LIMIT).fit(x, x).score(x, x)
+    rd.Ridge(form="dual").fit(da.eye(5), np.arange(5))
+
+
+def random_values(shape, dtype):
+    return (20 * np.random.default_rng(shape).standard_normal(shape)).astype(dtype)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_fit_predict_and_score_from_a_store(case, tmp_path):
+    shape, chunks, dtype, targets = CASES[case]
+    x = write(tmp_path / "x", random_values(shape, dtype), chunks, compressors=None if case == "tall" else "auto")
+    y = write(tmp_path / "y", random_values((shape[0], targets), "f8"), (min(chunks[0], 10_000) * 2, min(targets, 50)))
+    model, peaks = rd.Ridge(memory_limit=LIMIT), []
+    with measured(peaks):
+        model.fit(x, y)
+    with measured(peaks):
+        model.score(x, y)
+    with measured(peaks), model._streamed(x) as predictions:
+        write_output(tmp_path / "out.npy", False, predictions.blocks, predictions.shape, predictions.dtype)
+    with measured(peaks):
+        model.predict(x).sum().compute()
+    with measured(peaks), model._streamed(x) as predictions:
+        write_output(tmp_path / "out.zarr", False, predictions.blocks, predictions.shape, predictions.dtype)
+    assert peaks[0] <= max(model.plan_.peak_bytes, model.plan_.central_bytes) <= LIMIT, peaks
+    assert max(peaks) <= LIMIT, peaks
+
+
+def test_chunks_that_are_fetched_together_are_counted():
+    x = write("memory://fetched-together/x", random_values((60_000, 20), "f8"), (60_000, 1), compressors=None)
+    y, model, peaks = random_values((60_000,), "f8"), rd.Ridge(memory_limit=LIMIT), []
+    with measured(peaks):
+        model.fit(x, y)
+    assert peaks[0] <= model.plan_.peak_bytes <= LIMIT
+
+
+@pytest.mark.parametrize("shape", [(60_000, 64), (100, 40_000)])
+@pytest.mark.parametrize("kind", ["numpy", "dask"])
+def test_fit_from_arrays(shape, kind):
+    x, y = random_values(shape, "f4"), random_values(shape[:1], "f8")
+    if kind == "dask":
+        x = 2 * da.from_array(x, (2000, 1000))
+    model, peaks = rd.Ridge(memory_limit=LIMIT), []
+    with measured(peaks):
+        model.fit(x, y)
+    assert peaks[0] <= max(model.plan_.peak_bytes, model.plan_.central_bytes) <= LIMIT

@@ -1,0 +1,90 @@
+"""Dask arrays as input, and as what open_array returns."""
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+
+import ridgedask as rd
+from tests.support.checks import assert_exact
+from tests.support.stores import write
+
+SELECTIONS = [slice(13, 47), slice(-20, None), slice(None, None, -3), np.arange(60) % 3 > 0, [5, 59, 5, -2, 30]]
+
+
+@pytest.mark.parametrize("rows", SELECTIONS, ids=["range", "tail", "step", "mask", "indices"])
+@pytest.mark.parametrize("kind", ["store", "dask", "numpy"])
+def test_open_array_transposes_and_then_selects(rows, kind, problem, tmp_path, finely_cut):
+    x, y = problem
+    source = {"store": write(tmp_path / "x", x.T, (3, 7)), "dask": da.from_array(x.T, (3, 7)), "numpy": x.T}[kind]
+    array = rd.open_array(source, transpose=True, rows=rows)
+    np.testing.assert_array_equal(array.compute(), x[rows])
+    assert_exact(rd.Ridge().fit(array, y[rows]), x[rows], y[rows])
+
+
+@pytest.mark.parametrize(
+    "rows", [slice(5, 5), slice(0, 9, 0), slice(0.5), [], [60], [-61], [0.5], [True, False], [[1]], 3], ids=str
+)
+def test_open_array_refuses_bad_rows(rows, problem, tmp_path):
+    with pytest.raises(rd.InputError, match="rows"):
+        rd.open_array(write(tmp_path / "x", problem[0]), rows=rows)
+
+
+@pytest.mark.parametrize("opened", [rd.open_array, da.from_zarr])
+def test_an_assignment_to_an_opened_array_counts(opened, problem, tmp_path):
+    x, y = problem
+    array = opened(write(tmp_path / "x", x, (7, 3)))
+    array[5:20, 2] = x[5:20, 2] = 9.0
+    assert_exact(rd.Ridge().fit(array, y), x, y)
+
+
+@pytest.mark.parametrize("form", ["primal", "dual"])
+def test_x_and_y_cut_from_one_table(form, problem, tmp_path, anywhere, finely_cut):
+    table = da.from_zarr(write(tmp_path / "table", np.hstack(problem), (25, 4)))
+    assert_exact(rd.Ridge(form=form).fit(table[:, :8], table[:, 8:]), *problem)
+
+
+@pytest.mark.parametrize("form", ["primal", "dual"])
+def test_persisted_arrays_are_used_and_left_unchanged(form, problem, anywhere):
+    x, y = problem
+    held_x, held_y = dask.persist(da.from_array(x, (25, 3)) + 0, da.from_array(y, 11) + 0)
+    model = rd.Ridge(form=form).fit(held_x, held_y)
+    assert_exact(model, x, y)
+    for array in (held_x, 1 * held_x):
+        np.testing.assert_allclose(model.predict(array).compute(), x @ model.coef_.T + model.intercept_)
+    np.testing.assert_array_equal(held_x.compute(), x)
+
+
+def test_unknown_sizes_are_found_without_changing_the_input(problem, anywhere):
+    x, y = problem
+    keep = da.from_array((x[:, 0] > 3) & (np.arange(60) >= 10), 10)
+    lazy_x, lazy_y = da.from_array(x, (10, 3))[keep], da.from_array(y, 10)[keep]
+    assert rd.Ridge().plan(lazy_x, lazy_y).n_samples is None
+    assert_exact(rd.Ridge().fit(lazy_x, lazy_y), x[keep.compute()], y[keep.compute()])
+    assert np.isnan(lazy_x.shape[0])
+
+
+def test_a_block_of_the_wrong_shape_is_refused_whole_or_in_parts(problem, finely_cut):
+    x, y = problem
+    lying = da.from_delayed(dask.delayed(np.vstack)([y, y]), y.shape, float)
+    for features in (da.from_array(x, -1), da.from_array(x, 10)):
+        with pytest.raises(rd.InputError, match=r"has shape \(120, 2\), but its array declares \(60, 2\)"):
+            rd.Ridge().fit(features, lying)
+
+
+def test_a_wrong_width_beside_unknown_sizes_is_refused(problem):
+    x, y = problem
+    with pytest.raises(rd.InputError, match=r"declares the shape \(nan, 1\), but its blocks make up \(60, 2\)"):
+        rd.Ridge().fit(x, da.from_delayed(dask.delayed(y), (np.nan, 1), float))
+
+
+def test_masked_blocks_are_refused(problem):
+    with pytest.raises(rd.InputError, match="masked"):
+        rd.Ridge().fit(da.ma.masked_greater(da.from_array(problem[0], 10), 4), problem[1])
+
+
+def test_an_array_that_changes_between_the_dual_passes_is_refused(problem):
+    random = np.random.default_rng(0)
+    x = da.from_delayed(dask.delayed(lambda: random.random((60, 80)))(), (60, 80), float)
+    with pytest.raises(rd.StoreError, match="other values in its second pass"):
+        rd.Ridge(form="dual").fit(x, problem[1])
