@@ -9,7 +9,10 @@ import json
 import os
 import re
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import fsspec
@@ -35,9 +38,9 @@ class Record:
     arrays: dict[str, Array]
 
 
-def array_options(shape: tuple[int, ...], dtype: Any) -> dict[str, Any]:
+def array_options(shape: tuple[int, ...], dtype: Any, chunk_bytes: int = CHUNK_BYTES) -> dict[str, Any]:
     """How every array is written. zstd has no checksum, and an omitted chunk would look like a lost one."""
-    chunks, room = [], CHUNK_BYTES // max(np.dtype(dtype).itemsize, 1)
+    chunks, room = [], chunk_bytes // max(np.dtype(dtype).itemsize, 1)
     for length in reversed(shape):
         chunks.append(max(min(length, room), 1))
         room //= chunks[-1]
@@ -78,20 +81,39 @@ class _Place:
         return [entry.rstrip("/").rpartition("/")[2] for entry in self.files.ls(self.root, detail=False)]
 
     def header(self) -> dict[str, Any] | None:
-        """None where there is no record. Raises ValueError if the root is not JSON."""
+        """None where there is no record. Raises ValueError if the root is not JSON, as it is not with a NaN."""
         try:
-            document = json.loads(self.files.cat_file(f"{self.root}/zarr.json"))
+            document = json.loads(self.files.cat_file(f"{self.root}/zarr.json"), parse_constant=int)
         except (FileNotFoundError, NotADirectoryError):
             return None
-        header = document.get("attributes", {}).get("ridgedask") if isinstance(document, dict) else None
+        attributes = document.get("attributes") if isinstance(document, dict) else None
+        header = attributes.get("ridgedask") if isinstance(attributes, dict) else None
         return header if isinstance(header, dict) else None
+
+
+@contextmanager
+def explained(action: str, location: Location) -> Iterator[None]:
+    """Each file system has its own exceptions, and their text may hold credentials."""
+    try:
+        yield
+    except (RidgeDaskError, MemoryError):
+        raise
+    except Exception as error:
+        raise StoreError(f"Cannot {action} {redacted(os.fspath(location))}. {describe(error)}") from None
 
 
 def check_destination(location: Location, kind: str, overwrite: bool, storage_options: StorageOptions) -> None:
     """Raise now what `write_record` would raise after the long work."""
     place = _Place(location, storage_options)
-    if not is_url(location):
-        check_folder(local_path(location), place.name)
+    with explained("write", location):
+        if isinstance(place.files, LocalFileSystem):
+            check_folder(Path(place.root), place.name)
+        elif "http" in place.files.protocol:
+            raise StoreError(f"Cannot write {place.name}: HTTP is for reading only. Use a path or an object store.")
+        _check_contents(place, kind, overwrite)
+
+
+def _check_contents(place: _Place, kind: str, overwrite: bool) -> None:
     # Folders of arrays with no root are what a killed write leaves.
     if not place.files.isfile(place.root) and all(_FOLDER.fullmatch(entry) for entry in place.entries()):
         return
@@ -111,7 +133,7 @@ def check_destination(location: Location, kind: str, overwrite: bool, storage_op
 
 def check_folder(path: Any, name: str) -> None:
     """Whether a local path could be created."""
-    nearest = next(each for each in path.parents if each.exists())
+    nearest = next(each for each in (path, *path.parents) if each.exists() and (each != path or each.is_dir()))
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise StoreError(f"Cannot write {name}: {nearest} is not a folder that you may write to.")
 
@@ -126,16 +148,22 @@ def write_record(record: Record, location: Location, overwrite: bool, storage_op
     attributes = {"ridgedask": header | {"checksum": _checksum(header)}}
     document = json.dumps({"zarr_format": 3, "node_type": "group", "attributes": attributes}, indent=1).encode()
     try:
-        group = zarr.create_group(f"{place.url}/{folder}", zarr_format=3, storage_options=place.options)
+        # As a URL, a local path would get no new folders, and "::" in it would be misread.
+        if isinstance(place.files, LocalFileSystem):
+            group = zarr.create_group(Path(place.root, folder), zarr_format=3)
+        else:
+            group = zarr.create_group(f"{place.url}/{folder}", zarr_format=3, storage_options=place.options)
         for name, array in record.arrays.items():
             options = array_options(array.shape, array.dtype)
             zarr.create_array(group.store, name=name, **options)[...] = array
         _commit(place, folder, document)
     except BaseException as error:
         unfinished = f"{place.root}/{folder}" if existed else place.root
-        if place.files.exists(unfinished) and (not existed or (place.header() or {}).get("folder") != folder):
-            place.files.rm(unfinished, recursive=True)
-        if isinstance(error, OSError):
+        # A store that refused the write may refuse this too, and the first error is the one to tell.
+        with suppress(Exception):
+            if not existed or (place.header() or {}).get("folder") != folder:
+                place.files.rm(unfinished, recursive=True)
+        if isinstance(error, Exception) and not isinstance(error, MemoryError):
             raise StoreError(f"Cannot write {place.name}; nothing there has changed. {describe(error)}") from None
         raise
     for entry in place.entries():
@@ -157,14 +185,13 @@ def read_record(location: Location, storage_options: StorageOptions) -> Record:
     def damaged(cause: object) -> StoreError:
         return StoreError(f"{place.name} is damaged: {str(cause).rstrip('.')}. Restore it from a copy, or fit again.")
 
-    try:
-        header = place.header()
-    except ValueError:
-        raise damaged("its zarr.json is not JSON") from None
-    except Exception as error:  # each file system has its own exceptions
-        raise StoreError(f"Cannot read {place.name}. {describe(error)}") from None
-    if header is None and not place.files.exists(place.root):
-        raise PathNotFoundError(f"{place.name} does not exist.")
+    with explained("read", location):
+        try:
+            header = place.header()
+        except ValueError:
+            raise damaged("its zarr.json is not JSON") from None
+        if header is None and not place.files.exists(place.root):
+            raise PathNotFoundError(f"{place.name} does not exist.")
     if header is None or header.get("kind") == "predictions":
         raise InputError(f"{place.name} is not a saved ridgedask model or summary. Those are written by `save`.")
     if isinstance(header.get("format_version"), int) and header["format_version"] > FORMAT_VERSION:
