@@ -12,7 +12,7 @@ from ridgedask.graphs.runner import Runner
 from ridgedask.linalg.predictions import ColumnPredictor, RowPredictor, Scorer
 from ridgedask.model import Array, LinearModel
 from ridgedask.planning.layout import ROWS, Resources, between
-from ridgedask.planning.products import plan_predictions, plan_scores, schedule_scores
+from ridgedask.planning.products import plan_predictions, schedule_scores
 from ridgedask.planning.sweep import Sweep
 from ridgedask.sources.base import Source
 from ridgedask.sources.dataset import ALL_ZERO, Dataset
@@ -45,8 +45,7 @@ def score_sums(
             work = over_rows(sweep, data, block, partial(Scorer, part, measure))
         else:
             fitted = replace(data, x=MemorySource(runner.reduce(_applying(part, data.x, sweep)), "predictions"))
-            sweep = plan_scores(planner_for(fitted, runner.resources), block.stop - block.start)
-            work = over_rows(sweep, fitted, block, partial(Scorer, None, measure))
+            work = over_rows(schedule.passes[1][0], fitted, block, partial(Scorer, None, measure))
         sums = runner.reduce(work)
         if not sums.weight:
             raise InputError(ALL_ZERO)

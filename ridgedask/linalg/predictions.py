@@ -18,6 +18,15 @@ def as_float64(x: Array, buffer: TileBuffer) -> Array:
     return tile
 
 
+# These finish lazy predictions on the workers, so their module must not import scikit-learn.
+def first_column(values: Array) -> Array:
+    return values[:, 0]
+
+
+def unchanged(values: Array) -> Array:
+    return values
+
+
 class RowPredictor:
     """The predictions (m, t) of a run of whole rows. Costs 2 p t flops a row."""
 
@@ -65,8 +74,9 @@ class Scorer:
 
     def add(self, x: Array, y: Array, weights: Array | None) -> None:
         fitted = x if self._model is None else as_float64(x, self._buffer) @ self._model.coef + self._model.intercept
-        self._finite = bool(np.isfinite(fitted).all())
         sums = self._measure(y, fitted, weights)
+        arrays = fitted, *(each for each in vars(sums).values() if isinstance(each, np.ndarray))
+        self._finite = all(np.isfinite(each).all() for each in arrays)
         self._sums = sums if self._sums is None else self._sums + sums
 
     def is_finite(self) -> bool:

@@ -45,6 +45,13 @@ def plan_scores(planner: Planner, targets: int) -> Sweep:
     return planner.by_rows(replace(work, shared_bytes=8 * p * targets), targets)
 
 
+def _plan_scores_of_predictions(planner: Planner, targets: int) -> Sweep:
+    """Scores by rows, from predictions that are all at the centre."""
+    n = planner.x.shape[ROWS]
+    planner = replace(planner, x=Layout.in_memory((n, targets), 8)).keeping(8 * n * targets)
+    return planner.by_rows(Workload("scores", ROWS, 300 * targets, 56 * targets, 200 * targets), targets)
+
+
 def schedule_scores(planner: Planner, separable: bool) -> Schedule:
     """`separable` scores can be taken for a block of targets at a time."""
     targets = planner.y.shape[COLUMNS]
@@ -57,7 +64,8 @@ def schedule_scores(planner: Planner, separable: bool) -> Schedule:
             by_rows = refused
         edges = regular_edges(targets, size)
         sweep = _along_the_better_axis(by_rows, planner.x, planner.resources, size)
-        return Schedule("primal", planner, edges, [(sweep, len(edges) - 1)], 0)
+        sweeps = [sweep] if sweep.axis == ROWS else [sweep, _plan_scores_of_predictions(planner, size)]
+        return Schedule("primal", planner, edges, [(each, len(edges) - 1) for each in sweeps], 0)
 
     return choose_target_blocks(targets, schedule) if separable else schedule(targets)
 
