@@ -1,9 +1,12 @@
 """The Dask client that the flags ask for."""
 
+import json
 import logging
-import os
+import signal
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
 
 from ridgedask.errors import ClusterError, InputError, PathNotFoundError
 
@@ -17,24 +20,70 @@ def connected(scheduler: str | None, scheduler_file: str | None, workers: int | 
         yield
         return
     # BLAS must load first: starting workers sets its thread variables to 1 in this process too.
+    import dask
     import scipy.linalg  # noqa: F401
+
+    with ExitStack() as stack:
+        if workers is not None:
+            with _interrupts_held():
+                scheduler = stack.enter_context(_local_cluster(workers)).scheduler_address
+        elif scheduler_file is not None:
+            scheduler = _address_in(scheduler_file)
+        client = stack.enter_context(_client(scheduler))
+        with dask.config.set(scheduler=client.get):
+            yield
+
+
+@contextmanager
+def _interrupts_held() -> Iterator[None]:
+    """A terminal sends Ctrl-C to the workers too. Those that start in here never get it, and are closed in order."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    from multiprocessing import resource_tracker
+
+    # Starting the tracker clears the mask.
+    resource_tracker.ensure_running()
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _local_cluster(workers: int) -> Any:
     from dask.system import CPU_COUNT
-    from distributed import Client, LocalCluster
+    from distributed import LocalCluster
+
+    sizes = {"n_workers": workers, "threads_per_worker": max(CPU_COUNT // workers, 1)}
+    # Even with no dashboard the scheduler serves HTTP, and warns if its usual port is taken.
+    no_dashboard = {"dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
+    return LocalCluster(host="127.0.0.1", processes=True, silence_logs=logging.CRITICAL, **sizes, **no_dashboard)
+
+
+def _address_in(scheduler_file: str) -> str:
+    """Dask's own reader waits for ever for a file that is absent."""
+    try:
+        return str(json.loads(Path(scheduler_file).read_bytes())["address"])
+    except FileNotFoundError:
+        raise PathNotFoundError(
+            f"The scheduler file {scheduler_file} does not exist. Start the scheduler first."
+        ) from None
+    except (OSError, ValueError, LookupError, TypeError):
+        raise InputError(
+            f"{scheduler_file} holds no scheduler's address. `dask scheduler --scheduler-file` writes such a file."
+        ) from None
+
+
+def _client(address: str | None) -> Any:
+    from distributed import Client
 
     from ridgedask.sources.locations import describe, redacted
 
-    if workers is not None:
-        sizes = {"n_workers": workers, "threads_per_worker": max(CPU_COUNT // workers, 1)}
-        quiet = {"dashboard_address": None, "silence_logs": logging.CRITICAL}
-        with LocalCluster(host="127.0.0.1", processes=True, **sizes, **quiet) as cluster, Client(cluster):
-            yield
-        return
-    if scheduler_file is not None and not os.path.isfile(scheduler_file):
-        raise PathNotFoundError(f"The scheduler file {scheduler_file} does not exist. Start the scheduler first.")
+    if not address:
+        raise InputError("--scheduler takes an address, such as tcp://127.0.0.1:8786.")
     try:
-        client = Client(scheduler, scheduler_file=scheduler_file)
-    except (OSError, ValueError) as error:
-        where = redacted(scheduler or scheduler_file)
-        raise ClusterError(f"Cannot reach the Dask scheduler at {where}. {describe(error)}") from None
-    with client:
-        yield
+        # A default client that fails to connect stays the default.
+        return Client(address, set_as_default=False)
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        raise ClusterError(f"Cannot reach the Dask scheduler at {redacted(address)}. {describe(error)}") from None

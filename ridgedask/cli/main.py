@@ -57,3 +57,6 @@ def main() -> None:
     except rd.RidgeDaskError as error:
         tell("error", error)
         sys.exit(1)
+    except MemoryError:
+        tell("error", "The machine ran out of memory. Lower memory_limit.")
+        sys.exit(1)

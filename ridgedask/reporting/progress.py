@@ -19,11 +19,14 @@ class ProgressBar(Progress):
         self._timer = threading.Timer(delay, self._bars.start)
         self._timer.daemon = True
         self._timer.start()
+        if not delay:
+            self._timer.join()
 
     def begin(self, name: str, total_bytes: int) -> None:
         for earlier in self._bars.task_ids[:-3]:
             self._bars.remove_task(earlier)
-        self._bars.add_task(name, total=total_bytes)
+        # The rate is measured from the first advance. Tasks end in bursts, so let that be the start.
+        self._bars.advance(self._bars.add_task(name, total=total_bytes), 0)
 
     def advance(self, size: int) -> None:
         if size:

@@ -1,0 +1,48 @@
+"""Plans, reports and the progress bar as people see them."""
+
+import json
+
+import dask.array as da
+import pytest
+
+import ridgedask as rd
+from tests.support.reference import random_problem
+from tests.support.stores import write
+
+
+def test_a_plan_as_text_html_and_json(tmp_path):
+    x, y = random_problem(2048, 8)
+    plan = rd.Ridge(memory_limit="64MiB").plan(write(tmp_path / "<b>", x, (512, 4)), y)
+    text = " ".join(repr(plan).split())
+    for fact in ("primal:", "2,048 samples, 8 features, 2 targets", "128 KiB in 8 chunks", "limit of 64.0 MiB"):
+        assert fact in text and fact in plan._repr_html_()
+    assert "&lt;b&gt;" in plan._repr_html_() and "<b>" not in plan._repr_html_()
+    assert rd.Plan(**json.loads(json.dumps(plan.to_dict(), allow_nan=False))) == plan
+
+
+def test_a_plan_marks_what_it_cannot_know():
+    x, y = map(da.from_array, random_problem(20, 3))
+    plan = rd.Ridge().plan(x[x[:, 0] > 3], y[x[:, 0] > 3])
+    assert "unknown chunk sizes" in repr(plan) and plan.to_dict()["chunk_reads"] is None
+
+
+def test_a_report_tells_what_was_done():
+    x, y = random_problem(10, 40)
+    x[:, 7] = 2.0
+    report = rd.Ridge().fit(x, y).report_
+    assert (report.form, report.passes, report.rank, report.constant_columns) == ("dual", 2, 9, [7])
+    assert "2 passes over X" in repr(report) and "2 passes over X" in report._repr_html_()
+    assert rd.Report.from_dict(json.loads(json.dumps(report.to_dict(), allow_nan=False))) == report
+
+
+def test_the_bar_counts_every_byte_of_each_pass(tmp_path, capsys, anywhere, finely_cut):
+    x, y = random_problem(16, 64)
+    rd.Ridge(progress=True).fit(write(tmp_path / "x", x, (16, 8)), y)
+    out, error = capsys.readouterr()
+    assert not out and "Pass 2" in error and error.count("8.0/8.0 KiB") == 2
+
+
+@pytest.mark.parametrize("progress", ["auto", False])
+def test_no_bar_unless_asked_for_or_on_a_terminal(progress, capsys):
+    rd.Ridge(progress=progress).fit(*random_problem(20, 3))
+    assert capsys.readouterr() == ("", "")
