@@ -86,6 +86,10 @@ def open_zarr(location: Location, storage_options: StorageOptions) -> "zarr.Arra
         raise InputTypeError(f"{name} is a sparse matrix, and sparse input is not supported. Store it densely.")
     if (contents := _contents(store, path, name)) or attributes is not None:
         raise InputError(f"{name} is a group, not an array.{contents or ' Name an array inside it.'}")
+    if is_url(location) and (parts := re.fullmatch(r"((?!zip://).*\.zip)(?:/(.*))?", name)):
+        raise PathNotFoundError(
+            f"There is no zarr array at {name}. For a zip file at a URL, write zip://{parts[2] or ''}::{parts[1]}"
+        )
     contents = _contents(store, "", name.removesuffix(path).rstrip("/")) if path else ""
     raise PathNotFoundError(f"There is no zarr array at {name}.{contents}")
 

@@ -124,9 +124,12 @@ def _in_memory(value: Any, role: str) -> Array:
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         raise InputError(f"{role} has masked values. Fill them, or leave their rows out.")
     try:
-        return np.asarray(value)
+        values = np.asarray(value)
     except ValueError as error:
         raise InputError(f"{role} is not a rectangular array: {error}") from None
+    if not values.ndim and values.dtype.kind in "OS":
+        raise InputTypeError(f"{role} is a {type(value).__name__}. Pass a path, a URL, or a NumPy, Dask or zarr array.")
+    return values
 
 
 def open_source(value: Any, role: str, *, numeric: bool = True) -> Source:

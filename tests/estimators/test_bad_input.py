@@ -90,6 +90,7 @@ def test_bad_shapes_and_types(x, y, message, given_as):
     [
         (scipy.sparse.csr_array(X), "sparse"),
         (np.ma.masked_greater(X, 4), "masked"),
+        (zarr.storage.MemoryStore(), "is a MemoryStore. Pass a path"),
         ([[1, 2], [3]], "rectangular"),
         (pd.DataFrame({"a": ["x"] * 40, "b": 1.0}), "other than numbers"),
         (xr.DataArray(X).chunk(), "Pass its Dask array"),

@@ -1,5 +1,6 @@
 """Every way of storing an array gives the same model."""
 
+import asyncio
 import shutil
 
 import numpy as np
@@ -63,6 +64,13 @@ def test_stores_that_only_this_process_has(kind, problem, tmp_path, anywhere):
     assert_exact(model, x, y)
     np.testing.assert_allclose(model.predict(stored).compute(scheduler="threads"), x @ model.coef_.T + model.intercept_)
     np.testing.assert_array_equal(stored[...], x)
+
+
+def test_a_fit_inside_a_running_event_loop_as_in_a_notebook(problem, tmp_path):
+    async def cell():
+        return rd.Ridge().fit(write(tmp_path / "x", problem[0], (7, 3)), problem[1])
+
+    assert_exact(asyncio.run(cell()), *problem)
 
 
 CORNERS = np.zeros((8, 8))

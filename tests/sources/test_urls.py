@@ -1,5 +1,6 @@
 """Stores behind a web server, and the credentials that reach them."""
 
+import shutil
 import traceback
 
 import numpy as np
@@ -20,6 +21,15 @@ def test_a_store_over_http(options, problem, tmp_path, anywhere):
     write(tmp_path / "x", x, (15, 4), **options)
     with serving(tmp_path) as host:
         assert_exact(rd.Ridge().fit(f"http://{host}/x", y), x, y)
+
+
+def test_a_zip_file_at_a_url_works_as_its_message_says(problem, tmp_path, anywhere):
+    write(tmp_path / "data/x", problem[0], (15, 4))
+    shutil.make_archive(tmp_path / "data", "zip", tmp_path / "data")
+    with serving(tmp_path) as host:
+        with pytest.raises(rd.PathNotFoundError, match="write zip://") as caught:
+            rd.open_array(f"http://{host}/data.zip/x")
+        assert_exact(rd.Ridge().fit(str(caught.value).split()[-1], problem[1]), *problem)
 
 
 def test_a_server_error_is_not_a_missing_chunk(problem, tmp_path, anywhere):
