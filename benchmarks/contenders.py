@@ -1,0 +1,106 @@
+"""What is timed. Each takes the data's folder, does its untimed set-up, and returns the call to time.
+
+That call returns the coefficients, or None.
+"""
+
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import dask.array as da
+import numcodecs
+import numpy as np
+import scipy.linalg
+import zarr
+from sklearn import linear_model
+from threadpoolctl import threadpool_limits
+
+import ridgedask as rd
+from benchmarks.data import CORES, windows
+
+ALPHA, ALPHAS = 1.0, np.logspace(-2, 6, 20)
+
+
+def _open(folder):
+    return zarr.open_array(folder / "X", mode="r"), zarr.open_array(folder / "y", mode="r")
+
+
+def _on_all_cores(function, items):
+    with threadpool_limits(1), ThreadPoolExecutor(CORES) as pool:
+        list(pool.map(function, items))
+
+
+def read(folder):
+    """Every chunk through zarr."""
+    x = _open(folder)[0]
+    return lambda: _on_all_cores(lambda window: x[window].size, windows(x.shape, x.chunks))
+
+
+def decompress(folder):
+    """Every chunk's file through zstd alone, which no reader can beat."""
+    files = [path for path in (folder / "X" / "c").rglob("*") if path.is_file()]
+    return lambda: _on_all_cores(lambda path: len(numcodecs.Zstd().decode(path.read_bytes())), files)
+
+
+def blas(folder, side, rows, threaded):
+    """A symmetric product of rows * side² flops on each core, as one threaded call or as one call a core."""
+    block = np.random.default_rng(0).standard_normal((rows * (CORES if threaded else 1), side))
+    block.T @ block
+
+    def product(_=None):
+        block.T @ block
+
+    return product if threaded else partial(_on_all_cores, product, range(CORES))
+
+
+def ridgedask(folder, alpha=ALPHA, **options):
+    if options.get("solver") == "cholesky":
+        warnings.simplefilter("ignore", rd.AccuracyWarning)
+    model = rd.Ridge(alpha, progress=False, **options)
+    return lambda: model.fit(folder / "X", folder / "y")
+
+
+def plain_dask(folder):
+    """What a user writes by hand, with one BLAS thread for each of Dask's."""
+
+    def fit():
+        x, y = (da.from_zarr(each).astype(np.float64) for each in _open(folder))
+        with threadpool_limits(1):
+            x_mean, y_mean = da.compute(x.mean(axis=0), y.mean())
+            x, y = x - x_mean, y - y_mean
+            if x.shape[0] >= x.shape[1]:
+                gram, right = da.compute(x.T @ x, x.T @ y)
+                return scipy.linalg.solve(gram + ALPHA * np.eye(len(gram)), right, assume_a="pos")
+            kernel, right = da.compute(x @ x.T, y)
+            return (x.T @ scipy.linalg.solve(kernel + ALPHA * np.eye(len(kernel)), right, assume_a="pos")).compute()
+
+    return fit
+
+
+def scikit_learn(folder, dtype):
+    """Load the store, and fit it in place."""
+    x, y = _open(folder)
+    model = linear_model.Ridge(ALPHA, solver="cholesky", copy_X=False)
+    return lambda: model.fit(x[:].astype(dtype, copy=False), y[:].astype(dtype, copy=False))
+
+
+def _loaded(folder):
+    return [each[:].astype(np.float64) for each in _open(folder)]
+
+
+def ridgedask_cv(folder, in_memory, **options):
+    warnings.simplefilter("ignore", rd.GridEdgeWarning)
+    arrays = _loaded(folder) if in_memory else (folder / "X", folder / "y")
+    return partial(rd.RidgeCV(ALPHAS, progress=False, **options).fit, *arrays)
+
+
+def scikit_learn_cv(folder, **options):
+    return partial(linear_model.RidgeCV(ALPHAS, **options).fit, *_loaded(folder))
+
+
+def himalaya(folder, **solver_params):
+    from himalaya.ridge import RidgeCV
+
+    x, y = _loaded(folder)
+    model = RidgeCV(ALPHAS, cv=5, fit_intercept=True, solver_params=solver_params)
+    return lambda: model.fit(x, y).coef_.T
