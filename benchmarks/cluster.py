@@ -39,11 +39,12 @@ def relative_gradient(folder, model):
 
 
 def _spilled(dask_worker):
-    return sum(size for key, size in dask_worker.data.cumulative_metrics.items() if key == ("disk-write", "bytes"))
+    return int(dask_worker.data.cumulative_metrics["disk-write", "bytes"])
 
 
 def run(name, workload):
     workers = {"n_workers": 2, "threads_per_worker": 1, "memory_limit": "1GiB"}
+    workers["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
     with data.scratch(workload.size) as folder:
         data.write(folder, workload)
         with LocalCluster(host="127.0.0.1", dashboard_address=None, **workers) as cluster, Client(cluster) as client:

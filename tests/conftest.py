@@ -13,6 +13,7 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def two_workers():
     sizes = {"n_workers": 2, "threads_per_worker": 1, "memory_limit": "1GiB"}
+    sizes["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
     with LocalCluster(host="127.0.0.1", processes=True, dashboard_address=None, **sizes) as cluster:
         yield cluster
 

@@ -19,6 +19,7 @@ from ridgedask.fitting.job import Fit
 from ridgedask.graphs.deferred import deferred
 from ridgedask.graphs.executors import active_executor
 from ridgedask.graphs.runner import Runner
+from ridgedask.linalg.predictions import first_column, unchanged
 from ridgedask.model import Array, LinearModel
 from ridgedask.planning.schedule import Schedule
 from ridgedask.reporting.plan import Plan, describe_schedule, unknown_plan
@@ -65,14 +66,6 @@ class Predictions:
 def column_names(value: Any) -> Array | None:
     names = list(getattr(value, "columns", ()))
     return np.array(names, dtype=object) if names and all(isinstance(name, str) for name in names) else None
-
-
-def first_column(values: Array) -> Array:
-    return values[:, 0]
-
-
-def unchanged(values: Array) -> Array:
-    return values
 
 
 class LinearEstimator(BaseEstimator, ABC):

@@ -76,7 +76,6 @@ def test_workers_do_not_import_scikit_learn(tmp_path):
     assert "ridgedask.graphs.tasks" in modules and "sklearn" not in modules
 
 
-@pytest.mark.xfail(reason="the functions that finish predictions are still taken from estimators/base.py")
 def test_lazy_predictions_need_no_scikit_learn_either(tmp_path):
     x, y = random_problem(20, 3)
     graph = rd.Ridge().fit(x, y).predict(write(tmp_path / "x", x)).dask
