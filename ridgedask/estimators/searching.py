@@ -22,6 +22,9 @@ from ridgedask.planning.validation import Search, schedule_search
 from ridgedask.sources.dataset import Dataset
 from ridgedask.units import counted
 
+# The automatic grid ends at least squares, where a gain under this share of the score is not worth a warning.
+LEAST_GAIN = 1e-3
+
 
 def _grid(alphas: Any, leave_one_out: bool) -> Array | None:
     if isinstance(alphas, str):
@@ -62,22 +65,23 @@ def _outcome(selection: Selection, job: SearchJob, rows: int | None) -> Outcome:
     attributes: dict[str, Any] = {"alpha_": alphas[best], "best_score_": scores.max(axis=0), "cv_scores_": scores}
     if not job.per_target:
         attributes = {"alpha_": float(alphas[best[0]]), "best_score_": float(scores.max()), "cv_scores_": scores[:, 0]}
-    warnings = _edge_warnings(alphas, selection.scores)
+    warnings = _edge_warnings(alphas, selection.scores, job.alphas is None)
     if selection.doubt:
         doubt = f"The validation scores may be off by {min(selection.doubt, 1):.0e}, so another alpha may be better."
         warnings.append(AccuracyWarning(f"{doubt} {selection.remedy}"))
     return Outcome(selection.fit, attributes | {"alphas_": alphas, "scoring_": job.scoring.name}, warnings)
 
 
-def _edge_warnings(alphas: Array, scores: Array) -> list[RidgeDaskWarning]:
+def _edge_warnings(alphas: Array, scores: Array, is_automatic: bool) -> list[RidgeDaskWarning]:
     """An edge that only ties with the rest promises nothing beyond it, and nothing lies below 0."""
-    found = []
-    for edge, side, beyond in ((alphas.min(), "smallest", "smaller"), (alphas.max(), "largest", "larger")):
+    margin = LEAST_GAIN * np.maximum(np.abs(scores.max(axis=0)), np.abs(scores[-1])) * is_automatic
+    above = "the fit is almost a constant" if is_automatic else "a larger one may be better"
+    found, below = [], "a smaller one may be better"
+    for edge, side, gain, meaning in ((alphas.min(), "smallest", margin, below), (alphas.max(), "largest", 0.0, above)):
         inner = alphas != edge
-        count = int((scores[~inner][0] > scores[inner].max(axis=0)).sum()) if edge and inner.any() else 0
+        count = int((scores[~inner][0] > scores[inner].max(axis=0) + gain).sum()) if edge and inner.any() else 0
         if count:
             targets = f" for {count:,} of {counted(scores.shape[1], 'target')}" * (scores.shape[1] > 1)
-            found.append(
-                f"The best alpha{targets} is the {side} in the grid ({edge:g}), so a {beyond} one may be better."
-            )
-    return [GridEdgeWarning(" ".join([*found, 'Widen the grid, or let alphas="auto" choose it.']))] if found else []
+            found.append(f"The best alpha{targets} is the {side} in the grid ({edge:g}), so {meaning}.")
+    remedy = "To look further, give a list of alphas." if is_automatic else 'Widen the grid, or use alphas="auto".'
+    return [GridEdgeWarning(" ".join([*found, remedy]))] if found else []

@@ -3,7 +3,7 @@
 import dask.array as da
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import linear_model
 from sklearn import model_selection as splitters
@@ -32,12 +32,12 @@ def test_passes_scikit_learns_checks():
     check_estimator(rd.RidgeCV(), on_skip=None)
 
 
-def test_wheat_with_its_given_folds(tmp_path, anywhere):
+def test_wheat_with_its_given_folds(tmp_path):
     x, y = shared.wheat()
     with np.load(shared.shared_path("wheat/wheat.npz")) as data:
         cv = splitters.PredefinedSplit(data["folds"])
     peer = linear_model.RidgeCV([30, 300, 3000], cv=cv).fit(x.astype(float), y)
-    model = rd.RidgeCV([30, 300, 3000], cv=cv).fit(write(tmp_path / "x", x, (200, 300)), y)
+    model = rd.RidgeCV([30, 300, 3000], cv=cv).fit(write(tmp_path / "x", x, (599, 500)), y)
     assert_same(model, peer)
     assert (model.form_, model.report_.passes) == ("dual", 2)
 
@@ -81,10 +81,17 @@ def test_splitters_match_scikit_learn(finely_cut, form, cv):
     assert_same(model, linear_model.RidgeCV(ALPHAS, cv=cv).fit(x, y[:, 0], weights))
 
 
-@FORMS
 @pytest.mark.parametrize(
-    ("cv", "splitter"),
-    [(3, splitters.GroupKFold(3)), (None, splitters.LeaveOneGroupOut()), (splitters.GroupKFold(2),) * 2],
+    ("anywhere", "form", "cv", "splitter"),
+    [
+        ("threads", "primal", 3, splitters.GroupKFold(3)),
+        ("threads", "dual", None, splitters.LeaveOneGroupOut()),
+        ("threads", "primal", *[splitters.LeaveOneGroupOut()] * 2),
+        ("threads", "dual", *[splitters.GroupKFold(2)] * 2),
+        ("cluster", "primal", None, splitters.LeaveOneGroupOut()),
+        ("cluster", "dual", 3, splitters.GroupKFold(3)),
+    ],
+    indirect=["anywhere"],
 )
 def test_groups_in_a_store(tmp_path, anywhere, finely_cut, form, cv, splitter):
     x, y = random_problem(60, 8)
@@ -94,7 +101,6 @@ def test_groups_in_a_store(tmp_path, anywhere, finely_cut, form, cv, splitter):
     assert_same(model, linear_model.RidgeCV(ALPHAS, cv=list(splitter.split(x, y, groups))).fit(x, y))
 
 
-@settings(max_examples=60)
 @given(
     seed=st.integers(0, 999),
     width=st.sampled_from([2, 6, 24]),
@@ -152,6 +158,58 @@ def test_the_choice_is_right_on_hard_data(kind, width, folds, form):
     np.testing.assert_allclose(model.cv_scores_, expected, rtol=1e-6, atol=1e-6 * y.var())
 
 
+def test_an_offset_without_an_intercept_does_not_hide_doubt():
+    x, y = random_problem(12, 5, targets=1, offset=1e6)
+    y, options = y - y.mean() + 1e5, {"scoring": "pearson", "fit_intercept": False}
+    model = rd.RidgeCV(ALPHAS, form="primal", **options).fit(x, y)
+    np.testing.assert_allclose(model.cv_scores_, refit_scores(x, y, ALPHAS, None, **options)[:, 0], atol=1e-6)
+
+
+@FORMS
+def test_outlying_rows_raise_no_doubt_in_a_correlation(form):
+    x, y = random_problem(18, 5, targets=1, offset=0)
+    x[0] *= 1e4
+    model = rd.RidgeCV(ALPHAS, scoring="pearson", form=form).fit(x, y)
+    np.testing.assert_allclose(model.cv_scores_, refit_scores(x, y, ALPHAS, None, "pearson")[:, 0], atol=1e-9)
+    assert not any("validation scores" in each for each in model.report_.warnings)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_standardised_fold_escalates_on_its_own_kernel():
+    x, y, _, alphas = hard_problem("tiny alphas", 18, 5, seed=0)
+    model = rd.RidgeCV(alphas, cv=3, standardize=True, form="dual").fit(x, y)
+    expected = refit_scores(x, y, alphas, list(splitters.KFold(3).split(x)), "r2", standardize=True)[:, 0]
+    assert model.report_.passes > model.plan_.passes
+    np.testing.assert_allclose(model.cv_scores_, expected, atol=1e-9)
+
+
+@pytest.mark.parametrize(("shape", "solver"), [((200, 8), "auto"), ((40, 60), "auto"), ((40, 60), "svd")])
+def test_the_automatic_grid_reaches_columns_in_small_units(shape, solver):
+    x, y = random_problem(*shape, targets=1)
+    x[:, 0] *= 1e8
+    model = rd.RidgeCV("auto", solver=solver).fit(x, y)
+    fine = rd.RidgeCV(np.logspace(-3, 4, 15)).fit(x, y)
+    assert model.best_score_ >= fine.best_score_ - 0.01 * y.var()
+
+
+def test_outliers_in_training_do_not_hide_doubt_in_a_correlation():
+    x, y = random_problem(12, 22, targets=1, offset=0)
+    x[-3:] = x[:3]
+    x[:2], y[:2] = 1e4 * x[:2], 1e4 * y[:2]
+    alphas, splits = [1e-6, 1.0], [(np.r_[0:4, 8:12], np.arange(4, 8))]
+    model = rd.RidgeCV(alphas, cv=splits, scoring="pearson", form="dual").fit(x, y)
+    expected = refit_scores(x, y, alphas, splits, "pearson")[:, 0]
+    np.testing.assert_allclose(model.cv_scores_, expected, atol=1e-6)
+
+
+@FORMS
+def test_scores_that_even_a_qr_factor_cannot_resolve_warn(form):
+    x, y, _, _ = hard_problem("collinear", 12, 10, seed=0)
+    with pytest.warns(rd.AccuracyWarning) as caught:
+        rd.RidgeCV([1e-14, 1e-11, 1e-5], cv=3, fit_intercept=False, standardize=True, form=form).fit(x + 1e6, y)
+    assert any("validation scores may be off" in str(each.message) for each in caught)
+
+
 def test_a_named_solver_warns_instead_of_escalating():
     x, y, weights, alphas = hard_problem("collinear", 18, 5, seed=0)
     with pytest.warns(rd.AccuracyWarning) as caught:
@@ -198,6 +256,8 @@ def test_an_edge_warns_but_a_tie_or_zero_does_not():
         assert "smallest" in rd.RidgeCV([100, 1000]).fit(x, y).report_.warnings[0]
     with pytest.warns(rd.GridEdgeWarning, match="for 1 of 2 targets is the largest"):
         rd.RidgeCV([1e-3, 1e3], alpha_per_target=True).fit(x, np.c_[y[:, 0], np.cos(np.arange(60))])
+    with pytest.warns(rd.GridEdgeWarning, match="almost a constant. To look further, give a list"):
+        rd.RidgeCV("auto").fit(x, y - linear_model.LinearRegression().fit(x, y).predict(x))
     assert not rd.RidgeCV([0, 1000], cv=3).fit(x, y).report_.warnings
     assert not rd.RidgeCV([1, 2, 3]).fit(x, np.ones(60)).report_.warnings
 

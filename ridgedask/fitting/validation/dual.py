@@ -14,7 +14,8 @@ from ridgedask.fitting.validation.search import SearchJob, Selection
 from ridgedask.graphs.passes import Pass
 from ridgedask.linalg.dual import DualSystem
 from ridgedask.linalg.kernel import ColumnView, KernelAccumulator, KernelSums
-from ridgedask.linalg.validation.grid import automatic_alphas
+from ridgedask.linalg.means import centred
+from ridgedask.linalg.validation.grid import automatic_alphas, spectrum_ends
 from ridgedask.linalg.validation.kernel_folds import Fold, evaluator_for
 from ridgedask.linalg.validation.parts import SideBySide
 from ridgedask.linalg.validation.selection import Scoreboard
@@ -64,13 +65,16 @@ class _DualSearch:
                 yield _Gathered(job, weights, self._used, sums.pop(index))
 
     def _grid(self, kernels: Kernels) -> Array:
-        system = kernels.system
-        if isinstance(system, DualSystem):
-            matrix = system.kernel - system.lift
-        else:
-            matrix = system.design.values / np.sqrt(np.where(system.design.penalty > 0, system.design.penalty, np.inf))
-            matrix = matrix @ matrix.T.copy()
-        return automatic_alphas(matrix, np.sqrt(self._weights[self._used]), len(self._weights))
+        system, weights, rows = kernels.system, self._weights[self._used], len(self._weights)
+        if not isinstance(system, DualSystem):
+            root, penalty = np.sqrt(weights)[:, None] * system.design.values, system.design.penalty
+            scales = 1.0 / np.sqrt(np.where(penalty > 0, penalty, np.inf))
+            return automatic_alphas(*spectrum_ends(root.T.copy() @ root, scales, rows), rows)
+        smallest, largest = spectrum_ends(system.kernel - system.lift, np.sqrt(weights), rows)
+        # A few columns in large units hide the eigenvalues of the rest, whose squares still tell their size.
+        columns = kernels._largest
+        hidden = (columns.rest + columns.squares[len(weights) // 2 :].sum()) * weights.mean()
+        return automatic_alphas(hidden if 0 < hidden < 1e-3 * smallest else smallest, largest, rows)
 
     def _score(self, kernels: Kernels, weights: tuple[Array, Array], alphas: Array, board: Scoreboard) -> None:
         job, used = self._job, self._used
@@ -78,7 +82,8 @@ class _DualSearch:
         evaluator = evaluator_for(kernels.system, fold, alphas, job.search.splits is None)
         for index, block in enumerate(job.blocks):
             y = self._targets(index)[used]
-            board.add(block, fold.held_out(job.scoring, y, evaluator.predictions(y)))
+            variance = fold.train @ centred(y, fold.train)[0] ** 2 / fold.train.sum()
+            board.add(block, fold.held_out(job.scoring, y, evaluator.predictions(y)), variance)
 
     def _escalate(self, kernels: Kernels) -> bool:
         job = self._job
@@ -88,9 +93,13 @@ class _DualSearch:
         except MemoryLimitError as refused:
             self._remedy = f"A further pass would help, but it does not fit. {refused}"
             return False
-        return kernels.escalate()
+        # A fold's own kernel gives its test rows no weight.
+        with np.errstate(divide="ignore"):
+            return kernels.escalate()
 
-    def _validate(self, kernels: Kernels, folds: list[tuple[Array, Array]], alphas: Array) -> Scoreboard:
+    def _validate(
+        self, kernels: Kernels, folds: list[tuple[Array, Array]], alphas: Array, any_could_win: bool = False
+    ) -> Scoreboard:
         """The scores of these folds, from the first stage of `kernels` that leaves no doubt."""
         while True:
             board = self._job.scoreboard()
@@ -101,7 +110,7 @@ class _DualSearch:
                 if not self._escalate(kernels):
                     raise
             else:
-                if not board.doubt() or not self._escalate(kernels):
+                if not board.doubt(any_could_win) or not self._escalate(kernels):
                     return board
 
     def run(self) -> Selection:
@@ -114,13 +123,17 @@ class _DualSearch:
         alphas = self._grid(whole) if job.alphas is None else job.alphas
         if own_kernels:
             board = reduce(add, (self._validate(next(gathered), [fold], alphas) for fold in folds))
+            if board.doubt_to_report() and job.solver == "auto":
+                # An alpha that lost in one fold, and so was scored loosely there, is close to the best overall.
+                gathered = self._kernels([train for train, _ in folds])
+                board = reduce(add, (self._validate(next(gathered), [fold], alphas, True) for fold in folds))
         else:
             board = self._validate(whole, folds, alphas)
         model, best, found = job.empty_model(), job.best_alphas(alphas, board), []
         for index, block in enumerate(job.blocks):
             found.append(solve_dual(job, whole, self._targets(index), best[block], model.for_targets(block)))
         fit = Fit(model, reduce(add, found))
-        return Selection(fit, alphas, board.scores, float(self._weights.sum()), board.doubt(), self._remedy)
+        return Selection(fit, alphas, board.scores, float(self._weights.sum()), board.doubt_to_report(), self._remedy)
 
 
 def search_dual(job: SearchJob) -> Selection:

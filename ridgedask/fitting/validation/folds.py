@@ -58,17 +58,19 @@ def _score_block(
         path = paths.get(split) or path_for(problem, alphas, test)
         if len(job.blocks) > 1 and train.kind == "gram":
             paths[split] = path
+        held_out, variance = path.held_out(problem, test), train.y_squares() / train.weight
         if job.scoring.needs_rows:
-            waiting.append(path.held_out(problem, test))
+            waiting.append((held_out, variance))
             models.append(path.models(problem))
         else:
-            board.add(block, path.held_out(problem, test))
-        del path, problem, train, test
+            board.add(block, held_out, variance)
+        del path, problem, train, test, held_out
     parts.clear()
     if waiting:
         start = partial(FoldScorer, models, round_.test, job.scoring)
         for split, sums in sorted(_by_part(job, round_, block, job.schedule.passes[1][0], start).items()):
-            board.add(block, replace(waiting[split], sums=sums))
+            held_out, variance = waiting[split]
+            board.add(block, replace(held_out, sums=sums), variance)
 
 
 def score_folds(job: SearchJob, kind: str, totals: Totals, board: Scoreboard) -> None:

@@ -66,4 +66,4 @@ def score_leave_one_out(job: SearchJob, kind: str, totals: Totals, board: Scoreb
         del start
         if isinstance(path, RootPath) and len(left_out.aside.indices):
             left_out = _with_rows_set_aside(job, block, problem, path, totals.alphas, left_out)
-        board.add(block, HeldOut(left_out.sums, left_out.doubt, problem.moments.y_squares() / total.weight))
+        board.add(block, HeldOut(left_out.sums, left_out.doubt), total.y_squares() / total.weight)

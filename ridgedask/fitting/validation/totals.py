@@ -13,7 +13,7 @@ from ridgedask.fitting.row_passes import RowPasses
 from ridgedask.fitting.validation.search import SearchJob
 from ridgedask.linalg.moments import Moments
 from ridgedask.linalg.primal import Problem
-from ridgedask.linalg.validation.grid import automatic_alphas
+from ridgedask.linalg.validation.grid import automatic_alphas, spectrum_ends
 from ridgedask.model import Array
 from ridgedask.sources.dataset import ALL_ZERO
 
@@ -44,7 +44,7 @@ class Totals:
     def _grid(self, total: Moments) -> Array:
         problem = Problem.of(total.as_gram(), self._job.objective)
         scales = 1.0 / np.sqrt(np.where(problem.penalty > 0, problem.penalty, np.inf))
-        return automatic_alphas(problem.moments.xx, scales, total.rows)
+        return automatic_alphas(*spectrum_ends(problem.moments.xx, scales, total.rows), total.rows)
 
     def fit(self, alphas: Array) -> Fit:
         job, found = self._job, []

@@ -10,8 +10,8 @@ from ridgedask.linalg.means import Mean
 from ridgedask.linalg.moments import Moments
 from ridgedask.linalg.primal import Problem
 from ridgedask.linalg.scores import ErrorSums, Scoring
-from ridgedask.linalg.systems import ROUNDING
-from ridgedask.linalg.validation.grid import Basis, bases_for, doubt_from
+from ridgedask.linalg.systems import ROUNDING, RootSystem
+from ridgedask.linalg.validation.grid import Basis, bases_for, doubt_from, root_wobble
 from ridgedask.linalg.validation.parts import Parts
 from ridgedask.linalg.validation.selection import HeldOut
 from ridgedask.model import Array
@@ -68,7 +68,7 @@ class GramPath:
     def held_out(self, problem: Problem, test: Moments) -> HeldOut:
         """Costs p² t flops for each alpha, and never forms the coefficients."""
         train = problem.moments
-        ff, fy, bias, wobble, sizes = np.empty((5, len(self._alphas), len(train.yy)))
+        ff, fy, bias, wobble, terms = np.empty((5, len(self._alphas), len(train.yy)))
         for basis, half in zip(self.bases, self._halves, strict=True):
             at, gains = basis.band.positions, basis.gains
             rotated = (train.xy.T @ basis.vectors).T
@@ -76,13 +76,13 @@ class GramPath:
             fy[at] = gains @ (rotated * (test.xy[problem.active].T @ basis.vectors).T)
             bias[at] = (test.y_mean - train.y_mean) - (gains * gap) @ rotated
             ff[at] = [_quadratic(half, each[:, None] * rotated) for each in gains]
-            sizes[at] = basis.sizes(rotated)
+            terms[at] = basis.term_sizes(rotated)
             reach = gains**2 @ (basis.exposure * (2 * np.abs(half.diagonal()) + test.weight * gap**2))
-            wobble[at] = ROUNDING * np.sqrt(reach)[:, None] * (sizes[at] + np.sqrt(train.y_squares()))
+            wobble[at] = ROUNDING * np.sqrt(reach)[:, None] * (basis.sizes(rotated) + np.sqrt(train.y_squares()))
         # The three terms cancel on a near-exact fit.
         squared = np.maximum(test.y_squares() - 2 * fy + ff, 0.0) + test.weight * bias**2
-        doubt = doubt_from(wobble, squared) + ROUNDING * (sizes**2 + test.y_squares())
-        return _held_out(problem, test, ff, fy, squared, doubt)
+        doubt = doubt_from(wobble, squared) + ROUNDING * (terms**2 + ff + test.y_squares())
+        return _held_out(test, ff, fy, squared, doubt)
 
 
 def _half(matrix: Array) -> Array:
@@ -97,9 +97,9 @@ def _quadratic(half: Array, columns: Array) -> Array:
     return np.einsum("ij,ij->j", columns, product)
 
 
-def _held_out(problem: Problem, test: Moments, ff: Array, fy: Array, squared: Array, doubt: Array) -> HeldOut:
+def _held_out(test: Moments, ff: Array, fy: Array, squared: Array, doubt: Array) -> HeldOut:
     sums = ErrorSums(test.weight, test.y_mean, test.y_mean, test.y_squares(), ff, fy, squared, np.array(np.nan))
-    return HeldOut(sums, doubt, problem.moments.y_squares() / problem.moments.weight)
+    return HeldOut(sums, doubt)
 
 
 class RootPath:
@@ -122,15 +122,19 @@ class RootPath:
         return Models.of(problem, np.stack([self._coef(problem, alpha) for alpha in self._alphas], axis=1))
 
     def held_out(self, problem: Problem, test: Moments) -> HeldOut:
-        train = problem.moments
-        ff, fy, squared = np.empty((3, len(self._alphas), len(train.yy)))
+        train, system = problem.moments, self.system
+        assert isinstance(system, RootSystem)
+        ff, fy, squared, wobble = np.zeros((4, len(self._alphas), len(train.yy)))
+        gap = test.x_mean[problem.active] - train.x_mean
+        rows = np.vstack([test.xx[:, problem.active], np.sqrt(test.weight) * gap])
         for position, alpha in enumerate(self._alphas):
             coef = self._coef(problem, alpha)
-            fitted = test.xx[:, problem.active] @ coef
-            bias = (test.y_mean - train.y_mean) - (test.x_mean[problem.active] - train.x_mean) @ coef
+            fitted, bias = rows[:-1] @ coef, (test.y_mean - train.y_mean) - gap @ coef
             ff[position], fy[position] = blas.column_squares(fitted), np.einsum("ij,ij->j", fitted, test.xy)
             squared[position] = blas.column_squares(test.xy - fitted) + test.yy + test.weight * bias**2
-        return _held_out(problem, test, ff, fy, squared, np.zeros(squared.shape))
+            if len(coef):
+                wobble[position] = root_wobble(system, alpha, coef, train.xy, train.y_squares(), rows)
+        return _held_out(test, ff, fy, squared, doubt_from(wobble, squared))
 
 
 def path_for(problem: Problem, alphas: Array, test: Moments | None = None) -> GramPath | RootPath:

@@ -6,23 +6,43 @@ from dataclasses import dataclass
 import numpy as np
 
 from ridgedask.linalg import blas
-from ridgedask.linalg.factors import BAND_RATIO, Band, Factor, band_from
+from ridgedask.linalg.factors import BAND_RATIO, Band, Factor, band_from, probes
+from ridgedask.linalg.systems import ROUNDING, RootSystem, weighted_norms
 from ridgedask.linalg.threads import threads_safe_for
 from ridgedask.model import Array
 
 AUTO_ALPHAS, AUTO_BANDS = 25, 4
+# A training set has about this share of the rows, so it cannot see more eigenvalues than that.
+TRAINING_SHARE = 0.8
 
 
-def automatic_alphas(matrix: Array, scales: Array, rows: int) -> Array:
-    """A grid across the spectrum of diag(scales) matrix diag(scales), whose eigenvalues alpha is added to.
+def _resolved_spectrum(matrix: Array, scales: Array) -> Array:
+    """The eigenvalues of diag(scales) matrix diag(scales) that stand out from rounding, in falling order."""
+    with threads_safe_for(len(matrix)):
+        spectrum = np.linalg.eigvalsh(scales[:, None] * matrix * scales)[::-1]
+    return spectrum[spectrum > 1e-12 * spectrum.max(initial=0.0)]
+
+
+def spectrum_ends(matrix: Array, scales: Array, rows: int) -> tuple[float, float]:
+    """The smallest and the largest eigenvalue of diag(scales) matrix diag(scales) that alpha competes with."""
+    spectrum, visible = _resolved_spectrum(matrix, scales), max(int(TRAINING_SHARE * rows), 1)
+    if not len(spectrum):
+        return 1.0, 1.0
+    smallest, diagonal = spectrum[:visible][-1], matrix.diagonal() * scales**2
+    if len(spectrum) < min(visible, int(np.count_nonzero(diagonal > 0))):
+        # Columns in small units drown in the rounding of the large ones. On a unit diagonal they show.
+        levelled = _resolved_spectrum(matrix, scales / np.sqrt(np.where(diagonal > 0, diagonal, np.inf)))
+        if len(levelled) > len(spectrum):
+            smallest = np.minimum(smallest, np.sort(diagonal)[::-1][: len(levelled)][:visible][-1])
+    return float(smallest), float(spectrum[0])
+
+
+def automatic_alphas(smallest: float, largest: float, rows: int) -> Array:
+    """A grid across a spectrum.
 
     It runs from a tenth of one row's share of the smallest eigenvalue, where the fit is least squares,
     to 100 times the largest, where it is the mean.
     """
-    with threads_safe_for(len(matrix)):
-        spectrum = np.linalg.eigvalsh(scales[:, None] * matrix * scales)
-    spectrum = spectrum[spectrum > 1e-12 * spectrum.max(initial=0.0)]
-    smallest, largest = (spectrum[0], spectrum[-1]) if len(spectrum) else (1.0, 1.0)
     return np.logspace(np.floor(np.log10(smallest / (10 * rows))), np.ceil(np.log10(100 * largest)), AUTO_ALPHAS)
 
 
@@ -55,10 +75,13 @@ class Basis:
         """How much sharing the band magnifies rounding, for each alpha."""
         return 1.0 / self.gains.min(axis=1, initial=1.0)
 
+    def term_sizes(self, rotated: Array) -> Array:
+        """The norm (alphas, t) of the terms that add up to the fit, for solutions gains * rotated (rank, t)."""
+        return np.sqrt((self.gains**2 * self.exposure) @ rotated**2)
+
     def sizes(self, rotated: Array) -> Array:
-        """The size (alphas, t) that rounding errors scale with, for solutions gains * rotated (rank, t)."""
-        squares, gains = rotated**2, self.gains**2
-        return np.sqrt((gains * self.exposure) @ squares) + self.slack[:, None] * np.sqrt(gains @ squares)
+        """The size (alphas, t) that the rounding errors of those solutions scale with."""
+        return self.term_sizes(rotated) + self.slack[:, None] * np.sqrt(self.gains**2 @ rotated**2)
 
 
 def bases_for(factorise: Callable[[float], Factor], penalty: Array, squares: Array, alphas: Array) -> list[Basis]:
@@ -75,6 +98,19 @@ def bases_for(factorise: Callable[[float], Factor], penalty: Array, squares: Arr
         )
         left = left[len(band.positions) :]
     return bases
+
+
+def root_wobble(system: RootSystem, alpha: float, coef: Array, targets: Array, squares: Array, rows: Array) -> Array:
+    """How far (t,) the rounding of a QR solve can move rows (m, p) @ coef (p, t), in norm.
+
+    `targets` match the system's root, and `squares` (t,) also count what lies outside it.
+    """
+    factor = system.factors.at(alpha)
+    outside = np.maximum(squares - blas.column_squares(targets) * (1 + 64 * blas.EPS), 0.0)
+    residual = np.sqrt(outside + blas.column_squares(targets - system.root @ coef))
+    first = np.linalg.norm(rows @ factor.expand(probes(factor.rank)))
+    second = np.linalg.norm(rows @ factor.solve(system.norms[:, None] * probes(factor.size)))
+    return ROUNDING * (first * (weighted_norms(system.norms, coef) + residual) + second * residual)
 
 
 def doubt_from(wobble: Array, squared: Array) -> Array:

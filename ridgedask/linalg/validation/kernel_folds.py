@@ -13,7 +13,7 @@ from ridgedask.linalg.means import Mean, centred
 from ridgedask.linalg.scores import Scoring
 from ridgedask.linalg.systems import ROUNDING
 from ridgedask.linalg.validation.complement import Design
-from ridgedask.linalg.validation.grid import Basis, bases_for, doubt_from
+from ridgedask.linalg.validation.grid import Basis, bases_for, doubt_from, root_wobble
 from ridgedask.linalg.validation.leverage import error_doubt
 from ridgedask.linalg.validation.selection import HeldOut
 from ridgedask.model import Array
@@ -35,10 +35,10 @@ class Fold:
 
     def held_out(self, scoring: Scoring, y: Array, predictions: Iterator[tuple[int, Array, Array]]) -> HeldOut:
         """From each alpha's position, centred predictions for the test rows, and doubt."""
-        rows, (y_centred, mean) = self.test > 0, self.centre(y)
+        rows, mean = self.test > 0, self.centre(y)[1]
         _, fitted, doubts = zip(*sorted(predictions, key=lambda each: each[0]), strict=True)
         sums = scoring.measure_about(mean, y[rows], np.stack(fitted, axis=1), self.test[rows])
-        return HeldOut(sums, np.stack(doubts), self.train @ y_centred**2 / self.train.sum())
+        return HeldOut(sums, np.stack(doubts))
 
 
 class _Diagonal(Factor):
@@ -138,11 +138,13 @@ class CompressedFold:
         self._system, self._test = whole.design.system(values[train], fold.train[train]), values[fold.test > 0]
 
     def predictions(self, y: Array) -> Iterator[tuple[int, Array, Array]]:
-        fold = self._fold
-        targets = (np.sqrt(fold.train)[:, None] * fold.centre(y)[0])[fold.train > 0]
+        fold, system, y = self._fold, self._system, self._fold.centre(y)[0]
+        targets, weights = (np.sqrt(fold.train)[:, None] * y)[fold.train > 0], fold.test[fold.test > 0]
+        squares, rows = blas.column_squares(targets), np.sqrt(weights)[:, None] * self._test
         for position, alpha in enumerate(self._alphas):
-            coef = self._system.solve(targets, blas.column_squares(targets), np.full(y.shape[1], alpha)).coef
-            yield position, self._test @ coef, np.zeros(y.shape[1])
+            coef = system.solve(targets, squares, np.full(y.shape[1], alpha)).coef
+            fitted, wobble = self._test @ coef, root_wobble(system, alpha, coef, targets, squares, rows)
+            yield position, fitted, doubt_from(wobble, weights @ (y[fold.test > 0] - fitted) ** 2)
 
 
 class CompressedLeaveOneOut:

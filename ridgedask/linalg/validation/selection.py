@@ -10,8 +10,8 @@ from ridgedask.linalg.scores import Scoring
 from ridgedask.model import Array
 
 # Relative to y's variance for squared errors: the chosen alpha's true score is within the first of the
-# best, and every score is right to the second.
-CHOICE_TOLERANCE, SCORE_TOLERANCE = 1e-9, 1e-6
+# best, its own score is right to the second, and every score to the third.
+CHOICE_TOLERANCE, BEST_TOLERANCE, SCORE_TOLERANCE = 1e-9, 1e-8, 1e-6
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,6 @@ class HeldOut:
 
     sums: Any
     doubt: Array
-    variance: Array
 
 
 class Scoreboard:
@@ -31,13 +30,14 @@ class Scoreboard:
         width = 1 if scoring.counts_hits else targets
         self._scores, self._doubts, self._scale = np.zeros((alphas, width)), np.zeros((alphas, width)), np.zeros(width)
 
-    def add(self, targets: slice, held_out: HeldOut) -> None:
-        doubt, scale = self._in_units_of_the_score(held_out)
+    def add(self, targets: slice, held_out: HeldOut, variance: Array) -> None:
+        """`variance` (t,) is that of the training targets about their mean, even without an intercept."""
+        doubt, scale = self._in_units_of_the_score(held_out, variance)
         if self._scoring.counts_hits:
             targets, doubt = slice(None), doubt.max(axis=1, keepdims=True)
-        self._scores[:, targets] += self._scoring.value(held_out.sums) / self._folds
-        self._doubts[:, targets] += doubt / self._folds
-        self._scale[targets] += scale / self._folds
+        self._scores[:, targets] += self._scoring.value(held_out.sums)
+        self._doubts[:, targets] += doubt
+        self._scale[targets] += scale
 
     def __add__(self, other: "Scoreboard") -> "Scoreboard":
         """The board of both sets of folds."""
@@ -46,8 +46,8 @@ class Scoreboard:
         both._scale = self._scale + other._scale
         return both
 
-    def _in_units_of_the_score(self, held_out: HeldOut) -> tuple[Array, Array | float]:
-        sums, variance = held_out.sums, held_out.variance
+    def _in_units_of_the_score(self, held_out: HeldOut, variance: Array) -> tuple[Array, Array | float]:
+        sums = held_out.sums
         doubt = np.where(variance > 0, held_out.doubt / sums.weight, 0.0)
         match self._scoring.name:
             case "r2":
@@ -57,23 +57,37 @@ class Scoreboard:
             case "neg_root_mean_squared_error" | "neg_mean_absolute_error":
                 error = sums.squared / sums.weight
                 return np.sqrt(error + doubt) - np.sqrt(error), np.sqrt(variance)
+            case "pearson":
+                # The predictions move by the doubt over the errors' norm, and their angle by that over their own.
+                # The floor is the test rows' own spread: outliers in training would make `variance` far larger.
+                norms = np.sqrt(np.maximum(np.array([sums.squared, sums.ff]), sums.yy) / sums.weight)
+                return doubt / np.where(sums.yy > 0, norms[0] * norms[1], np.inf), 1.0
         # A count of hits moves only if a decision value lies that close to a tie.
-        return doubt / np.where(variance > 0, variance, 1.0), 1e3 if self._scoring.counts_hits else 1.0
+        return doubt / np.where(variance > 0, variance, 1.0), 1e3
 
     def _pooled(self, values: Array) -> Array:
-        return values if self._per_target else values.mean(axis=-1, keepdims=True)
+        """Sums are divided only here, as in scikit-learn, so that equal counts of hits tie as they do there."""
+        return (values if self._per_target else values.mean(axis=-1, keepdims=True)) / self._folds
 
     @property
     def scores(self) -> Array:
         """(alphas, t) with an alpha for each target, and otherwise (alphas, 1)."""
         return self._pooled(self._scores)
 
-    def doubt(self) -> float:
+    def doubt(self, any_could_win: bool = False) -> float:
         """0 if the tolerances surely hold, and otherwise the largest relative error that breaks them."""
+        return self._doubt(any_could_win, BEST_TOLERANCE)
+
+    def doubt_to_report(self) -> float:
+        """The same, but a clear winner whose score lacks a few digits is worth a further pass and no warning."""
+        return self._doubt(False, SCORE_TOLERANCE)
+
+    def _doubt(self, any_could_win: bool, best_tolerance: float) -> float:
         scores, doubts, scale = self.scores, self._pooled(self._doubts), self._pooled(self._scale)
         if not np.isfinite(scores).all() or np.isnan(doubts).any():
             return np.inf
-        could_win = scores + doubts >= (scores - doubts).max(axis=0)
+        could_win = (scores + doubts >= (scores - doubts).max(axis=0)) | any_could_win
         size = np.maximum(scale, np.abs(scores))
         relative = doubts / np.where(size > 0, size, np.inf)
-        return float(relative[relative > np.where(could_win, CHOICE_TOLERANCE, SCORE_TOLERANCE)].max(initial=0.0))
+        tolerance = np.where(could_win.sum(axis=0) > 1, CHOICE_TOLERANCE, best_tolerance)
+        return float(relative[relative > np.where(could_win, tolerance, SCORE_TOLERANCE)].max(initial=0.0))
