@@ -10,7 +10,7 @@ from sklearn.exceptions import DataConversionWarning
 
 from ridgedask.errors import InputError
 from ridgedask.estimators.base import Finish, LinearEstimator, first_column, unchanged
-from ridgedask.estimators.labels import Levels, find_levels, positions_in, signs_of
+from ridgedask.estimators.labels import PIECE_VALUES, Levels, find_levels, positions_in, signs_of
 from ridgedask.estimators.options import flag, non_negative, one_of
 from ridgedask.estimators.running import warn
 from ridgedask.fitting.applying import score_sums
@@ -37,11 +37,12 @@ def _checked_levels(labels: Source, runner: Runner) -> Levels:
     values = levels.values
     if values.dtype.kind in "cV" or (values.dtype.kind == "f" and (values != np.round(values)).any()):
         raise InputError("Unknown label type: y is continuous, but a classifier needs classes. Use a regressor.")
-    if values.dtype == object and not all(isinstance(each, str) for each in values):
-        raise InputError("Unknown label type: y holds objects that are not text. Convert it to numbers or text.")
+    if values.dtype.kind in "mM" or (values.dtype == object and not all(isinstance(each, str) for each in values)):
+        raise InputError("Unknown label type: y holds dates, or objects that are not text. Use numbers or text.")
     if labels.shape[1] > 1 and (values.dtype.kind not in "biuf" or not np.isin(values, (0, 1)).all()):
         raise InputError("A y with several columns is multilabel, so it must hold only 0 and 1.")
-    return levels
+    # Fixed-width text, as in scikit-learn, since files cannot hold predictions that are Python objects.
+    return Levels(values.astype(str), levels.counts) if values.dtype == object else levels
 
 
 def _class_weights(class_weight: Any, levels: Levels) -> Array:
@@ -65,7 +66,9 @@ def _count_ones(block: Array, row: int) -> Array:
 
 
 def _weights_by_label(table: Array, rows: slice, columns: slice, indicators: Array, *weights: Array) -> Array:
-    products = np.where(indicators > 0, table[1], table[0]).prod(axis=1, keepdims=True)
+    # A few rows at a time, since their factors take eight times the bytes of boolean labels.
+    pieces = np.array_split(indicators, 1 + indicators.size // PIECE_VALUES)
+    products = np.vstack([np.where(each > 0, table[1], table[0]).prod(axis=1, keepdims=True) for each in pieces])
     return products * (checked_weights(weights[0], rows.start)[:, None] if weights else 1.0)
 
 

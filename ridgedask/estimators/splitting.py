@@ -1,24 +1,30 @@
 """From `cv` and `groups` to splits, checked before X is read."""
 
 import numbers
+import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
-from sklearn.model_selection import StratifiedKFold
+from sklearn.model_selection import LeaveOneGroupOut
 
 from ridgedask.errors import InputError
 from ridgedask.estimators.labels import comparable, find_levels, positions_in
 from ridgedask.graphs.runner import Runner
 from ridgedask.model import Array
+from ridgedask.planning.layout import USABLE
 from ridgedask.planning.splits import Splits
+from ridgedask.planning.sweep import refusal
 from ridgedask.sources.base import Source
 from ridgedask.sources.dataset import ALL_ZERO, Dataset, checked_weights, open_column
 from ridgedask.sources.memory import MemorySource
 from ridgedask.sources.views import Mapped
 from ridgedask.units import counted
+
+# What a splitter's indices, the y that it sees and the tables made from them take at their peak.
+SPLITTER_ROW_BYTES = 50
 
 
 @dataclass(frozen=True)
@@ -77,8 +83,48 @@ def _by_group(groups: Source, count: int | None, runner: Runner) -> Folds:
     return _partition(fold_of, positions_in(levels.values, groups))
 
 
+def _stratified(classes: Source, count: int, runner: Runner) -> Folds:
+    """StratifiedKFold in a byte a row.
+
+    It lines the classes up in order of appearance and deals their rows to the folds in turn. That gives each
+    fold's share of a class, and the class's rows then fill the folds one after another.
+    """
+    levels = find_levels(classes, "y", runner)
+    if levels.counts.max() < count:
+        raise InputError(f"cv={count} is more folds than any class has rows. The largest has {levels.counts.max()}.")
+    fold_of = np.empty(classes.shape[0], np.min_scalar_type(count))
+    stops: dict[int, Array] = {}
+    seen, dealt = np.zeros(len(levels.counts), np.int64), 0
+    for rows, block in runner.scan(positions_in(levels.values, classes), slice(0, 1), _labels_in):
+        for label, members in _members(block):
+            if label not in stops:
+                share, extra = divmod(levels.counts[label], count)
+                stops[label] = np.cumsum(share + ((np.arange(count) - dealt) % count < extra))
+                dealt += levels.counts[label]
+            fold_of[rows][members] = stops[label].searchsorted(seen[label] + np.arange(len(members)), "right")
+            seen[label] += len(members)
+    folds = _partition(np.arange(count), MemorySource(fold_of, "folds"))
+    return replace(folds, splits=replace(folds.splits, size_in_bytes=fold_of.nbytes))
+
+
+def _members(labels: Array) -> list[tuple[int, Array]]:
+    """Each label with its rows, in order of appearance."""
+    order = np.argsort(labels, kind="stable")
+    runs = np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)
+    return [(int(labels[run[0]]), run) for run in sorted(runs, key=lambda run: run[0])]
+
+
+def _check_room_for_indices(rows: int, runner: Runner) -> None:
+    size, limit = SPLITTER_ROW_BYTES * rows, runner.resources.central_limit
+    if size > USABLE * limit:
+        raise refusal(f"Splitting {rows:,} rows by their indices", size, limit, "give cv as a number of folds")
+
+
 def _row_counts(indices: Any, rows: int, what: str) -> Array:
-    indices = np.asarray(indices)
+    try:
+        indices = np.asarray(indices)
+    except ValueError:
+        indices = np.array(None)
     if indices.dtype == bool and indices.shape == (rows,):
         indices = np.flatnonzero(indices)
     if indices.ndim != 1 or (indices.size and indices.dtype.kind not in "iu"):
@@ -90,16 +136,23 @@ def _row_counts(indices: Any, rows: int, what: str) -> Array:
     return counts.astype(np.min_scalar_type(counts.max()))
 
 
+def _inflated(tables: list[tuple[bytes, Any]], number: int) -> Array:
+    return np.frombuffer(zlib.decompress(tables[number][0]), tables[number][1]).reshape(2, -1)
+
+
 def _explicit(pairs: Iterable[Any], rows: int) -> Folds:
+    """The tables are kept compressed, since many small test sets would take rows x splits bytes."""
     tables = []
     for number, pair in enumerate(pairs):
         if not hasattr(pair, "__len__") or len(pair) != 2:
             raise InputError(f"Split {number} of cv is not a pair (train indices, test indices).")
         names = f"The training set of split {number}", f"The test set of split {number}"
-        tables.append(np.array([_row_counts(part, rows, name) for part, name in zip(pair, names, strict=True)]))
+        table = np.array([_row_counts(part, rows, name) for part, name in zip(pair, names, strict=True)])
+        tables.append((zlib.compress(table.tobytes(), 1), table.dtype))
     if not tables:
         raise InputError("cv gives no splits. A generator can be used only once, so pass a list.")
-    return Folds(Splits(list(range(len(tables))), rows, tables.__getitem__, sum(each.nbytes for each in tables)), None)
+    size = sum(len(packed) for packed, _ in tables)
+    return Folds(Splits(list(range(len(tables))), rows, partial(_inflated, tables), size), None)
 
 
 def _labels_in(block: Array, row: int) -> Array:
@@ -129,19 +182,26 @@ def find_folds(cv: Any, groups: Any, X: Any, data: Dataset, y: Source, stratify:
         raise InputError(f"cv={cv} is too few folds. Use at least 2, or None for leave-one-out.")
     if is_count and cv > rows:
         raise InputError(f"cv={cv} is more folds than the data has rows (n_samples={rows}).")
+    # Its splits follow from the groups, with nothing the size of the rows.
+    if type(cv) is LeaveOneGroupOut and groups is not None:
+        return _by_group(groups, None, runner)
+    if isinstance(cv, type):
+        raise InputError(f"cv is the class {cv.__name__}. Pass an instance of it, such as {cv.__name__}(...).")
     if cv is None or is_count:
         if groups is not None:
             return _by_group(groups, cv, runner)
         if cv is None or not stratify:
             return None if cv is None else _consecutive(rows, cv)
-        cv = StratifiedKFold(cv)
+        return _stratified(y, cv, runner)
     if hasattr(cv, "split") and not isinstance(cv, str):
+        _check_room_for_indices(rows, runner)
         x = X if hasattr(X, "iloc") else _for_splitter(data.x, "X", runner)
         return _from_splitter(cv, x, _for_splitter(y, "y", runner), groups and _for_splitter(groups, "groups", runner))
     if isinstance(cv, str) or not isinstance(cv, Iterable):
         raise InputError(f"cv={cv!r} is not supported. Use None, a number of folds, a splitter or a list of splits.")
     if groups is not None:
         raise InputError("groups would be ignored, since cv is a list of splits. Leave one of them out.")
+    _check_room_for_indices(rows, runner)
     return _explicit(cv, rows)
 
 

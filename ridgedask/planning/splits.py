@@ -39,18 +39,31 @@ class Round:
     def parts(self) -> int:
         return int(self.train.shape[1])
 
+    @property
+    def size_in_bytes(self) -> int:
+        return self.part_of.nbytes + self.train.nbytes + self.test.nbytes
+
     def with_split(self, counts: Array) -> "Round":
         base = int(counts.max()) + 1
-        keys = (self.part_of.astype(np.int64) * base + counts[0]) * base + counts[1]
-        distinct, part_of = np.unique(keys, return_inverse=True)
-        earlier, train, test = np.unravel_index(distinct, (self.parts, base, base))
-        tables = np.vstack([self.train[:, earlier], train]), np.vstack([self.test[:, earlier], test])
-        return Round(part_of.astype(np.min_scalar_type(len(distinct))), *tables)
+        distinct, part_of = _ranked((self.part_of.astype(np.intp) * base + counts[0]) * base + counts[1])
+        earlier, *added = np.unravel_index(distinct, (self.parts, base, base))
+        train, test = np.array(added, dtype=np.min_scalar_type(base))
+        return Round(part_of, np.vstack([self.train[:, earlier], train]), np.vstack([self.test[:, earlier], test]))
+
+
+def _ranked(keys: Array) -> tuple[Array, Array]:
+    """The distinct keys, and each key's position among them. Counting beats sorting unless the keys are sparse."""
+    if keys.max() > 4 * len(keys):
+        distinct = np.unique(keys)
+        return distinct, distinct.searchsorted(keys).astype(np.min_scalar_type(len(distinct)))
+    is_present = np.bincount(keys) > 0
+    distinct = np.flatnonzero(is_present)
+    return distinct, (is_present.cumsum() - 1).astype(np.min_scalar_type(len(distinct)))[keys]
 
 
 def pack(splits: Splits, most_parts: int) -> list[Round]:
     """Fill each round with consecutive splits until it would have too many parts."""
-    empty = Round(np.zeros(splits.labels, np.uint8), *np.zeros((2, 0, 1), dtype=int))
+    empty = Round(np.zeros(splits.labels, np.uint8), *np.zeros((2, 0, 1), dtype=np.uint8))
     rounds: list[Round] = []
     for number in splits.numbers:
         counts = splits.counts(number)

@@ -14,6 +14,8 @@ from ridgedask.planning.sweep import Sweep, Workload
 from ridgedask.units import counted
 
 MOST_PARTS = 256
+# The Python objects around one summary or one split's models, which outweigh the numbers when p is small.
+OBJECT_BYTES = 4096
 FEWER = "use fewer features, samples, folds or alphas"
 
 
@@ -43,7 +45,7 @@ class SearchSchedule(Schedule):
 def schedule_search(planner: Planner, request: Request, search: Search) -> SearchSchedule:
     _, p, t = planner.shape
     planner = planner.keeping(
-        8 * (p + 4 + 4 * search.alphas) * t + (2 * search.splits.size_in_bytes if search.splits else 0)
+        8 * (p + 4 + 4 * search.alphas) * t + (search.splits.size_in_bytes if search.splits else 0)
     )
 
     def schedule(form: str) -> Schedule:
@@ -107,7 +109,8 @@ def _folds(planner: Planner, kind: str, search: Search, rounds: list[Round], siz
     blocks, repeats = len(edges) - 1, len(rounds) * (len(edges) - 1)
     # Blocks of targets share each split's bands, so those stay from pass to pass.
     bands = 16 * p**2 * search.bands * (kind == "gram")
-    held = planner.keeping(_totals_bytes(p, kind, blocks) + (splits * bands if blocks > 1 else 0))
+    bookkeeping = sum(each.size_in_bytes for each in rounds) + OBJECT_BYTES * (parts + splits * search.needs_rows)
+    held = planner.keeping(_totals_bytes(p, kind, blocks) + bookkeeping + (splits * bands if blocks > 1 else 0))
     summaries = 8 * (p + 17) * (p + size + 4) * (parts + math.ceil(math.log2(splits)) + 2)
     models = 8 * p * search.alphas * size * (splits + 1) * search.needs_rows
     needed = summaries + bands + models + _solve_bytes(p, size, kind) + 160 * search.alphas * size
@@ -141,6 +144,8 @@ def dual_search_bytes(n: int, search: Search, targets: int, compressed: bool) ->
 
 def _dual(planner: Planner, request: Request, search: Search, size: int) -> SearchSchedule:
     n = planner.shape[0]
+    # Each split's training and test weights.
+    planner = planner.keeping(16 * n * len(search.splits.numbers) if search.splits else 0)
     plain = schedule_dual(planner, replace(request, alphas=search.alphas), size)
     needed = dual_search_bytes(n, search, size, request.is_orthogonal) + 2 * planner.y.chunk_bytes
     cause = f"Cross-validating the {n:,} x {n:,} system"

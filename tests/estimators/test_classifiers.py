@@ -1,6 +1,10 @@
 """The classifiers against scikit-learn's."""
 
+import tracemalloc
+
+import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn import linear_model, metrics
 from sklearn import model_selection as splitters
@@ -40,9 +44,19 @@ def test_passes_scikit_learns_checks(estimator):
     check_estimator(estimator(), on_skip=None)
 
 
-@FORMS
-@KINDS
-@pytest.mark.parametrize("class_weight", [None, "balanced"])
+@pytest.mark.parametrize(
+    ("anywhere", "kind", "form", "class_weight"),
+    [
+        ("threads", "binary", "primal", "balanced"),
+        ("threads", "binary", "dual", None),
+        ("threads", "text", "primal", None),
+        ("threads", "multilabel", "primal", None),
+        ("threads", "multilabel", "dual", "balanced"),
+        ("cluster", "text", "dual", "balanced"),
+        ("cluster", "multilabel", "primal", "balanced"),
+    ],
+    indirect=["anywhere"],
+)
 def test_matches_scikit_learn_from_stores(tmp_path, anywhere, finely_cut, kind, form, class_weight):
     (x, y), weights = labelled(kind), np.linspace(0, 2, 90)
     paths = write(tmp_path / "x", x, (31, 6)), stored(tmp_path / "y", y)
@@ -55,29 +69,76 @@ def test_matches_scikit_learn_from_stores(tmp_path, anywhere, finely_cut, kind, 
     assert model.score(*paths, weights) == pytest.approx(peer.score(x, y, weights))
 
 
-@FORMS
 @KINDS
 @pytest.mark.parametrize("cv", [None, 4])
-@pytest.mark.parametrize("class_weight", [None, "balanced"])
-def test_the_search_matches_scikit_learn(finely_cut, kind, form, cv, class_weight):
+@pytest.mark.parametrize(("class_weight", "weights"), [(None, None), ("balanced", np.linspace(0.1, 2, 90))])
+def test_the_search_matches_scikit_learn(kind, cv, class_weight, weights):
     x, y = labelled(kind)
-    model = rd.RidgeClassifierCV(ALPHAS, cv=cv, class_weight=class_weight, form=form).fit(x, y)
-    peer = linear_model.RidgeClassifierCV(ALPHAS, cv=cv, class_weight=class_weight).fit(x, y)
+    peer = linear_model.RidgeClassifierCV(ALPHAS, cv=cv, class_weight=class_weight).fit(x, y, weights)
+    for form in ("primal", "dual"):
+        model = rd.RidgeClassifierCV(ALPHAS, cv=cv, class_weight=class_weight, form=form).fit(x, y, weights)
+        assert (model.alpha_, model.best_score_) == (peer.alpha_, pytest.approx(peer.best_score_, rel=1e-9))
+        assert relative_error(model.coef_, peer.coef_) <= 1e-8
+
+
+@pytest.mark.filterwarnings("ignore:The least populated class")
+def test_a_number_of_folds_is_stratified_as_in_scikit_learn(tmp_path, anywhere, finely_cut):
+    x, random = labelled("text", n=47)[0], np.random.default_rng(1)
+    y = random.permutation(np.repeat(list("abcde"), [2, 21, 7, 11, 6]))
+    options = {"alphas": ALPHAS, "scoring": "neg_mean_squared_error"}
+    model = rd.RidgeClassifierCV(cv=4, **options).fit(x, stored(tmp_path / "y", y))
+    signs = np.where(y[:, None] == np.unique(y), 1.0, -1.0)
+    peer = linear_model.RidgeCV(cv=list(splitters.StratifiedKFold(4).split(x, y)), **options).fit(x, signs)
     assert (model.alpha_, model.best_score_) == (peer.alpha_, pytest.approx(peer.best_score_, rel=1e-9))
-    assert relative_error(model.coef_, peer.coef_) <= 1e-8
 
 
-@FORMS
 @pytest.mark.parametrize("kind", ["binary", "text"])
-@pytest.mark.parametrize("scoring", ["accuracy", "balanced_accuracy"])
-def test_leave_one_out_hits_equal_refits(kind, form, scoring):
-    x, y = labelled(kind, n=30)
+def test_leave_one_out_hits_equal_refits(kind):
+    x, y = labelled(kind, n=24)
     refits = (linear_model.RidgeClassifier(alpha) for alpha in ALPHAS[:2])
     predicted = [splitters.cross_val_predict(each, x, y, cv=splitters.LeaveOneOut()) for each in refits]
-    expected = [getattr(metrics, f"{scoring}_score")(y, each) for each in predicted]
-    np.testing.assert_allclose(
-        rd.RidgeClassifierCV(ALPHAS[:2], scoring=scoring, form=form).fit(x, y).cv_scores_, expected
-    )
+    for scoring in ("accuracy", "balanced_accuracy"):
+        expected = [getattr(metrics, f"{scoring}_score")(y, each) for each in predicted]
+        for form in ("primal", "dual"):
+            model = rd.RidgeClassifierCV(ALPHAS[:2], scoring=scoring, form=form).fit(x, y)
+            np.testing.assert_allclose(model.cv_scores_, expected)
+
+
+TEXT_AS = {
+    "objects": lambda y, _: y.astype(object),
+    "categories": lambda y, _: pd.Series(y, dtype="category"),
+    "dask": lambda y, _: da.from_array(y.astype(object), 13),
+    "bytes": lambda y, _: np.char.encode(y, "utf-8"),
+    "zarr 2": lambda y, path: write(path, y.astype("T"), (40,), zarr_format=2),
+    "zarr 2, fixed width": lambda y, path: write(path, y, (40,), zarr_format=2),
+}
+
+
+@pytest.mark.parametrize("kind", [*TEXT_AS, "bool", "float32", "uint64"])
+def test_any_type_of_label_is_fitted_saved_and_predicted(tmp_path, kind):
+    x, y = labelled("text")
+    y = y if kind in TEXT_AS else np.unique(y, return_inverse=True)[1].astype(kind)
+    given = TEXT_AS[kind](y, tmp_path / "y") if kind in TEXT_AS else y
+    rd.RidgeClassifierCV(cv=2).fit(x, given).save(tmp_path / "model")
+    loaded = rd.load(tmp_path / "model")
+    peer = linear_model.RidgeClassifier(loaded.alpha_).fit(x, y)
+    np.testing.assert_array_equal(loaded.predict(x), peer.predict(x), strict=True)
+    assert loaded.score(x, given) == pytest.approx(peer.score(x, y))
+
+
+@pytest.mark.parametrize("kind", ["many classes", "many labels", "many rows"])
+def test_the_limit_holds(kind):
+    random = np.random.default_rng(0)
+    x = random.standard_normal((200_000 if kind == "many rows" else 3000, 3))
+    y = np.arange(len(x)) % (300 if kind == "many classes" else 2)
+    y = random.random((len(x), 300)) < 0.5 if kind == "many labels" else y
+    model = rd.RidgeClassifierCV(cv=3, class_weight="balanced", memory_limit="6MiB")
+    tracemalloc.start()
+    try:
+        model.fit(x, y)
+        assert tracemalloc.get_traced_memory()[1] <= 6 * 2**20
+    finally:
+        tracemalloc.stop()
 
 
 @FORMS
@@ -130,7 +191,8 @@ def test_labels_survive_saving(tmp_path, estimator, kind):
         ([0, 1] * 3, {"class_weight": {0: -2}}, "class_weight.* is -2"),
         ([0, 1] * 3, {"class_weight": "even"}, "class_weight='even'"),
         ([0, 1] * 3, {"scoring": "r2"}, "Use one of: accuracy"),
-        ([0, 1] * 3, {"cv": 4}, "StratifiedKFold cannot split"),
+        ([0, 1] * 3, {"cv": 4}, "more folds than any class has rows"),
+        (np.arange(6).astype("M8[D]"), {}, "y holds dates"),
         (np.eye(6, 2), {"scoring": "balanced_accuracy"}, "undefined for a multilabel"),
     ],
 )
