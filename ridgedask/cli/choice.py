@@ -20,6 +20,8 @@ class Choice:
     alpha_per_target: bool
 
     def _refuse_idle_flags(self) -> None:
+        if self.groups == "":
+            raise InputError("--groups is empty. Give the path of an array, or leave the flag out.")
         for name in ("alphas", "groups", "scoring", "alpha_per_target"):
             if getattr(self, name) and self.cv is None:
                 raise InputError(f"--{name.replace('_', '-')} needs --cv, such as --cv 5 or --cv loo.")

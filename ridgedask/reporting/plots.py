@@ -14,33 +14,46 @@ FORMATS = (".png", ".svg", ".pdf")
 
 
 def _alpha_axis(axes: Any, alphas: Array) -> None:
+    """Comes before any drawing, which would fix the margins on a linear scale."""
     positive = alphas[alphas > 0]
     if len(positive) == len(alphas):
-        axes.set_xscale("log")
+        axes.set(xscale="log", xlim=(alphas[0] / 2, alphas[-1] * 2))
     elif len(positive):
-        axes.set_xscale("symlog", linthresh=positive[0], linscale=0.5)
+        # Zero gets room for its label, however many decades there are.
+        axes.set_xscale("symlog", linthresh=positive[0], linscale=max(np.log10(positive[-1] / positive[0]) / 8, 0.5))
+        axes.set_xlim(-positive[0] / 3, positive[-1] * 2)
+    else:
+        axes.set_xticks([0])
     axes.set_xlabel("alpha")
 
 
+def _keep_the_peak_in_view(axes: Any, alphas: Array, middle: Array, top: float, lowest: float) -> None:
+    """An overfitted score can be so bad that the rest looks flat. Such points become marks on the floor."""
+    gaps = middle.max() - middle
+    floor = middle.max() - 2 * max(gaps[-1], np.median(gaps), top - middle.max())
+    if floor < top and lowest < floor:
+        axes.set_ylim(floor, top + 0.05 * (top - floor))
+        if (below := alphas[middle < floor]).size:
+            axes.plot(below, np.full(len(below), floor), "v", color=CURVE, clip_on=False, label="off the scale")
+
+
 def _curve(axes: Any, model: Any, alphas: Array, scores: Array) -> None:
-    if scores.ndim == 1:
-        axes.plot(alphas, scores, "o-", color=CURVE, markersize=4)
-        axes.axvline(model.alpha_, color=CHOSEN, linestyle="--", label=f"chosen alpha: {model.alpha_:.4g}")
-    else:
-        low, median, high = np.percentile(scores, [10, 50, 90], axis=1)
-        axes.plot(alphas, median, "o-", color=CURVE, markersize=4, label="median target")
-        axes.fill_between(alphas, low, high, color=CURVE, alpha=0.15, linewidth=0, label="middle 80% of targets")
-        middle = np.quantile(model.alpha_, 0.5, method="lower")
-        axes.axvline(middle, color=CHOSEN, linestyle="--", label=f"median chosen alpha: {middle:.4g}")
     _alpha_axis(axes, alphas)
+    low, median, high = np.percentile(scores.reshape(len(alphas), -1), [10, 50, 90], axis=1)
+    is_one, chosen = scores.ndim == 1, np.quantile(model.alpha_, 0.5, method="lower")
+    axes.plot(alphas, median, "o-", color=CURVE, markersize=4, label=None if is_one else "median target")
+    if not is_one:
+        axes.fill_between(alphas, low, high, color=CURVE, alpha=0.15, linewidth=0, label="middle 80% of targets")
+    axes.axvline(chosen, color=CHOSEN, linestyle="--", label=f"{'' if is_one else 'median '}chosen alpha: {chosen:.4g}")
+    _keep_the_peak_in_view(axes, alphas, median, high.max(), low.min())
     axes.set(ylabel=model.scoring_, title="Validation score")
-    axes.legend(frameon=False)
+    axes.figure.legend(loc="outside lower left", ncols=4, frameon=False)
 
 
 def _spreads(by_alpha: Any, by_score: Any, model: Any, alphas: Array) -> None:
     counts = [np.count_nonzero(model.alpha_ == alpha) for alpha in alphas]
-    by_alpha.vlines(alphas, 0, counts, color=CURVE, linewidth=min(150 / len(alphas), 14))
     _alpha_axis(by_alpha, alphas)
+    by_alpha.vlines(alphas, 0, counts, color=CURVE, linewidth=min(150 / len(alphas), 14))
     by_alpha.set(ylabel="targets", title="Chosen alphas", ylim=(0, None))
     by_score.hist(model.best_score_, bins=min(40, max(len(model.best_score_) // 4, 8)), color=CURVE)
     by_score.set(xlabel=model.scoring_, ylabel="targets", title="Best scores")
