@@ -84,8 +84,11 @@ def _converge(job: Job, kernels: Kernels, y: Array, alphas: Array, model: Linear
         previous = excess
     block = kernels.system.block
     model.coef[block.columns] = block_coef = progress.block_coef[: len(block.columns)]
-    model.intercept[:] += progress.block_coef[len(block.columns) :].sum(axis=0) - block.means @ block_coef
-    error = float(np.nan_to_num(progress.error + progress.floor, nan=np.inf).max())
+    model.intercept[:] -= block.means @ block_coef
+    # Where the used rows alone centred X, the column of ones has nothing to fit but the kernel's rounding.
+    if kernels.view.weights[~kernels.view.used].any():
+        model.intercept[:] += progress.block_coef[len(block.columns) :].sum(axis=0)
+    error = float(np.nan_to_num(progress.error + progress.floor, nan=np.inf, posinf=np.inf).max())
     rank, steps = kernels.system.rank(alphas.max()), list(kernels.steps)
     return Diagnostics(kernels.solver, progress.condition, error, rank, gathered.constant, steps, kernels.remedy)
 
@@ -98,10 +101,14 @@ def solve_dual(job: Job, kernels: Kernels, y: Array, alphas: Array, model: Linea
         y_mean = mean.value
     else:
         y = y[used].astype(np.float64)
+    # a is of the size of y / X², which leaves float64's range long before w does. Powers of two scale exactly.
+    units = np.ldexp(1.0, np.frexp(np.maximum(y.max(axis=0), -y.min(axis=0)))[1] - 1)
+    y /= units
     while True:
         diagnostics = _converge(job, kernels, y, alphas, model)
         if diagnostics.error <= TOLERANCE or not kernels.escalate():
-            model.intercept[:] += y_mean
+            model.coef[:] *= units
+            model.intercept[:] = model.intercept * units + y_mean
             return diagnostics
 
 

@@ -56,7 +56,7 @@ class Kernels:
         if not used.all():
             kernel = kernel[np.ix_(used, used)]
         weights, share_factors = self.view.weights[used], self._job.schedule.share_factors
-        self.system = DualSystem(kernel, lift, apart, weights, fit_intercept, share_factors)
+        self.system = DualSystem(kernel, lift, apart, weights, fit_intercept, share_factors, sums.unit)
         self.steps.append("cholesky")
 
     def _move_dominant_columns(self) -> bool:

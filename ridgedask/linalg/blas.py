@@ -126,6 +126,8 @@ def absorb_rows(upper: Array, rotated: Array, rows: Array, targets: Array) -> No
     `rows` is destroyed, and `targets` is left holding what X cannot explain. Costs 2 m p² + 4 m p t flops.
     """
     count, width = rows.shape
+    if not width:
+        return
     panel = min(32, width)
     reflectors, info = np.empty((panel, width), order="F"), np.zeros(1, dtype=np.intc)
     work = np.empty(panel * max(width, targets.shape[1]))
@@ -140,5 +142,10 @@ def column_squares(matrix: Array) -> Array:
     return np.einsum("ij,ij->j", matrix, matrix)
 
 
-def column_norms(matrix: Array) -> Array:
-    return np.sqrt(column_squares(matrix))
+def column_norms(matrix: Array, units: Array | None = None) -> Array:
+    """The norm of each column of diag(units) matrix, also where its square is out of float64's range."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        norms = np.sqrt(column_squares(matrix) if units is None else np.einsum("i,ij,ij->j", units**2, matrix, matrix))
+    for column in np.flatnonzero(~((norms > 1e-140) & (norms < np.inf))):
+        norms[column] = np.hypot.reduce(matrix[:, column] * (1.0 if units is None else units), initial=0.0)
+    return norms

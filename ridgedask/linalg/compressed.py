@@ -20,6 +20,7 @@ class CompressedDesign:
 
     def __init__(self, sums: KernelSums, used: Array, features: int) -> None:
         self.block, self.noise = sums.block, noise_level(features, len(sums.matrix))
+        self.unit = sums.unit
         with threads_safe_for(len(sums.matrix)):
             left, singular, _ = np.linalg.svd(sums.matrix[:, used].T, full_matrices=False)
         self._offset = np.sqrt(sums.offset_squares / max(min(features, len(left)), 1))
@@ -63,10 +64,11 @@ class CompressedSolution(DualProgress):
         rotated, self._top = solution.coef[width:], design.singular.max(initial=0.0)
         step = design.left @ (rotated / design.singular[:, None])
         self._residual = design.left @ (rotated * design.singular[:, None])
-        size, y_norms = blas.column_norms(solution.coef), blas.column_norms(y)
+        size = np.hypot(blas.column_norms(solution.coef[:width]), design.unit * blas.column_norms(rotated))
+        y_norms = blas.column_norms(y)
         self._y_norms = np.where(y_norms > 0, y_norms, np.inf)
         floor = system.primal.relative_error(solution, y_squares, alphas)
-        floor += ROUNDING * self._top * blas.column_norms(step) / np.where(size > 0, size, np.inf)
+        floor += ROUNDING * design.unit * self._top * blas.column_norms(step) / np.where(size > 0, size, np.inf)
         super().__init__(step, solution.coef[:width], self._misfit(step), floor, solution.condition)
 
     def _misfit(self, step: Array) -> Array:

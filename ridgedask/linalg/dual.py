@@ -40,9 +40,10 @@ class BorderedFactor:
     def __init__(self, factor: Factor, border: Array, offsets: Array, penalty: Array) -> None:
         self.factor = factor
         self.whitened = factor.whiten(border)
-        scales = noise_scales(blas.column_norms(self.whitened), offsets * blas.column_norms(self.whitened))
-        noise = noise_level(*border.shape) * np.sqrt(factor.condition * factor.slack)
-        self.inner = QRFactor(self.whitened, penalty, row_space(self.whitened, scales, penalty, min(noise, 1e-9)))
+        # The rank is decided before whitening, whose rounding would hide faint columns and part equal ones.
+        norms = blas.column_norms(border)
+        self.space = row_space(border, noise_scales(norms, offsets * norms), penalty, noise_level(*border.shape))
+        self.inner = QRFactor(self.whitened, penalty, self.space)
 
     def solve(self, right: Array, border_right: Array | None = None) -> tuple[Array, Array]:
         """a (n, t) and v (k, t). `border_right` (k, t) is the residual Bᵀa - penalty v of an earlier solve."""
@@ -61,10 +62,17 @@ class DualSystem:
     name = "cholesky"
 
     def __init__(
-        self, kernel: Array, lift: float, block: Block, weights: Array, fit_intercept: bool, share_factors: bool
+        self,
+        kernel: Array,
+        lift: float,
+        block: Block,
+        weights: Array,
+        fit_intercept: bool,
+        share_factors: bool,
+        unit: float = 1.0,
     ) -> None:
         self.kernel, self.lift, self.weights, self.block = kernel, lift, weights, block
-        self.fit_intercept = fit_intercept
+        self.fit_intercept, self.unit = fit_intercept, unit
         self.border = with_ones(block.values, fit_intercept)
         self.border_penalty = np.append(block.penalty, np.zeros(int(fit_intercept)))
         deviations = np.sqrt(blas.column_squares(block.values) / len(weights))
@@ -93,9 +101,10 @@ class DualSystem:
         return max(gram_rank(whole) - self.fit_intercept, 0)
 
     def size(self, dual: Array, block_coef: Array) -> Array:
-        """The norm (t,) of the coefficients [Zᵀa, v] that a and v stand for, without the intercept."""
-        squares = np.einsum("ij,ij->j", dual, self.kernel @ dual) - self.lift * dual.sum(axis=0) ** 2
-        return np.sqrt(np.abs(squares) + blas.column_squares(block_coef[: len(self.block.columns)]))
+        """The norm (t,) of the coefficients [unit Zᵀa, v] that a and v stand for, without the intercept."""
+        sums = dual.sum(axis=0)
+        squares = np.einsum("ij,ij->j", dual, self.kernel @ dual) - self.lift * sums * sums
+        return np.hypot(self.unit * np.sqrt(np.abs(squares)), blas.column_norms(block_coef[: len(self.block.columns)]))
 
     def start(self, y: Array, alphas: Array) -> "DualSolution":
         return DualSolution(self, y, alphas)
@@ -149,27 +158,38 @@ class DualSolution(DualProgress):
             self._dual[:, targets] += step
             self.block_coef[:, targets] += block_step
             self._residual[:, targets] -= system.border @ block_step + (alpha / system.weights)[:, None] * step
-            self._estimate(bordered, alpha, targets)
+            self._estimate(bordered, alpha, targets, block_step)
             self.condition = max(self.condition, bordered.factor.condition)
             del bordered
 
-    def _estimate(self, bordered: BorderedFactor, alpha: float, targets: Array) -> None:
+    def _estimate(self, bordered: BorderedFactor, alpha: float, targets: Array, block_step: Array) -> None:
         system, rows = self._system, len(self.step)
         dual, block_coef = self._dual[:, targets], self.block_coef[:, targets]
         row_norms = np.sqrt(system.kernel.diagonal())
         scales = np.sqrt(row_norms**2 + alpha / system.weights)
 
         def response(noise: Array, border_noise: Array | None = None) -> float:
+            """How far the coefficients move under independent errors of these sizes in the two equations."""
             border = None if border_noise is None else border_noise[:, None] * probes(len(border_noise))
-            return float(np.linalg.norm(system.size(*bordered.solve(noise[:, None] * probes(rows), border))))
+            return float(np.hypot.reduce(system.size(*bordered.solve(noise[:, None] * probes(rows), border))))
 
-        error = response(scales) * bordered.factor.slack * weighted_norms(scales, self.step[:, targets])
-        # Rounding in Zᵀa, in y and in Bᵀa: the errors of a QR solve, which refinement leaves.
-        floor = weighted_norms(row_norms, dual)
-        floor += response(1.0 / np.sqrt(rows * system.weights)) * self._y_norms[targets]
+        step_size = weighted_norms(scales, self.step[:, targets])
+        error = response(scales) * bordered.factor.slack * step_size
+        # Rounding in Zᵀa, in y - B v and in Bᵀa: the errors of a QR solve, which refinement leaves.
+        border_norms = weighted_norms(np.sqrt(system.weights), system.border)
+        terms = self._y_norms[targets] + weighted_norms(border_norms, block_coef)
+        floor = system.unit * weighted_norms(row_norms, dual)
+        floor += response(1.0 / np.sqrt(rows * system.weights)) * terms
         if system.block.columns.size:
             floor += response(np.zeros(rows), blas.column_norms(system.border)) * blas.column_norms(dual)
+            floor += blas.column_norms(bordered.space.drift_of(block_coef)) / ROUNDING
+            # The QR of the whitened border spreads the rounding of its largest rows over all of them, and
+            # taking the border's fit out of the whitened y cancels.
+            norms, evenly = blas.column_norms(bordered.whitened), probes(len(bordered.whitened)) / np.sqrt(rows)
+            moved = system.size(bordered.factor.expand(evenly), bordered.inner.expand(bordered.inner.project(evenly)))
+            error += np.hypot.reduce(moved) * weighted_norms(norms, block_step)
+            error += response(np.zeros(rows), norms / np.sqrt(rows)) * step_size
         least = 1e-8 * self._y_norms[targets] * np.sqrt(system.weights @ row_norms**2) / (system.weights @ scales**2)
-        size = np.maximum(system.size(dual, block_coef), least)
+        size = np.maximum(system.size(dual, block_coef), system.unit * least)
         size = np.where(size > 0, size, np.inf)
         self.error[targets], self.floor[targets] = ROUNDING * error / size, ROUNDING * floor / size

@@ -109,7 +109,8 @@ class KernelSums:
     """Sums over columns. `matrix` (n, n) is Z Zᵀ (lower triangle) or, if `is_root`, R with RᵀR = Z Zᵀ.
 
     `offset_squares` sums the squared means that were taken out of Z. `fingerprint` tells whether a
-    later pass saw the same data.
+    later pass saw the same data. `trace` sums Z's mean squares, and `scaled_trace` does so with each
+    multiplied by its column's squared scale.
     """
 
     matrix: Array
@@ -118,6 +119,13 @@ class KernelSums:
     largest: Largest
     offset_squares: float
     fingerprint: Array
+    trace: float = 0.0
+    scaled_trace: float = 0.0
+
+    @property
+    def unit(self) -> float:
+        """The typical factor from a coefficient of Z to one of X, which makes it comparable with the block's."""
+        return float(np.sqrt(self.scaled_trace / self.trace)) if 0 < self.scaled_trace < np.inf else 1.0
 
     def __add__(self, other: "KernelSums") -> "KernelSums":
         if self.is_root:
@@ -132,6 +140,8 @@ class KernelSums:
             self.largest + other.largest,
             self.offset_squares + other.offset_squares,
             self.fingerprint + other.fingerprint,
+            self.trace + other.trace,
+            self.scaled_trace + other.scaled_trace,
         )
 
 
@@ -149,6 +159,7 @@ class KernelAccumulator:
         self._blocks: list[Block] = []
         self._largest = Largest(2 * rows, np.empty(0, dtype=np.intp), np.empty(0))
         self._offset_squares, self._fingerprint = 0.0, np.zeros(3)
+        self._trace = self._scaled_trace = 0.0
 
     def add(self, x: Array, start: int) -> None:
         tile = prepare_tile(x, start, self._view, self._buffer)
@@ -162,12 +173,14 @@ class KernelAccumulator:
         self._largest += Largest(0, start + varying, tile.squares[varying])
         self._offset_squares += np.square(tile.means * tile.scales)[varying].sum()
         self._fingerprint += tile.fingerprint
+        self._trace += tile.squares.sum()
+        self._scaled_trace += tile.squares @ tile.scales**2
 
     def is_finite(self) -> bool:
         return bool(np.isfinite(self._fingerprint).all() and np.isfinite(self._matrix.diagonal()).all())
 
     def result(self) -> KernelSums:
-        sums = self._largest, self._offset_squares, self._fingerprint
+        sums = self._largest, self._offset_squares, self._fingerprint, self._trace, self._scaled_trace
         return KernelSums(self._matrix, self._is_root, Block.join(self._blocks), *sums)
 
 

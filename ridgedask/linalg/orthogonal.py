@@ -38,16 +38,37 @@ class RowSpace:
     nudged: Array | None = None
     ease: Array | None = None
 
-    def drift_of(self, coef: Array) -> Array | float:
+    def drift_of(self, coef: Array) -> Array:
         """The error (p, t) along directions that X cannot see, so that no residual reveals it."""
         if self.nudged is None or self.ease is None:
-            return 0.0
+            return np.broadcast_to(0.0, coef.shape)
         eased = coef / self.ease[:, None]
         return self.ease[:, None] * np.abs(eased - self.nudged @ (self.nudged.T @ eased))
 
 
 def _reciprocal_condition(upper: Array) -> float:
     return float(lapack.dtrcon(upper)[0]) if upper.size else 1.0
+
+
+def _pivoted_root(columns: Array, first: Array, noise: float) -> tuple[Array, Array]:
+    """R of a pivoted QR and its order of columns, which starts with the independent ones among `first` (p,).
+
+    The rest of `first` then depend on those alone. Any trace of another column in their relations would
+    let an unpenalised column take its place, with a huge coefficient.
+    """
+    if first.all() or not first.any():
+        upper, order = scipy.linalg.qr(columns, mode="r", pivoting=True, check_finite=False)
+        return upper[: len(order)], order
+    upper = np.linalg.qr(columns, mode="r") if len(columns) > len(first) else columns
+    rotation, corner, order = scipy.linalg.qr(upper[:, first], pivoting=True, check_finite=False)
+    rank = int(np.count_nonzero(np.abs(corner.diagonal()) > noise))
+    corner[rank:] = 0.0
+    upper = np.hstack([corner, rotation.T @ upper[:, ~first]])
+    order = np.append(np.flatnonzero(first)[order], np.flatnonzero(~first))
+    if rank < len(upper):
+        upper[rank:, rank:], rest = scipy.linalg.qr(upper[rank:, rank:], mode="r", pivoting=True, check_finite=False)
+        upper[:rank, rank:], order[rank:] = upper[:rank, rank + rest], order[rank + rest]
+    return upper, order
 
 
 def row_space(root: Array, scales: Array, penalty: Array, noise: float) -> RowSpace:
@@ -61,8 +82,7 @@ def row_space(root: Array, scales: Array, penalty: Array, noise: float) -> RowSp
         return RowSpace(0, np.zeros((width, 0)))
     scales = np.where(scales > 0, scales, 1.0)
     with threads_safe_for(width):
-        upper, order = scipy.linalg.qr(root / scales, mode="r", pivoting=True, check_finite=False)
-        upper = upper[:width]
+        upper, order = _pivoted_root(root / scales, penalty == 0, noise)
         if len(upper) == width and min(_reciprocal_condition(upper), abs(upper[-1, -1])) > 1e3 * width * noise:
             return RowSpace(width)
         singular = scipy.linalg.svdvals(upper, check_finite=False)
@@ -85,8 +105,11 @@ def _column_relations(upper: Array, rank: int, noise: float) -> tuple[Array, Arr
     exposure = np.outer(blas.column_norms(inverse.T), 1.0 + blas.column_norms(relations))
     # In the user's units, noise in a relation would tie a large column to an unrelated small one.
     relations[np.abs(relations) < np.minimum(noise * exposure, 1e-11)] = 0.0
-    signs = np.random.default_rng(0).standard_normal(relations.shape)
-    return relations, blas.EPS * exposure * signs * (relations != 0)
+    # Rounding enters before the solve, so it lies along the faint directions, of which a ridge fit uses little.
+    norms = blas.column_norms(upper)
+    lengths = norms[rank:] + blas.column_norms(norms[:rank, None] * relations)
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], relations.shape)
+    return relations, (inverse @ signs) * (2 * blas.EPS * lengths) * (relations != 0)
 
 
 def _ease(scales: Array, penalty: Array) -> Array:
@@ -101,7 +124,10 @@ def _ease(scales: Array, penalty: Array) -> Array:
 def _orthonormal_span(relations: Array, sizes: Array, order: Array) -> Array:
     spanning = np.vstack([np.eye(len(relations)), relations.T]) * sizes[:, None]
     # Sorted rows and pivoted columns keep Householder QR accurate in every row, however small.
-    by_size = np.argsort(-np.abs(spanning).max(axis=1), kind="stable")
+    # A row's size is what the larger rows leave of it, since a pivot row that cancels takes an error of eps.
+    # Taking square roots keeps the order, but stops what rounding leaves of a huge row from outranking a small one.
+    roots = np.sqrt(np.abs(spanning).max(axis=1))
+    by_size = scipy.linalg.qr(spanning.T / np.where(roots > 0, roots, 1.0), mode="r", pivoting=True)[1]
     basis = np.empty(spanning.shape)
     basis[order[by_size]] = scipy.linalg.qr(spanning[by_size], mode="economic", pivoting=True)[0]
     return basis

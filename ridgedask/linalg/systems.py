@@ -86,17 +86,17 @@ class System(ABC):
         trace = self.norms @ self.norms
         # Coefficients that are exactly zero have no relative error, so they are measured against
         # a small fraction of the least that a y of this size could produce.
-        least = 1e-8 * np.sqrt(y_squares * trace) / np.maximum(trace + alphas * self.penalty.sum(), 1e-300)
+        least = 1e-8 * np.sqrt(y_squares) * np.sqrt(trace) / np.maximum(trace + alphas * self.penalty.sum(), 1e-300)
         worst = np.zeros(len(alphas))
         for units in (np.ones(len(self.norms)), self.norms):
             size = np.maximum(weighted_norms(units, solution.coef), least * units.max(initial=0.0))
             worst = np.maximum(worst, weighted_norms(units, solution.error) / np.where(size > 0, size, 1.0))
-        return np.nan_to_num(worst, nan=np.inf)
+        return np.where(np.isnan(worst), np.inf, worst)
 
 
 def weighted_norms(units: Array, matrix: Array) -> Array:
     """The norm of each column of diag(units) matrix."""
-    return np.sqrt(np.einsum("i,ij,ij->j", units**2, matrix, matrix))
+    return blas.column_norms(matrix, units)
 
 
 class GramSystem(System):
