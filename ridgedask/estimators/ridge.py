@@ -175,9 +175,9 @@ class Ridge(Regressor):
         self._adopt(fit, "primal", summary._y_is_vector, summary.n_samples, effort, notes)
 
     def __getattr__(self, name: str) -> Any:
-        if name not in SOLVED or "_unsolved_" not in vars(self):
+        unsolved = vars(self).get("_unsolved_")
+        if name not in SOLVED or unsolved is None:
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-        fit = self._solved(self._history, self._unsolved_)
-        del self._unsolved_
-        self._adopt_history(fit)
+        # `_unsolved_` stays, since another thread may be on its way here. The attributes now set hide it.
+        self._adopt_history(self._solved(self._history, unsolved))
         return vars(self)[name]
