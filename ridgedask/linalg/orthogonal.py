@@ -59,7 +59,7 @@ def _pivoted_root(columns: Array, first: Array, noise: float) -> tuple[Array, Ar
     if first.all() or not first.any():
         upper, order = scipy.linalg.qr(columns, mode="r", pivoting=True, check_finite=False)
         return upper[: len(order)], order
-    upper = np.linalg.qr(columns, mode="r") if len(columns) > len(first) else columns
+    upper = scipy.linalg.qr(columns, mode="r", check_finite=False)[0][: len(first)]
     rotation, corner, order = scipy.linalg.qr(upper[:, first], pivoting=True, check_finite=False)
     rank = int(np.count_nonzero(np.abs(corner.diagonal()) > noise))
     corner[rank:] = 0.0
