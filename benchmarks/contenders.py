@@ -37,9 +37,14 @@ def read(folder):
 
 
 def decompress(folder):
-    """Every chunk's file through zstd alone, which no reader can beat."""
+    """Every chunk's file through zstd alone, from and into NumPy's huge pages."""
+    x = _open(folder)[0]
     files = [path for path in (folder / "X" / "c").rglob("*") if path.is_file()]
-    return lambda: _on_all_cores(lambda path: len(numcodecs.Zstd().decode(path.read_bytes())), files)
+
+    def decode(path):
+        numcodecs.Zstd().decode(np.fromfile(path, np.uint8), np.empty(x.chunks, x.dtype))
+
+    return lambda: _on_all_cores(decode, files)
 
 
 def blas(folder, side, rows, threaded):
@@ -60,12 +65,12 @@ def ridgedask(folder, alpha=ALPHA, **options):
     return lambda: model.fit(folder / "X", folder / "y")
 
 
-def plain_dask(folder):
-    """What a user writes by hand, with one BLAS thread for each of Dask's."""
+def plain_dask(folder, blas_threads=None):
+    """What a user writes by hand. Unless it is limited, BLAS competes with Dask's threads."""
 
     def fit():
         x, y = (da.from_zarr(each).astype(np.float64) for each in _open(folder))
-        with threadpool_limits(1):
+        with threadpool_limits(blas_threads):
             x_mean, y_mean = da.compute(x.mean(axis=0), y.mean())
             x, y = x - x_mean, y - y_mean
             if x.shape[0] >= x.shape[1]:

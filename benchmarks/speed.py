@@ -11,6 +11,7 @@ def run(name, workload, options):
     contenders = {
         "ridgedask": ("ridgedask", {}),
         "plain Dask": ("plain_dask", {}),
+        "plain Dask, one BLAS thread a task": ("plain_dask", {"blas_threads": 1}),
         REFERENCE: ("scikit_learn", {"dtype": "float64"}),
         "read": ("read", {}),
         "decompress": ("decompress", {}),

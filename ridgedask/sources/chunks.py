@@ -23,6 +23,7 @@ from zarr.dtype import UInt64
 from ridgedask.errors import StoreError
 from ridgedask.model import Array
 from ridgedask.sources.locations import describe
+from ridgedask.sources.zstd import with_faster_zstd
 
 T = TypeVar("T")
 Index = tuple[int, ...]
@@ -76,7 +77,7 @@ class Chunks:
                 codecs, self.shape = list(codecs[0].codecs), codecs[0].chunk_shape
             elif any(isinstance(codec, ShardingCodec) for codec in codecs):
                 self.shape = metadata.chunk_grid.chunk_shape
-        self._pipeline = BatchedCodecPipeline.from_codecs(codecs)
+        self._pipeline = BatchedCodecPipeline.from_codecs(with_faster_zstd(codecs))
         self._spec = _spec(self.shape, metadata.dtype, metadata.fill_value, order)
 
     def key(self, index: Index) -> str:
