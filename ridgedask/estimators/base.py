@@ -53,7 +53,7 @@ class Prepared:
     """A fit that is checked and scheduled."""
 
     schedule: Schedule
-    run: Callable[[], Any]
+    run: Callable[[], Outcome]
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,6 @@ class LinearEstimator(BaseEstimator, ABC):
         with self._running(data.sources) as runner:
             prepared = self._prepare(data, runner, X, **keywords)
             outcome = prepared.run()
-            outcome = outcome if isinstance(outcome, Outcome) else Outcome(*outcome)
         # Only now does the earlier model go, so that a fit that fails leaves it whole.
         self._forget()
         self._describe_input(data.x.shape[1], column_names(X), describe_schedule(prepared.schedule, data.x.name))

@@ -9,12 +9,13 @@ from sklearn.base import ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
 
 from ridgedask.errors import InputError
-from ridgedask.estimators.base import Finish, LinearEstimator, first_column, unchanged
+from ridgedask.estimators.base import Finish, LinearEstimator
 from ridgedask.estimators.labels import PIECE_VALUES, Levels, find_levels, positions_in, signs_of
 from ridgedask.estimators.options import flag, non_negative, one_of
 from ridgedask.estimators.running import warn
 from ridgedask.fitting.applying import score_sums
 from ridgedask.graphs.runner import Runner
+from ridgedask.linalg.predictions import first_column, unchanged
 from ridgedask.linalg.scores import CLASS_SCORES, Scoring
 from ridgedask.model import Array, LinearModel
 from ridgedask.sources.base import Source

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from ridgedask.errors import InputError, InputTypeError
-from ridgedask.estimators.base import Prepared, column_names
+from ridgedask.estimators.base import Outcome, Prepared, column_names
 from ridgedask.estimators.options import alpha_per_target, objective_of
 from ridgedask.estimators.plain import schedule_plain
 from ridgedask.estimators.regression import Regressor
@@ -96,12 +96,12 @@ class Ridge(Regressor):
     def _prepare(self, data: Dataset, runner: Runner, X: Any, **keywords: Any) -> Prepared:
         schedule, fit_data = schedule_plain(self, data, runner)
 
-        def run() -> tuple[Fit, dict[str, Any]]:
+        def run() -> Outcome:
             fit = fit_data()
             if fit.summary is None:
-                return fit, {}
+                return Outcome(fit)
             history = History(Summary(fit.summary, data.y.is_vector), effort_of(runner), runner.log.messages())
-            return fit, {"_history": history}
+            return Outcome(fit, {"_history": history})
 
         return Prepared(schedule, run)
 

@@ -16,17 +16,18 @@ from ridgedask.model import Array
 class Kernels:
     """First XXᵀ; then XXᵀ without the columns that swamp it; then a QR factor, which squares nothing.
 
-    `weights` (n,) centre and scale the columns. Only the `used` rows (n,) enter `system`.
+    `weights` (n,) centre and scale the columns. Only the `used` rows (n,) enter `system`. `gathered` holds
+    the sums of the first stage, if another pass has made them.
     """
 
     system: DualSystem | CompressedSystem
 
-    def __init__(self, job: Job, weights: Array, used: Array) -> None:
+    def __init__(self, job: Job, weights: Array, used: Array, gathered: KernelSums | None = None) -> None:
         self._job, self._planner = job, job.schedule.planner
         self.view = ColumnView(job.objective, weights, used, job.objective.unpenalised())
         self.steps: list[str] = []
         self.remedy = NOT_ESCALATED if job.solver == "cholesky" else NEARLY_SINGULAR
-        self._gather_kernel(self.view.block)
+        self._finish_kernel(gathered or self._sums(self.view.block, False))
         self._stages = [self._move_dominant_columns, self.compress] if job.solver == "auto" else []
         if job.solver in ("qr", "svd"):
             self.steps.clear()
@@ -45,12 +46,11 @@ class Kernels:
         self.view = ColumnView(self.view.objective, self.view.weights, self.view.used, block)
         start = partial(KernelAccumulator, self.view, is_root)
         sums: KernelSums = self._job.runner.reduce(Pass(sweep, self._job.data.x, start))
-        self.fingerprint = sums.fingerprint
         return sums
 
-    def _gather_kernel(self, block: Array) -> None:
-        sums, used, fit_intercept = (self._sums(block, False), self.view.used, self.view.objective.fit_intercept)
-        self._largest = sums.largest
+    def _finish_kernel(self, sums: KernelSums) -> None:
+        used, fit_intercept = self.view.used, self.view.objective.fit_intercept
+        self.largest, self.fingerprint = sums.largest, sums.fingerprint
         kernel, lift = finish_kernel(sums, used, fit_intercept)
         apart = Block(sums.block.columns, sums.block.means, sums.block.penalty, sums.block.values[used])
         if not used.all():
@@ -60,17 +60,17 @@ class Kernels:
         self.steps.append("cholesky")
 
     def _move_dominant_columns(self) -> bool:
-        dominant = self._largest.dominant(int(self.view.used.sum()))
+        dominant = self.largest.dominant(int(self.view.used.sum()))
         if not len(dominant):
             return False
         block = np.union1d(self.view.block, dominant)
         self._planner.solve(len(self.view.used) + len(block), self._job.blocks[0].stop, "cholesky")
-        self._gather_kernel(block)
+        self._finish_kernel(self._sums(block, False))
         self.steps.insert(-1, "dominant columns")
         return True
 
     def compress(self) -> bool:
-        used, block = self.view.used, np.union1d(self.view.block, self._largest.columns)
+        used, block = self.view.used, np.union1d(self.view.block, self.largest.columns)
         self._planner.solve(len(used) + len(block), self._job.blocks[0].stop, "qr")
         design = CompressedDesign(self._sums(block, True), used, self._job.data.x.shape[1])
         self.system = CompressedSystem(design, self.view.weights[used])

@@ -39,6 +39,10 @@ class Pass:
         return graph.add("accumulate", accumulate, *arguments, size=self.x.size_of(rows, columns))
 
 
+def as_vector(block: Array, row: int) -> Array:
+    return block[:, 0]
+
+
 def checked_targets(first_column: int | None, block: Array, row: int) -> Array:
     refuse_non_finite(block, "y", row, first_column)
     return block

@@ -77,15 +77,16 @@ class DualSystem:
         self.border_penalty = np.append(block.penalty, np.zeros(int(fit_intercept)))
         deviations = np.sqrt(blas.column_squares(block.values) / len(weights))
         relative_means = block.means / np.where(deviations > 0, deviations, np.inf)
-        self._offsets = np.append(relative_means, np.zeros(int(fit_intercept)))
+        self.offsets = np.append(relative_means, np.zeros(int(fit_intercept)))
         most_direct = MOST_CHOLESKY_FACTORS if share_factors else np.inf
-        self.factors = FactorFamily(self.factorise, 1.0 / weights, most_direct)
+        # A fold's own kernel also holds its test rows, which have no weight and are never factorised.
+        self.factors = FactorFamily(self.factorise, 1.0 / np.where(weights > 0, weights, np.inf), most_direct)
 
     def factorise(self, alpha: float) -> Factor:
         return CholeskyFactor(self.kernel, alpha / self.weights)
 
     def bordered(self, factor: Factor) -> BorderedFactor:
-        return BorderedFactor(factor, self.border, self._offsets, self.border_penalty)
+        return BorderedFactor(factor, self.border, self.offsets, self.border_penalty)
 
     def rank(self, alpha: float) -> int:
         """The numerical rank of X, centred if there is an intercept."""

@@ -11,9 +11,9 @@ from ridgedask.fitting.dual import load_targets, solve_dual
 from ridgedask.fitting.job import Fit
 from ridgedask.fitting.kernels import Kernels
 from ridgedask.fitting.validation.search import SearchJob, Selection
-from ridgedask.graphs.passes import Pass
+from ridgedask.graphs.passes import Pass, as_vector
 from ridgedask.linalg.dual import DualSystem
-from ridgedask.linalg.kernel import ColumnView, KernelAccumulator, KernelSums
+from ridgedask.linalg.kernel import ColumnView, KernelAccumulator
 from ridgedask.linalg.means import centred
 from ridgedask.linalg.validation.grid import automatic_alphas, spectrum_ends
 from ridgedask.linalg.validation.kernel_folds import Fold, evaluator_for
@@ -23,29 +23,12 @@ from ridgedask.model import Array
 from ridgedask.planning.validation import dual_search_bytes
 
 
-class _Gathered(Kernels):
-    def __init__(self, job: SearchJob, weights: Array, used: Array, sums: KernelSums) -> None:
-        self._first = [sums]
-        with np.errstate(divide="ignore"):
-            super().__init__(job, weights, used)
-
-    def _sums(self, block: Array, is_root: bool) -> KernelSums:
-        if not self._first:
-            return super()._sums(block, is_root)
-        self.fingerprint = self._first[0].fingerprint
-        return self._first.pop()
-
-
-def _first_column(block: Array, row: int) -> Array:
-    return block[:, 0]
-
-
 class _DualSearch:
     def __init__(self, job: SearchJob) -> None:
         self._job, self._weights, self._remedy = job, job.load_weights(), job.remedy
         self._used = self._weights > 0
         self._targets: Callable[[int], Array] = lru_cache(1)(lambda index: load_targets(job, job.blocks[index]))
-        self._labels = slice(None) if job.labels is None else job.runner.load(job.labels, slice(0, 1), _first_column)
+        self._labels = slice(None) if job.labels is None else job.runner.load(job.labels, slice(0, 1), as_vector)
 
     def _fold_weights(self) -> Iterator[tuple[Array, Array]]:
         splits = self._job.search.splits
@@ -62,7 +45,7 @@ class _DualSearch:
             start = partial(SideBySide, [partial(KernelAccumulator, view, False) for view in views])
             sums = job.runner.reduce(Pass(job.schedule.passes[0][0], job.data.x, start))
             for index, weights in enumerate(batch):
-                yield _Gathered(job, weights, self._used, sums.pop(index))
+                yield Kernels(job, weights, self._used, sums.pop(index))
 
     def _grid(self, kernels: Kernels) -> Array:
         system, weights, rows = kernels.system, self._weights[self._used], len(self._weights)
@@ -72,7 +55,7 @@ class _DualSearch:
             return automatic_alphas(*spectrum_ends(root.T.copy() @ root, scales, rows), rows)
         smallest, largest = spectrum_ends(system.kernel - system.lift, np.sqrt(weights), rows)
         # A few columns in large units hide the eigenvalues of the rest, whose squares still tell their size.
-        columns = kernels._largest
+        columns = kernels.largest
         hidden = (columns.rest + columns.squares[len(weights) // 2 :].sum()) * weights.mean()
         return automatic_alphas(hidden if 0 < hidden < 1e-3 * smallest else smallest, largest, rows)
 
@@ -93,9 +76,7 @@ class _DualSearch:
         except MemoryLimitError as refused:
             self._remedy = f"A further pass would help, but it does not fit. {refused}"
             return False
-        # A fold's own kernel gives its test rows no weight.
-        with np.errstate(divide="ignore"):
-            return kernels.escalate()
+        return kernels.escalate()
 
     def _validate(
         self, kernels: Kernels, folds: list[tuple[Array, Array]], alphas: Array, any_could_win: bool = False

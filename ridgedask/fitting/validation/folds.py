@@ -8,7 +8,7 @@ import numpy as np
 
 from ridgedask.fitting.validation.search import SearchJob
 from ridgedask.fitting.validation.totals import Totals
-from ridgedask.graphs.passes import Pass, over_rows
+from ridgedask.graphs.passes import Pass, as_vector, over_rows
 from ridgedask.graphs.tasks import Start
 from ridgedask.linalg.accumulate import TileBuffer, summary_accumulator
 from ridgedask.linalg.primal import Problem
@@ -27,10 +27,6 @@ def _look_up(table: Array, rows: slice, columns: slice, labels: Array) -> Array:
     return table[labels]
 
 
-def _as_vector(block: Array, row: int) -> Array:
-    return block[:, 0]
-
-
 def _start_parts(kind: str, features: int, targets: int, rows: slice) -> PartAccumulator:
     return PartAccumulator(partial(summary_accumulator, kind, features, targets, TileBuffer()))
 
@@ -43,7 +39,7 @@ def _parts_of(job: SearchJob, round_: Round) -> Source:
 
 def _by_part(job: SearchJob, round_: Round, block: slice, sweep: Sweep, start: Start) -> Parts:
     work = over_rows(sweep, job.data, block, start)
-    companions = [*work.companions, (_parts_of(job, round_), slice(0, 1), _as_vector)]
+    companions = [*work.companions, (_parts_of(job, round_), slice(0, 1), as_vector)]
     parts: Parts = job.runner.reduce(Pass(sweep, work.x, start, companions))
     return parts
 

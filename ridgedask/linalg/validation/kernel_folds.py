@@ -75,7 +75,7 @@ def _bases(system: DualSystem, alphas: Array) -> list[Basis]:
 def _steps(system: DualSystem, basis: Basis, y: Array) -> Iterator[_Step]:
     rotated, border = basis.vectors.T @ y, basis.vectors.T @ system.border
     for index, position in enumerate(basis.band.positions):
-        bordered = BorderedFactor(_Diagonal(basis, index), border, system._offsets, system.border_penalty)
+        bordered = BorderedFactor(_Diagonal(basis, index), border, system.offsets, system.border_penalty)
         dual, block_coef = bordered.solve(rotated)
         sizes = np.sqrt((basis.exposure + basis.slack[index] ** 2) @ dual**2)
         yield _Step(position, basis.gains[index], bordered, dual, block_coef, sizes)
@@ -89,7 +89,7 @@ class KernelFold:
         values, mean = fold.centre(whole.block.values)
         block = replace(whole.block, means=whole.block.means + mean.value, values=values[train])
         kernel = whole.kernel[np.ix_(train, train)]
-        self._system = DualSystem(kernel, whole.lift, block, fold.train[train], fold.fit_intercept, False)
+        self._system = DualSystem(kernel, whole.lift, block, fold.train[train], fold.fit_intercept, False, whole.unit)
         self._border = np.hstack([values[test], whole.border[test, values.shape[1] :]])
         self._bases = _bases(self._system, alphas)
         self._crossed = [whole.kernel[np.ix_(test, train)] @ basis.vectors for basis in self._bases]
