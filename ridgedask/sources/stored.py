@@ -2,16 +2,13 @@
 
 import itertools
 import math
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import zarr
-from fsspec.implementations.local import LocalFileSystem
-from zarr.abc.store import Store
 from zarr.core.sync import sync
-from zarr.storage import FsspecStore, LocalStore, MemoryStore, StorePath, WrapperStore, ZipStore
+from zarr.storage import LocalStore, MemoryStore, ZipStore
 
 from ridgedask.errors import StoreError
 from ridgedask.model import Array
@@ -19,56 +16,25 @@ from ridgedask.planning.layout import Layout, regular_edges
 from ridgedask.sources import encodings
 from ridgedask.sources.base import Graph, Source
 from ridgedask.sources.chunks import Chunks, Index, run_here
-from ridgedask.sources.locations import describe, local_path, read_metadata, redacted
+from ridgedask.sources.locations import describe, read_metadata, redacted
 from ridgedask.sources.log import ReadLog, record
+from ridgedask.sources.residence import is_in_this_process, portable, read_directly
 
 # Remote chunks are fetched together, to hide latency, up to this many of them and this many bytes.
 MOST_IN_FLIGHT, BYTES_IN_FLIGHT = 64, 4 * 2**20
-
-
-def _local_folder(store: Store) -> Path | None:
-    """The absolute path of a store on disk. `da.from_zarr` reaches one through fsspec, which is slower."""
-    if type(store) is LocalStore:
-        return local_path(store.root)
-    if type(store) is FsspecStore and type(getattr(store.fs, "sync_fs", None)) is LocalFileSystem:
-        return Path(store.fs.sync_fs._strip_protocol(store.path))
-    return None
-
-
-def _read_directly(array: "zarr.Array[Any]") -> "zarr.Array[Any]":
-    if (folder := _local_folder(array.store)) is None:
-        return array
-    store = LocalStore(folder, read_only=True)
-    # Threads would race to open it. A folder that is absent here may still be there for the workers.
-    with suppress(FileNotFoundError):
-        sync(store._ensure_open())
-    return zarr.Array(zarr.AsyncArray(array.metadata, StorePath(store, array.path)))
-
-
-def _portable(store: Store) -> Store | Path:
-    """A zip file goes as its path: unpickling its store fails where the file is absent, and empties a writable one."""
-    return local_path(store.path) if isinstance(store, ZipStore) else store
-
-
-def _is_in_this_process(store: Store) -> bool:
-    if isinstance(store, WrapperStore):
-        return _is_in_this_process(store._store)
-    file_system = getattr(store, "fs", None)
-    in_memory = "memory" in getattr(getattr(file_system, "sync_fs", file_system), "protocol", "")
-    return in_memory or isinstance(store, MemoryStore) or (isinstance(store, ZipStore) and not store.read_only)
 
 
 class StoredArray:
     """A zarr array of any rank, read with checks. It is reopened, and compared, after it is pickled."""
 
     def __init__(self, array: "zarr.Array[Any]", name: str = "", missing_chunks: str = "warn") -> None:
-        array = _read_directly(array)
+        array = read_directly(array)
         self.name = name or redacted(array.store_path).removeprefix("file://")
         encodings.refuse_pickle(array, self.name)
         self.shape, self.dtype, self.ndim = array.shape, array.dtype, array.ndim
         self.chunks: Index = Chunks(array, self.name).shape
         self.missing_chunks, self.markers = missing_chunks, list[float]()
-        self.is_local = _is_in_this_process(array.store)
+        self.is_local = is_in_this_process(array.store)
         self._is_remote = not isinstance(array.store, LocalStore | MemoryStore | ZipStore)
         chunk_bytes = max(math.prod(self.chunks) * self.dtype.itemsize, 1)
         self.in_flight = min(max(BYTES_IN_FLIGHT // chunk_bytes, 1), MOST_IN_FLIGHT) if self._is_remote else 1
@@ -84,7 +50,7 @@ class StoredArray:
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_store": _portable(self._store), "_array": None}
+        return self.__dict__ | {"_store": portable(self._store), "_array": None}
 
     def __dask_tokenize__(self) -> object:
         return id(self)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import ridgedask as rd
+from ridgedask.sources.residence import LARGE_FILE_BYTES
 from ridgedask.sources.zstd import declared_size
 from tests.support.stores import write
 
@@ -37,3 +38,10 @@ def test_a_chunk_of_another_size_is_corrupt(tmp_path, damage):
     chunk.write_bytes(damage(chunk.read_bytes()))
     with pytest.raises(rd.StoreError, match=r"Chunk c/0/0 .* is corrupt"):
         rd.open_array(path).compute()
+
+
+def test_chunks_in_large_files_read_right_on_any_worker(tmp_path, anywhere):
+    x = np.random.default_rng(0).standard_normal((100_000, 8))
+    path = write(tmp_path, x, (80_000, 8))
+    assert (tmp_path / "c" / "0" / "0").stat().st_size > LARGE_FILE_BYTES
+    np.testing.assert_array_equal(rd.open_array(path).compute(), x)
