@@ -1,0 +1,50 @@
+"""Every format version that was ever written must still open. The folders in saved/ never change.
+
+Each was fitted to X and Y below, by the call that the test repeats with scikit-learn.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn import linear_model
+
+import ridgedask as rd
+from ridgedask.storage.records import FORMAT_VERSION
+
+SAVED = Path(__file__).parent / "saved"
+VERSIONS = pytest.mark.parametrize("folder", [SAVED / f"version-{each + 1}" for each in range(FORMAT_VERSION)])
+
+X = np.cos(np.arange(1, 25)[:, None] ** 2 * np.arange(1, 4)) + 3
+Y = X @ [[1, 0.2], [-2, 0], [0.5, 0.1]] + np.sin(np.arange(48).reshape(24, 2) ** 2)
+LABELS = np.array(["ant", "bée", "cat"])[np.argsort(np.argsort(Y[:, 0])) // 8]
+ALPHAS = [0.01, 1.0, 30.0, 1000.0]
+MODELS = {
+    "ridge": ("Ridge", {"alpha": np.array([1.0, 5.0])}, Y),
+    "ridge-cv": ("RidgeCV", {"alphas": ALPHAS, "alpha_per_target": True}, Y),
+    "classifier": ("RidgeClassifier", {"class_weight": {"cat": 2.0}}, LABELS),
+    "classifier-cv": ("RidgeClassifierCV", {"alphas": ALPHAS, "cv": 3}, LABELS),
+}
+
+
+@VERSIONS
+@pytest.mark.parametrize("name", MODELS)
+def test_a_saved_model_opens_whole(folder, name):
+    kind, parameters, y = MODELS[name]
+    loaded, peer = rd.load(folder / name), getattr(linear_model, kind)(**parameters).fit(X, y)
+    assert type(loaded).__name__ == kind
+    for parameter, value in parameters.items():
+        np.testing.assert_equal(getattr(loaded, parameter), value)
+    for attribute in {"coef_", "intercept_", "alpha_", "best_score_"} & set(vars(peer)):
+        np.testing.assert_allclose(getattr(loaded, attribute), getattr(peer, attribute), rtol=1e-10)
+    assert loaded.score(X, y) == pytest.approx(peer.score(X, y), rel=1e-10)
+    assert (loaded.plan_.n_samples, loaded.report_.rank) == (24, 3)
+
+
+@VERSIONS
+@pytest.mark.parametrize("kind", ["gram", "qr"])
+def test_a_saved_summary_opens_whole(folder, kind):
+    summary = rd.load(folder / f"summary-{kind}")
+    assert (summary.kind, summary.n_samples) == (kind, 24)
+    model, peer = rd.Ridge().fit_summary(summary), linear_model.Ridge().fit(X, Y)
+    np.testing.assert_allclose(model.predict(X), peer.predict(X), rtol=1e-10)
