@@ -7,15 +7,17 @@ import numpy as np
 
 from ridgedask.errors import InputError, InputTypeError
 from ridgedask.estimators.base import Outcome, Prepared, column_names
-from ridgedask.estimators.options import alpha_per_target, objective_of
+from ridgedask.estimators.options import alpha_per_target, memory_bytes, objective_of
 from ridgedask.estimators.plain import schedule_plain
 from ridgedask.estimators.regression import Regressor
 from ridgedask.estimators.running import effort_of
 from ridgedask.estimators.summary import Summary, kind_for, read_summary
 from ridgedask.fitting.job import Fit
 from ridgedask.fitting.primal import PrimalSolver
+from ridgedask.graphs.executors import Threads
 from ridgedask.graphs.runner import Runner
 from ridgedask.model import Array, Objective
+from ridgedask.planning.schedule import Request, plan_summary_solve
 from ridgedask.reporting.plan import Plan, describe_schedule
 from ridgedask.reporting.report import Effort
 from ridgedask.sources.dataset import ALL_ZERO, Dataset, open_dataset
@@ -39,6 +41,7 @@ class Unsolved:
     objective: Objective
     alphas: Array
     solver: str
+    share_factors: bool
 
 
 class Ridge(Regressor):
@@ -161,13 +164,16 @@ class Ridge(Regressor):
                 f'solver="{self.solver}" needs a summary of kind "qr", but this one holds XᵀX. Summarise the data '
                 'with solver="qr", or use solver="auto".'
             )
-        return Unsolved(objective_of(self, features), alpha_per_target(self.alpha, targets), self.solver)
+        objective, alphas = objective_of(self, features), alpha_per_target(self.alpha, targets)
+        request = Request("primal", "qr" if kind == "qr" else self.solver, alphas=len(np.unique(alphas)))
+        resources = Threads(memory_bytes(self.memory_limit)).resources
+        return Unsolved(objective, alphas, self.solver, plan_summary_solve(resources, features, targets, request))
 
     @staticmethod
     def _solved(history: History, unsolved: Unsolved) -> Fit:
         if not history.summary.total_weight:
             raise InputError(ALL_ZERO)
-        solver = PrimalSolver(unsolved.objective, unsolved.solver, len(np.unique(unsolved.alphas)) > 1)
+        solver = PrimalSolver(unsolved.objective, unsolved.solver, unsolved.share_factors)
         return solver.solve(history.summary._moments, unsolved.alphas, None)
 
     def _adopt_history(self, fit: Fit) -> None:

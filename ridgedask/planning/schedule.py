@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from ridgedask.errors import MemoryLimitError
 from ridgedask.model import Array
-from ridgedask.planning.layout import regular_edges
+from ridgedask.planning.layout import Layout, Resources, regular_edges
 from ridgedask.planning.passes import Planner
 from ridgedask.planning.sweep import Sweep
 
@@ -148,6 +148,12 @@ def schedule_dual(planner: Planner, request: Request, size: int) -> Schedule:
 def dual_solution_bytes(n: int, block: int, targets: int) -> int:
     """What the centre keeps while the coefficients are gathered: the kernel, its factor and the solution."""
     return 8 * n * (2 * n + 4 * block + 5 * targets)
+
+
+def plan_summary_solve(resources: Resources, features: int, targets: int, request: Request) -> bool:
+    """Whether many alphas can share a factorisation. Raises MemoryLimitError if the solve does not fit."""
+    planner = Planner(Layout.in_memory((0, features), 8), Layout.in_memory((0, targets), 8), (), resources)
+    return central_solve(planner, features, targets, request)[1]
 
 
 def schedule_summary(planner: Planner, kind: str) -> Schedule:

@@ -106,3 +106,9 @@ def test_a_singular_gram_summary_gives_the_minimum_norm_fit_and_warns():
         model = rd.Ridge(0).fit_summary(rd.summarize(x, y))
     assert relative_error(model.coef_, svd_ridge(x, y, 0)[0]) < 1e-11
     assert_exact(rd.Ridge(0).fit_summary(rd.summarize(x, y, solver="qr")), x, y)
+
+
+def test_the_solve_of_a_summary_obeys_the_memory_limit():
+    x, y = random_problem(30, 200)
+    with pytest.raises(rd.MemoryLimitError, match="Solving the 200 x 200 system needs a memory limit of"):
+        rd.Ridge(memory_limit="1MiB").fit_summary(rd.summarize(x, y))
