@@ -10,8 +10,9 @@ from sklearn.exceptions import DataConversionWarning
 
 from ridgedask.errors import InputError
 from ridgedask.estimators.base import Finish, LinearEstimator
-from ridgedask.estimators.labels import PIECE_VALUES, Levels, find_levels, positions_in, signs_of
-from ridgedask.estimators.options import flag, non_negative, one_of
+from ridgedask.estimators.class_weights import class_weighted
+from ridgedask.estimators.labels import Levels, find_levels, signs_of
+from ridgedask.estimators.options import flag, one_of
 from ridgedask.estimators.running import warn
 from ridgedask.fitting.applying import score_sums
 from ridgedask.graphs.runner import Runner
@@ -19,8 +20,7 @@ from ridgedask.linalg.predictions import first_column, unchanged
 from ridgedask.linalg.scores import CLASS_SCORES, Scoring
 from ridgedask.model import Array, LinearModel
 from ridgedask.sources.base import Source
-from ridgedask.sources.dataset import Dataset, checked_weights, open_dataset
-from ridgedask.sources.views import Mapped
+from ridgedask.sources.dataset import Dataset, open_dataset
 
 CLASSIFIER_SCORES = (*CLASS_SCORES, "neg_mean_squared_error")
 
@@ -44,42 +44,6 @@ def _checked_levels(labels: Source, runner: Runner) -> Levels:
         raise InputError("A y with several columns is multilabel, so it must hold only 0 and 1.")
     # Fixed-width text, as in scikit-learn, since files cannot hold predictions that are Python objects.
     return Levels(values.astype(str), levels.counts) if values.dtype == object else levels
-
-
-def _class_weights(class_weight: Any, levels: Levels) -> Array:
-    if isinstance(class_weight, str) and class_weight == "balanced":
-        return levels.counts.sum() / (len(levels.counts) * levels.counts)
-    if not isinstance(class_weight, dict):
-        raise InputError(f'class_weight={class_weight!r} is not supported. Use None, "balanced" or a dict by label.')
-    classes = levels.values.tolist()
-    unknown = [label for label in class_weight if label not in classes]
-    if unknown and any(label not in class_weight for label in classes):
-        raise InputError(f"class_weight names {unknown[0]!r}, which is not one of the classes {classes[:20]}.")
-    return non_negative("class_weight", [class_weight.get(label, 1.0) for label in classes])
-
-
-def _weights_by_class(table: Array, rows: slice, columns: slice, positions: Array, *weights: Array) -> Array:
-    return table[positions] * (checked_weights(weights[0], rows.start)[:, None] if weights else 1.0)
-
-
-def _count_ones(block: Array, row: int) -> Array:
-    return np.count_nonzero(block, axis=0)
-
-
-def _weights_by_label(table: Array, rows: slice, columns: slice, indicators: Array, *weights: Array) -> Array:
-    # A few rows at a time, since their factors take eight times the bytes of boolean labels.
-    pieces = np.array_split(indicators, 1 + indicators.size // PIECE_VALUES)
-    products = np.vstack([np.where(each > 0, table[1], table[0]).prod(axis=1, keepdims=True) for each in pieces])
-    return products * (checked_weights(weights[0], rows.start)[:, None] if weights else 1.0)
-
-
-def _balanced_labels(class_weight: Any, data: Dataset, runner: Runner) -> Array:
-    """(2, labels): the factor of a row that lacks each label, and of one that has it."""
-    if not isinstance(class_weight, str) or class_weight != "balanced":
-        raise InputError('With a multilabel y, class_weight must be None or "balanced".')
-    ones = sum(counts for _, counts in runner.scan(data.y, data.y.whole[1], _count_ones))
-    counts = np.array([data.y.shape[0] - ones, ones])
-    return data.y.shape[0] / ((counts > 0).sum(axis=0) * np.maximum(counts, 1))
 
 
 def _decide(classes: Array, is_multilabel: bool, values: Array) -> Array:
@@ -123,13 +87,7 @@ class Classifier(ClassifierMixin, LinearEstimator):
         classes = np.arange(data.y.shape[1]) if is_multilabel else levels.values
         if len(classes) == 1:
             raise InputError(f"y has only one class ({classes.tolist()[0]!r}), but a classifier needs at least two.")
-        weights, given = data.weights, [data.weights] if data.weights else []
-        if self.class_weight is not None and is_multilabel:
-            weigh = partial(_weights_by_label, _balanced_labels(self.class_weight, data, runner))
-            weights = Mapped(weigh, [data.y, *given], 1, np.float64)
-        elif self.class_weight is not None:
-            weigh = partial(_weights_by_class, _class_weights(self.class_weight, levels))
-            weights = Mapped(weigh, [positions_in(classes, data.y), *given], 1, np.float64)
+        weights = data.weights if self.class_weight is None else class_weighted(self.class_weight, data, levels, runner)
         encoded = Dataset(data.x, signs_of(data.y, classes, is_multilabel), weights)
         return Encoded(encoded, {"classes_": classes, "multilabel_": is_multilabel})
 

@@ -7,7 +7,7 @@ from ridgedask.estimators.base import SEARCH_ATTRIBUTES, Outcome, Prepared
 from ridgedask.estimators.classification import Classifier
 from ridgedask.estimators.plain import schedule_plain
 from ridgedask.estimators.searching import schedule_search_for
-from ridgedask.estimators.splitting import find_folds
+from ridgedask.estimators.splitting.choice import find_folds
 from ridgedask.graphs.runner import Runner
 from ridgedask.reporting.plan import Plan
 from ridgedask.sources.dataset import Dataset

@@ -6,7 +6,7 @@ from ridgedask.estimators.base import SEARCH_ATTRIBUTES, Prepared
 from ridgedask.estimators.options import flag, one_of
 from ridgedask.estimators.regression import Regressor
 from ridgedask.estimators.searching import schedule_search_for
-from ridgedask.estimators.splitting import find_folds
+from ridgedask.estimators.splitting.choice import find_folds
 from ridgedask.graphs.runner import Runner
 from ridgedask.linalg.scores import REGRESSION_SCORES, Scoring
 from ridgedask.reporting.plan import Plan

@@ -8,7 +8,8 @@ import numpy as np
 from ridgedask.errors import AccuracyWarning, GridEdgeWarning, InputError, RidgeDaskWarning
 from ridgedask.estimators.base import Outcome
 from ridgedask.estimators.options import non_negative, objective_of
-from ridgedask.estimators.splitting import Folds, check_leave_one_out, checked
+from ridgedask.estimators.splitting.checks import check_leave_one_out, checked
+from ridgedask.estimators.splitting.partitions import Folds
 from ridgedask.fitting.job import planner_for
 from ridgedask.fitting.validation.dual import search_dual
 from ridgedask.fitting.validation.primal import search_primal

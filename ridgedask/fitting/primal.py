@@ -54,6 +54,10 @@ class PrimalSolver:
             return replace(self._on(problem, alphas, None)[0], summary=moments)
         if moments.kind == "qr":
             return replace(self._on(problem, alphas, passes)[0], summary=moments)
+        return self._escalating(moments, problem, alphas, passes)
+
+    def _escalating(self, moments: Moments, problem: Problem, alphas: Array, passes: RowPasses | None) -> Fit:
+        """From a Gram summary, and from a QR pass if that falls short."""
         try:
             first, excess = self._on(problem, alphas, passes)
         except SingularError:

@@ -273,3 +273,20 @@ def test_a_saved_search_keeps_its_results(tmp_path, cv):
     if isinstance(cv, splitters.KFold):
         with pytest.raises(rd.InputError, match="KFold, not saved"):
             loaded.fit(x, y)
+
+
+@FORMS
+@pytest.mark.parametrize("folds", [None, 3])
+@pytest.mark.parametrize("width", [5, 30])
+def test_a_covariate_that_is_constant_in_a_training_fold_is_left_out_of_it(form, folds, width):
+    x, y = random_problem(18, width)
+    x[:, 0] = 0.1 + (np.arange(18) < (6 if folds else 1))
+    factors, alphas = np.append(0.0, np.ones(width - 1)), [0.1, 10.0]
+    options = {"cv": folds, "scoring": "neg_mean_squared_error", "penalty_factor": factors, "form": form}
+    errors = []
+    for train, test in splitters.KFold(folds or 18).split(x):
+        kept = slice(int(np.ptp(x[train, 0]) == 0), None)
+        split = [(train, test)]
+        errors.append(refit_scores(x[:, kept], y, alphas, split, options["scoring"], penalty_factor=factors[kept]))
+    expected = np.mean(errors, axis=(0, 2))
+    np.testing.assert_allclose(rd.RidgeCV(alphas, **options).fit(x, y).cv_scores_, expected, rtol=1e-9)

@@ -1,0 +1,1 @@
+"""From `cv` and `groups` to splits, checked before X is read."""
