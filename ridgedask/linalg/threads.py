@@ -2,8 +2,9 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
+from typing import Any
 
 import scipy.linalg  # noqa: F401  SciPy's own BLAS must be loaded before the controller looks.
 from threadpoolctl import ThreadpoolController
@@ -13,21 +14,21 @@ LARGEST_THREADED = 8192
 
 _lock = threading.Lock()
 _requests: list[int] = []
-_restore = ExitStack()
+_original: list[int] = []
 
 
 @cache
-def _controller() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
+def _libraries() -> list[Any]:
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
-def _apply(previous: int | None) -> None:
-    if not _requests:
-        _restore.close()
-    elif previous is None:
-        _restore.enter_context(_controller().limit(limits=min(_requests)))
-    elif min(_requests) != previous:
-        _controller().limit(limits=min(_requests))
+def _apply() -> None:
+    for library, original in zip(_libraries(), _original, strict=True):
+        # From 3.8, threadpoolctl heeds only the thread that set a limit first. Here another may be last to leave.
+        disown = getattr(library, "clear_controlling_thread", lambda force: None)
+        disown(force=True)
+        library.set_num_threads(min(_requests, default=original))
+        disown(force=True)
 
 
 @contextmanager
@@ -37,16 +38,16 @@ def blas_threads(count: int) -> Iterator[None]:
     The limit is process-wide, so the smallest open request holds and the last to close restores.
     """
     with _lock:
-        previous = min(_requests, default=None)
+        if not _requests:
+            _original[:] = [library.get_num_threads() for library in _libraries()]
         _requests.append(count)
-        _apply(previous)
+        _apply()
     try:
         yield
     finally:
         with _lock:
-            previous = min(_requests)
             _requests.remove(count)
-            _apply(previous)
+            _apply()
 
 
 def threads_safe_for(size: int) -> AbstractContextManager[None]:

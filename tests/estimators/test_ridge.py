@@ -29,7 +29,7 @@ def presented(draw, values):
         return values
     if kind == "zarr":
         chunks = tuple(draw(st.integers(length // 4 + 1, length + 2)) for length in values.shape)
-        return zarr.create_array({}, data=values, chunks=chunks)
+        return zarr.create_array({}, data=values, chunks=chunks, config={"write_empty_chunks": True})
     # Dask itself miscomputes an axis of length 1 that has an empty chunk: it broadcasts it.
     cuts = [sorted(draw(st.lists(st.integers(0, length), max_size=3 * (length > 1)))) for length in values.shape]
     chunks = tuple(tuple(np.diff([0, *at, length]).tolist()) for at, length in zip(cuts, values.shape, strict=True))

@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -101,6 +103,17 @@ def test_limits_that_overlap_restore_the_threads():
             each.__exit__(None, None, None)
             seen.append(thread_counts())
     assert seen == [{1}, {2}, {3}]
+
+
+def test_one_thread_may_restore_the_limit_that_another_set():
+    with threadpool_limits(3, "blas"), ThreadPoolExecutor(1) as first, ThreadPoolExecutor(1) as second:
+        limit = threads.blas_threads(1)
+        first.submit(limit.__enter__).result()
+        assert thread_counts() == {1}
+        second.submit(limit.__exit__, None, None, None).result()
+        assert thread_counts() == {3}
+        with threadpool_limits(2, "blas"):
+            assert thread_counts() == {2}
 
 
 def test_only_a_large_factorisation_is_held_to_one_thread(monkeypatch):
