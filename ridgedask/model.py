@@ -36,6 +36,11 @@ class LinearModel:
     coef: Array
     intercept: Array
 
+    def predict(self, x: Array) -> Array:
+        fitted: Array = x @ self.coef
+        fitted += self.intercept
+        return fitted
+
     def for_targets(self, targets: slice) -> "LinearModel":
         """A view of some targets."""
         return LinearModel(self.coef[:, targets], self.intercept[targets])
@@ -48,7 +53,7 @@ class Diagnostics:
     solver: str
     condition: float
     error: float
-    rank: int
+    rank: int | None
     constant_columns: list[int]
     steps: list[str]
     remedy: str = ""
@@ -56,7 +61,7 @@ class Diagnostics:
     def __add__(self, other: "Diagnostics") -> "Diagnostics":
         """For two blocks of targets: the steps of both, and the worse of everything else."""
         worse = max(self, other, key=lambda each: each.error)
-        furthest = max(self, other, key=lambda each: ("cholesky", "qr", "svd").index(each.solver))
+        furthest = max(self, other, key=lambda each: ("cholesky", "qr", "svd", "eigh").index(each.solver))
         steps = self.steps + [step for step in other.steps if step not in self.steps]
         condition = max(self.condition, other.condition)
         return replace(furthest, condition=condition, error=worse.error, steps=steps, remedy=worse.remedy)

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from ridgedask.estimators.options import alpha_per_target, objective_of
-from ridgedask.fitting.dual import fit_dual
 from ridgedask.fitting.job import Fit, Job, planner_for
-from ridgedask.fitting.primal import fit_primal
+from ridgedask.fitting.recipes import fit_linear
 from ridgedask.graphs.runner import Runner
-from ridgedask.planning.schedule import Request, Schedule, schedule_fit
+from ridgedask.planning.choice import schedule_fit
+from ridgedask.planning.schedule import Request, Schedule
 from ridgedask.sources.dataset import Dataset
 
 
@@ -20,4 +20,4 @@ def schedule_plain(estimator: Any, data: Dataset, runner: Runner) -> tuple[Sched
     request = Request(estimator.form, estimator.solver, len(objective.unpenalised()), len(np.unique(alphas)))
     schedule = schedule_fit(planner_for(data, runner.resources), request)
     job = Job(data, objective, estimator.solver, schedule, runner)
-    return schedule, lambda: (fit_primal if schedule.form == "primal" else fit_dual)(job, alphas)
+    return schedule, lambda: fit_linear(job, alphas)

@@ -1,51 +1,95 @@
 """Predictions and scores, streamed."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from ridgedask.errors import InputError
 from ridgedask.fitting.job import planner_for
-from ridgedask.graphs.passes import Pass, over_rows
+from ridgedask.graphs.passes import Pass, as_it_is, over_rows
 from ridgedask.graphs.runner import Runner
-from ridgedask.linalg.predictions import ColumnPredictor, RowPredictor, Scorer
+from ridgedask.linalg.kernel_ridge.functions import Kernel
+from ridgedask.linalg.kernel_ridge.model import KernelModel, block_rows
+from ridgedask.linalg.predictions import ColumnPredictor, RowModel, RowPredictor, Scorer
 from ridgedask.model import Array, LinearModel
 from ridgedask.planning.layout import ROWS, Resources, between
-from ridgedask.planning.products import plan_predictions, schedule_scores
+from ridgedask.planning.products import Linear, ModelCost, Nonlinear, plan_predictions, schedule_scores
 from ridgedask.planning.sweep import Sweep
 from ridgedask.sources.base import Source
 from ridgedask.sources.dataset import ALL_ZERO, Dataset
 from ridgedask.sources.memory import MemorySource
 
 
-def _applying(model: LinearModel, x: Source, sweep: Sweep) -> Pass:
-    start = partial(RowPredictor, model) if sweep.axis == ROWS else partial(ColumnPredictor, model, x.shape[ROWS])
-    return Pass(sweep, x, start)
+@dataclass(frozen=True)
+class Model:
+    """Coefficients for X's columns, or with a `kernel` for its values at the training rows.
+
+    `source` holds those rows; or, with no kernel, coefficients (p, t) that are too large for `linear`.
+    """
+
+    linear: LinearModel
+    source: Source | None = None
+    kernel: Kernel | None = None
+
+    @property
+    def targets(self) -> int:
+        return len(self.linear.intercept)
+
+    @property
+    def sources(self) -> list[Source]:
+        """Those that may need the cluster that holds them."""
+        return [self.source] if self.source else []
+
+    def cost(self, resources: Resources) -> ModelCost:
+        if self.source and self.kernel:
+            return Nonlinear(self.source.layout, block_rows(self.source.shape, resources.limit // resources.threads))
+        return Linear(self.source and self.source.layout)
+
+    def for_rows(self, targets: slice, resources: Resources) -> RowModel:
+        linear, cost = self.linear.for_targets(targets), self.cost(resources)
+        if not isinstance(cost, Nonlinear):
+            return linear
+        assert self.source and self.kernel
+        return KernelModel(self.kernel, self.source.standalone_reader(*self.source.whole).read, cost.block, linear)
+
+    def applied(self, targets: slice, x: Source, sweep: Sweep, resources: Resources) -> Pass:
+        if sweep.axis == ROWS:
+            return Pass(sweep, x, partial(RowPredictor, self.for_rows(targets, resources)))
+        start = partial(ColumnPredictor, self.linear.for_targets(targets), x.shape[ROWS])
+        return Pass(sweep, x, start, [(self.source, targets, as_it_is)] if self.source else [])
 
 
-def prediction_pass(model: LinearModel, x: Source, resources: Resources) -> Pass:
-    return _applying(model, x, plan_predictions(x.layout, len(model.intercept), resources))
+def lazy_model(coef: Source, intercept: Array) -> Model:
+    return Model(LinearModel(np.empty((0, len(intercept))), intercept), coef)
 
 
-def stream_predictions(model: LinearModel, x: Source, runner: Runner) -> Iterator[tuple[slice, Array]]:
+def prediction_pass(model: Model, x: Source, resources: Resources) -> Pass:
+    sweep = plan_predictions(x.layout, model.targets, resources, model.cost(resources))
+    return model.applied(slice(0, model.targets), x, sweep, resources)
+
+
+def stream_predictions(model: Model, x: Source, runner: Runner) -> Iterator[tuple[slice, Array]]:
     """Runs of rows in order, each with its predictions (m, t)."""
     work = prediction_pass(model, x, runner.resources)
     return runner.stream(work) if work.sweep.axis == ROWS else iter([(x.whole[ROWS], runner.reduce(work))])
 
 
 def score_sums(
-    model: LinearModel, data: Dataset, runner: Runner, measure: Callable[..., Any], separable: bool
+    model: Model, data: Dataset, runner: Runner, measure: Callable[..., Any], separable: bool
 ) -> Iterator[Any]:
     """The sum of `measure(y, predictions, weights)` over the rows, for each block of targets in turn."""
-    schedule = schedule_scores(planner_for(data, runner.resources), separable)
+    resources = runner.resources
+    schedule = schedule_scores(planner_for(data, resources), separable, model.cost(resources))
     for block in between(schedule.targets):
-        part, sweep = model.for_targets(block), schedule.passes[0][0]
+        sweep = schedule.passes[0][0]
         if sweep.axis == ROWS:
-            work = over_rows(sweep, data, block, partial(Scorer, part, measure))
+            work = over_rows(sweep, data, block, partial(Scorer, model.for_rows(block, resources), measure))
         else:
-            fitted = replace(data, x=MemorySource(runner.reduce(_applying(part, data.x, sweep)), "predictions"))
-            work = over_rows(schedule.passes[1][0], fitted, block, partial(Scorer, None, measure))
+            fitted = MemorySource(runner.reduce(model.applied(block, data.x, sweep, resources)), "predictions")
+            work = over_rows(schedule.passes[1][0], replace(data, x=fitted), block, partial(Scorer, None, measure))
         sums = runner.reduce(work)
         if not sums.weight:
             raise InputError(ALL_ZERO)

@@ -96,7 +96,8 @@ class PrimalSolver:
         steps = ["qr", "svd"] if name == "svd" else [name]
         remedy = NEARLY_SINGULAR if self._solver in ("auto", "svd") else NOT_ESCALATED
         is_gram = problem.moments.kind == "gram"
-        singular = is_gram and rank < len(problem.active) and solution.condition > LARGEST_SINGULAR_CONDITION
+        is_deficient = is_gram and rank is not None and rank < len(problem.active)
+        singular = is_deficient and solution.condition > LARGEST_SINGULAR_CONDITION
         if singular:
             best = replace(best, excess=max(best.excess, 2.0))
         elif passes is not None and best.excess > 1 and (best.error.max() <= REFINABLE or not is_gram):

@@ -8,6 +8,7 @@ from ridgedask.errors import InputError
 from ridgedask.graphs.passes import over_rows
 from ridgedask.graphs.runner import Runner
 from ridgedask.linalg.accumulate import TileBuffer, summary_accumulator
+from ridgedask.linalg.diagonals import DiagonalAccumulator
 from ridgedask.linalg.gradient import GradientAccumulator, ShiftedModel
 from ridgedask.linalg.moments import Moments
 from ridgedask.model import Array
@@ -26,19 +27,20 @@ def _start_gradient(model: ShiftedModel, rows: slice) -> GradientAccumulator:
 
 @dataclass(frozen=True)
 class RowPasses:
-    """Each raises MemoryLimitError, before it reads, if it does not fit."""
+    """Each raises MemoryLimitError, before it reads, if it does not fit. The solve holds `matrices` meanwhile."""
 
     data: Dataset
     targets: slice
     planner: Planner
     runner: Runner
+    matrices: int = 4
 
     @property
     def sizes(self) -> tuple[int, int]:
         return self.data.x.shape[1], self.targets.stop - self.targets.start
 
     def summarize(self, kind: str, sweep: Sweep) -> Moments:
-        start = partial(_start_summary, kind, *self.sizes)
+        start: Any = DiagonalAccumulator if kind == "diagonal" else partial(_start_summary, kind, *self.sizes)
         moments: Moments = self.runner.reduce(over_rows(sweep, self.data, self.targets, start))
         return moments
 
@@ -57,5 +59,5 @@ class RowPasses:
 
     def gradient(self, model: ShiftedModel) -> Array:
         features, targets = self.sizes
-        sweep = self.planner.gradient(targets, central=8 * features * (4 * features + 6 * targets))
+        sweep = self.planner.gradient(targets, central=8 * features * (self.matrices * features + 6 * targets))
         return self.runner.reduce(over_rows(sweep, self.data, self.targets, partial(_start_gradient, model))).value

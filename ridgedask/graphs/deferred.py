@@ -24,8 +24,8 @@ def _finished(finish: Callable[[Array], Array], result: Logged) -> Array:
     return finish(result.value)
 
 
-def deferred(work: Pass, finish: Callable[[Array], Array], example: Array) -> da.Array:
-    """The rows of each task's result, or for a pass by columns their sum, after `finish`.
+def deferred(work: Pass, finish: Callable[[Array], Array], example: Array, summed: bool) -> da.Array:
+    """The tasks' results one below the other, or if `summed` their sum with a row for each of X's, after `finish`.
 
     `example` has the dtype and the trailing shape of what `finish` returns.
     """
@@ -33,7 +33,7 @@ def deferred(work: Pass, finish: Callable[[Array], Array], example: Array) -> da
     start = graph.add("model", _identity, work.start) if is_large(work.start) else work.start
     blocks = [work.add_task(graph, lines, start) for lines in between(sweep.runs)]
     lengths = tuple(np.diff(sweep.runs).tolist())
-    if sweep.axis != ROWS:
+    if summed:
         blocks, lengths = [add_tree(graph, blocks, sweep.blas_threads)], (work.x.shape[ROWS],)
     name = graph.new_key("predict")[0]
     for index, block in enumerate(blocks):

@@ -28,7 +28,7 @@ class Pass:
 
     def add_task(self, graph: Graph, lines: slice, start: Any) -> TaskRef:
         """`start` is the handle of this pass's own."""
-        sweep, breadth = self.sweep, self.x.shape[1 - self.sweep.axis]
+        sweep, breadth = self.sweep, self.x.layout.shape[1 - self.sweep.axis]
         rows, columns = (lines, slice(0, breadth)) if sweep.axis == ROWS else (slice(0, breadth), lines)
         run = Run(sweep.axis, inside(sweep.panels, lines), breadth, sweep.tile, sweep.concurrency, sweep.blas_threads)
         companions = [
@@ -37,6 +37,10 @@ class Pass:
         ]
         arguments = start, run, self.x.window(rows, columns, graph), List(*companions) if companions else ()
         return graph.add("accumulate", accumulate, *arguments, size=self.x.size_of(rows, columns))
+
+
+def as_it_is(block: Array, row: int) -> Array:
+    return block
 
 
 def as_vector(block: Array, row: int) -> Array:

@@ -40,7 +40,7 @@ class Runner:
     """`sweeps` lists the passes over X so far, and `log` what their tasks saw."""
 
     def __init__(self, executor: Executor, progress: Progress) -> None:
-        self._executor, self._progress, self._started = executor, progress, time.perf_counter()
+        self.executor, self.progress, self._started = executor, progress, time.perf_counter()
         self.resources = executor.resources
         self.sweeps: list[Sweep] = []
         self.log = ReadLog()
@@ -50,17 +50,21 @@ class Runner:
         return time.perf_counter() - self._started
 
     def close(self) -> None:
-        self._progress.close()
-        self._executor.release()
+        self.progress.close()
+        self.executor.release()
+
+    def count(self, sweep: Sweep, x: Source) -> None:
+        """Note that a pass over X begins."""
+        self.sweeps.append(sweep)
+        self.progress.begin(f"Pass {len(self.sweeps)}: {sweep.name}", x.size_of(*x.whole))
 
     def _begin(self, work: Pass) -> AddTask:
-        self.sweeps.append(work.sweep)
-        self._progress.begin(f"Pass {len(self.sweeps)}: {work.sweep.name}", work.x.size_of(*work.x.whole))
-        start = self._executor.share(work.start)
+        self.count(work.sweep, work.x)
+        start = self.executor.share(work.start)
         return lambda graph, lines: work.add_task(graph, lines, start)
 
     def _value(self, handle: Any) -> Any:
-        result = self._executor.fetch(handle)
+        result = self.executor.fetch(handle)
         self.log.update(result.log)
         return result.value
 
@@ -74,7 +78,7 @@ class Runner:
             if previous is not None:
                 total = graph.add("merge", merge, sweep.blas_threads, previous.handles[0], total)
             # A wave goes out before the last one is awaited, so that no worker idles between them.
-            batch = self._executor.submit(graph, [total], sweep, self._progress.advance)
+            batch = self.executor.submit(graph, [total], sweep, self.progress.advance)
             if previous is not None:
                 previous.wait()
             previous = batch
@@ -91,7 +95,7 @@ class Runner:
         for runs in _waves(sweep):
             graph = Graph()
             outputs = [add_task(graph, lines) for lines in runs]
-            pending.append((runs, self._executor.submit(graph, outputs, sweep, self._progress.advance)))
+            pending.append((runs, self.executor.submit(graph, outputs, sweep, self.progress.advance)))
             if len(pending) > self.resources.is_cluster:
                 yield from self._drain(*pending.pop(0))
         while pending:

@@ -1,8 +1,9 @@
 """What one task does: read a run a panel at a time, and feed it to an accumulator in tiles."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Protocol
@@ -22,7 +23,9 @@ _thread = threading.local()
 
 
 class Accumulator(Protocol):
-    """`add` takes a tile of rows and the same rows of each companion, or a tile of columns and its first."""
+    """`add` takes a tile of rows and the same rows of each companion, or a tile of columns, its first, and
+    those rows of each companion.
+    """
 
     add: Callable[..., None]
 
@@ -70,9 +73,15 @@ def _slots(concurrency: int) -> threading.Semaphore:
     return threading.Semaphore(concurrency)
 
 
-def accumulate(start: Start, run: Run, x: Reader, companions: Sequence[Companion | None]) -> Logged:
+@contextmanager
+def taking_turns(concurrency: int, threads: int) -> Iterator[None]:
     # Bad values are found in the small result, and only then sought in the tile.
-    with _slots(run.concurrency), blas_threads(run.blas_threads), np.errstate(all="ignore"):
+    with _slots(concurrency), blas_threads(threads), np.errstate(all="ignore"):
+        yield
+
+
+def accumulate(start: Start, run: Run, x: Reader, companions: Sequence[Companion | None]) -> Logged:
+    with taking_turns(run.concurrency, run.blas_threads):
         return logged(_accumulate, start(run.lines), run, x, companions)
 
 
@@ -90,13 +99,14 @@ def _add_panel(accumulator: Accumulator, run: Run, x: Reader, lines: slice, bloc
     for span in spans(lines.stop - lines.start, run.tile):
         if stop is not None and stop.is_set():
             raise CancelledError
-        first = lines.start + span.start
+        first, within = lines.start + span.start, shifted(span, lines.start - run.lines.start)
+        beside = (None if block is None else block[within] for block in blocks)
         if run.axis == ROWS:
-            tile, corner, within = panel[span], (first, 0), shifted(span, lines.start - run.lines.start)
-            accumulator.add(tile, *(None if block is None else block[within] for block in blocks))
+            tile, corner = panel[span], (first, 0)
+            accumulator.add(tile, *beside)
         else:
             tile, corner = panel[:, span], (0, first)
-            accumulator.add(tile, first)
+            accumulator.add(tile, first, *beside)
         if not accumulator.is_finite():
             refuse_non_finite(tile, "X", *corner)
             raise InputError(

@@ -99,7 +99,7 @@ def cholesky_in_place(matrix: Array) -> bool:
         if info[0] or not np.isfinite(corner.diagonal()).all():  # dpotrf reports success on NaN
             return False
         if below.size:
-            _call("dtrsm", b"R", b"L", b"T", b"N", *below.shape, 1.0, corner, below)
+            divide_by_lower(below, corner, transpose=True)
             add_gram(matrix[span.stop :, span.stop :], below.T, -1.0)
     return True
 
@@ -118,6 +118,11 @@ def solve_lower(lower: Array, right: Array, transpose: bool = False) -> Array:
     solution = np.array(right, dtype=np.float64, order="F")
     _call("dtrsm", b"L", b"L", b"T" if transpose else b"N", b"N", *solution.shape, 1.0, lower, solution)
     return solution
+
+
+def divide_by_lower(rows: Array, lower: Array, transpose: bool) -> None:
+    """Overwrite rows (m, p) with rows lower⁻ᵀ, or with rows lower⁻¹. Costs m p² flops."""
+    _call("dtrsm", b"R", b"L", b"T" if transpose else b"N", b"N", *rows.shape, 1.0, lower, rows)
 
 
 def absorb_rows(upper: Array, rotated: Array, rows: Array, targets: Array) -> None:

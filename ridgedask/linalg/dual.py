@@ -19,14 +19,15 @@ from ridgedask.linalg.systems import MOST_CHOLESKY_FACTORS, ROUNDING, weighted_n
 from ridgedask.model import Array
 
 
-def finish_kernel(sums: KernelSums, used: Array, fit_intercept: bool) -> tuple[Array, float]:
-    """The symmetric kernel, in the sums' own memory, and the constant that was added to it.
+def lift_for(diagonal: Array, fit_intercept: bool) -> float:
+    """Centring leaves a null vector. This constant lifts it to a typical eigenvalue, lest it seem ill conditioning."""
+    return float(np.median(diagonal)) / len(diagonal) if fit_intercept else 0.0
 
-    Centring leaves a null vector. The constant lifts it to a typical eigenvalue, so that it does not
-    count as ill conditioning.
-    """
+
+def finish_kernel(sums: KernelSums, used: Array, fit_intercept: bool) -> tuple[Array, float]:
+    """The symmetric kernel, in the sums' own memory, and the constant that was added to it."""
     kernel = blas.mirror(sums.matrix)
-    lift = float(np.median(kernel.diagonal()[used])) / np.count_nonzero(used) if fit_intercept else 0.0
+    lift = lift_for(kernel.diagonal()[used], fit_intercept)
     kernel += lift
     return kernel, lift
 
@@ -88,7 +89,7 @@ class DualSystem:
     def bordered(self, factor: Factor) -> BorderedFactor:
         return BorderedFactor(factor, self.border, self.offsets, self.border_penalty)
 
-    def rank(self, alpha: float) -> int:
+    def rank(self, alpha: float) -> int | None:
         """The numerical rank of X, centred if there is an intercept."""
         factor = self.factors.at(alpha)
         doubtful = factor.condition > 1e12 or leans_on_ridge(factor, alpha / self.weights)

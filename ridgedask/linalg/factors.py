@@ -105,6 +105,15 @@ def leans_on_ridge(factor: Factor, ridge: Array) -> bool:
     return bool(blas.column_squares(factor.whiten(np.sqrt(ridge)[:, None] * probes(factor.size))).sum() > 0.05)
 
 
+def has_full_rank(factor: Factor, ridge: Array) -> bool:
+    """True when the matrix is surely positive definite without diag(ridge). Costs one solve.
+
+    A null vector would give ridge^½ A⁻¹ ridge^½ an eigenvalue of 1.
+    """
+    roots = np.sqrt(ridge)[:, None]
+    return factor.condition <= 1e12 and bool(np.square(roots * factor.solve(roots * probes(factor.size))).sum() < 0.05)
+
+
 @dataclass(frozen=True)
 class Band:
     """One basis W that diagonalises M + alpha diag(penalty) for several alphas.

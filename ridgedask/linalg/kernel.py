@@ -6,7 +6,7 @@ import numpy as np
 
 from ridgedask.linalg import blas
 from ridgedask.linalg.accumulate import TileBuffer
-from ridgedask.linalg.means import centre
+from ridgedask.linalg.means import Mean, centre
 from ridgedask.model import Array, Objective
 
 
@@ -44,7 +44,7 @@ class Tile:
     """Z (n, c) for some columns. `scales` and `squares` (Z's weighted mean squares) are 0 in the block."""
 
     z: Array
-    means: Array
+    mean: Mean
     scales: Array
     squares: Array
     constant: Array
@@ -55,7 +55,8 @@ class Tile:
 def prepare_tile(x: Array, start: int, view: ColumnView, buffer: TileBuffer) -> Tile:
     """Centre and scale columns start... of X, given whole as x (n, c)."""
     z = buffer.take_like(x)
-    means = centre(x, view.weights, z).value
+    mean = centre(x, view.weights, z)
+    means = mean.value
     if view.weights.min() == view.weights.max():
         variance = blas.column_squares(z) / len(z)
     else:
@@ -67,7 +68,7 @@ def prepare_tile(x: Array, start: int, view: ColumnView, buffer: TileBuffer) -> 
     squares = variance
     if not view.objective.fit_intercept:
         np.copyto(z, x)
-        squares, means = variance + means**2, np.zeros(len(means))
+        squares, mean, means = variance + means**2, Mean.zero(len(means)), np.zeros(len(means))
     if not view.used.all():
         z[~view.used] = 0.0
 
@@ -78,7 +79,7 @@ def prepare_tile(x: Array, start: int, view: ColumnView, buffer: TileBuffer) -> 
     scales[apart] = 0.0
     if (scales != 1.0).any():
         z *= scales
-    return Tile(z, means, scales, squares * scales**2, start + np.flatnonzero(variance == 0), block, fingerprint)
+    return Tile(z, mean, scales, squares * scales**2, start + np.flatnonzero(variance == 0), block, fingerprint)
 
 
 @dataclass(frozen=True)
@@ -152,26 +153,29 @@ def _absorb(upper: Array, rows: Array) -> None:
 class KernelAccumulator:
     """Costs n² flops a column, or 2 n² as a root."""
 
-    def __init__(self, view: ColumnView, is_root: bool, columns: slice) -> None:
+    def __init__(self, view: ColumnView, is_root: bool, columns: slice, side: int | None = None) -> None:
         rows = len(view.weights)
         self._view, self._is_root, self._buffer = view, is_root, TileBuffer()
-        self._matrix = np.zeros((rows, rows), order="F")
+        self._matrix = np.zeros((rows, rows) if side is None else (side, side), order="F")
         self._blocks: list[Block] = []
         self._largest = Largest(2 * rows, np.empty(0, dtype=np.intp), np.empty(0))
         self._offset_squares, self._fingerprint = 0.0, np.zeros(3)
         self._trace = self._scaled_trace = 0.0
 
-    def add(self, x: Array, start: int) -> None:
-        tile = prepare_tile(x, start, self._view, self._buffer)
+    def _multiply(self, tile: Tile) -> None:
         if self._is_root:
             _absorb(self._matrix, np.asfortranarray(tile.z.T))
         else:
             blas.add_gram(self._matrix, tile.z.T)
+
+    def add(self, x: Array, start: int) -> None:
+        tile = prepare_tile(x, start, self._view, self._buffer)
+        self._multiply(tile)
         if tile.block.columns.size or not self._blocks:
             self._blocks.append(tile.block)
         varying = np.flatnonzero(tile.squares)
         self._largest += Largest(0, start + varying, tile.squares[varying])
-        self._offset_squares += np.square(tile.means * tile.scales)[varying].sum()
+        self._offset_squares += np.square(tile.mean.value * tile.scales)[varying].sum()
         self._fingerprint += tile.fingerprint
         self._trace += tile.squares.sum()
         self._scaled_trace += tile.squares @ tile.scales**2
@@ -212,7 +216,7 @@ class CoefficientAccumulator:
         if run.fitted is not None:
             run.fitted += tile.z @ coef
         coef *= tile.scales[:, None]
-        run.mean_term += tile.means @ coef
+        run.mean_term += tile.mean.value @ coef
         run.constant += tile.constant.tolist()
         run.fingerprint += tile.fingerprint
 

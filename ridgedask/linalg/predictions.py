@@ -1,7 +1,7 @@
-"""Apply a linear model a tile at a time."""
+"""Apply a model a tile at a time."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -27,18 +27,25 @@ def unchanged(values: Array) -> Array:
     return values
 
 
-class RowPredictor:
-    """The predictions (m, t) of a run of whole rows. Costs 2 p t flops a row."""
+class RowModel(Protocol):
+    @property
+    def intercept(self) -> Array: ...
 
-    def __init__(self, model: LinearModel, rows: slice) -> None:
+    def predict(self, x: Array) -> Array:
+        """(m, t) for float64 rows (m, p)."""
+
+
+class RowPredictor:
+    """The predictions (m, t) of a run of whole rows."""
+
+    def __init__(self, model: RowModel, rows: slice) -> None:
         self._model, self._buffer = model, TileBuffer()
         self._out = np.empty((rows.stop - rows.start, len(model.intercept)))
         self._latest = slice(0, 0)
 
     def add(self, x: Array) -> None:
         self._latest = slice(self._latest.stop, self._latest.stop + len(x))
-        out = np.matmul(as_float64(x, self._buffer), self._model.coef, out=self._out[self._latest])
-        out += self._model.intercept
+        self._out[self._latest] = self._model.predict(as_float64(x, self._buffer))
 
     def is_finite(self) -> bool:
         return bool(np.isfinite(self._out[self._latest]).all())
@@ -48,14 +55,17 @@ class RowPredictor:
 
 
 class ColumnPredictor:
-    """What a run of whole columns adds to the predictions (n, t). The first run brings the intercept."""
+    """What a run of whole columns adds to the predictions (n, t). The first run brings the intercept.
+
+    Coefficients that are not held come beside each tile.
+    """
 
     def __init__(self, model: LinearModel, rows: int, columns: slice) -> None:
         self._coef, self._buffer = model.coef, TileBuffer()
         self._sum = np.zeros((rows, len(model.intercept))) + (0.0 if columns.start else model.intercept)
 
-    def add(self, x: Array, start: int) -> None:
-        self._sum += as_float64(x, self._buffer) @ self._coef[start : start + x.shape[1]]
+    def add(self, x: Array, start: int, coef: Array | None = None) -> None:
+        self._sum += as_float64(x, self._buffer) @ (self._coef[start : start + x.shape[1]] if coef is None else coef)
 
     def is_finite(self) -> bool:
         return bool(np.isfinite(self._sum).all())
@@ -67,13 +77,13 @@ class ColumnPredictor:
 class Scorer:
     """Merges `measure(y, predictions, weights)` over tiles. With no model, x holds the predictions."""
 
-    def __init__(self, model: LinearModel | None, measure: Callable[..., Any], rows: slice) -> None:
+    def __init__(self, model: RowModel | None, measure: Callable[..., Any], rows: slice) -> None:
         self._model, self._measure, self._buffer = model, measure, TileBuffer()
         self._sums: Any = None
         self._finite = True
 
     def add(self, x: Array, y: Array, weights: Array | None) -> None:
-        fitted = x if self._model is None else as_float64(x, self._buffer) @ self._model.coef + self._model.intercept
+        fitted = x if self._model is None else self._model.predict(as_float64(x, self._buffer))
         sums = self._measure(y, fitted, weights)
         arrays = fitted, *(each for each in vars(sums).values() if isinstance(each, np.ndarray))
         self._finite = all(np.isfinite(each).all() for each in arrays)

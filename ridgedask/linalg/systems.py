@@ -52,7 +52,7 @@ class System(ABC):
     def factorise(self, alpha: float) -> Factor: ...
 
     @abstractmethod
-    def rank(self, alpha: float) -> int:
+    def rank(self, alpha: float) -> int | None:
         """The numerical rank of X. The factor at `alpha` may spare the work of finding it."""
 
     @abstractmethod
@@ -112,7 +112,7 @@ class GramSystem(System):
     def factorise(self, alpha: float) -> Factor:
         return CholeskyFactor(self.gram, alpha * self.penalty)
 
-    def rank(self, alpha: float) -> int:
+    def rank(self, alpha: float) -> int | None:
         if self._rank < 0:
             factor = self.factors.at(alpha)
             doubtful = factor.condition > 1e12 or leans_on_ridge(factor, alpha * self.penalty)

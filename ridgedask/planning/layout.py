@@ -1,5 +1,6 @@
 """How an array is cut, and what the machine offers."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Literal
@@ -51,6 +52,8 @@ class Layout:
     chunk_shape: tuple[int, int]
     # The stored chunks that a task fetches together.
     in_flight: int = 1
+    # The width of the features that each row is mapped to as it is read, if it is.
+    mapped_width: int = 0
 
     @classmethod
     def in_memory(cls, shape: tuple[int, int], itemsize: int) -> "Layout":
@@ -79,7 +82,10 @@ class Layout:
 
 @dataclass(frozen=True)
 class Resources:
-    """`processes` that each have `threads` and `limit` bytes, and the limit of the process that solves."""
+    """`processes` that each have `threads` and `limit` bytes, and the limit of the process that solves.
+
+    `room_for_tiles` asks how many bytes can be kept outside that process.
+    """
 
     processes: int
     threads: int
@@ -87,3 +93,4 @@ class Resources:
     central_limit: int
     is_cluster: bool
     description: str
+    room_for_tiles: Callable[[], int] = int

@@ -14,7 +14,8 @@ TARGET_ARRAYS = 8
 class Planner:
     """Plans passes over X, with y and the one-column `companions` (weights, folds) read beside it.
 
-    `kept` is what the solving process holds throughout, such as the model as it is filled in.
+    `kept` is what the solving process holds throughout, such as the model as it is filled in. With `is_lazy`,
+    that leaves out the coefficients.
     """
 
     x: Layout
@@ -22,11 +23,12 @@ class Planner:
     companions: tuple[Layout, ...]
     resources: Resources
     kept: float = 0.0
+    is_lazy: bool = False
 
     @property
     def shape(self) -> tuple[int, int, int]:
         """Samples, features and targets."""
-        return *self.x.shape, self.y.shape[COLUMNS]
+        return self.x.shape[ROWS], self.x.mapped_width or self.x.shape[COLUMNS], self.y.shape[COLUMNS]
 
     def keeping(self, size: float) -> "Planner":
         return replace(self, kept=self.kept + size)
@@ -45,22 +47,30 @@ class Planner:
 
     def by_rows(self, work: Workload, targets: int) -> Sweep:
         """Plan `work` with `targets` columns of y, and the companions, read for each run."""
+        if components := self.x.mapped_width:
+            both = components + self.x.shape[COLUMNS]
+            work = replace(
+                work,
+                line_flops=work.line_flops + 2 * components * both,
+                tile_line_bytes=work.tile_line_bytes + 24 * both,
+                shared_bytes=work.shared_bytes + 8 * components * both * self.resources.is_cluster,
+            )
         inputs = [(self.y, targets), *((each, each.shape[COLUMNS]) for each in self.companions)]
         # Even a view is copied when it is checked or sent to a worker.
         line = sum(2 * layout.itemsize * width for layout, width in inputs)
         strip = sum(layout.chunk_shape[ROWS] * layout.itemsize * width for layout, width in inputs)
         chunk = max(layout.chunk_bytes for layout, _ in inputs)
-        return self._sweep(replace(work, input_line_bytes=line, input_strip_bytes=strip, input_chunk_bytes=chunk))
+        return self.sweep(replace(work, input_line_bytes=line, input_strip_bytes=strip, input_chunk_bytes=chunk))
 
-    def _sweep(self, work: Workload) -> Sweep:
+    def sweep(self, work: Workload) -> Sweep:
         return plan_sweep(self.x, self.resources, replace(work, central_bytes=work.central_bytes + self.kept))
 
     def summaries(self, kind: str, targets: int, parts: int = 1) -> Sweep:
-        """One summary for each of `parts` sets of rows. The kind "cross" leaves XᵀX out."""
-        p = self.x.shape[COLUMNS]
-        side, passes = {"gram": (p, 1), "cross": (0, 1), "qr": (p, 4)}[kind]
+        """One summary for each of `parts` sets of rows. The kinds "cross" and "diagonal" leave XᵀX out."""
+        p = self.shape[1]
+        side, passes = {"gram": (p, 1), "cross": (0, 1), "diagonal": (0, 1), "qr": (p, 4)}[kind]
         work = Workload(
-            "the QR factor" if kind == "qr" else "XᵀX and Xᵀy" if side else "Xᵀy",
+            "the QR factor" if kind == "qr" else "XᵀX and Xᵀy" if side else "the means and Xᵀy",
             ROWS,
             line_flops=passes * p * (side + 2 * targets),
             tile_line_bytes=16 * (p + 1 + targets),
@@ -71,7 +81,7 @@ class Planner:
         return self.by_rows(work, targets)
 
     def gradient(self, targets: int, central: float) -> Sweep:
-        p = self.x.shape[COLUMNS] + 1
+        p = self.shape[1] + 1
         work = Workload("refinement", ROWS, p * (12 * targets + 100), 16 * p + 64 * targets, 64 * p * targets)
         return self.by_rows(replace(work, shared_bytes=8 * p * targets, central_bytes=central), targets)
 
@@ -86,18 +96,25 @@ class Planner:
             result_bytes=count * 8 * n * (n + 2 * block + 8),
             merge_flops=4 * n**3 if is_root else 0,
         )
-        return self._sweep(work)
+        return self.sweep(work)
 
-    def coefficients(self, targets: int, central: float) -> Sweep:
+    def columns(self, block: int) -> Sweep:
+        """The columns' means and scales, with `block` columns kept apart."""
         n = self.x.shape[ROWS]
+        work = Workload("the means and scales", COLUMNS, 50 * n, 8 * n + 128, 16 * n * (block + 4), result_line_bytes=48)
+        return self.sweep(work)
+
+    def coefficients(self, fitted: int, central: float) -> Sweep:
+        """For `fitted` targets at a time. Lazy ones come with all targets, and leave room for the task that uses them."""
+        n, targets = self.x.shape[ROWS], self.shape[2] if self.is_lazy else fitted
         work = Workload(
             "the coefficients",
             COLUMNS,
             line_flops=n * (4 * targets + 50),
             tile_line_bytes=8 * n + 128,
-            result_bytes=16 * n * targets,
-            result_line_bytes=8 * targets,
-            shared_bytes=8 * n * targets,
+            result_bytes=16 * n * fitted,
+            result_line_bytes=(64 if self.is_lazy else 8) * targets,
+            shared_bytes=8 * n * (targets if self.resources.is_cluster else fitted),
             central_bytes=central,
         )
-        return self._sweep(work)
+        return self.sweep(work)

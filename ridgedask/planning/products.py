@@ -1,6 +1,8 @@
 """Passes that apply a model, and passes that only read."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 from ridgedask.errors import MemoryLimitError
 from ridgedask.planning.layout import COLUMNS, ROWS, Layout, Resources, regular_edges
@@ -9,40 +11,69 @@ from ridgedask.planning.schedule import Schedule, choose_target_blocks
 from ridgedask.planning.sweep import Sweep, Workload, plan_sweep
 
 
-def _by_columns(x: Layout, targets: int) -> Workload:
-    n, p = x.shape
-    return Workload("predictions", COLUMNS, 2 * n * targets, 8 * n, 16 * n * targets, shared_bytes=8 * p * targets)
+@dataclass(frozen=True)
+class Linear:
+    """`lazy` is the layout of coefficients (p, t) that are read beside X's columns instead of being held."""
+
+    lazy: Layout | None = None
+
+    def by_rows(self, p: int, targets: int) -> Workload:
+        return Workload("predictions", ROWS, 2 * p * targets, 8 * (p + targets), shared_bytes=8 * p * targets)
+
+    def by_columns(self, x: Layout, targets: int) -> Workload | None:
+        n, p = x.shape
+        work = Workload("predictions", COLUMNS, 2 * n * targets, 8 * n, 16 * n * targets)
+        if self.lazy:
+            return replace(work, input_line_bytes=32 * targets, input_chunk_bytes=2 * self.lazy.chunk_bytes)
+        return None if x.access == "memory" else replace(work, shared_bytes=8 * p * targets)
 
 
-def _along_the_better_axis(by_rows: Sweep | MemoryLimitError, x: Layout, resources: Resources, t: int) -> Sweep:
+@dataclass(frozen=True)
+class Nonlinear:
+    """A kernel model, whose training rows are taken a `block` at a time."""
+
+    training: Layout
+    block: int
+
+    def by_rows(self, p: int, targets: int) -> Workload:
+        n, is_held = self.training.shape[ROWS], self.training.access == "memory"
+        work = Workload("predictions", ROWS, n * (2 * p + 2 * targets + 40), 24 * (p + self.block) + 16 * targets)
+        shared = n * (8 * targets + p * self.training.itemsize * is_held)
+        return replace(work, shared_bytes=shared, scratch_bytes=24 * self.block * p + 2 * self.training.chunk_bytes)
+
+    def by_columns(self, x: Layout, targets: int) -> None:
+        return None
+
+
+ModelCost = Linear | Nonlinear
+
+
+def _along_the_better_axis(by_rows: Callable[[], Sweep], x: Layout, resources: Resources, model: ModelCost, t: int) -> Sweep:
     """By columns where that is much faster, as for a wide store whose chunks hold whole columns."""
+    work, by_columns = model.by_columns(x, t), None
+    if work and isinstance(model, Linear) and model.lazy:
+        return plan_sweep(x, resources, work)
+    with suppress(MemoryLimitError):
+        by_columns = work and plan_sweep(x, resources, work)
     try:
-        by_columns = None if x.access == "memory" else plan_sweep(x, resources, _by_columns(x, t))
+        sweep = by_rows()
     except MemoryLimitError:
-        by_columns = None
-    if by_columns and (isinstance(by_rows, MemoryLimitError) or by_columns.seconds < 0.7 * by_rows.seconds):
+        if by_columns is None:
+            raise
         return by_columns
-    if isinstance(by_rows, MemoryLimitError):
-        raise by_rows
-    return by_rows
+    return by_columns if by_columns and by_columns.seconds < 0.7 * sweep.seconds else sweep
 
 
-def plan_predictions(x: Layout, targets: int, resources: Resources) -> Sweep:
-    p = x.shape[COLUMNS]
-    work = Workload("predictions", ROWS, 2 * p * targets, 8 * p, result_line_bytes=8 * targets)
-    by_rows: Sweep | MemoryLimitError
-    try:
-        by_rows = plan_sweep(x, resources, replace(work, shared_bytes=8 * p * targets))
-    except MemoryLimitError as refused:
-        by_rows = refused
-    return _along_the_better_axis(by_rows, x, resources, targets)
+def plan_predictions(x: Layout, targets: int, resources: Resources, model: ModelCost) -> Sweep:
+    work = replace(model.by_rows(x.shape[COLUMNS], targets), result_line_bytes=8 * targets)
+    return _along_the_better_axis(lambda: plan_sweep(x, resources, work), x, resources, model, targets)
 
 
-def plan_scores(planner: Planner, targets: int) -> Sweep:
+def plan_scores(planner: Planner, targets: int, model: ModelCost | None = None) -> Sweep:
     """Scores by rows, for a model with `targets` outputs."""
-    p = planner.x.shape[COLUMNS]
-    work = Workload("scores", ROWS, (2 * p + 300) * targets, 8 * p + 56 * targets, 200 * targets)
-    return planner.by_rows(replace(work, shared_bytes=8 * p * targets), targets)
+    work = (model or Linear()).by_rows(planner.x.shape[COLUMNS], targets)
+    lines = {"line_flops": work.line_flops + 300 * targets, "tile_line_bytes": work.tile_line_bytes + 56 * targets}
+    return planner.by_rows(replace(work, name="scores", result_bytes=200 * targets, **lines), targets)  # type: ignore[arg-type]
 
 
 def _plan_scores_of_predictions(planner: Planner, targets: int) -> Sweep:
@@ -52,18 +83,13 @@ def _plan_scores_of_predictions(planner: Planner, targets: int) -> Sweep:
     return planner.by_rows(Workload("scores", ROWS, 300 * targets, 56 * targets, 200 * targets), targets)
 
 
-def schedule_scores(planner: Planner, separable: bool) -> Schedule:
+def schedule_scores(planner: Planner, separable: bool, model: ModelCost) -> Schedule:
     """`separable` scores can be taken for a block of targets at a time."""
     targets = planner.y.shape[COLUMNS]
 
     def schedule(size: int) -> Schedule:
-        by_rows: Sweep | MemoryLimitError
-        try:
-            by_rows = plan_scores(planner, size)
-        except MemoryLimitError as refused:
-            by_rows = refused
         edges = regular_edges(targets, size)
-        sweep = _along_the_better_axis(by_rows, planner.x, planner.resources, size)
+        sweep = _along_the_better_axis(lambda: plan_scores(planner, size, model), planner.x, planner.resources, model, size)
         sweeps = [sweep] if sweep.axis == ROWS else [sweep, _plan_scores_of_predictions(planner, size)]
         return Schedule("primal", planner, edges, [(each, len(edges) - 1) for each in sweeps], 0)
 

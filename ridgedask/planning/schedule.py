@@ -1,19 +1,15 @@
-"""Choose the form and the blocks of targets, and list the passes of a fit."""
+"""Choose the blocks of targets, and list the passes, of a fit that is solved at the centre."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from ridgedask.errors import MemoryLimitError
 from ridgedask.model import Array
 from ridgedask.planning.layout import Layout, Resources, regular_edges
 from ridgedask.planning.passes import Planner
 from ridgedask.planning.sweep import Sweep
-
-# Reading one value takes about as long as this many flops.
-READ_FLOPS = 100
-# From this ratio of features to samples, the dual's smaller system always outweighs its second pass.
-SURELY_DUAL = 1.5
+from ridgedask.planning.tiling import Tiling
 
 
 @dataclass(frozen=True)
@@ -45,37 +41,11 @@ class Schedule:
     share_factors: bool = False
     reason: str = ""
     notes: list[str] = field(default_factory=list)
+    tiling: Tiling | None = None
 
     @property
     def seconds(self) -> float:
         return sum(sweep.seconds * repeats for sweep, repeats in self.passes)
-
-
-def cheaper_form(n: int, p: int, t: int) -> tuple[str, str]:
-    """The form that takes less time, and why."""
-    primal, dual = f"the primal's {p:,} x {p:,}", f"the dual's {n:,} x {n:,}"
-    if p <= n:
-        return "primal", f"{primal} system is no larger than {dual}, and takes one pass instead of two"
-    primal_flops = n * p * (p + READ_FLOPS) + p**3 / 3 + 2 * p**2 * t
-    dual_flops = n * p * (n + 2 * READ_FLOPS) + n**3 / 3 + 4 * n**2 * t
-    if p >= SURELY_DUAL * n or dual_flops < primal_flops:
-        return "dual", f"{dual} system is smaller than {primal}, by enough to pay for its second pass"
-    return "primal", f"{dual} system is smaller than {primal}, but not by enough to pay for a second pass"
-
-
-def choose_form(shape: tuple[int, int, int], form: str, schedule: Callable[[str], Schedule]) -> Schedule:
-    """The schedule of the form asked for, or of the cheaper form that fits."""
-    if form != "auto":
-        return replace(schedule(form), reason=f'form="{form}" was asked for')
-    form, reason = cheaper_form(*shape)
-    try:
-        return replace(schedule(form), reason=reason)
-    except MemoryLimitError as refused:
-        try:
-            other = schedule("dual" if form == "primal" else "primal")
-        except MemoryLimitError:
-            raise refused from None
-    return replace(other, reason=f"the {form} would be faster, but it does not fit the memory limit")
 
 
 def choose_target_blocks(targets: int, schedule: Callable[[int], Schedule]) -> Schedule:
@@ -97,15 +67,9 @@ def choose_target_blocks(targets: int, schedule: Callable[[int], Schedule]) -> S
         size = math.ceil(targets / math.ceil(1.25 * targets / size)) if size > 4 else size - 1
 
 
-def schedule_fit(planner: Planner, request: Request) -> Schedule:
-    _, p, t = planner.shape
-    planner = planner.keeping(8 * (p + 4) * t)
-
-    def schedule(form: str) -> Schedule:
-        recipe = _primal if form == "primal" else schedule_dual
-        return choose_target_blocks(t, lambda size: recipe(planner, request, size))
-
-    return choose_form(planner.shape, request.form, schedule)
+def schedule_central(request: Request, planner: Planner, form: str) -> Schedule:
+    recipe = _primal if form == "primal" else schedule_dual
+    return choose_target_blocks(planner.shape[2], lambda size: recipe(planner, request, size))
 
 
 def central_solve(planner: Planner, side: int, targets: int, request: Request) -> tuple[int, bool]:
@@ -145,9 +109,9 @@ def schedule_dual(planner: Planner, request: Request, size: int) -> Schedule:
     return Schedule("dual", planner, edges, passes, central, share_factors)
 
 
-def dual_solution_bytes(n: int, block: int, targets: int) -> int:
+def dual_solution_bytes(n: int, block: int, targets: int, is_tiled: bool = False) -> int:
     """What the centre keeps while the coefficients are gathered: the kernel, its factor and the solution."""
-    return 8 * n * (2 * n + 4 * block + 5 * targets)
+    return 8 * n * ((0 if is_tiled else 2 * n) + 4 * block + 5 * targets)
 
 
 def plan_summary_solve(resources: Resources, features: int, targets: int, request: Request) -> bool:

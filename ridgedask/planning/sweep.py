@@ -45,6 +45,7 @@ class Workload:
     central_bytes: float = 0.0  # held meanwhile by the process that solves
     merge_flops: float = 0.0
     tile_factor: int = 1
+    scratch_bytes: float = 0.0  # whatever else a task holds
 
 
 @dataclass(frozen=True)
@@ -63,9 +64,14 @@ class Sweep:
     chunk_reads: int
     bytes_read: int
     seconds: float
+    tasks_per_run: int = 1
+
+    @property
+    def tasks(self) -> int:
+        return (len(self.runs) - 1) * self.tasks_per_run
 
 
-def _cuts(layout: Layout, axis: int, lines: int) -> Array:
+def cuts(layout: Layout, axis: int, lines: int) -> Array:
     """Boundaries at most `lines` apart: whole chunks, or else the fewest equal parts of each."""
     edges = layout.edges[axis]
     lengths = np.diff(edges)
@@ -93,7 +99,8 @@ class _Budget:
         held = 0.0 if resources.is_cluster else work.central_bytes
         self.common = work.shared_bytes + held + 2 * work.result_bytes
         # A chunk is decoded from a compressed copy that may be as large.
-        self.fixed = self.waves * work.result_bytes + 2 * max(layout.chunk_bytes, work.input_chunk_bytes)
+        self.fixed = self.waves * work.result_bytes + work.scratch_bytes
+        self.fixed += 2 * max(layout.chunk_bytes, work.input_chunk_bytes)
         chunks = math.prod(len(edges) - 1 for edges in layout.edges)
         self.fixed += (min(layout.in_flight, chunks) - 1) * layout.chunk_bytes
         copies = {"memory": 0, "store": 1, "graph": 2}[layout.access]
@@ -163,7 +170,7 @@ def plan_sweep(layout: Layout, resources: Resources, work: Workload) -> Sweep:
         even_run = max(budget.strip, min(even_run, PANEL_BYTES // line_bytes))
     elif layout.access == "graph":
         even_run = max(budget.strip, min(even_run, 8 * PANEL_BYTES // line_bytes))
-    runs = panels = _cuts(layout, work.axis, min(even_run, budget.longest_panel()))
+    runs = panels = cuts(layout, work.axis, min(even_run, budget.longest_panel()))
     panel = _longest(panels)
     if layout.access == "store":
         longest_run = (budget.room - budget.panel_bytes(panel)) // max(budget.run_line, 1e-9)

@@ -8,7 +8,7 @@ from functools import partial
 from ridgedask.errors import MemoryLimitError
 from ridgedask.planning.layout import ROWS, regular_edges
 from ridgedask.planning.passes import MATRICES, TARGET_ARRAYS, Planner
-from ridgedask.planning.schedule import Request, Schedule, choose_form, choose_target_blocks, schedule_dual
+from ridgedask.planning.schedule import Request, Schedule, choose_target_blocks, schedule_dual
 from ridgedask.planning.splits import Round, Splits, pack
 from ridgedask.planning.sweep import Sweep, Workload
 from ridgedask.units import counted
@@ -32,6 +32,7 @@ class Search:
     needs_rows: bool
     separable: bool
     standardize: bool
+    is_automatic: bool = False
 
 
 @dataclass(frozen=True)
@@ -42,23 +43,13 @@ class SearchSchedule(Schedule):
     kernels: int = 1
 
 
-def schedule_search(planner: Planner, request: Request, search: Search) -> SearchSchedule:
-    _, p, t = planner.shape
-    planner = planner.keeping(
-        8 * (p + 4 + 4 * search.alphas) * t + (search.splits.size_in_bytes if search.splits else 0)
-    )
-
-    def schedule(form: str) -> Schedule:
-        if form == "primal":
-            return schedule_primal_search(planner, "qr" if request.is_orthogonal else "gram", search)
-        return _in_blocks(planner, search, lambda size: _dual(planner, request, search, size))
-
-    chosen = choose_form(planner.shape, request.form, schedule)
-    assert isinstance(chosen, SearchSchedule)
-    return chosen
+def schedule_central_search(request: Request, search: Search, planner: Planner, form: str) -> SearchSchedule:
+    if form == "primal":
+        return schedule_primal_search(planner, "qr" if request.is_orthogonal else "gram", search)
+    return in_blocks(planner, search, lambda size: _dual(planner, request, search, size))
 
 
-def _in_blocks(planner: Planner, search: Search, schedule: Callable[[int], Schedule]) -> SearchSchedule:
+def in_blocks(planner: Planner, search: Search, schedule: Callable[[int], Schedule]) -> SearchSchedule:
     targets = planner.shape[2]
     chosen = choose_target_blocks(targets, schedule) if search.separable else schedule(targets)
     assert isinstance(chosen, SearchSchedule)
@@ -68,13 +59,13 @@ def _in_blocks(planner: Planner, search: Search, schedule: Callable[[int], Sched
 def schedule_primal_search(planner: Planner, kind: str, search: Search) -> SearchSchedule:
     """The fewest passes that fit, by trading the splits in a round against the targets in a block."""
     if search.splits is None:
-        return _in_blocks(planner, search, lambda size: _leave_one_out(planner, kind, search, size))
+        return in_blocks(planner, search, lambda size: _leave_one_out(planner, kind, search, size))
     most_parts, options = MOST_PARTS, []
     while True:
         rounds = pack(search.splits, most_parts)
         is_last = len(rounds) == len(search.splits.numbers)
         try:
-            options.append(_in_blocks(planner, search, partial(_folds, planner, kind, search, rounds)))
+            options.append(in_blocks(planner, search, partial(_folds, planner, kind, search, rounds)))
         except MemoryLimitError:
             if is_last and not options:
                 raise

@@ -59,6 +59,12 @@ class Source(ABC):
     def window(self, rows: slice, columns: slice, graph: Graph) -> Any:
         """A task argument that becomes a Reader of this window. Any tasks that it needs join `graph`."""
 
+    def standalone_reader(self, rows: slice, columns: slice) -> Reader:
+        """For a source whose windows depend on no other task."""
+        window = self.window(rows, columns, Graph())
+        reader: Reader = window() if isinstance(window, Task) else window
+        return reader
+
     def size_of(self, rows: slice, columns: slice) -> int:
         """The bytes of a window that count as progress when it is read."""
         return (rows.stop - rows.start) * (columns.stop - columns.start) * self.dtype.itemsize

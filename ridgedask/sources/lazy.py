@@ -120,8 +120,7 @@ class _Facade:
 
 def _read_block(facade: _Facade, box: tuple[slice, ...]) -> Array:
     rows, columns = (*box, slice(0, 1))[:2]
-    reader = facade.source.window(rows, columns, Graph())
-    values = (reader() if isinstance(reader, Task) else reader).read(rows, columns)
+    values = facade.source.standalone_reader(rows, columns).read(rows, columns)
     return values.astype(facade.dtype, copy=False).reshape(values.shape[: facade.ndim])
 
 

@@ -7,34 +7,31 @@ from operator import add
 import numpy as np
 
 from ridgedask.errors import MemoryLimitError, SingularError
+from ridgedask.fitting.coefficients import coefficients_for
 from ridgedask.fitting.dual import load_targets, solve_dual
 from ridgedask.fitting.job import Fit
 from ridgedask.fitting.kernels import Kernels
 from ridgedask.fitting.validation.search import SearchJob, Selection
-from ridgedask.graphs.passes import Pass, as_vector
+from ridgedask.graphs.passes import Pass
 from ridgedask.linalg.dual import DualSystem
 from ridgedask.linalg.kernel import ColumnView, KernelAccumulator
 from ridgedask.linalg.means import centred
+from ridgedask.linalg.validation.factorised import FactorisedFold
 from ridgedask.linalg.validation.grid import automatic_alphas, spectrum_ends
-from ridgedask.linalg.validation.kernel_folds import Fold, evaluator_for
+from ridgedask.linalg.validation.kernel_folds import Evaluator, Fold, evaluator_for
 from ridgedask.linalg.validation.parts import SideBySide
 from ridgedask.linalg.validation.selection import Scoreboard
 from ridgedask.model import Array
 from ridgedask.planning.validation import dual_search_bytes
 
 
-class _DualSearch:
+class DualSearch:
+    can_escalate = True
+
     def __init__(self, job: SearchJob) -> None:
         self._job, self._weights, self._remedy = job, job.load_weights(), job.remedy
         self._used = self._weights > 0
         self._targets: Callable[[int], Array] = lru_cache(1)(lambda index: load_targets(job, job.blocks[index]))
-        self._labels = slice(None) if job.labels is None else job.runner.load(job.labels, slice(0, 1), as_vector)
-
-    def _fold_weights(self) -> Iterator[tuple[Array, Array]]:
-        splits = self._job.search.splits
-        if splits is None:
-            return iter([(self._weights, self._weights)])
-        return (tuple(splits.counts(number)[:, self._labels] * self._weights) for number in splits.numbers)
 
     def _kernels(self, weightings: list[Array]) -> Iterator[Kernels]:
         """A kernel with the means and scales of each weighting, as many in a pass as the schedule allows."""
@@ -59,10 +56,13 @@ class _DualSearch:
         hidden = (columns.rest + columns.squares[len(weights) // 2 :].sum()) * weights.mean()
         return automatic_alphas(hidden if 0 < hidden < 1e-3 * smallest else smallest, largest, rows)
 
+    def _evaluator(self, kernels: Kernels, fold: Fold, alphas: Array) -> Evaluator | FactorisedFold:
+        return evaluator_for(kernels.system, fold, alphas, self._job.search.splits is None)
+
     def _score(self, kernels: Kernels, weights: tuple[Array, Array], alphas: Array, board: Scoreboard) -> None:
         job, used = self._job, self._used
         fold = Fold(weights[0][used], weights[1][used], job.objective.fit_intercept)
-        evaluator = evaluator_for(kernels.system, fold, alphas, job.search.splits is None)
+        evaluator = self._evaluator(kernels, fold, alphas)
         for index, block in enumerate(job.blocks):
             y = self._targets(index)[used]
             variance = fold.train @ centred(y, fold.train)[0] ** 2 / fold.train.sum()
@@ -70,6 +70,8 @@ class _DualSearch:
 
     def _escalate(self, kernels: Kernels) -> bool:
         job = self._job
+        if not self.can_escalate:
+            return False
         try:
             size = dual_search_bytes(len(self._used), job.search, job.blocks[0].stop, compressed=True)
             job.schedule.planner.centre(size, "Cross-validating with a QR factor")
@@ -95,7 +97,7 @@ class _DualSearch:
                     return board
 
     def run(self) -> Selection:
-        job, folds = self._job, list(self._fold_weights())
+        job, folds = self._job, self._job.fold_weights(self._weights)
         # y comes first, so that a fault in it shows before the long pass.
         self._targets(0)
         own_kernels = job.search.splits is not None and job.objective.standardize
@@ -104,18 +106,16 @@ class _DualSearch:
         alphas = self._grid(whole) if job.alphas is None else job.alphas
         if own_kernels:
             board = reduce(add, (self._validate(next(gathered), [fold], alphas) for fold in folds))
-            if board.doubt_to_report() and job.solver == "auto":
+            if board.doubt_to_report() and job.solver == "auto" and self.can_escalate:
                 # An alpha that lost in one fold, and so was scored loosely there, is close to the best overall.
                 gathered = self._kernels([train for train, _ in folds])
                 board = reduce(add, (self._validate(next(gathered), [fold], alphas, True) for fold in folds))
         else:
             board = self._validate(whole, folds, alphas)
-        model, best, found = job.empty_model(), job.best_alphas(alphas, board), []
+        coef, best, found = coefficients_for(job), job.best_alphas(alphas, board), []
         for index, block in enumerate(job.blocks):
-            found.append(solve_dual(job, whole, self._targets(index), best[block], model.for_targets(block)))
-        fit = Fit(model, reduce(add, found))
+            found.append(solve_dual(job, whole, self._targets(index), best[block], coef, block))
+        fit = Fit(coef.model(), reduce(add, found))
         return Selection(fit, alphas, board.scores, float(self._weights.sum()), board.doubt_to_report(), self._remedy)
 
 
-def search_dual(job: SearchJob) -> Selection:
-    return _DualSearch(job).run()

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ridgedask.fitting.job import Fit, Job
+from ridgedask.graphs.passes import as_vector
 from ridgedask.linalg.scores import Scoring
 from ridgedask.linalg.validation.selection import Scoreboard
 from ridgedask.model import Array
@@ -29,6 +30,14 @@ class SearchJob(Job):
     def scoreboard(self) -> Scoreboard:
         folds = len(self.search.splits.numbers) if self.search.splits else 1
         return Scoreboard(self.scoring, self.search.alphas, self.data.y.shape[1], folds, self.per_target)
+
+    def fold_weights(self, weights: Array) -> list[tuple[Array, Array]]:
+        """The training and test weights (n,) of each split, for a recipe that holds n rows anyway."""
+        splits = self.search.splits
+        if splits is None:
+            return [(weights, weights)]
+        labels = slice(None) if self.labels is None else self.runner.load(self.labels, slice(0, 1), as_vector)
+        return [tuple(splits.counts(number)[:, labels] * weights) for number in splits.numbers]
 
     def best_alphas(self, alphas: Array, board: Scoreboard) -> Array:
         """One for each target. The first of equals wins."""

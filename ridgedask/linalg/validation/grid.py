@@ -11,7 +11,7 @@ from ridgedask.linalg.systems import ROUNDING, RootSystem, weighted_norms
 from ridgedask.linalg.threads import threads_safe_for
 from ridgedask.model import Array
 
-AUTO_ALPHAS, AUTO_BANDS = 25, 4
+AUTO_ALPHAS, AUTO_BANDS, TILED_ALPHAS = 25, 4, 10
 # A training set has about this share of the rows, so it cannot see more eigenvalues than that.
 TRAINING_SHARE = 0.8
 
@@ -44,6 +44,11 @@ def automatic_alphas(smallest: float, largest: float, rows: int) -> Array:
     to 100 times the largest, where it is the mean.
     """
     return np.logspace(np.floor(np.log10(smallest / (10 * rows))), np.ceil(np.log10(100 * largest)), AUTO_ALPHAS)
+
+
+def alphas_around(mean_eigenvalue: float) -> Array:
+    """A grid where each alpha costs a factorisation, and only the trace is known: a millionth to 1,000 times."""
+    return 10.0 ** (np.round(np.log10(abs(mean_eigenvalue) or 1.0)) + np.arange(TILED_ALPHAS) - 6)
 
 
 def most_bands(alphas: Array) -> int:

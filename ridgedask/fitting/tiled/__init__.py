@@ -1,0 +1,1 @@
+"""The linear recipes for a matrix that is kept as tiles."""

@@ -1,0 +1,107 @@
+"""Where tiles stay between tasks: in this process, in a scratch folder, or on the workers, which spill by themselves."""
+
+import os
+import tempfile
+import uuid
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import numpy as np
+from dask.task_spec import Task, TaskRef
+
+from ridgedask.errors import StoreError
+from ridgedask.graphs.executors import Batch, Executor, Threads, scratch_parent
+from ridgedask.graphs.runner import Progress, Runner
+from ridgedask.graphs.tasks import taking_turns
+from ridgedask.model import Array
+from ridgedask.planning.tiling import Tiling
+from ridgedask.sources.base import Graph
+from ridgedask.sources.log import logged
+
+
+def _remove(path: str) -> None:
+    with suppress(FileNotFoundError):
+        os.remove(path)
+
+
+class _OnDisk:
+    """A tile in a file, which goes when nothing refers to it."""
+
+    def __init__(self, folder: str, tile: Array) -> None:
+        self._path = os.path.join(folder, f"{uuid.uuid4().hex}.npy")
+        weakref.finalize(self, _remove, self._path)
+        try:
+            np.save(self._path, tile)
+        except OSError as error:
+            raise StoreError(
+                f"Cannot write a tile to {folder}: {error}. Point TMPDIR, or Dask's temporary-directory, at a "
+                "disk with more room."
+            ) from None
+
+    def __call__(self) -> Array:
+        tile: Array = np.load(self._path)
+        return tile
+
+
+class _Later:
+    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
+        self._function, self._arguments = function, arguments
+
+    def __call__(self) -> Any:
+        return self._function(*(each() if isinstance(each, _Later | _OnDisk) else each for each in self._arguments))
+
+
+def later(function: Callable[..., Any], *arguments: Any) -> Task:
+    """An argument that its task computes only once it has its turn, and so within the plan."""
+    return Task(None, _Later, function, *arguments)
+
+
+def _run(pace: tuple[int, int], folder: str | None, work: _Later) -> Any:
+    with taking_turns(*pace):
+        # An earlier pass has reported the missing chunks.
+        result = logged(work).value
+        return result if folder is None else _OnDisk(folder, result)
+
+
+class Home:
+    """Runs graphs of tile tasks. A handle stands for a finished tile, and keeps it alive."""
+
+    def __init__(self, executor: Executor, tiling: Tiling, progress: Progress, folder: str | None = None) -> None:
+        self._executor, self._tiling, self.progress, self._folder = executor, tiling, progress, folder
+        self.edges, self.in_place = tiling.edges, tiling.home != "workers"
+
+    def add(self, graph: Graph, name: str, work: Task, is_tile: bool = True, size: int = 0) -> TaskRef:
+        """A task that computes `work`, from `later`. Only results that are not tiles can be fetched."""
+        pace = self._tiling.concurrency, self._tiling.blas_threads
+        return graph.add(name, _run, pace, self._folder if is_tile else None, work, size=size)
+
+    def place(self, value: Array) -> Any:
+        """A handle for an array from this process that several tasks take."""
+        return self._executor.share(value, everywhere=False)
+
+    def submit(self, graph: Graph, outputs: list[TaskRef]) -> Batch:
+        return self._executor.submit(graph, outputs, self._tiling, self.progress.advance)
+
+    def keep(self, graph: Graph, outputs: list[TaskRef]) -> list[Any]:
+        batch = self.submit(graph, outputs)
+        batch.wait()
+        return batch.handles
+
+    def fetch(self, handles: list[Any]) -> list[Any]:
+        return self._executor.fetch_all(handles)
+
+    def compute(self, graph: Graph, outputs: list[TaskRef]) -> list[Any]:
+        return self.fetch(self.keep(graph, outputs))
+
+
+@contextmanager
+def home_for(tiling: Tiling | None, runner: Runner) -> Iterator[Home]:
+    """A scratch folder is removed at the end, on failure too."""
+    assert tiling is not None
+    if tiling.home != "scratch":
+        yield Home(runner.executor if tiling.home == "workers" else Threads(None), tiling, runner.progress)
+        return
+    with tempfile.TemporaryDirectory(prefix="ridgedask-tiles-", dir=scratch_parent()) as folder:
+        yield Home(runner.executor, tiling, runner.progress, folder)

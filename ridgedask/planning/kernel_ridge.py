@@ -1,0 +1,123 @@
+"""The passes and the memory of an exact kernel fit."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ridgedask.errors import MemoryLimitError
+from ridgedask.planning.layout import ROWS, regular_edges
+from ridgedask.planning.passes import Planner
+from ridgedask.planning.schedule import Schedule
+from ridgedask.planning.sweep import Sweep, Workload
+from ridgedask.planning.tiling import WORKER_TASK_SHARE, TileWork, Tiling, plan_tiles, right_side_bytes
+
+# Training rows that take up to this share of the limit are held. Otherwise they are read whenever needed.
+ROWS_SHARE = 0.25
+NYSTROM = "The Nystrom approximation (n_components=1000, say) takes any number of rows."
+
+
+@dataclass(frozen=True)
+class KernelRequest:
+    """`entry_flops` is the cost of one entry. Each of `kernels` is factorised `factorisations` times.
+
+    `alphas` counts the solutions that are held at once, and is 0 without cross-validation.
+    """
+
+    name: str
+    entry_flops: float
+    factorisations: int
+    kernels: int = 1
+    alphas: int = 0
+    folds: int = 0
+
+
+@dataclass(frozen=True)
+class KernelSchedule(Schedule):
+    """`stores_kernel` keeps K's tiles beside the factor. With `fetches_kernel`, workers make them for the centre."""
+
+    holds_rows: bool = True
+    stores_kernel: bool = False
+    fetches_kernel: bool = False
+
+
+def rows_fit(size: float, limit: int) -> bool:
+    return size <= ROWS_SHARE * limit
+
+
+def plan_inspection(planner: Planner, name: str, kept_line_bytes: float = 0.0) -> Sweep:
+    """A pass that checks X's rows, and brings `kept_line_bytes` of each to the centre."""
+    width = planner.x.shape[1]
+    return planner.sweep(Workload(name, ROWS, 10 * width, 16 * width, result_line_bytes=4 + kept_line_bytes))
+
+
+def plan_row_sums(planner: Planner, name: str, vectors: int) -> Sweep:
+    n, width = planner.x.shape
+    work = Workload(name, ROWS, 2 * width * vectors, 8 * width, 8 * width * vectors, shared_bytes=8 * n * vectors)
+    return planner.sweep(work)
+
+
+def _reading(planner: Planner, tiling: Tiling, inspection: Sweep, is_precomputed: bool) -> Sweep:
+    """Each tile reads its two blocks of rows, or in a precomputed matrix itself and its mirror image."""
+    x, count = planner.x, len(tiling.edges) - 1
+    (chunks, size), (_, whole) = x.reads(ROWS, tiling.edges), x.reads(ROWS, np.array([0, x.shape[ROWS]]))
+    times = x.reads(1, tiling.edges)[1] / whole if is_precomputed else count
+    pace = {"concurrency": tiling.concurrency, "blas_threads": tiling.blas_threads, "peak_bytes": tiling.peak_bytes}
+    reads = {"chunk_reads": int(chunks * times), "bytes_read": int(size * times), "tasks_per_run": tiling.tiles}
+    return replace(inspection, name="the kernel's tiles", runs=tiling.edges[[0, -1]], **pace, **reads)  # type: ignore[arg-type]
+
+
+def schedule_kernel(planner: Planner, request: KernelRequest) -> KernelSchedule:
+    try:
+        return _schedule(planner, request)
+    except MemoryLimitError as refused:
+        if request.name == "precomputed":
+            raise
+        raise MemoryLimitError(f"{refused} {NYSTROM}") from None
+
+
+def _schedule(planner: Planner, request: KernelRequest) -> KernelSchedule:
+    (n, p, t), x, resources = planner.shape, planner.x, planner.resources
+    is_precomputed, size = request.name == "precomputed", n * p * x.itemsize
+    holds_rows = not is_precomputed and rows_fit(size, min(resources.limit, resources.central_limit))
+    if x.access == "graph" and not (holds_rows or is_precomputed):
+        raise MemoryLimitError(
+            "A kernel model needs its training rows, but these are a Dask array that is too large to hold. Write "
+            "it to a zarr store first, which the model can read again, or raise memory_limit to four times its size."
+        )
+    planner = planner.keeping(size * holds_rows + 8 * p * t * (request.name == "linear"))
+    needed = right_side_bytes(n, t) + 8 * n * (2 * request.folds + 8 * request.alphas * (t + 8))
+    central = planner.centre(needed + 2 * planner.y.chunk_bytes, f"Solving for {n:,} rows", "fit fewer targets at a time")
+    # Making a tile anew is worth its memory while that costs little beside the factorisation.
+    is_cheap = holds_rows and request.entry_flops <= n / 10
+    stores = request.factorisations > 1 and not is_cheap
+    lines = 32 * (t + 8) + (0 if is_precomputed else 2 * p * (16 + x.itemsize))
+    work = TileWork(n, 1 + stores, int(request.folds == 1), lines, 0 if holds_rows else 2 * x.chunk_bytes)
+    fetches, along = resources.is_cluster and not is_cheap, None if holds_rows else x
+    try:
+        if fetches:
+            work_here = replace(work, triangles=2, largest_side=work.widest(WORKER_TASK_SHARE * resources.limit))
+        tiling = plan_tiles(work_here if fetches else work, resources, central, along, in_memory=True)
+    except MemoryLimitError:
+        tiling, fetches = plan_tiles(work, resources, central, along), False
+    tiling = replace(tiling, factorisations=request.kernels * request.factorisations + bool(request.alphas))
+    inspection = plan_inspection(planner, "the training rows", p * x.itemsize * holds_rows)
+    passes = [(inspection, 1)]
+    if not holds_rows:
+        passes.append((_reading(planner, tiling, inspection, is_precomputed), request.kernels + (request.kernels > 1)))
+        if request.name == "linear":
+            passes.append((plan_row_sums(planner, "the means and coefficients", t), 2))
+    notes = ["X_fit_ will be lazy, since the training rows are too large to hold."] * (not holds_rows and not is_precomputed)
+    central = tiling.peak_bytes if tiling.home != "workers" else central
+    reason = f"an exact kernel fit solves the {n:,} x {n:,} system"
+    flags = holds_rows, stores or fetches, fetches
+    return KernelSchedule("dual", planner, regular_edges(t, t), passes, central, False, reason, notes, tiling, *flags)
+
+
+def schedule_nystrom(planner: Planner, components: int) -> tuple[Planner, Sweep]:
+    """The planner for the fit on the mapped rows, and the pass that fetches the landmarks."""
+    landmarks = 8 * components * planner.x.shape[1]
+    cause = f"The eigendecomposition for {components:,} components"
+    planner.centre(3 * landmarks + 40 * components**2, cause, "use fewer components")
+    sweep = plan_inspection(planner.keeping(2 * landmarks), "the landmarks")
+    mapped = replace(planner, x=replace(planner.x, mapped_width=components))
+    return mapped.keeping(landmarks + 8 * components**2), sweep

@@ -1,0 +1,146 @@
+"""Cut a symmetric matrix into tiles whose tasks fit the memory limit, and find them a home."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from ridgedask.errors import MemoryLimitError
+from ridgedask.model import Array
+from ridgedask.planning.layout import USABLE, Layout, Resources, regular_edges
+from ridgedask.planning.passes import TARGET_ARRAYS
+from ridgedask.planning.sweep import DECODE_RATE, FLOPS, Sweep, cuts, refusal
+from ridgedask.units import format_bytes
+
+Home = Literal["memory", "scratch", "workers"]
+
+# A task holds three inputs and its output, and may convert or load a fifth.
+TASK_TILES = 5
+# A worker fills its memory with finished tiles, so only this share is left for the tasks that run.
+WORKER_TASK_SHARE = 0.3
+# Larger tiles move fewer bytes for each flop, and smaller ones leave more tasks to run side by side.
+LARGEST_SIDE, EFFICIENT_SIDE, SMALLEST_SIDE = 4096, 512, 16
+# A factorisation has (tiles along a side)³ / 6 tasks, all in one graph.
+MOST_ALONG_A_SIDE = 128
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """`edges` cut the matrix. `peak_bytes` are a process's running tasks, and `stored_bytes` all kept tiles."""
+
+    home: Home
+    edges: Array
+    concurrency: int
+    blas_threads: int
+    peak_bytes: int
+    stored_bytes: int
+    factorisations: int = 1
+
+    @property
+    def side(self) -> int:
+        return int(np.diff(self.edges).max())
+
+    @property
+    def tiles(self) -> int:
+        return math.comb(len(self.edges), 2)
+
+    @property
+    def tasks(self) -> int:
+        """Of one factorisation."""
+        return math.comb(len(self.edges) + 1, 3)
+
+    @property
+    def flops(self) -> float:
+        return int(self.edges[-1]) ** 3 / 3
+
+
+@dataclass(frozen=True)
+class TileWork:
+    """`triangles` of a size x size matrix are kept at once, and `slabs` rows of tiles.
+
+    Besides its tiles, a task needs `line_bytes` for each row of a tile, and `fixed_bytes`.
+    """
+
+    size: int
+    triangles: int
+    slabs: int
+    line_bytes: float = 0.0
+    fixed_bytes: float = 0.0
+    largest_side: int = LARGEST_SIDE
+
+    def task_bytes(self, side: int) -> float:
+        return 8 * TASK_TILES * side**2 + self.line_bytes * side + self.fixed_bytes
+
+    def widest(self, room: float) -> int:
+        """The largest side whose task fits `room`."""
+        square, room = 8 * TASK_TILES, max(room - self.fixed_bytes, 0.0)
+        return int((math.sqrt(self.line_bytes**2 + 4 * square * room) - self.line_bytes) / (2 * square))
+
+    def stored_bytes(self, side: int) -> int:
+        return 4 * self.size * (self.triangles * (self.size + side) + 2 * self.slabs * side)
+
+
+def right_side_bytes(size: int, targets: int) -> int:
+    """What the centre holds of a tiled solve, which takes a few probes along."""
+    return 8 * size * (TARGET_ARRAYS + 2) * (targets + 8)
+
+
+def plan_tiles(work: TileWork, resources: Resources, held: float, along: Layout | None, in_memory: bool = False) -> Tiling:
+    """`held` is what the solving process keeps meanwhile. Tiles follow the chunks of the rows of `along`."""
+    home: Home = "memory" if in_memory else "workers" if resources.is_cluster else "scratch"
+    if home == "workers":
+        share, limit, held = WORKER_TASK_SHARE, resources.limit, 0.0
+    else:
+        share, limit, held = USABLE, resources.central_limit, held + in_memory * work.stored_bytes(0)
+    slots, matrix = resources.processes * resources.threads, f"the {work.size:,} x {work.size:,} matrix"
+    wanted = min(max(int(work.size / (6 * math.sqrt(slots))), EFFICIENT_SIDE), LARGEST_SIDE, work.size)
+    if home == "workers":
+        wanted = min(2 * wanted, LARGEST_SIDE, max(math.ceil(work.size / (2 * math.sqrt(slots))), SMALLEST_SIDE))
+    wanted = min(wanted, work.largest_side)
+    least = min(max(SMALLEST_SIDE, math.ceil(2 * work.size / MOST_ALONG_A_SIDE)), work.size)
+
+    def needs(side: int, concurrency: int) -> float:
+        return concurrency * work.task_bytes(side) + in_memory * (work.stored_bytes(side) - work.stored_bytes(0))
+
+    room = share * limit - held
+    if needs(least, 1) > room:
+        needed = (held + needs(least, 1)) * USABLE / share
+        raise refusal(f"Factorising {matrix}", needed, limit, "use fewer features or samples")
+    for concurrency in range(resources.threads, 0, -1):
+        side = max(min(wanted, work.widest(room / concurrency)), least)
+        while side > least and needs(side, concurrency) > room:
+            side = max(side * 9 // 10, least)
+        if needs(side, concurrency) <= room and side >= min(wanted, EFFICIENT_SIDE):
+            break
+    edges = regular_edges(work.size, math.ceil(work.size / math.ceil(work.size / side)))
+    if along is not None and along.access != "memory" and len(aligned := cuts(along, 0, side)) <= MOST_ALONG_A_SIDE:
+        edges = aligned
+    side = int(np.diff(edges).max())
+    if not in_memory:
+        _check_room(work.stored_bytes(side), matrix, resources)
+    peak = int(held + needs(side, concurrency))
+    return Tiling(home, edges, concurrency, max(resources.threads // concurrency, 1), peak, work.stored_bytes(side))
+
+
+def _check_room(needed: int, matrix: str, resources: Resources) -> None:
+    room = resources.room_for_tiles()
+    if needed > room:
+        place, remedy = "the scratch folder has", "Point TMPDIR, or Dask's temporary-directory, at a larger disk."
+        if resources.is_cluster:
+            place, remedy = "the workers' memory and disks have", "Add workers, or give them larger local disks."
+        raise MemoryLimitError(
+            f"The tiles of {matrix} take {format_bytes(needed)}, but {place} room for {format_bytes(room)}. {remedy}"
+        )
+
+
+def tile_sweep(name: str, x: Layout, axis: int, slabs: Array, tiling: Tiling, flops: float, slots: int) -> Sweep:
+    """A pass that reads X in windows, between `slabs` along `axis` and the tiles' edges across it."""
+    (chunks, size), (across_chunks, across_size) = x.reads(axis, slabs), x.reads(1 - axis, tiling.edges)
+    whole_chunks, whole_size = x.reads(axis, np.array([0, x.shape[axis]]))
+    if x.access == "store":  # The tasks of a slab share a Dask array's blocks.
+        chunks, size = chunks * across_chunks // whole_chunks, size * across_size // whole_size
+    pace = tiling.concurrency, tiling.blas_threads
+    seconds = (flops / FLOPS + size / DECODE_RATE) / slots
+    figures = 1, tiling.peak_bytes, chunks, size, seconds
+    return Sweep(name, axis, slabs, slabs, tiling.side, *pace, *figures, tiling.tiles + len(tiling.edges) - 1)
