@@ -21,6 +21,8 @@ from ridgedask.errors import (
 
 if TYPE_CHECKING:
     from ridgedask.estimators.classifiers import RidgeClassifier, RidgeClassifierCV
+    from ridgedask.estimators.kernel_ridge.plain import KernelRidge
+    from ridgedask.estimators.kernel_ridge.validated import KernelRidgeCV
     from ridgedask.estimators.loading import load
     from ridgedask.estimators.ridge import Ridge
     from ridgedask.estimators.ridge_cv import RidgeCV
@@ -33,6 +35,8 @@ __version__ = "0.1.0"
 
 # Loaded on first use, so that neither `--help` nor a worker imports scikit-learn.
 _HOMES = {
+    "KernelRidge": "estimators.kernel_ridge.plain",
+    "KernelRidgeCV": "estimators.kernel_ridge.validated",
     "Plan": "reporting.plan",
     "Report": "reporting.report",
     "Ridge": "estimators.ridge",
@@ -51,6 +55,8 @@ __all__ = [
     "GridEdgeWarning",
     "InputError",
     "InputTypeError",
+    "KernelRidge",
+    "KernelRidgeCV",
     "MemoryLimitError",
     "MissingChunkWarning",
     "OutputExistsError",

@@ -7,6 +7,52 @@ import ridgedask as rd
 from ridgedask.cli.inputs import numbers
 from ridgedask.errors import InputError
 
+LINEAR_DEFAULTS = {"standardize": False, "penalty_factor": None, "solver": "auto", "form": "auto"}
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+@dataclass(frozen=True)
+class KernelChoice:
+    kernel: str | None
+    gamma: str | None
+    degree: float | None
+    coef0: float | None
+    n_components: int | None
+    random_state: int | None
+
+    def settings(self, settings: dict[str, Any], is_search: bool) -> dict[str, Any]:
+        """The estimator's, given those of a linear one."""
+        from ridgedask.linalg.kernel_ridge.functions import NAMED
+
+        given: dict[str, Any] = {name: value for name, value in vars(self).items() if value is not None}
+        if self.kernel is None:
+            if given:
+                raise InputError(f"{_flag(next(iter(given)))} needs --kernel, such as --kernel rbf.")
+            return settings
+        idle = [name for name, default in LINEAR_DEFAULTS.items() if not _is(settings.get(name), default)]
+        if self.kernel in (*NAMED, "precomputed"):
+            used = NAMED[self.kernel][1] if self.kernel in NAMED else ()
+            idle += [name for name in ("gamma", "degree", "coef0") if name in given and name not in used]
+        if idle:
+            raise InputError(f"{_flag(idle[0])} does not apply to --kernel {self.kernel}, so leave it out.")
+        if self.n_components is not None:
+            given.setdefault("random_state", 0)
+        elif self.random_state is not None:
+            raise InputError("--random-state needs --n-components, since an exact fit has nothing random.")
+        if self.gamma is not None:
+            gammas = numbers("--gamma", self.gamma)
+            if gammas[1:] and not is_search:
+                raise InputError("Choosing among several gammas needs --cv, such as --cv 5 or --cv loo.")
+            given["gamma"] = gammas if gammas[1:] else gammas[0]
+        return {name: value for name, value in settings.items() if name not in LINEAR_DEFAULTS} | given
+
+
+def _is(value: Any, default: Any) -> bool:
+    return type(value) is type(default) and value == default
+
 
 @dataclass(frozen=True)
 class Choice:
@@ -24,7 +70,7 @@ class Choice:
             raise InputError("--groups is empty. Give the path of an array, or leave the flag out.")
         for name in ("alphas", "groups", "scoring", "alpha_per_target"):
             if getattr(self, name) and self.cv is None:
-                raise InputError(f"--{name.replace('_', '-')} needs --cv, such as --cv 5 or --cv loo.")
+                raise InputError(f"{_flag(name)} needs --cv, such as --cv 5 or --cv loo.")
         if self.cv is not None and self.alpha is not None:
             raise InputError("--cv chooses alpha, so give the candidates with --alphas instead of --alpha.")
         if self.balance_classes and not self.classify:
@@ -32,17 +78,21 @@ class Choice:
         if self.alpha_per_target and self.classify:
             raise InputError("A classifier has one alpha for all its classes, so leave out --alpha-per-target.")
 
-    def estimator(self, settings: dict[str, Any]) -> Any:
+    def estimator(self, settings: dict[str, Any], kernel: KernelChoice) -> Any:
         self._refuse_idle_flags()
+        settings = kernel.settings(settings, self.cv is not None)
+        if self.classify and kernel.kernel is not None:
+            raise InputError("There is no kernel classifier, so --classify cannot go with --kernel.")
+        plain, search = (rd.Ridge, rd.RidgeCV) if kernel.kernel is None else (rd.KernelRidge, rd.KernelRidgeCV)
         if self.balance_classes:
             settings = settings | {"class_weight": "balanced"}
         if self.cv is None:
             values = [1.0] if self.alpha is None else numbers("--alpha", self.alpha)
-            return (rd.RidgeClassifier if self.classify else rd.Ridge)(values if values[1:] else values[0], **settings)
+            return (rd.RidgeClassifier if self.classify else plain)(values if values[1:] else values[0], **settings)
         if self.cv != "loo" and not self.cv.isdecimal():
             raise InputError(f"--cv takes a number of folds or loo, not {self.cv!r}.")
         alphas = "auto" if self.alphas in (None, "auto") else numbers("--alphas", str(self.alphas))
         settings = settings | {"cv": None if self.cv == "loo" else int(self.cv), "scoring": self.scoring}
         if self.classify:
             return rd.RidgeClassifierCV(alphas, **settings)
-        return rd.RidgeCV(alphas, alpha_per_target=self.alpha_per_target, **settings)
+        return search(alphas, alpha_per_target=self.alpha_per_target, **settings)

@@ -8,7 +8,7 @@ import typer
 
 import ridgedask as rd
 from ridgedask.cli import flags
-from ridgedask.cli.choice import Choice
+from ridgedask.cli.choice import Choice, KernelChoice
 from ridgedask.cli.cluster import connected
 from ridgedask.cli.inputs import Opener, storage_options
 from ridgedask.cli.printing import progress_for, show
@@ -31,6 +31,12 @@ def fit(
     form: flags.Form = "auto",
     classify: flags.Classify = False,
     balance_classes: flags.Balanced = False,
+    kernel: flags.Kernel = None,
+    gamma: flags.Gamma = None,
+    degree: flags.Degree = None,
+    coef0: flags.Coef0 = None,
+    n_components: flags.Components = None,
+    random_state: flags.RandomState = None,
     cv: flags.Cv = None,
     alphas: flags.Alphas = None,
     groups: flags.Groups = None,
@@ -64,11 +70,11 @@ def fit(
     if penalty_factor is not None:
         settings["penalty_factor"] = opener.numbers_or_array("--penalty-factor", penalty_factor)
     choice = Choice(alpha, classify, balance_classes, cv, alphas, groups, scoring, alpha_per_target)
-    model = choice.estimator(settings)
+    model = choice.estimator(settings, KernelChoice(kernel, gamma, degree, coef0, n_components, random_state))
 
     if summaries:
-        if classify or cv:
-            raise InputError("--summary cannot go with --cv or --classify, which need the rows.")
+        if classify or cv or kernel:
+            raise InputError("--summary cannot go with --cv, --classify or --kernel, which need the rows.")
         if only_plan or any((x, weights, rows, transpose)):
             raise InputError(
                 "--summary goes with `fit`, and takes the place of X, Y, --weights, --rows and --transpose."

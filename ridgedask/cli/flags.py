@@ -17,6 +17,10 @@ def _search(*names: str, **keywords: Any) -> Any:
     return Option(*names, rich_help_panel="Choosing alpha", **keywords)
 
 
+def _kernel(*names: str, **keywords: Any) -> Any:
+    return Option(*names, rich_help_panel="Kernel ridge", **keywords)
+
+
 def _run(*names: str, **keywords: Any) -> Any:
     return Option(*names, rich_help_panel="Running", **keywords)
 
@@ -45,6 +49,20 @@ Form = Annotated[str, _model(metavar="auto|primal|dual", help="Solve a p x p (pr
 
 Classify = Annotated[bool, _model("--classify", help="Y holds class labels, or a column of 0 and 1 for each label.")]
 Balanced = Annotated[bool, _model("--balance-classes", help="Give every class the same total weight.")]
+
+Kernel = Annotated[
+    Text, _kernel(metavar="NAME", help="linear, rbf, laplacian, polynomial, sigmoid, cosine or precomputed.")
+]
+Gamma = Annotated[
+    Text,
+    _kernel(metavar="G[,H...]", help="The kernel's scale, or with --cv those to try.", show_default="1 / features"),
+]
+Degree = Annotated[float | None, _kernel(metavar="D", help="Of the polynomial kernel.", show_default="3")]
+Coef0 = Annotated[float | None, _kernel(metavar="C", help="Of the polynomial and sigmoid kernels.", show_default="1")]
+Components = Annotated[
+    int | None, _kernel("--n-components", metavar="M", help="Use the Nystrom approximation, with M landmarks.")
+]
+RandomState = Annotated[int | None, _kernel(metavar="SEED", help="Picks the landmarks.", show_default="0")]
 
 Cv = Annotated[Text, _search(metavar="K|loo", help="Choose alpha with K folds, or by exact leave-one-out.")]
 Alphas = Annotated[Text, _search(metavar="auto|A,B,C", help="The alphas to try.", show_default="auto")]

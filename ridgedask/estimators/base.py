@@ -1,4 +1,4 @@
-"""What all the linear estimators share: planning, running a fit, predicting and saving."""
+"""What all the estimators share: planning, running a fit, predicting and saving."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -13,14 +13,14 @@ from sklearn.exceptions import NotFittedError
 from ridgedask.errors import AccuracyWarning, InputError, RidgeDaskError, RidgeDaskWarning
 from ridgedask.estimators import options
 from ridgedask.estimators.running import effort_of, running, warn
-from ridgedask.estimators.saving import record_of
-from ridgedask.fitting.applying import prediction_pass, stream_predictions
+from ridgedask.estimators.saving import save_estimator
+from ridgedask.fitting.applying import Model, prediction_pass, stream_predictions
 from ridgedask.fitting.job import Fit
 from ridgedask.graphs.deferred import deferred
 from ridgedask.graphs.executors import active_executor
 from ridgedask.graphs.runner import Runner
-from ridgedask.linalg.predictions import first_column, unchanged
-from ridgedask.model import Array, LinearModel
+from ridgedask.model import Array
+from ridgedask.planning.layout import ROWS
 from ridgedask.planning.schedule import Schedule
 from ridgedask.reporting.plan import Plan, describe_schedule, unknown_plan
 from ridgedask.reporting.report import Effort, Report, accuracy_message, describe_fit
@@ -29,7 +29,6 @@ from ridgedask.sources.dataset import Dataset, open_features
 from ridgedask.sources.locations import Location, StorageOptions
 from ridgedask.sources.memory import MemorySource
 from ridgedask.sources.opening import has_unknown_sizes
-from ridgedask.storage.records import write_record
 
 Finish = Callable[[Array], Array]
 SEARCH_ATTRIBUTES = ("alpha_", "best_score_", "alphas_", "scoring_", "cv_scores_")
@@ -68,23 +67,13 @@ def column_names(value: Any) -> Array | None:
     return np.array(names, dtype=object) if names and all(isinstance(name, str) for name in names) else None
 
 
-class LinearEstimator(BaseEstimator, ABC):
+class Estimator(BaseEstimator, ABC):
     # The fitted attributes that are saved, besides the plan and the report.
-    _saved: ClassVar[tuple[str, ...]] = (
-        "coef_",
-        "intercept_",
-        "form_",
-        "solver_",
-        "n_features_in_",
-        "feature_names_in_",
-    )
+    _saved: ClassVar[tuple[str, ...]] = ("intercept_", "form_", "solver_", "n_features_in_", "feature_names_in_")
 
     fit_intercept: bool
-    form: str
-    solver: str
     memory_limit: int | str | None
     progress: bool | str
-    coef_: Array
     intercept_: Any
     n_features_in_: int
     plan_: Plan | None
@@ -97,25 +86,40 @@ class LinearEstimator(BaseEstimator, ABC):
     def _prepare(self, data: Dataset, runner: Runner, X: Any, **keywords: Any) -> Prepared:
         """Check the options against the data, and schedule the fit. Reads no chunk of X."""
 
+    @abstractmethod
+    def _check_choices(self) -> str:
+        """Check the options that need no data, and give the form that they ask for."""
+
+    @abstractmethod
+    def _take(self, fit: Fit, y_is_vector: bool) -> None:
+        """Set the attributes that hold the coefficients."""
+
+    @abstractmethod
+    def _fitted_model(self) -> Model: ...
+
+    @abstractmethod
+    def _finish(self) -> Finish:
+        """From the model's outputs (m, t) to what `predict` returns."""
+
+    def _sends_rows(self) -> bool:
+        """Whether a fit's work outweighs X by so much that an X in memory is worth sending to a cluster."""
+        return False
+
     def _running(self, sources: list[Source]) -> AbstractContextManager[Runner]:
         return running(sources, self.memory_limit, self.progress)
 
-    def _check_choices(self) -> None:
-        options.one_of("form", self.form, options.FORMS)
-        options.one_of("solver", self.solver, options.SOLVERS)
-
     def _plan(self, X: Any, y: Any, sample_weight: Any, **keywords: Any) -> Plan:
-        self._check_choices()
+        form = self._check_choices()
         if has_unknown_sizes(X):
-            return unknown_plan(self.form, active_executor(options.memory_bytes(self.memory_limit)).resources)
+            return unknown_plan(form, active_executor(options.memory_bytes(self.memory_limit)).resources)
         data = self._open(X, y, sample_weight)
-        with running(data.sources, self.memory_limit, False) as runner:
+        with running(data.sources, self.memory_limit, False, self._sends_rows()) as runner:
             return describe_schedule(self._prepare(data, runner, X, **keywords).schedule, data.x.name)
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, **keywords: Any) -> Self:
         self._check_choices()
         data = self._open(X, y, sample_weight)
-        with self._running(data.sources) as runner:
+        with running(data.sources, self.memory_limit, self.progress, self._sends_rows()) as runner:
             prepared = self._prepare(data, runner, X, **keywords)
             outcome = prepared.run()
         # Only now does the earlier model go, so that a fit that fails leaves it whole.
@@ -140,10 +144,10 @@ class LinearEstimator(BaseEstimator, ABC):
 
     def _adopt(self, fit: Fit, form: str, y_is_vector: bool, rows: int, effort: Effort, notes: list[str]) -> None:
         """Take the model, in scikit-learn's shapes."""
-        coef, intercept = fit.model.coef.T, fit.model.intercept
-        if not np.isfinite(intercept).all() or not np.isfinite(coef.sum()):
+        coef, intercept = fit.model.coef, fit.model.intercept
+        if not np.isfinite(intercept).all() or (isinstance(coef, np.ndarray) and not np.isfinite(coef.sum())):
             raise InputError("The coefficients overflow float64. Rescale X and y to between 1e-140 and 1e140.")
-        self.coef_ = coef[0] if len(coef) == 1 else coef
+        self._take(fit, y_is_vector)
         self.intercept_ = intercept[0] if y_is_vector else intercept
         if not self.fit_intercept and not intercept.any():
             self.intercept_ = 0.0
@@ -156,11 +160,10 @@ class LinearEstimator(BaseEstimator, ABC):
     def __sklearn_is_fitted__(self) -> bool:
         return "n_features_in_" in vars(self)
 
-    def _model(self) -> LinearModel:
+    def _model(self) -> Model:
         if not self.__sklearn_is_fitted__():
             raise UnfittedError(f"This {type(self).__name__} is not fitted yet. Call `fit` first.")
-        coef = np.atleast_2d(np.asarray(self.coef_, dtype=np.float64)).T
-        return LinearModel(coef, np.broadcast_to(self.intercept_, coef.shape[1]))
+        return self._fitted_model()
 
     def _check_features(self, x: Source, X: Any) -> None:
         names, known = column_names(X), getattr(self, "feature_names_in_", None)
@@ -180,19 +183,16 @@ class LinearEstimator(BaseEstimator, ABC):
         self._check_features(x, X)
         return x
 
-    def _finish(self) -> Finish:
-        """From X @ coef + intercept (m, t) to what `predict` returns."""
-        return first_column if self.coef_.ndim == 1 else unchanged
-
     def _apply(self, X: Any, finish: Finish | None = None) -> Any:
         model, x = self._model(), self._open_features(X)
         finish = finish or self._finish()
-        example = finish(np.zeros((1, len(model.intercept))))
+        example = finish(np.zeros((1, model.targets)))
         if not isinstance(x, MemorySource):
             resources = active_executor(options.memory_bytes(self.memory_limit)).resources
-            return deferred(prediction_pass(model, x, resources), finish, example)
+            work = prediction_pass(model, x, resources)
+            return deferred(work, finish, example, summed=work.sweep.axis != ROWS)
         out = np.empty((x.shape[0], *example.shape[1:]), example.dtype)
-        with self._running([x]) as runner:
+        with self._running([x, *model.sources]) as runner:
             for rows, block in stream_predictions(model, x, runner):
                 out[rows] = finish(block)
         return out
@@ -201,8 +201,8 @@ class LinearEstimator(BaseEstimator, ABC):
     def _streamed(self, X: Any) -> Iterator[Predictions]:
         """`predict`, for a caller that writes the rows out as they come."""
         model, x, finish = self._model(), self._open_features(X), self._finish()
-        example = finish(np.zeros((1, len(model.intercept))))
-        with self._running([x]) as runner:
+        example = finish(np.zeros((1, model.targets)))
+        with self._running([x, *model.sources]) as runner:
             blocks = ((rows, finish(block)) for rows, block in stream_predictions(model, x, runner))
             yield Predictions((x.shape[0], *example.shape[1:]), example.dtype, blocks)
 
@@ -213,7 +213,7 @@ class LinearEstimator(BaseEstimator, ABC):
     def save(self, path: Location, overwrite: bool = False, storage_options: StorageOptions = None) -> None:
         """Write a zarr group that `load` reads. With `overwrite`, it replaces a model and nothing else."""
         self._model()
-        write_record(record_of(self, self._saved), path, overwrite, storage_options)
+        save_estimator(self, path, overwrite, storage_options)
 
     def _saved_parameters(self) -> dict[str, Any]:
         own = next(each for each in type(self).__mro__ if each.__module__.startswith("ridgedask."))

@@ -9,12 +9,13 @@ from sklearn.base import ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
 
 from ridgedask.errors import InputError
-from ridgedask.estimators.base import Finish, LinearEstimator
+from ridgedask.estimators.base import Finish
 from ridgedask.estimators.class_weights import class_weighted
 from ridgedask.estimators.labels import Levels, find_levels, signs_of
+from ridgedask.estimators.linear import LinearEstimator
 from ridgedask.estimators.options import flag, one_of
 from ridgedask.estimators.running import warn
-from ridgedask.fitting.applying import score_sums
+from ridgedask.fitting.applying import linear_model, score_sums
 from ridgedask.graphs.runner import Runner
 from ridgedask.linalg.predictions import first_column, unchanged
 from ridgedask.linalg.scores import CLASS_SCORES, Scoring
@@ -101,7 +102,7 @@ class Classifier(ClassifierMixin, LinearEstimator):
 
     def decision_function(self, X: Any) -> Any:
         """X @ coef_.T + intercept_: (n,) for two classes, and otherwise (n, classes). Lazy as `predict` is."""
-        return self._apply(X, first_column if len(self._model().intercept) == 1 else unchanged)
+        return self._apply(X, first_column if self._model().targets == 1 else unchanged)
 
     def score(
         self, X: Any, y: Any, sample_weight: Any = None, *, scoring: str | None = None, per_target: bool = False
@@ -119,10 +120,10 @@ class Classifier(ClassifierMixin, LinearEstimator):
         expected = len(self.classes_) if self.multilabel_ else 1
         if data.y.shape[1] != expected:
             raise InputError(f"y has {data.y.shape[1]} columns, but the model was fitted on {expected}.")
-        with self._running(data.sources) as runner:
+        with self._running(data.sources + model.sources) as runner:
             unseen = self._unseen(_checked_levels(data.y, runner).values, score)
             classes = np.concatenate([self.classes_, unseen]) if len(unseen) else self.classes_
-            model = _with_unseen(model, len(unseen)) if len(unseen) else model
+            model = linear_model(_with_unseen(self._linear(), len(unseen))) if len(unseen) else model
             data = Dataset(data.x, signs_of(data.y, classes, self.multilabel_), data.weights)
             blocks = score_sums(model, data, runner, score.measure, not score.counts_hits)
             scores = np.concatenate([score.value(sums) for sums in blocks])

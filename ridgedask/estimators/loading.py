@@ -4,6 +4,8 @@ from typing import Any
 
 from ridgedask.errors import StoreError
 from ridgedask.estimators.classifiers import RidgeClassifier, RidgeClassifierCV
+from ridgedask.estimators.kernel_ridge.plain import KernelRidge
+from ridgedask.estimators.kernel_ridge.validated import KernelRidgeCV
 from ridgedask.estimators.ridge import Ridge
 from ridgedask.estimators.ridge_cv import RidgeCV
 from ridgedask.estimators.saving import restore
@@ -11,7 +13,9 @@ from ridgedask.estimators.summary import summary_from
 from ridgedask.sources.locations import Location, StorageOptions, redacted
 from ridgedask.storage.records import read_record
 
-ESTIMATORS = {each.__name__: each for each in (Ridge, RidgeCV, RidgeClassifier, RidgeClassifierCV)}
+ESTIMATORS = {
+    each.__name__: each for each in (Ridge, RidgeCV, RidgeClassifier, RidgeClassifierCV, KernelRidge, KernelRidgeCV)
+}
 
 
 def load(path: Location, storage_options: StorageOptions = None) -> Any:

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from ridgedask.errors import InputError
-from ridgedask.estimators.base import LinearEstimator
+from ridgedask.estimators.base import Estimator
 from ridgedask.estimators.options import flag, one_of
 from ridgedask.fitting.applying import score_sums
 from ridgedask.linalg.scores import REGRESSION_SCORES, ErrorSums
@@ -14,7 +14,7 @@ from ridgedask.sources.dataset import Dataset, open_dataset
 from ridgedask.units import counted
 
 
-class Regressor(MultiOutputMixin, RegressorMixin, LinearEstimator):
+class Regressor(MultiOutputMixin, RegressorMixin, Estimator):
     _default_scoring = "r2"
 
     def _open(self, X: Any, y: Any, sample_weight: Any) -> Dataset:
@@ -34,10 +34,8 @@ class Regressor(MultiOutputMixin, RegressorMixin, LinearEstimator):
         ]
         data = open_dataset(X, y, sample_weight)
         self._check_features(data.x, X)
-        if data.y.shape[1] != len(model.intercept):
-            raise InputError(
-                f"y has {counted(data.y.shape[1], 'target')}, but the model predicts {len(model.intercept)}."
-            )
-        with self._running(data.sources) as runner:
+        if data.y.shape[1] != model.targets:
+            raise InputError(f"y has {counted(data.y.shape[1], 'target')}, but the model predicts {model.targets}.")
+        with self._running(data.sources + model.sources) as runner:
             scores = np.concatenate([score(sums) for sums in score_sums(model, data, runner, ErrorSums.of, True)])
         return scores if per_target else float(scores.mean())

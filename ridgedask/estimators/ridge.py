@@ -7,6 +7,7 @@ import numpy as np
 
 from ridgedask.errors import InputError, InputTypeError
 from ridgedask.estimators.base import Outcome, Prepared, column_names
+from ridgedask.estimators.linear import LinearEstimator
 from ridgedask.estimators.options import alpha_per_target, memory_bytes, objective_of
 from ridgedask.estimators.plain import schedule_plain
 from ridgedask.estimators.regression import Regressor
@@ -44,7 +45,7 @@ class Unsolved:
     share_factors: bool
 
 
-class Ridge(Regressor):
+class Ridge(Regressor, LinearEstimator):
     """Minimises sum_i s_i (x_i.w + b - y_i)^2 + alpha |w|^2 exactly, on data of any size.
 
     Parameters
@@ -61,7 +62,7 @@ class Ridge(Regressor):
 
     Attributes
     ----------
-    coef_ : (p,), or (t, p) for several targets.
+    coef_ : (p,), or (t, p) for several targets. A lazy Dask array if it outgrows the limit in a dual fit.
     intercept_ : a number, or (t,).
     form_, solver_ : the form and the solver that gave the model.
     plan_, report_ : what was planned, and what was done.
@@ -145,9 +146,9 @@ class Ridge(Regressor):
         self._check_features(data.x, X)
         if "_history" not in vars(self):
             raise InputError(
-                "partial_fit cannot continue this model: it was loaded, or fitted in the dual or in blocks of "
-                "targets, so it keeps no summary of its rows. Use summarize and fit_summary to keep one, or "
-                "sklearn.base.clone to start again."
+                "partial_fit cannot continue this model: it was loaded, or fitted in the dual, in tiles or in "
+                "blocks of targets, so it keeps no summary of its rows. Use summarize and fit_summary to keep one, "
+                "or sklearn.base.clone to start again."
             )
         if data.y.shape[1] != self._history.summary.n_targets:
             raise InputError(

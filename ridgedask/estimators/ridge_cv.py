@@ -3,17 +3,16 @@
 from typing import Any, Self
 
 from ridgedask.estimators.base import SEARCH_ATTRIBUTES, Prepared
-from ridgedask.estimators.options import flag, one_of
+from ridgedask.estimators.linear import LinearEstimator
+from ridgedask.estimators.options import flag
 from ridgedask.estimators.regression import Regressor
-from ridgedask.estimators.searching import schedule_search_for
-from ridgedask.estimators.splitting.choice import find_folds
+from ridgedask.estimators.searching import regression_task, schedule_search_for
 from ridgedask.graphs.runner import Runner
-from ridgedask.linalg.scores import REGRESSION_SCORES, Scoring
 from ridgedask.reporting.plan import Plan
 from ridgedask.sources.dataset import Dataset
 
 
-class RidgeCV(Regressor):
+class RidgeCV(Regressor, LinearEstimator):
     """`Ridge` with the best of a grid of alphas, for about the price of one fit.
 
     Parameters
@@ -36,7 +35,7 @@ class RidgeCV(Regressor):
     The other attributes are `Ridge`'s.
     """
 
-    _saved = Regressor._saved + SEARCH_ATTRIBUTES
+    _saved = LinearEstimator._saved + SEARCH_ATTRIBUTES
 
     def __init__(
         self,
@@ -74,8 +73,6 @@ class RidgeCV(Regressor):
         return self._fit(X, y, sample_weight, groups=groups)
 
     def _prepare(self, data: Dataset, runner: Runner, X: Any, **keywords: Any) -> Prepared:
-        name = None if self.scoring is None else one_of("scoring", self.scoring, REGRESSION_SCORES)
-        folds = find_folds(self.cv, keywords["groups"], X, data, data.y, False, runner)
-        scoring = Scoring(name or ("r2" if folds else "neg_mean_squared_error"))
+        folds, scoring = regression_task(self, data, runner, X, keywords["groups"])
         per_target = flag("alpha_per_target", self.alpha_per_target)
         return Prepared(*schedule_search_for(self, data, runner, folds, scoring, per_target))

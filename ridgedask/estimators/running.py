@@ -26,9 +26,9 @@ def warn(message: str, category: type[Warning]) -> None:
 
 
 @contextmanager
-def running(sources: list[Source], memory_limit: Any, progress: Any) -> Iterator[Runner]:
+def running(sources: list[Source], memory_limit: Any, progress: Any, send_rows: bool = False) -> Iterator[Runner]:
     """A runner for these sources, X first. Missing chunks are reported once, at the end."""
-    executor = choose_executor(sources, memory_bytes(memory_limit))
+    executor = choose_executor(sources, memory_bytes(memory_limit), send_rows)
     runner = Runner(executor, choose_progress(progress_setting(progress)))
     try:
         yield runner

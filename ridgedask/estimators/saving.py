@@ -2,19 +2,26 @@
 
 import numbers
 import os
+from collections.abc import Generator
+from contextlib import ExitStack, closing
 from typing import Any
 
+import dask.array as da
 import numpy as np
 
 import ridgedask
 from ridgedask.estimators.options import penalty_factors
+from ridgedask.estimators.running import running
+from ridgedask.graphs.passes import as_it_is
 from ridgedask.model import Array
 from ridgedask.reporting.plan import Plan
 from ridgedask.reporting.report import Report
-from ridgedask.storage.records import Record
+from ridgedask.sources.locations import Location, StorageOptions
+from ridgedask.sources.opening import open_source
+from ridgedask.storage.records import Record, Streamed, write_record
 
 
-def _packed(name: str, value: Any, arrays: dict[str, Array]) -> Any:
+def _packed(name: str, value: Any, arrays: dict[str, Any]) -> Any:
     """`value` as JSON. An array of numbers goes into `arrays`, and leaves a reference."""
     if isinstance(value, np.generic):
         return value.item()
@@ -22,6 +29,10 @@ def _packed(name: str, value: Any, arrays: dict[str, Array]) -> Any:
         return {"pairs": [[_packed(name, key, arrays), _packed(name, each, arrays)] for key, each in value.items()]}
     if value is None or isinstance(value, bool | int | float | str):
         return value
+    if isinstance(value, da.Array) and name.endswith("_"):
+        # Lazy coefficients come a run of features at a time, so the features are stored as the rows.
+        arrays[name] = value.T if name == "coef_" else value
+        return {"array": name, "transposed": name == "coef_"}
     array = np.asarray(value)
     if array.dtype.kind in "biuf" and array.ndim:
         arrays[name] = array
@@ -37,19 +48,38 @@ def _unpacked(value: Any, arrays: dict[str, Array]) -> Any:
         return value
     if "pairs" in value:
         return dict(value["pairs"])
-    return arrays[value["array"]] if "array" in value else np.array(value["list"], dtype=value["dtype"])
+    if "array" in value:
+        return arrays[value["array"]].T if value.get("transposed") else arrays[value["array"]]
+    return np.array(value["list"], dtype=value["dtype"])
 
 
-def record_of(estimator: Any, fitted: tuple[str, ...]) -> Record:
-    arrays: dict[str, Array] = {}
+def _blocks(array: da.Array, name: str, estimator: Any) -> Generator[Array, None, None]:
+    source = open_source(array, name)
+    with running([source], estimator.memory_limit, False) as runner:
+        for _, block in runner.scan(source, source.whole[1], as_it_is):
+            yield block.reshape(-1, *array.shape[1:])
+
+
+def save_estimator(estimator: Any, path: Location, overwrite: bool, storage_options: StorageOptions) -> None:
+    record = _record_of(estimator)
+    with ExitStack() as stack:
+        for name, array in record.arrays.items():
+            if isinstance(array, da.Array):
+                blocks = stack.enter_context(closing(_blocks(array, name, estimator)))
+                record.arrays[name] = Streamed(array.shape, array.dtype, blocks)
+        write_record(record, path, overwrite, storage_options)
+
+
+def _record_of(estimator: Any) -> Record:
+    arrays: dict[str, Any] = {}
     parameters = estimator._saved_parameters()
     # A model must not depend on another store.
-    if isinstance(parameters["penalty_factor"], str | os.PathLike):
+    if isinstance(parameters.get("penalty_factor"), str | os.PathLike):
         parameters["penalty_factor"] = penalty_factors(parameters["penalty_factor"])
     # A splitter is code, and explicit splits belong to the training rows. Fitting again asks for them anew.
     if not isinstance(parameters.get("cv"), numbers.Integral | str | None):
         parameters["cv"] = f"<{type(parameters['cv']).__name__}, not saved>"
-    attributes = {name: getattr(estimator, name) for name in fitted if hasattr(estimator, name)}
+    attributes = {name: getattr(estimator, name) for name in estimator._saved if hasattr(estimator, name)}
     values = {
         # A subclass is saved as the estimator that it extends.
         "estimator": next(

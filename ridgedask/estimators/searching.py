@@ -1,25 +1,28 @@
 """Schedule a search over alpha, and turn its result into scikit-learn's attributes."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ridgedask.errors import AccuracyWarning, GridEdgeWarning, InputError, RidgeDaskWarning
 from ridgedask.estimators.base import Outcome
-from ridgedask.estimators.options import non_negative, objective_of
+from ridgedask.estimators.options import non_negative, objective_of, one_of
 from ridgedask.estimators.splitting.checks import check_leave_one_out, checked
+from ridgedask.estimators.splitting.choice import find_folds
 from ridgedask.estimators.splitting.partitions import Folds
 from ridgedask.fitting.job import planner_for
-from ridgedask.fitting.validation.dual import search_dual
-from ridgedask.fitting.validation.primal import search_primal
+from ridgedask.fitting.recipes import search_linear
 from ridgedask.fitting.validation.search import SearchJob, Selection
 from ridgedask.graphs.runner import Runner
-from ridgedask.linalg.scores import Scoring
+from ridgedask.linalg.scores import REGRESSION_SCORES, Scoring
 from ridgedask.linalg.validation.grid import AUTO_ALPHAS, AUTO_BANDS, most_bands
-from ridgedask.model import Array
+from ridgedask.model import Array, Objective
+from ridgedask.planning.choice import schedule_search
+from ridgedask.planning.passes import Planner
 from ridgedask.planning.schedule import Request, Schedule
-from ridgedask.planning.validation import Search, schedule_search
+from ridgedask.planning.validation import Search
 from ridgedask.sources.dataset import Dataset
 from ridgedask.units import counted
 
@@ -40,28 +43,55 @@ def _grid(alphas: Any, leave_one_out: bool) -> Array | None:
     return grid
 
 
-def schedule_search_for(
-    estimator: Any, data: Dataset, runner: Runner, folds: Folds | None, scoring: Scoring, per_target: bool
-) -> tuple[Schedule, Callable[[], Outcome]]:
-    objective, grid = objective_of(estimator, data.x.shape[1]), _grid(estimator.alphas, folds is None)
+def regression_task(estimator: Any, data: Dataset, runner: Runner, X: Any, groups: Any) -> tuple[Folds | None, Scoring]:
+    name = None if estimator.scoring is None else one_of("scoring", estimator.scoring, REGRESSION_SCORES)
+    folds = find_folds(estimator.cv, groups, X, data, data.y, False, runner)
+    return folds, Scoring(name or ("r2" if folds else "neg_mean_squared_error"))
+
+
+def search_job(
+    estimator: Any,
+    data: Dataset,
+    runner: Runner,
+    task: tuple[Folds | None, Scoring, bool],
+    objective: Objective,
+    scheduled: Callable[[Planner, Search], Schedule],
+) -> SearchJob:
+    """`task` is the folds, the score, and whether each target gets its own alpha."""
+    folds, scoring, per_target = task
+    grid = _grid(estimator.alphas, folds is None)
     if folds is None:
         check_leave_one_out(data, runner)
     else:
         folds = checked(folds, data, scoring.name, runner)
     alphas, bands = (AUTO_ALPHAS, AUTO_BANDS) if grid is None else (len(grid), most_bands(grid))
     splits, labels = (folds.splits, folds.labels) if folds else (None, None)
-    search = Search(splits, alphas, bands, scoring.needs_rows, not scoring.counts_hits, objective.standardize)
-    planner = planner_for(data, runner.resources, *([labels] if labels else []))
-    schedule = schedule_search(planner, Request(estimator.form, estimator.solver, len(objective.unpenalised())), search)
+    search = Search(
+        splits, alphas, bands, scoring.needs_rows, not scoring.counts_hits, objective.standardize, grid is None
+    )
+    schedule: Any = scheduled(planner_for(data, runner.resources, *([labels] if labels else [])), search)
+    search, solver = search.in_tiles() if schedule.tiling else search, getattr(estimator, "solver", "auto")
     per_target = per_target and data.y.shape[1] > 1
-    job = SearchJob(data, objective, estimator.solver, schedule, runner, search, labels, grid, scoring, per_target)
-    # scikit-learn's default for leave-one-out divides the weighted errors by the rows, not by their weight.
-    rows = data.x.shape[0] if folds is None and estimator.scoring is None else None
-    return schedule, lambda: _outcome((search_primal if schedule.form == "primal" else search_dual)(job), job, rows)
+    return SearchJob(data, objective, solver, schedule, runner, search, labels, grid, scoring, per_target)
 
 
-def _outcome(selection: Selection, job: SearchJob, rows: int | None) -> Outcome:
-    alphas, scores = selection.alphas, selection.scores * (selection.total_weight / rows if rows else 1.0)
+def schedule_search_for(
+    estimator: Any, data: Dataset, runner: Runner, folds: Folds | None, scoring: Scoring, per_target: bool
+) -> tuple[Schedule, Callable[[], Outcome]]:
+    objective = objective_of(estimator, data.x.shape[1])
+    scheduled = partial(schedule_search, Request(estimator.form, estimator.solver, len(objective.unpenalised())))
+    job = search_job(estimator, data, runner, (folds, scoring, per_target), objective, scheduled)
+    return job.schedule, lambda: outcome_of(estimator, job, search_linear(job))
+
+
+def reported(estimator: Any, job: SearchJob, selection: Selection, scores: Array) -> Array:
+    """scikit-learn's default for leave-one-out divides the weighted errors by the rows, not by their weight."""
+    is_default = job.search.splits is None and estimator.scoring is None
+    return scores * (selection.total_weight / job.data.x.shape[0] if is_default else 1.0)
+
+
+def outcome_of(estimator: Any, job: SearchJob, selection: Selection) -> Outcome:
+    alphas, scores = selection.alphas, reported(estimator, job, selection, selection.scores)
     best = selection.scores.argmax(axis=0)
     attributes: dict[str, Any] = {"alpha_": alphas[best], "best_score_": scores.max(axis=0), "cv_scores_": scores}
     if not job.per_target:

@@ -21,6 +21,7 @@ from ridgedask.planning.sweep import Sweep
 from ridgedask.sources.base import Source
 from ridgedask.sources.dataset import ALL_ZERO, Dataset
 from ridgedask.sources.memory import MemorySource
+from ridgedask.sources.opening import open_source
 
 
 @dataclass(frozen=True)
@@ -62,8 +63,11 @@ class Model:
         return Pass(sweep, x, start, [(self.source, targets, as_it_is)] if self.source else [])
 
 
-def lazy_model(coef: Source, intercept: Array) -> Model:
-    return Model(LinearModel(np.empty((0, len(intercept))), intercept), coef)
+def linear_model(linear: LinearModel) -> Model:
+    """Its coefficients may be a lazy array."""
+    if isinstance(linear.coef, np.ndarray):
+        return Model(linear)
+    return Model(replace(linear, coef=np.empty((0, len(linear.intercept)))), open_source(linear.coef, "coef_"))
 
 
 def prediction_pass(model: Model, x: Source, resources: Resources) -> Pass:

@@ -74,6 +74,10 @@ def _worker_room(dask_worker: Any) -> tuple[tuple[str, int], int, int]:
     return (socket.gethostname(), os.stat(folder).st_dev), free, allowed
 
 
+def _local_threads() -> int:
+    return int(dask.config.get("num_workers", None) or CPU_COUNT)
+
+
 def _tick(result: Any) -> None: ...
 
 
@@ -100,8 +104,9 @@ class Executor(ABC):
 
 class Threads(Executor):
     def __init__(self, memory_limit: int | None) -> None:
-        threads, limit = dask.config.get("num_workers", None) or CPU_COUNT, memory_limit or MEMORY_LIMIT // 2
-        self.resources = Resources(1, threads, limit, limit, False, counted(threads, "local thread"), _free_scratch)
+        threads, limit = _local_threads(), memory_limit or MEMORY_LIMIT // 2
+        description = counted(threads, "local thread")
+        self.resources = Resources(1, threads, limit, limit, False, description, _free_scratch, threads)
 
     def submit(self, graph: Graph, outputs: list[TaskRef], pace: Pace, advance: Advance) -> Batch:
         if len(graph.tasks) == 1:
@@ -134,7 +139,9 @@ class Cluster(Executor):
         offered = int(max(WORKER_SHARE * offered - INTERPRETER_BYTES, 0.1 * offered))
         description = f"{counted(len(workers), 'worker')} with {counted(threads, 'thread')} each"
         limits = min(memory_limit or offered, offered), memory_limit or MEMORY_LIMIT // 2
-        self.resources = Resources(len(workers), threads, *limits, True, description, self._room_for_tiles)
+        self.resources = Resources(
+            len(workers), threads, *limits, True, description, self._room_for_tiles, _local_threads()
+        )
         self._offered = offered * len(workers)
 
     def _room_for_tiles(self) -> int:

@@ -63,7 +63,7 @@ def schedule_fit(planner: Planner, request: Request) -> Schedule:
     return _choose(planner, request.form, partial(schedule_central, request), partial(schedule_tiled, request))
 
 
-def schedule_search(planner: Planner, request: Request, search: Search) -> SearchSchedule:
+def schedule_search(request: Request, planner: Planner, search: Search) -> SearchSchedule:
     scores = 32 * search.alphas * planner.shape[2]
     planner = planner.keeping(scores + (search.splits.size_in_bytes if search.splits else 0))
     recipes = partial(schedule_central_search, request, search), partial(schedule_tiled_search, request, search)

@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ridgedask.errors import MemoryLimitError
-from ridgedask.planning.layout import ROWS, regular_edges
+from ridgedask.planning.layout import COLUMNS, ROWS, Layout, regular_edges
 from ridgedask.planning.passes import Planner
 from ridgedask.planning.schedule import Schedule
 from ridgedask.planning.sweep import Sweep, Workload
 from ridgedask.planning.tiling import WORKER_TASK_SHARE, TileWork, Tiling, plan_tiles, right_side_bytes
+from ridgedask.planning.validation import Search
 
 # Training rows that take up to this share of the limit are held. Otherwise they are read whenever needed.
 ROWS_SHARE = 0.25
@@ -47,13 +48,7 @@ def rows_fit(size: float, limit: int) -> bool:
 def plan_inspection(planner: Planner, name: str, kept_line_bytes: float = 0.0) -> Sweep:
     """A pass that checks X's rows, and brings `kept_line_bytes` of each to the centre."""
     width = planner.x.shape[1]
-    return planner.sweep(Workload(name, ROWS, 10 * width, 16 * width, result_line_bytes=4 + kept_line_bytes))
-
-
-def plan_row_sums(planner: Planner, name: str, vectors: int) -> Sweep:
-    n, width = planner.x.shape
-    work = Workload(name, ROWS, 2 * width * vectors, 8 * width, 8 * width * vectors, shared_bytes=8 * n * vectors)
-    return planner.sweep(work)
+    return planner.sweep(Workload(name, ROWS, 10 * width, 16 * width, 8 * width, result_line_bytes=4 + kept_line_bytes))
 
 
 def _reading(planner: Planner, tiling: Tiling, inspection: Sweep, is_precomputed: bool) -> Sweep:
@@ -86,7 +81,9 @@ def _schedule(planner: Planner, request: KernelRequest) -> KernelSchedule:
         )
     planner = planner.keeping(size * holds_rows + 8 * p * t * (request.name == "linear"))
     needed = right_side_bytes(n, t) + 8 * n * (2 * request.folds + 8 * request.alphas * (t + 8))
-    central = planner.centre(needed + 2 * planner.y.chunk_bytes, f"Solving for {n:,} rows", "fit fewer targets at a time")
+    central = planner.centre(
+        needed + 2 * planner.y.chunk_bytes, f"Solving for {n:,} rows", "fit fewer targets at a time"
+    )
     # Making a tile anew is worth its memory while that costs little beside the factorisation.
     is_cheap = holds_rows and request.entry_flops <= n / 10
     stores = request.factorisations > 1 and not is_cheap
@@ -105,19 +102,47 @@ def _schedule(planner: Planner, request: KernelRequest) -> KernelSchedule:
     if not holds_rows:
         passes.append((_reading(planner, tiling, inspection, is_precomputed), request.kernels + (request.kernels > 1)))
         if request.name == "linear":
-            passes.append((plan_row_sums(planner, "the means and coefficients", t), 2))
-    notes = ["X_fit_ will be lazy, since the training rows are too large to hold."] * (not holds_rows and not is_precomputed)
+            passes.append((replace(inspection, name="the coefficients"), 1))
+    notes = ["X_fit_ will be lazy, since the training rows are too large to hold."] * (
+        not holds_rows and not is_precomputed
+    )
     central = tiling.peak_bytes if tiling.home != "workers" else central
     reason = f"an exact kernel fit solves the {n:,} x {n:,} system"
     flags = holds_rows, stores or fetches, fetches
     return KernelSchedule("dual", planner, regular_edges(t, t), passes, central, False, reason, notes, tiling, *flags)
 
 
-def schedule_nystrom(planner: Planner, components: int) -> tuple[Planner, Sweep]:
-    """The planner for the fit on the mapped rows, and the pass that fetches the landmarks."""
-    landmarks = 8 * components * planner.x.shape[1]
+def schedule_kernel_search(name: str, entry_flops: float, kernels: int, planner: Planner, search: Search) -> Schedule:
+    alphas, folds = search.in_tiles().alphas, len(search.splits.numbers) if search.splits else 1
+    planner = planner.keeping(
+        32 * kernels * alphas * planner.shape[2] + (search.splits.size_in_bytes if search.splits else 0)
+    )
+    return schedule_kernel(planner, KernelRequest(name, entry_flops, alphas * folds, kernels, alphas, folds))
+
+
+def _landmark_bytes(x: Layout) -> int:
+    return 8 * x.mapped_width * x.shape[COLUMNS]
+
+
+def _eigendecomposition(planner: Planner) -> int:
+    components = planner.x.mapped_width
     cause = f"The eigendecomposition for {components:,} components"
-    planner.centre(3 * landmarks + 40 * components**2, cause, "use fewer components")
-    sweep = plan_inspection(planner.keeping(2 * landmarks), "the landmarks")
-    mapped = replace(planner, x=replace(planner.x, mapped_width=components))
-    return mapped.keeping(landmarks + 8 * components**2), sweep
+    return planner.centre(2 * _landmark_bytes(planner.x) + 32 * components**2, cause, "use fewer components")
+
+
+def nystrom_planner(planner: Planner, components: int) -> Planner:
+    """For a linear fit on the features that the rows are mapped to."""
+    x = replace(planner.x, mapped_width=components)
+    mapped = replace(planner, x=x).keeping(_landmark_bytes(x) + 8 * components**2)
+    _eigendecomposition(mapped)
+    return mapped
+
+
+def with_landmarks(linear: Schedule, kernels: int) -> Schedule:
+    """A whole Nystrom fit: a pass for the landmarks, and then the `linear` fit for each kernel."""
+    planner = linear.planner
+    first = plan_inspection(planner.keeping(_landmark_bytes(planner.x)), "the landmarks")
+    passes = [(first, 1), *((sweep, repeats * kernels) for sweep, repeats in linear.passes)]
+    reason = f"the Nystrom approximation is a linear fit on {planner.x.mapped_width:,} features"
+    central = max(linear.central_bytes, _eigendecomposition(planner))
+    return replace(linear, passes=passes, reason=reason, central_bytes=central)

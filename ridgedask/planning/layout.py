@@ -94,3 +94,4 @@ class Resources:
     is_cluster: bool
     description: str
     room_for_tiles: Callable[[], int] = int
+    central_threads: int = 1

@@ -101,7 +101,9 @@ class Planner:
     def columns(self, block: int) -> Sweep:
         """The columns' means and scales, with `block` columns kept apart."""
         n = self.x.shape[ROWS]
-        work = Workload("the means and scales", COLUMNS, 50 * n, 8 * n + 128, 16 * n * (block + 4), result_line_bytes=48)
+        work = Workload(
+            "the means and scales", COLUMNS, 50 * n, 8 * n + 128, 16 * n * (block + 4), result_line_bytes=48
+        )
         return self.sweep(work)
 
     def coefficients(self, fitted: int, central: float) -> Sweep:

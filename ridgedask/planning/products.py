@@ -48,7 +48,9 @@ class Nonlinear:
 ModelCost = Linear | Nonlinear
 
 
-def _along_the_better_axis(by_rows: Callable[[], Sweep], x: Layout, resources: Resources, model: ModelCost, t: int) -> Sweep:
+def _along_the_better_axis(
+    by_rows: Callable[[], Sweep], x: Layout, resources: Resources, model: ModelCost, t: int
+) -> Sweep:
     """By columns where that is much faster, as for a wide store whose chunks hold whole columns."""
     work, by_columns = model.by_columns(x, t), None
     if work and isinstance(model, Linear) and model.lazy:
@@ -89,7 +91,9 @@ def schedule_scores(planner: Planner, separable: bool, model: ModelCost) -> Sche
 
     def schedule(size: int) -> Schedule:
         edges = regular_edges(targets, size)
-        sweep = _along_the_better_axis(lambda: plan_scores(planner, size, model), planner.x, planner.resources, model, size)
+        sweep = _along_the_better_axis(
+            lambda: plan_scores(planner, size, model), planner.x, planner.resources, model, size
+        )
         sweeps = [sweep] if sweep.axis == ROWS else [sweep, _plan_scores_of_predictions(planner, size)]
         return Schedule("primal", planner, edges, [(each, len(edges) - 1) for each in sweeps], 0)
 

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from ridgedask.errors import MemoryLimitError
-from ridgedask.linalg.validation.grid import TILED_ALPHAS
 from ridgedask.planning.layout import COLUMNS, ROWS, regular_edges
 from ridgedask.planning.passes import MATRICES, Planner
 from ridgedask.planning.products import plan_scores
@@ -50,7 +49,7 @@ def schedule_tiled_search(request: Request, search: Search, planner: Planner, fo
     _refuse_orthogonal(request)
     if form == "primal" and search.splits is None:
         raise MemoryLimitError("Leave-one-out has no tiled form in the primal, but folds have, such as cv=5.")
-    search = replace(search, alphas=TILED_ALPHAS) if search.is_automatic else search
+    search = search.in_tiles()
     return in_blocks(planner, search, lambda size: _search(planner, request, search, form, size))
 
 

@@ -86,14 +86,17 @@ def right_side_bytes(size: int, targets: int) -> int:
     return 8 * size * (TARGET_ARRAYS + 2) * (targets + 8)
 
 
-def plan_tiles(work: TileWork, resources: Resources, held: float, along: Layout | None, in_memory: bool = False) -> Tiling:
+def plan_tiles(
+    work: TileWork, resources: Resources, held: float, along: Layout | None, in_memory: bool = False
+) -> Tiling:
     """`held` is what the solving process keeps meanwhile. Tiles follow the chunks of the rows of `along`."""
     home: Home = "memory" if in_memory else "workers" if resources.is_cluster else "scratch"
     if home == "workers":
         share, limit, held = WORKER_TASK_SHARE, resources.limit, 0.0
     else:
         share, limit, held = USABLE, resources.central_limit, held + in_memory * work.stored_bytes(0)
-    slots, matrix = resources.processes * resources.threads, f"the {work.size:,} x {work.size:,} matrix"
+    threads = resources.central_threads if in_memory else resources.threads
+    slots, matrix = threads * (1 if in_memory else resources.processes), f"the {work.size:,} x {work.size:,} matrix"
     wanted = min(max(int(work.size / (6 * math.sqrt(slots))), EFFICIENT_SIDE), LARGEST_SIDE, work.size)
     if home == "workers":
         wanted = min(2 * wanted, LARGEST_SIDE, max(math.ceil(work.size / (2 * math.sqrt(slots))), SMALLEST_SIDE))
@@ -107,7 +110,7 @@ def plan_tiles(work: TileWork, resources: Resources, held: float, along: Layout 
     if needs(least, 1) > room:
         needed = (held + needs(least, 1)) * USABLE / share
         raise refusal(f"Factorising {matrix}", needed, limit, "use fewer features or samples")
-    for concurrency in range(resources.threads, 0, -1):
+    for concurrency in range(threads, 0, -1):
         side = max(min(wanted, work.widest(room / concurrency)), least)
         while side > least and needs(side, concurrency) > room:
             side = max(side * 9 // 10, least)
@@ -120,7 +123,7 @@ def plan_tiles(work: TileWork, resources: Resources, held: float, along: Layout 
     if not in_memory:
         _check_room(work.stored_bytes(side), matrix, resources)
     peak = int(held + needs(side, concurrency))
-    return Tiling(home, edges, concurrency, max(resources.threads // concurrency, 1), peak, work.stored_bytes(side))
+    return Tiling(home, edges, concurrency, max(threads // concurrency, 1), peak, work.stored_bytes(side))
 
 
 def _check_room(needed: int, matrix: str, resources: Resources) -> None:

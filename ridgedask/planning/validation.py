@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from ridgedask.errors import MemoryLimitError
+from ridgedask.linalg.validation.grid import TILED_ALPHAS
 from ridgedask.planning.layout import ROWS, regular_edges
 from ridgedask.planning.passes import MATRICES, TARGET_ARRAYS, Planner
 from ridgedask.planning.schedule import Request, Schedule, choose_target_blocks, schedule_dual
@@ -33,6 +34,10 @@ class Search:
     separable: bool
     standardize: bool
     is_automatic: bool = False
+
+    def in_tiles(self) -> "Search":
+        """Each alpha costs a factorisation there, so an automatic grid is shorter."""
+        return replace(self, alphas=TILED_ALPHAS) if self.is_automatic else self
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,8 @@ from ridgedask.units import counted
 
 
 def _values(values: Any) -> str:
+    if hasattr(values, "dask"):
+        return f"{values.size:,} values, in a lazy array"
     values = np.ravel(values)
     if len(values) <= 6:
         return ", ".join(f"{each:.6g}" for each in values)
@@ -19,18 +21,39 @@ def _alpha(model: Any) -> Any:
     return model.alpha_ if hasattr(model, "alpha_") else model.alpha
 
 
+def _kernel_facts(model: Any) -> dict[str, Any]:
+    if not hasattr(model, "kernel_"):
+        return {"standardize": model.standardize}
+    approximation = {"n_components": model.n_components}
+    return {"kernel": model.kernel_, **model.kernel_params_, **approximation, "n_rows": len(model.dual_coef_)}
+
+
+def _coefficient_rows(model: Any) -> Rows:
+    if hasattr(model, "kernel_"):
+        parameters = "".join(f", {name} {value:.6g}" for name, value in model.kernel_params_.items())
+        basis = counted(len(model.dual_coef_), "Nystrom landmark" if model.n_components else "training row")
+        return [
+            ("kernel", f"{model.kernel_}{parameters}, on {basis}"),
+            ("dual coefficients", _values(model.dual_coef_)),
+        ]
+    rows = [] if model.penalty_factor is None else [("penalty factors", _values(model.penalty_factor))]
+    if hasattr(model, "classes_"):
+        rows.append(("classes", listed([repr(each) for each in model.classes_.tolist()])))
+    return [*rows, ("coefficients", _values(model.coef_))]
+
+
 def model_as_dict(model: Any) -> dict[str, Any]:
     """Everything but the coefficients, as values that JSON can hold."""
     facts = {
         "estimator": type(model).__name__,
         "n_features": model.n_features_in_,
-        "n_targets": len(np.atleast_2d(model.coef_)),
+        "n_targets": model._model().targets,
         "alpha": _alpha(model),
         "fit_intercept": model.fit_intercept,
-        "standardize": model.standardize,
+        **_kernel_facts(model),
         "intercept": model.intercept_,
     }
-    for name in ("classes", "scoring", "best_score", "alphas", "cv_scores"):
+    for name in ("classes", "scoring", "best_score", "alphas", "cv_scores", "gammas", "grid_scores"):
         if hasattr(model, f"{name}_"):
             facts[name] = getattr(model, f"{name}_")
     plain = {name: np.asarray(value).tolist() for name, value in facts.items()}
@@ -38,13 +61,9 @@ def model_as_dict(model: Any) -> dict[str, Any]:
 
 
 def model_as_text(model: Any) -> str:
-    size = f"{counted(model.n_features_in_, 'feature')}, {counted(len(np.atleast_2d(model.coef_)), 'target')}"
-    rows: Rows = [("size", size), ("alpha", _values(_alpha(model)) + ", on standardised features" * model.standardize)]
-    if model.penalty_factor is not None:
-        rows.append(("penalty factors", _values(model.penalty_factor)))
-    if hasattr(model, "classes_"):
-        rows.append(("classes", listed([repr(each) for each in model.classes_.tolist()])))
-    rows += [("coefficients", _values(model.coef_))]
+    size = f"{counted(model.n_features_in_, 'feature')}, {counted(model._model().targets, 'target')}"
+    alpha = _values(_alpha(model)) + ", on standardised features" * getattr(model, "standardize", False)
+    rows = [("size", size), ("alpha", alpha), *_coefficient_rows(model)]
     rows += [("intercept", _values(model.intercept_) if model.fit_intercept else "none")]
     parts = [as_text(type(model).__name__, rows), repr(model.report_)]
     if hasattr(model, "cv_scores_"):

@@ -1,13 +1,15 @@
 """What a fit will do, and why."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ridgedask.planning.layout import ROWS, Layout, Resources
 from ridgedask.planning.schedule import Schedule
 from ridgedask.planning.sweep import Sweep
 from ridgedask.reporting.sheet import Rows, Sheet
 from ridgedask.units import counted, format_bytes
+
+HOMES = {"memory": "in this process", "scratch": "in a scratch folder", "workers": "on the workers and their disks"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -16,6 +18,8 @@ class Plan(Sheet):
 
     `chunk_reads` and `bytes_read` count X, decoded, over all passes. `peak_bytes` is for a process that
     reads, and `central_bytes` for the one that solves; on local threads they are the same process.
+    A matrix that is cut into tiles has them in "memory", a "scratch" folder or the "workers": `tile_bytes` in
+    all, at most `tile_size` on a side.
     """
 
     form: str | None
@@ -35,6 +39,10 @@ class Plan(Sheet):
     peak_bytes: int | None = None
     central_bytes: int | None = None
     notes: list[str] = field(default_factory=list)
+    tiles_in: str | None = None
+    tile_size: int | None = None
+    tile_bytes: int | None = None
+    factorisations: int | None = None
 
     def _rows(self) -> Rows:
         rows = [("form", f"{self.form or 'unknown'}: {self.reason}"), ("X", self.source)]
@@ -47,11 +55,14 @@ class Plan(Sheet):
         chunks = f" in {counted(self.chunk_reads, 'chunk')}" if self.chunk_reads else ""
         peaks = f"{format_bytes(self.peak_bytes or 0)} to read, {format_bytes(self.central_bytes or 0)} to solve"
         rows += [("reads", format_bytes(self.bytes_read or 0) + chunks), ("memory", f"at most {peaks}, of {limit}")]
+        if self.tiles_in:
+            tiles = f"{format_bytes(self.tile_bytes or 0)} {HOMES[self.tiles_in]}, at most {self.tile_size:,} on a side"
+            rows.append(("tiles", f"{tiles}, for {counted(self.factorisations or 0, 'Cholesky factorisation')}"))
         return rows + [("note", note) for note in self.notes]
 
 
 def _step(sweep: Sweep, repeats: int) -> str:
-    tasks = f"{counted(len(sweep.runs) - 1, 'task')}, {sweep.concurrency} at a time in each process"
+    tasks = f"{counted(sweep.tasks, 'task')}, {sweep.concurrency} at a time in each process"
     name = sweep.name + f" ({repeats} times)" * (repeats > 1)
     return f"{name}: {tasks}, on {counted(sweep.blas_threads, 'BLAS thread')}"
 
@@ -60,6 +71,8 @@ def _rereading_note(layout: Layout, sweep: Sweep) -> str | None:
     rounds = sweep.bytes_read / (math.prod(layout.shape) * layout.itemsize)
     if rounds < 1.5:
         return None
+    if sweep.tasks_per_run > 1:
+        return f"The pass for {sweep.name} reads each chunk {rounds:.3g} times, since several tiles need it."
     lines = int(sweep.panels[1])
     side = min(layout.shape[1 - sweep.axis], max(2**22 // lines, 1))
     better = (lines, side) if sweep.axis == ROWS else (side, lines)
@@ -79,7 +92,12 @@ def describe_schedule(schedule: Schedule, source: str) -> Plan:
         notes.append("The memory that the Dask array's own tasks use is not known, and is not counted.")
     if layout.access != "memory":
         source += f", in chunks of {layout.chunk_shape[0]:,} x {layout.chunk_shape[1]:,}"
-    return Plan(
+    if planner.is_lazy:
+        notes.append("The coefficients outgrow the limit, so coef_ will be a lazy array, computed from X.")
+    tiling = schedule.tiling
+    if tiling and tiling.home != "memory":
+        notes.insert(0, "The matrix does not fit the limit, so it is kept and factorised as tiles.")
+    plan = Plan(
         schedule.form,
         schedule.reason,
         source,
@@ -89,12 +107,23 @@ def describe_schedule(schedule: Schedule, source: str) -> Plan:
         target_blocks=blocks,
         passes=sum(repeats for _, repeats in passes),
         steps=[_step(*each) for each in passes],
-        tasks=sum((len(sweep.runs) - 1) * repeats for sweep, repeats in passes),
+        tasks=sum(sweep.tasks * repeats for sweep, repeats in passes),
         chunk_reads=sum(sweep.chunk_reads * repeats for sweep, repeats in passes),
         bytes_read=sum(sweep.bytes_read * repeats for sweep, repeats in passes),
         peak_bytes=max(sweep.peak_bytes for sweep, _ in passes),
         central_bytes=schedule.central_bytes,
         notes=notes,
+    )
+    if tiling is None:
+        return plan
+    return replace(
+        plan,
+        tasks=(plan.tasks or 0) + tiling.tasks * tiling.factorisations,
+        peak_bytes=max(plan.peak_bytes or 0, tiling.peak_bytes * (tiling.home != "memory")),
+        tiles_in=tiling.home,
+        tile_size=tiling.side,
+        tile_bytes=tiling.stored_bytes,
+        factorisations=tiling.factorisations,
     )
 
 

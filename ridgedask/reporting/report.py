@@ -28,7 +28,8 @@ class Report(Sheet):
     """`steps` lists the factorisations and refinements in order, and `solver` names the one that was kept.
 
     `error` estimates the relative error of the worst target's coefficients. `condition` is that of the
-    scaled matrix that was factorised, and `rank` that of X, centred if there is an intercept.
+    scaled matrix that was factorised, and `rank` that of X, centred if there is an intercept. Tiles tell
+    only a full rank, and an exact kernel fit none, so it may be None.
     """
 
     form: str
@@ -36,7 +37,7 @@ class Report(Sheet):
     steps: list[str]
     condition: float
     error: float
-    rank: int
+    rank: int | None
     constant_columns: list[int]
     n_samples: int
     passes: int
@@ -56,7 +57,10 @@ class Report(Sheet):
         rows = [
             ("solver", f"{self.form}, {self.solver}{escalation}"),
             ("accuracy", f"relative error about {self.error:.0e}, condition number about {self.condition:.0e}"),
-            ("rank", f"{self.rank:,}, from {counted(self.n_samples, 'sample')}"),
+            (
+                "rank",
+                f"{'unknown' if self.rank is None else format(self.rank, ',')}, from {counted(self.n_samples, 'sample')}",
+            ),
             ("constant columns", listed(self.constant_columns) or "none"),
             ("work", f"{reading}, {self.seconds:.3g} s" if self.passes else "solved from a summary"),
         ]
@@ -72,5 +76,5 @@ def accuracy_message(diagnostics: Diagnostics) -> str | None:
 
 
 def describe_fit(form: str, found: Diagnostics, n_samples: int, effort: Effort, warnings: list[str]) -> Report:
-    numbers = float(found.condition), float(found.error), int(found.rank), found.constant_columns
+    numbers = float(found.condition), float(found.error), found.rank and int(found.rank), found.constant_columns
     return Report(form, found.solver, found.steps, *numbers, n_samples, **vars(effort), warnings=warnings)

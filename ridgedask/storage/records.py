@@ -9,7 +9,7 @@ import json
 import os
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,8 +23,9 @@ from zarr.codecs import Crc32cCodec, ZstdCodec
 
 from ridgedask.errors import InputError, OutputExistsError, PathNotFoundError, RidgeDaskError, StoreError
 from ridgedask.model import Array
+from ridgedask.sources.lazy import as_dask
 from ridgedask.sources.locations import Location, StorageOptions, describe, is_url, local_path, open_zarr, redacted
-from ridgedask.sources.stored import StoredArray
+from ridgedask.sources.stored import StoredArray, ZarrSource
 
 FORMAT_VERSION = 1
 CHUNK_BYTES = 4 * 2**20
@@ -32,10 +33,19 @@ _FOLDER = re.compile(r"arrays-[0-9a-f]{12}")
 
 
 @dataclass(frozen=True)
+class Streamed:
+    """An array that is too large to hold, as consecutive blocks of rows. It is read back as a lazy array."""
+
+    shape: tuple[int, ...]
+    dtype: Any
+    blocks: Iterable[Array]
+
+
+@dataclass(frozen=True)
 class Record:
     kind: str
     values: dict[str, Any]
-    arrays: dict[str, Array]
+    arrays: dict[str, Any]
 
 
 def array_options(shape: tuple[int, ...], dtype: Any, chunk_bytes: int = CHUNK_BYTES) -> dict[str, Any]:
@@ -48,13 +58,32 @@ def array_options(shape: tuple[int, ...], dtype: Any, chunk_bytes: int = CHUNK_B
     return {"shape": shape, "dtype": dtype, "chunks": tuple(chunks[::-1]), "zarr_format": 3, **options}
 
 
-def _digest(array: Array) -> str:
+def _digest(array: Array | Streamed, blocks: Iterable[Array]) -> str:
     """Of the shape, the type, and the little-endian bytes in row order."""
     digest = hashlib.sha256(f"{array.shape}{array.dtype.name}".encode())
     flags: Any = ["external_loop", "buffered", "zerosize_ok"]
-    for part in np.nditer(array, flags, op_dtypes=[array.dtype.newbyteorder("<")], order="C", buffersize=2**16):
-        digest.update(np.ascontiguousarray(part).data)
+    for block in blocks:
+        for part in np.nditer(block, flags, op_dtypes=[array.dtype.newbyteorder("<")], order="C", buffersize=2**16):
+            digest.update(np.ascontiguousarray(part).data)
     return digest.hexdigest()
+
+
+def _written(stored: Any, array: Array | Streamed) -> Iterator[Array]:
+    """Each block, once it is stored."""
+    first = 0
+    for block in array.blocks if isinstance(array, Streamed) else [array]:
+        stored[slice(first, first + len(block)) if block.ndim else ...] = block
+        first += len(block) if block.ndim else 0
+        yield block
+
+
+def _root_document(record: Record, folder: str, digests: dict[str, str]) -> bytes:
+    header = {"format_version": FORMAT_VERSION, "kind": record.kind, "folder": folder, "arrays": digests}
+    header |= {"values": record.values}
+    if lazy := [name for name, array in record.arrays.items() if isinstance(array, Streamed)]:
+        header["lazy"] = lazy
+    attributes = {"ridgedask": header | {"checksum": _checksum(header)}}
+    return json.dumps({"zarr_format": 3, "node_type": "group", "attributes": attributes}, indent=1).encode()
 
 
 def _checksum(header: dict[str, Any]) -> str:
@@ -142,11 +171,7 @@ def write_record(record: Record, location: Location, overwrite: bool, storage_op
     check_destination(location, record.kind, overwrite, storage_options)
     place, folder = _Place(location, storage_options), f"arrays-{uuid.uuid4().hex[:12]}"
     existed = place.files.exists(place.root)
-    digests = {name: _digest(array) for name, array in record.arrays.items()}
-    header = {"format_version": FORMAT_VERSION, "kind": record.kind, "folder": folder, "arrays": digests}
-    header |= {"values": record.values}
-    attributes = {"ridgedask": header | {"checksum": _checksum(header)}}
-    document = json.dumps({"zarr_format": 3, "node_type": "group", "attributes": attributes}, indent=1).encode()
+    digests = {}
     try:
         # As a URL, a local path would get no new folders, and "::" in it would be misread.
         if isinstance(place.files, LocalFileSystem):
@@ -154,16 +179,16 @@ def write_record(record: Record, location: Location, overwrite: bool, storage_op
         else:
             group = zarr.create_group(f"{place.url}/{folder}", zarr_format=3, storage_options=place.options)
         for name, array in record.arrays.items():
-            options = array_options(array.shape, array.dtype)
-            zarr.create_array(group.store, name=name, **options)[...] = array
-        _commit(place, folder, document)
+            stored = zarr.create_array(group.store, name=name, **array_options(array.shape, array.dtype))
+            digests[name] = _digest(array, _written(stored, array))
+        _commit(place, folder, _root_document(record, folder, digests))
     except BaseException as error:
         unfinished = f"{place.root}/{folder}" if existed else place.root
         # A store that refused the write may refuse this too, and the first error is the one to tell.
         with suppress(Exception):
             if not existed or (place.header() or {}).get("folder") != folder:
                 place.files.rm(unfinished, recursive=True)
-        if isinstance(error, Exception) and not isinstance(error, MemoryError):
+        if isinstance(error, Exception) and not isinstance(error, MemoryError | RidgeDaskError):
             raise StoreError(f"Cannot write {place.name}; nothing there has changed. {describe(error)}") from None
         raise
     for entry in place.entries():
@@ -201,13 +226,16 @@ def read_record(location: Location, storage_options: StorageOptions) -> Record:
         )
     if header.get("checksum") != _checksum(header):
         raise damaged("its zarr.json does not match its checksum")
-    arrays = {}
+    arrays: dict[str, Any] = {}
     for name, digest in header["arrays"].items():
         try:
-            stored = StoredArray(open_zarr(f"{place.url}/{header['folder']}/{name}", place.options), name, "raise")
-            arrays[name] = np.require(stored[()], requirements="W")
+            stored = open_zarr(f"{place.url}/{header['folder']}/{name}", place.options)
+            if name in header.get("lazy", ()):  # Each chunk has a checksum of its own.
+                arrays[name] = as_dask(ZarrSource(stored, f"{name} in {place.name}", "raise"))
+                continue
+            arrays[name] = np.require(StoredArray(stored, name, "raise")[()], requirements="W")
         except RidgeDaskError as error:
             raise damaged(str(error).partition(". ")[0]) from None
-        if _digest(arrays[name]) != digest:
+        if _digest(arrays[name], [arrays[name]]) != digest:
             raise damaged(f"its array {name} does not match its checksum")
     return Record(header["kind"], header["values"], arrays)

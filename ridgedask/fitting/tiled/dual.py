@@ -66,7 +66,9 @@ class TiledKernels(Kernels):
         """Fills `recipe` (3, p) with how each column becomes one of Z."""
         sweep, sums = self._planner.keeping(recipe.nbytes).columns(len(block)), None
         self.view = replace(self.view, block=block)
-        for columns, facts in self._job.runner.stream(Pass(sweep, self._job.data.x, partial(ColumnAccumulator, self.view))):
+        for columns, facts in self._job.runner.stream(
+            Pass(sweep, self._job.data.x, partial(ColumnAccumulator, self.view))
+        ):
             recipe[:, columns], sums = facts.recipe, facts.sums if sums is None else sums + facts.sums
         assert sums is not None
         return sums

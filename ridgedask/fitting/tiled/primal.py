@@ -67,7 +67,10 @@ class TiledPrimal(PrimalSolver):
     def moments(self, block: slice) -> Moments:
         if self._moments is None or self._moments[0] != block.start:
             self._moments = None
-            self._moments = block.start, self._passes(block).summarize_for_fit("diagonal", self._job.schedule.passes[0][0])
+            self._moments = (
+                block.start,
+                self._passes(block).summarize_for_fit("diagonal", self._job.schedule.passes[0][0]),
+            )
         return self._moments[1]
 
     def fit(self, block: slice, alphas: Array) -> Fit:

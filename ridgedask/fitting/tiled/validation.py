@@ -64,7 +64,9 @@ def _search_primal(job: SearchJob, home: Home) -> Selection:
         for block in job.blocks:
             moments, targets = solver.moments(block), block.stop - block.start
             alphas = _primal_grid(job, moments) if alphas is None else alphas
-            models = LinearModel(np.empty((job.data.x.shape[1], len(alphas) * targets)), np.empty(len(alphas) * targets))
+            models = LinearModel(
+                np.empty((job.data.x.shape[1], len(alphas) * targets)), np.empty(len(alphas) * targets)
+            )
             for alpha, outputs in zip(alphas, blas.spans(len(models.intercept), targets), strict=True):
                 fit = solver.fit(block, np.full(targets, alpha))
                 models.coef[:, outputs], models.intercept[outputs] = fit.model.coef, fit.model.intercept

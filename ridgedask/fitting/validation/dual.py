@@ -117,5 +117,3 @@ class DualSearch:
             found.append(solve_dual(job, whole, self._targets(index), best[block], coef, block))
         fit = Fit(coef.model(), reduce(add, found))
         return Selection(fit, alphas, board.scores, float(self._weights.sum()), board.doubt_to_report(), self._remedy)
-
-

@@ -52,7 +52,9 @@ class TiledFactor(Factor):
             own_ridge = ridge[spans[i]] if i == j else None
             tile = later(tiles.with_ridge, matrix.recipe(graph, i, j), matrix.is_fresh, matrix.constant, own_ridge)
             for k in range(j):
-                update = later(tiles.plus_product, home.in_place, -1.0, tile, lower[i, k], lower[j, k] if i > j else None)
+                update = later(
+                    tiles.plus_product, home.in_place, -1.0, tile, lower[i, k], lower[j, k] if i > j else None
+                )
                 tile = home.add(graph, "update", update)
             if i == j:
                 finish = later(tiles.factorised, home.in_place, tile)

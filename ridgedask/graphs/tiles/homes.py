@@ -71,6 +71,7 @@ class Home:
     def __init__(self, executor: Executor, tiling: Tiling, progress: Progress, folder: str | None = None) -> None:
         self._executor, self._tiling, self.progress, self._folder = executor, tiling, progress, folder
         self.edges, self.in_place = tiling.edges, tiling.home != "workers"
+        self.is_central = tiling.home == "memory"
 
     def add(self, graph: Graph, name: str, work: Task, is_tile: bool = True, size: int = 0) -> TaskRef:
         """A task that computes `work`, from `later`. Only results that are not tiles can be fetched."""

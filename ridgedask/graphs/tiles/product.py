@@ -32,7 +32,9 @@ def tiled_product(home: Home, edges: Array, slabs: list[slice], piece: Piece, li
         for (i, j), total in zip(pairs, previous.handles, strict=True):
             work = later(tiles.plus_product, home.in_place, 1.0, total, pieces[i], pieces[j] if i > j else None)
             work = later(blas.mirror, work) if i == j and slab == slabs[-1] else work
-            outputs.append(home.add(graph, "accumulate", work, size=(slab.stop - slab.start) * line_bytes // len(pairs)))
+            outputs.append(
+                home.add(graph, "accumulate", work, size=(slab.stop - slab.start) * line_bytes // len(pairs))
+            )
         # A wave goes out before the last one is awaited, so that no worker idles between them.
         batch = home.submit(graph, outputs)
         previous.wait()

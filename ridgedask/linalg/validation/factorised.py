@@ -53,7 +53,9 @@ class FactorisedFold:
         errors, exposure = dual / diagonal[:, None], blas.column_squares(response.T)
         noises = ROUNDING * np.array([np.sqrt(exposure), exposure + np.abs(unbordered)]) / np.abs(diagonal)
         sizes = weighted_norms(solved.scales, dual)[None]
-        return y - errors, error_doubt(errors[:, None], self.fold.train, noises[0, :, None], sizes, noises[1, :, None])[0]
+        return y - errors, error_doubt(errors[:, None], self.fold.train, noises[0, :, None], sizes, noises[1, :, None])[
+            0
+        ]
 
     def _held_out(self, y: Array) -> Iterator[tuple[int, Array, Array]]:
         train, test, targets = self.fold.train > 0, self.fold.test > 0, y.shape[1]

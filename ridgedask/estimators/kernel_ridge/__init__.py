@@ -1,0 +1,1 @@
+"""KernelRidge and KernelRidgeCV."""

@@ -1,0 +1,1 @@
+"""The recipes of kernel ridge: exact, cross-validated, and Nystrom."""

@@ -1,0 +1,91 @@
+"""The training rows of a kernel fit: checked once, and then held, or watched for changes."""
+
+import zlib
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from ridgedask.errors import StoreError
+from ridgedask.fitting.job import Job
+from ridgedask.graphs.passes import Pass
+from ridgedask.graphs.runner import Runner
+from ridgedask.model import Array
+from ridgedask.planning.layout import shifted
+from ridgedask.planning.sweep import Sweep
+from ridgedask.sources.base import Source
+from ridgedask.sources.memory import MemorySource
+from ridgedask.sources.views import Mapped
+
+
+def _checksums(rows: Array) -> Array:
+    """Of the values, whatever their byte order."""
+    rows = np.ascontiguousarray(rows, dtype=rows.dtype.newbyteorder("<"))
+    return np.array([zlib.crc32(row.data) for row in rows], dtype=np.uint32)
+
+
+class _Inspection:
+    """Keeps those of a run's rows that are `wanted`, or all of them for None."""
+
+    def __init__(self, wanted: Array | None, with_checksums: bool, rows: slice) -> None:
+        self._wanted, self._with_checksums, self._next = wanted, with_checksums, rows.start
+        self.kept: list[Array] = []
+        self.checksums: list[Array] = []
+        self.sums, self.largest = np.zeros(1), 0.0
+
+    def add(self, x: Array) -> None:
+        first, self._next = self._next, self._next + len(x)
+        if self._wanted is None:
+            self.kept.append(x.copy())
+        else:
+            self.kept.append(x[self._wanted[slice(*self._wanted.searchsorted([first, self._next]))] - first])
+        if self._with_checksums:
+            self.checksums.append(_checksums(x))
+        self.sums = self.sums + x.sum(axis=0, dtype=np.float64)
+        self.largest = max(self.largest, float(x.max()), -float(x.min()))
+
+    def is_finite(self) -> bool:
+        return bool(np.isfinite(self.sums).all())
+
+    def result(self) -> "_Inspection":
+        return self
+
+
+@dataclass(frozen=True)
+class TrainingRows:
+    """`mean` (p,) and the `largest` magnitude are those of all of X."""
+
+    source: Source
+    mean: Array
+    largest: float
+
+
+def inspected(x: Source, sweep: Sweep, runner: Runner, wanted: Array | None, watch: bool = False) -> TrainingRows:
+    """One pass. The source holds the `wanted` rows (sorted, or None for all); with `watch`, it is X with checksums."""
+    kept = np.empty((x.shape[0] if wanted is None else len(wanted), x.shape[1]), x.dtype.newbyteorder("="))
+    checksums, sums, largest, filled = [], np.zeros(x.shape[1]), 0.0, 0
+    for _, found in runner.stream(Pass(sweep, x, partial(_Inspection, wanted, watch))):
+        for rows in found.kept:
+            kept[shifted(slice(0, len(rows)), filled)], filled = rows, filled + len(rows)
+        checksums += found.checksums
+        sums, largest = sums + found.sums, max(largest, found.largest)
+    source: Source = MemorySource(kept, x.name)
+    if watch:
+        source = Mapped(partial(_unchanged, np.concatenate(checksums), x.name), [x], x.shape[1], x.dtype)
+    return TrainingRows(source, sums / x.shape[0], largest)
+
+
+def _unchanged(checksums: Array, name: str, rows: slice, columns: slice, block: Array) -> Array:
+    changed = np.flatnonzero(_checksums(block) != checksums[rows])
+    if len(changed):
+        raise StoreError(
+            f"The model reads its training rows from {name}, where row {rows.start + changed[0]:,} has changed since "
+            "the fit began. Fit again, and save the model to make it independent of X."
+        )
+    return block[:, columns]
+
+
+def training_rows(job: Job, hold: bool, is_precomputed: bool) -> TrainingRows:
+    x, watch = job.data.x, not (hold or is_precomputed or isinstance(job.data.x, MemorySource))
+    found = inspected(x, job.schedule.passes[0][0], job.runner, None if hold else np.empty(0, np.intp), watch)
+    return found if hold or watch else TrainingRows(x, found.mean, found.largest)

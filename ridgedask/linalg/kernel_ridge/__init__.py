@@ -1,0 +1,1 @@
+"""Kernel functions, the solves of kernel ridge, and its models."""
