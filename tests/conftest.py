@@ -2,7 +2,8 @@ import pytest
 from distributed import Client, LocalCluster
 from hypothesis import HealthCheck, settings
 
-from ridgedask.planning import sweep
+from ridgedask.errors import MemoryLimitError
+from ridgedask.planning import choice, kernel_ridge, sweep, tiling
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=40, suppress_health_check=list(HealthCheck)
@@ -37,3 +38,35 @@ def finely_cut(monkeypatch):
     sizes |= {"PANEL_BYTES": 1, "TILE_BYTES": 1, "TILE_LINES": 5, "MOST_RUNS_PER_SLOT": 2}
     for name, value in sizes.items():
         monkeypatch.setattr(sweep, name, value)
+
+
+@pytest.fixture
+def small_tiles(monkeypatch):
+    """Cuts a matrix of a few dozen rows into several tiles, which no size in the tests divides evenly."""
+    monkeypatch.setattr(tiling, "LARGEST_SIDE", 13)
+    monkeypatch.setattr(tiling, "SMALLEST_SIDE", 2)
+
+
+@pytest.fixture
+def tiled(monkeypatch, small_tiles):
+    """Makes small data take the path of a matrix that does not fit the process that solves."""
+
+    def refuse(*arguments):
+        raise MemoryLimitError("The test leaves no room.")
+
+    def plan_tiles(*arguments, in_memory=False):
+        return refuse() if in_memory else tiling.plan_tiles(*arguments)
+
+    monkeypatch.setattr(choice, "schedule_central", refuse)
+    monkeypatch.setattr(choice, "schedule_central_search", refuse)
+    monkeypatch.setattr(kernel_ridge, "plan_tiles", plan_tiles)
+
+
+@pytest.fixture(params=["central", "scratch", "workers"])
+def home(request, small_tiles):
+    """Runs a kernel test with its tiles in each place."""
+    if request.param != "central":
+        request.getfixturevalue("tiled")
+    if request.param == "workers":
+        request.getfixturevalue("client")
+    return {"central": "memory"}.get(request.param, request.param)

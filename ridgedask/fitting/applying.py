@@ -47,7 +47,7 @@ class Model:
     def cost(self, resources: Resources) -> ModelCost:
         if self.source and self.kernel:
             return Nonlinear(self.source.layout, block_rows(self.source.shape, resources.limit // resources.threads))
-        return Linear(self.source and self.source.layout)
+        return Linear(self.source.layout if self.source else None)
 
     def for_rows(self, targets: slice, resources: Resources) -> RowModel:
         linear, cost = self.linear.for_targets(targets), self.cost(resources)

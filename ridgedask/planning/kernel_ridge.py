@@ -51,14 +51,31 @@ def plan_inspection(planner: Planner, name: str, kept_line_bytes: float = 0.0) -
     return planner.sweep(Workload(name, ROWS, 10 * width, 16 * width, 8 * width, result_line_bytes=4 + kept_line_bytes))
 
 
-def _reading(planner: Planner, tiling: Tiling, inspection: Sweep, is_precomputed: bool) -> Sweep:
-    """Each tile reads its two blocks of rows, or in a precomputed matrix itself and its mirror image."""
-    x, count = planner.x, len(tiling.edges) - 1
-    (chunks, size), (_, whole) = x.reads(ROWS, tiling.edges), x.reads(ROWS, np.array([0, x.shape[ROWS]]))
-    times = x.reads(1, tiling.edges)[1] / whole if is_precomputed else count
-    pace = {"concurrency": tiling.concurrency, "blas_threads": tiling.blas_threads, "peak_bytes": tiling.peak_bytes}
-    reads = {"chunk_reads": int(chunks * times), "bytes_read": int(size * times), "tasks_per_run": tiling.tiles}
-    return replace(inspection, name="the kernel's tiles", runs=tiling.edges[[0, -1]], **pace, **reads)  # type: ignore[arg-type]
+def _reading(x: Layout, tiling: Tiling, inspection: Sweep, is_precomputed: bool, is_stored: bool) -> Sweep:
+    """Each tile reads its two blocks of rows, or in a precomputed matrix itself and its mirror image.
+
+    The tiles on the diagonal are made once more for their own diagonal, unless they are stored.
+    """
+    edges = tiling.edges
+    chunks, lines = np.transpose(
+        [x.touched(axis, edges) for axis in (ROWS, COLUMNS if is_precomputed else ROWS)], (1, 0, 2)
+    )
+    if not is_precomputed:
+        chunks[COLUMNS], lines[COLUMNS] = len(x.edges[COLUMNS]) - 1, x.shape[COLUMNS]
+    chunk_reads, values = (
+        int(rows.sum() * columns.sum() + rows @ columns * (not is_stored)) for rows, columns in (chunks, lines)
+    )
+    return replace(
+        inspection,
+        name="the kernel's tiles",
+        runs=edges[[0, -1]],
+        concurrency=tiling.concurrency,
+        blas_threads=tiling.blas_threads,
+        peak_bytes=tiling.peak_bytes,
+        chunk_reads=chunk_reads,
+        bytes_read=values * x.itemsize,
+        tasks_per_run=tiling.tiles,
+    )
 
 
 def schedule_kernel(planner: Planner, request: KernelRequest) -> KernelSchedule:
@@ -86,7 +103,7 @@ def _schedule(planner: Planner, request: KernelRequest) -> KernelSchedule:
     )
     # Making a tile anew is worth its memory while that costs little beside the factorisation.
     is_cheap = holds_rows and request.entry_flops <= n / 10
-    stores = request.factorisations > 1 and not is_cheap
+    stores = request.factorisations + request.alphas > 1 and not is_cheap
     lines = 32 * (t + 8) + (0 if is_precomputed else 2 * p * (16 + x.itemsize))
     work = TileWork(n, 1 + stores, int(request.folds == 1), lines, 0 if holds_rows else 2 * x.chunk_bytes)
     fetches, along = resources.is_cluster and not is_cheap, None if holds_rows else x
@@ -100,7 +117,12 @@ def _schedule(planner: Planner, request: KernelRequest) -> KernelSchedule:
     inspection = plan_inspection(planner, "the training rows", p * x.itemsize * holds_rows)
     passes = [(inspection, 1)]
     if not holds_rows:
-        passes.append((_reading(planner, tiling, inspection, is_precomputed), request.kernels + (request.kernels > 1)))
+        passes.append(
+            (
+                _reading(x, tiling, inspection, is_precomputed, stores or fetches),
+                request.kernels + (request.kernels > 1),
+            )
+        )
         if request.name == "linear":
             passes.append((replace(inspection, name="the coefficients"), 1))
     notes = ["X_fit_ will be lazy, since the training rows are too large to hold."] * (

@@ -70,14 +70,18 @@ class Layout:
     def transposed(self) -> "Layout":
         return replace(self, edges=self.edges[::-1], chunk_shape=self.chunk_shape[::-1])
 
+    def touched(self, axis: int, cuts: Array) -> tuple[Array, Array]:
+        """For each interval between `cuts` along `axis`: the chunks that it touches there, and their lines."""
+        if self.access == "memory":
+            return np.zeros(len(cuts) - 1, dtype=np.int64), np.diff(cuts)
+        edges = self.edges[axis]
+        first, last = edges.searchsorted(cuts[:-1], "right") - 1, edges.searchsorted(cuts[1:], "left")
+        return last - first, edges[last] - edges[first]
+
     def reads(self, axis: int, cuts: Array) -> tuple[int, int]:
         """The chunks and the bytes read when the array is taken in slabs between `cuts` along `axis`."""
-        edges, line_bytes = self.edges[axis], self.shape[1 - axis] * self.itemsize
-        if self.access == "memory":
-            return 0, self.shape[axis] * line_bytes
-        first, last = edges.searchsorted(cuts[:-1], "right") - 1, edges.searchsorted(cuts[1:], "left")
-        chunks = int((last - first).sum()) * (len(self.edges[1 - axis]) - 1)
-        return chunks, int((edges[last] - edges[first]).sum()) * line_bytes
+        chunks, lines = (int(each.sum()) for each in self.touched(axis, cuts))
+        return chunks * (len(self.edges[1 - axis]) - 1), lines * self.shape[1 - axis] * self.itemsize
 
 
 @dataclass(frozen=True)

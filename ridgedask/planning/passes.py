@@ -107,7 +107,7 @@ class Planner:
         return self.sweep(work)
 
     def coefficients(self, fitted: int, central: float) -> Sweep:
-        """For `fitted` targets at a time. Lazy ones come with all targets, and leave room for the task that uses them."""
+        """For `fitted` targets at a time. Lazy ones come with all targets, and leave room for whatever uses them."""
         n, targets = self.x.shape[ROWS], self.shape[2] if self.is_lazy else fitted
         work = Workload(
             "the coefficients",

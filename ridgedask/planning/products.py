@@ -56,7 +56,7 @@ def _along_the_better_axis(
     if work and isinstance(model, Linear) and model.lazy:
         return plan_sweep(x, resources, work)
     with suppress(MemoryLimitError):
-        by_columns = work and plan_sweep(x, resources, work)
+        by_columns = plan_sweep(x, resources, work) if work else None
     try:
         sweep = by_rows()
     except MemoryLimitError:

@@ -1,7 +1,7 @@
 """Cut a symmetric matrix into tiles whose tasks fit the memory limit, and find them a home."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -143,7 +143,7 @@ def tile_sweep(name: str, x: Layout, axis: int, slabs: Array, tiling: Tiling, fl
     whole_chunks, whole_size = x.reads(axis, np.array([0, x.shape[axis]]))
     if x.access == "store":  # The tasks of a slab share a Dask array's blocks.
         chunks, size = chunks * across_chunks // whole_chunks, size * across_size // whole_size
-    pace = tiling.concurrency, tiling.blas_threads
+    pace = tiling.side, tiling.concurrency, tiling.blas_threads
     seconds = (flops / FLOPS + size / DECODE_RATE) / slots
-    figures = 1, tiling.peak_bytes, chunks, size, seconds
-    return Sweep(name, axis, slabs, slabs, tiling.side, *pace, *figures, tiling.tiles + len(tiling.edges) - 1)
+    sweep = Sweep(name, axis, slabs, slabs, *pace, 1, tiling.peak_bytes, chunks, size, seconds)
+    return replace(sweep, tasks_per_run=tiling.tiles + len(tiling.edges) - 1)

@@ -54,12 +54,13 @@ class Report(Sheet):
     def _rows(self) -> Rows:
         escalation = f" (steps: {', '.join(self.steps)})" if len(self.steps) > 1 else ""
         reading = f"{counted(self.passes, 'pass', 'passes')} over X, {format_bytes(self.bytes_read)}"
+        rank = "unknown" if self.rank is None else f"{self.rank:,}"
         rows = [
             ("solver", f"{self.form}, {self.solver}{escalation}"),
             ("accuracy", f"relative error about {self.error:.0e}, condition number about {self.condition:.0e}"),
             (
                 "rank",
-                f"{'unknown' if self.rank is None else format(self.rank, ',')}, from {counted(self.n_samples, 'sample')}",
+                f"{rank}, from {counted(self.n_samples, 'sample')}",
             ),
             ("constant columns", listed(self.constant_columns) or "none"),
             ("work", f"{reading}, {self.seconds:.3g} s" if self.passes else "solved from a summary"),

@@ -1,5 +1,7 @@
 """Assertions that many tests make."""
 
+import time
+
 import numpy as np
 
 from tests.support.reference import relative_error, svd_ridge
@@ -11,3 +13,10 @@ def assert_exact(model, x, y, weights=None):
     # The intercept is a difference of terms of this size.
     scale = np.linalg.norm(coef, axis=1) * np.linalg.norm(np.asarray(x, float).mean(axis=0)) + np.abs(intercept)
     assert (np.abs(model.intercept_ - intercept) <= 1e-8 * scale).all()
+
+
+def wait_until(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)

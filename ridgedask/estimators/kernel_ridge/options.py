@@ -68,9 +68,9 @@ def kernels_to_try(estimator: Any, x: Source) -> list[Kernel]:
 def landmark_indices(estimator: Any, rows: int) -> Array:
     """Sorted, and drawn evenly from all rows, in memory that does not grow with their number."""
     count = estimator.n_components
-    if not isinstance(count, numbers.Integral) or isinstance(count, bool) or count < 1:
+    if not isinstance(count, numbers.Integral) or isinstance(count, bool) or int(count) < 1:
         raise InputError(f"n_components must be a whole number >= 1, or None for the exact fit, not {count!r}.")
-    if count > rows:
+    if int(count) > rows:
         raise InputError(
             f"n_components={count} is more than the data has rows (n_samples={rows}), and each component is a row. "
             "Use fewer, or None for the exact fit."

@@ -21,8 +21,9 @@ NAME = "The precomputed kernel"
 
 def _precomputed(rows: TrainingRows, spans: list[slice]) -> Recipe:
     def recipe(graph: Graph, i: int, j: int) -> Any:
-        windows = (read_window(rows.source, spans[a], spans[b], graph) for a, b in ((i, j), (j, i)))
-        return later(symmetrised, *windows, rows.largest, NAME, (spans[i].start, spans[j].start))
+        own = read_window(rows.source, spans[i], spans[j], graph)
+        mirrored = read_window(rows.source, spans[j], spans[i], graph) if i > j else None
+        return later(symmetrised, own, mirrored, rows.largest, NAME, (spans[i].start, spans[j].start))
 
     return recipe
 

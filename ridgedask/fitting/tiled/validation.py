@@ -40,7 +40,7 @@ def _counted(counts: Array | None, rows: slice, columns: slice, labels: Array, *
 def _weighted(job: SearchJob, counts: Array) -> Dataset:
     inputs: list[Source] = [job.labels or MemorySource(counts, "folds")]
     inputs += [job.data.weights] if job.data.weights else []
-    return replace(job.data, weights=Mapped(partial(_counted, job.labels and counts), inputs, 1, np.float64))
+    return replace(job.data, weights=Mapped(partial(_counted, counts if job.labels else None), inputs, 1, np.float64))
 
 
 def _by_alpha(measure: Callable[..., Any], y: Array, fitted: Array, weights: Array | None) -> Any:

@@ -50,7 +50,7 @@ class TiledFactor(Factor):
         home, lower, spans = self._home, self._lower, self._spans
         for i, j in triangle(len(spans)):
             own_ridge = ridge[spans[i]] if i == j else None
-            tile = later(tiles.with_ridge, matrix.recipe(graph, i, j), matrix.is_fresh, matrix.constant, own_ridge)
+            tile: Any = later(tiles.with_ridge, matrix.recipe(graph, i, j), matrix.is_fresh, matrix.constant, own_ridge)
             for k in range(j):
                 update = later(
                     tiles.plus_product, home.in_place, -1.0, tile, lower[i, k], lower[j, k] if i > j else None

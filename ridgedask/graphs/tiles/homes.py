@@ -1,4 +1,4 @@
-"""Where tiles stay between tasks: in this process, in a scratch folder, or on the workers, which spill by themselves."""
+"""Where tiles stay between tasks: in this process, in a scratch folder, or on the workers, which spill them."""
 
 import os
 import tempfile

@@ -54,7 +54,7 @@ class TiledMatrix:
     @classmethod
     def computed(cls, home: Home, edges: Array, recipe: Recipe, maker: Home) -> "TiledMatrix":
         """The recipe's tiles, stored. If another `maker` computes them, they are fetched a row at a time."""
-        handles, pairs = {}, triangle(len(edges) - 1)
+        handles, pairs = dict[tuple[int, int], Any](), triangle(len(edges) - 1)
         for wave in blas.spans(len(pairs), len(pairs) if maker is home else len(edges)):
             graph = Graph()
             found = maker.keep(graph, [maker.add(graph, "tile", recipe(graph, *pair)) for pair in pairs[wave]])

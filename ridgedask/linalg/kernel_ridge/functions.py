@@ -88,8 +88,11 @@ NAMED: dict[str, tuple[Callable[..., Array], tuple[str, ...], float]] = {
 }
 
 
-def symmetrised(values: Array, mirrored: Array, largest: float, owner: str, corner: tuple[int, int] | None) -> Array:
+def symmetrised(
+    values: Array, mirrored: Array | None, largest: float, owner: str, corner: tuple[int, int] | None
+) -> Array:
     """The mean of a block and of its mirror image's transpose. `corner` is where the block starts, if that is known."""
+    mirrored = values if mirrored is None else mirrored
     gap = np.subtract(values, mirrored.T, dtype=np.float64, order="F")
     if max(gap.max(), -gap.min()) > ASYMMETRY * largest:
         i, j = np.unravel_index(np.abs(gap).argmax(), gap.shape)
@@ -136,7 +139,7 @@ class Kernel:
                 "parameters: a fractional degree, for one, needs gamma x.y + coef0 >= 0."
             )
         if b is None and self.name not in NAMED:
-            return symmetrised(values, values, np.abs(values).max(), "The callable kernel", None)
+            return symmetrised(values, None, np.abs(values).max(), "The callable kernel", None)
         return values
 
     def _own(self, a: Array, b: Array) -> Array:
