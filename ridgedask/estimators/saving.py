@@ -10,8 +10,9 @@ import dask.array as da
 import numpy as np
 
 import ridgedask
-from ridgedask.estimators.options import penalty_factors
+from ridgedask.estimators.options import memory_bytes, penalty_factors
 from ridgedask.estimators.running import running
+from ridgedask.graphs.executors import Threads
 from ridgedask.graphs.passes import as_it_is
 from ridgedask.model import Array
 from ridgedask.reporting.plan import Plan
@@ -62,11 +63,13 @@ def _blocks(array: da.Array, name: str, estimator: Any) -> Generator[Array, None
 
 def save_estimator(estimator: Any, path: Location, overwrite: bool, storage_options: StorageOptions) -> None:
     record = _record_of(estimator)
+    # Its chunks must be small enough for the same limit to read them.
+    limit = Threads(memory_bytes(estimator.memory_limit)).resources.limit
     with ExitStack() as stack:
         for name, array in record.arrays.items():
             if isinstance(array, da.Array):
                 blocks = stack.enter_context(closing(_blocks(array, name, estimator)))
-                record.arrays[name] = Streamed(array.shape, array.dtype, blocks)
+                record.arrays[name] = Streamed(array.shape, array.dtype, blocks, limit // 32)
         write_record(record, path, overwrite, storage_options)
 
 

@@ -12,7 +12,7 @@ from ridgedask.fitting.job import planner_for
 from ridgedask.graphs.passes import Pass, as_it_is, over_rows
 from ridgedask.graphs.runner import Runner
 from ridgedask.linalg.kernel_ridge.functions import Kernel
-from ridgedask.linalg.kernel_ridge.model import KernelModel, block_rows
+from ridgedask.linalg.kernel_ridge.model import KernelModel
 from ridgedask.linalg.predictions import ColumnPredictor, RowModel, RowPredictor, Scorer
 from ridgedask.model import Array, LinearModel
 from ridgedask.planning.layout import ROWS, Resources, between
@@ -46,7 +46,7 @@ class Model:
 
     def cost(self, resources: Resources) -> ModelCost:
         if self.source and self.kernel:
-            return Nonlinear(self.source.layout, block_rows(self.source.shape, resources.limit // resources.threads))
+            return Nonlinear(self.source.layout, resources.limit // resources.threads)
         return Linear(self.source.layout if self.source else None)
 
     def for_rows(self, targets: slice, resources: Resources) -> RowModel:
@@ -54,7 +54,9 @@ class Model:
         if not isinstance(cost, Nonlinear):
             return linear
         assert self.source and self.kernel
-        return KernelModel(self.kernel, self.source.standalone_reader(*self.source.whole).read, cost.block, linear)
+        return KernelModel(
+            self.kernel, self.source.standalone_reader(*self.source.whole).read, between(cost.edges), linear
+        )
 
     def applied(self, targets: slice, x: Source, sweep: Sweep, resources: Resources) -> Pass:
         if sweep.axis == ROWS:

@@ -7,6 +7,7 @@ import numpy as np
 from ridgedask.errors import MemoryLimitError
 from ridgedask.planning.layout import COLUMNS, ROWS, Layout, regular_edges
 from ridgedask.planning.passes import Planner
+from ridgedask.planning.products import Nonlinear
 from ridgedask.planning.schedule import Schedule
 from ridgedask.planning.sweep import Sweep, Workload
 from ridgedask.planning.tiling import WORKER_TASK_SHARE, TileWork, Tiling, plan_tiles, right_side_bytes
@@ -105,7 +106,7 @@ def _schedule(planner: Planner, request: KernelRequest) -> KernelSchedule:
     is_cheap = holds_rows and request.entry_flops <= n / 10
     stores = request.factorisations + request.alphas > 1 and not is_cheap
     lines = 32 * (t + 8) + (0 if is_precomputed else 2 * p * (16 + x.itemsize))
-    work = TileWork(n, 1 + stores, int(request.folds == 1), lines, 0 if holds_rows else 2 * x.chunk_bytes)
+    work = TileWork(n, 1 + stores, int(request.folds == 1), lines, 0 if holds_rows else x.decoding_bytes)
     fetches, along = resources.is_cluster and not is_cheap, None if holds_rows else x
     try:
         if fetches:
@@ -124,7 +125,8 @@ def _schedule(planner: Planner, request: KernelRequest) -> KernelSchedule:
             )
         )
         if request.name == "linear":
-            passes.append((replace(inspection, name="the coefficients"), 1))
+            chunks, size = x.reads(ROWS, Nonlinear(x, resources.central_limit).edges)
+            passes.append((replace(inspection, name="the coefficients", chunk_reads=chunks, bytes_read=size), 1))
     notes = ["X_fit_ will be lazy, since the training rows are too large to hold."] * (
         not holds_rows and not is_precomputed
     )

@@ -67,6 +67,12 @@ class Layout:
     def chunk_bytes(self) -> int:
         return self.chunk_shape[0] * self.chunk_shape[1] * self.itemsize
 
+    @property
+    def decoding_bytes(self) -> int:
+        """A chunk, the compressed copy that may be as large, and the others that are fetched with it."""
+        chunks = (len(self.edges[ROWS]) - 1) * (len(self.edges[COLUMNS]) - 1)
+        return (1 + min(self.in_flight, chunks)) * self.chunk_bytes
+
     def transposed(self) -> "Layout":
         return replace(self, edges=self.edges[::-1], chunk_shape=self.chunk_shape[::-1])
 

@@ -5,10 +5,14 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from ridgedask.errors import MemoryLimitError
+from ridgedask.model import Array
 from ridgedask.planning.layout import COLUMNS, ROWS, Layout, Resources, regular_edges
 from ridgedask.planning.passes import Planner
 from ridgedask.planning.schedule import Schedule, choose_target_blocks
-from ridgedask.planning.sweep import Sweep, Workload, plan_sweep
+from ridgedask.planning.sweep import Sweep, Workload, cuts, plan_sweep
+
+# With a tile of new rows, this many training rows make a block of the kernel that stays in the cache.
+CACHED_ROWS = 1024
 
 
 @dataclass(frozen=True)
@@ -24,22 +28,32 @@ class Linear:
         n, p = x.shape
         work = Workload("predictions", COLUMNS, 2 * n * targets, 8 * n, 16 * n * targets)
         if self.lazy:
-            return replace(work, input_line_bytes=32 * targets, input_chunk_bytes=2 * self.lazy.chunk_bytes)
+            return replace(work, input_line_bytes=32 * targets, scratch_bytes=3 * self.lazy.chunk_bytes)
         return None if x.access == "memory" else replace(work, shared_bytes=8 * p * targets)
 
 
 @dataclass(frozen=True)
 class Nonlinear:
-    """A kernel model, whose training rows are taken a `block` at a time."""
+    """A kernel model, whose training rows and their copies take up to an eighth of `room` bytes at a time."""
 
     training: Layout
-    block: int
+    room: int
+
+    @property
+    def block(self) -> int:
+        n, p = self.training.shape
+        wanted = max(CACHED_ROWS, self.training.chunk_shape[ROWS])
+        return max(min(n, wanted, self.room // (192 * p + 2**15)), 1)
+
+    @property
+    def edges(self) -> Array:
+        return cuts(self.training, ROWS, self.block)
 
     def by_rows(self, p: int, targets: int) -> Workload:
         n, is_held = self.training.shape[ROWS], self.training.access == "memory"
         work = Workload("predictions", ROWS, n * (2 * p + 2 * targets + 40), 24 * (p + self.block) + 16 * targets)
         shared = n * (8 * targets + p * self.training.itemsize * is_held)
-        return replace(work, shared_bytes=shared, scratch_bytes=24 * self.block * p + 2 * self.training.chunk_bytes)
+        return replace(work, shared_bytes=shared, scratch_bytes=24 * self.block * p + self.training.decoding_bytes)
 
     def by_columns(self, x: Layout, targets: int) -> None:
         return None

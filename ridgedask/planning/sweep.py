@@ -98,11 +98,8 @@ class _Budget:
         self.waves = 2 if resources.is_cluster else 1
         held = 0.0 if resources.is_cluster else work.central_bytes
         self.common = work.shared_bytes + held + 2 * work.result_bytes
-        # A chunk is decoded from a compressed copy that may be as large.
         self.fixed = self.waves * work.result_bytes + work.scratch_bytes
-        self.fixed += 2 * max(layout.chunk_bytes, work.input_chunk_bytes)
-        chunks = math.prod(len(edges) - 1 for edges in layout.edges)
-        self.fixed += (min(layout.in_flight, chunks) - 1) * layout.chunk_bytes
+        self.fixed += max(layout.decoding_bytes, 2 * work.input_chunk_bytes)
         copies = {"memory": 0, "store": 1, "graph": 2}[layout.access]
         self.panel_line = copies * layout.shape[1 - work.axis] * layout.itemsize
         self.run_line = work.input_line_bytes + 2 * self.waves * work.result_line_bytes

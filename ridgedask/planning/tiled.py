@@ -25,8 +25,8 @@ def _tiled(planner: Planner, request: Request, form: str, size: int, triangles: 
     if not is_primal:
         needed += 24 * p + 8 * n * MATRICES["qr"] * request.unpenalised + 2 * planner.y.chunk_bytes
     central = planner.centre(needed, f"Solving for {size:,} of the targets in tiles")
-    chunk = max(each.chunk_bytes for each in (x, *planner.companions))
-    work = TileWork(side, triangles, slabs=2, line_bytes=32 * (size + 8), fixed_bytes=2 * chunk)
+    decoding = max(each.decoding_bytes for each in (x, *planner.companions))
+    work = TileWork(side, triangles, slabs=2, line_bytes=32 * (size + 8), fixed_bytes=decoding)
     tiling = plan_tiles(work, planner.resources, central, along=x.transposed() if is_primal else x)
     slots = planner.resources.processes * planner.resources.threads
     name, slabs = f"the tiles of {'XᵀX' if is_primal else 'XXᵀ'}", cuts(x, axis, tiling.side)

@@ -39,6 +39,7 @@ class Streamed:
     shape: tuple[int, ...]
     dtype: Any
     blocks: Iterable[Array]
+    chunk_bytes: int
 
 
 @dataclass(frozen=True)
@@ -179,7 +180,8 @@ def write_record(record: Record, location: Location, overwrite: bool, storage_op
         else:
             group = zarr.create_group(f"{place.url}/{folder}", zarr_format=3, storage_options=place.options)
         for name, array in record.arrays.items():
-            stored = zarr.create_array(group.store, name=name, **array_options(array.shape, array.dtype))
+            chunk_bytes = min(array.chunk_bytes, CHUNK_BYTES) if isinstance(array, Streamed) else CHUNK_BYTES
+            stored = zarr.create_array(group.store, name=name, **array_options(array.shape, array.dtype, chunk_bytes))
             digests[name] = _digest(array, _written(stored, array))
         _commit(place, folder, _root_document(record, folder, digests))
     except BaseException as error:

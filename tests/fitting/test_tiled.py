@@ -14,6 +14,7 @@ from sklearn import linear_model
 from sklearn.model_selection import KFold
 
 import ridgedask as rd
+from ridgedask.linalg import blas
 from tests.support import hard
 from tests.support.checks import assert_exact, wait_until
 from tests.support.exact import exact_ridge
@@ -72,7 +73,7 @@ def test_columns_in_large_units_stay_out_of_the_dual_tiles(tiled):
 
 @forms
 def test_what_has_no_tiled_form_is_named(form, n, p, tiled):
-    x, y = hard.ill_conditioned(1e7, n, p, 2)
+    x, y = hard.ill_conditioned(1e8, n, p, 2)
     with pytest.raises(rd.MemoryLimitError, match='solver="svd" has no tiled form'):
         rd.Ridge(solver="svd").fit(x, y)
     with pytest.warns(rd.AccuracyWarning, match="QR step that would help has no tiled form"):
@@ -130,7 +131,7 @@ def test_the_planner_turns_to_tiles_by_itself(shape, chunks, tmp_path):
     x, y = random_problem(*shape)
     stored, reads = counted(tmp_path / "x", x, chunks)
     assert rd.Ridge().plan(stored, y).tiles_in is None
-    model = rd.Ridge(memory_limit="4MiB").fit(stored, y)
+    model = rd.Ridge(memory_limit="8MiB").fit(stored, y)
     assert re.search(r"tiles +.* in a scratch folder.*\n +note +The matrix does not fit", repr(model.plan_))
     assert reads.total() == model.plan_.chunk_reads
     assert model.report_.rank == min(shape[0] - 1, shape[1])
@@ -138,18 +139,20 @@ def test_the_planner_turns_to_tiles_by_itself(shape, chunks, tmp_path):
 
 
 @pytest.mark.parametrize("estimator", [rd.Ridge, rd.KernelRidge])
-@pytest.mark.parametrize("alpha", [1.0, 0.0], ids=["success", "failure"])
-def test_the_scratch_folder_is_removed(estimator, alpha, tmp_path, monkeypatch):
-    x, y = random_problem(700, 3)
-    saved, save = [], np.save
-    monkeypatch.setattr(np, "save", lambda path, tile: saved.append(path) or save(path, tile))
-    with (
-        dask.config.set({"temporary-directory": tmp_path}),
-        pytest.raises(rd.SingularError) if not alpha else nullcontext(),
-    ):
-        estimator(alpha, memory_limit="2MiB").fit(np.tile(x, 230) / 100, y)
-    assert saved and all(path.startswith(str(tmp_path)) for path in saved)
-    assert not list(tmp_path.iterdir())
+@pytest.mark.parametrize("failure", [None, KeyboardInterrupt, OSError])
+def test_the_scratch_folder_is_removed(estimator, failure, tiled, tmp_path, monkeypatch):
+    seen, divide = [], blas.divide_by_lower
+
+    def watched(*arguments):
+        seen.extend(tmp_path.glob("*/*"))
+        if failure:
+            raise failure
+        divide(*arguments)
+
+    monkeypatch.setattr(blas, "divide_by_lower", watched)
+    with dask.config.set({"temporary-directory": tmp_path}), pytest.raises(failure) if failure else nullcontext():
+        estimator().fit(*random_problem(47, 29))
+    assert seen and not list(tmp_path.iterdir())
 
 
 def test_a_disk_that_is_too_small_is_refused_before_any_read(tmp_path, monkeypatch):
@@ -157,7 +160,7 @@ def test_a_disk_that_is_too_small_is_refused_before_any_read(tmp_path, monkeypat
     stored, reads = counted(tmp_path / "x", x, (100, 100))
     monkeypatch.setattr(shutil, "disk_usage", lambda path: namedtuple("Usage", "free")(2**20))
     with pytest.raises(rd.MemoryLimitError, match=r"tiles of the 700 x 700 matrix take .* room for 1.00? MiB.*TMPDIR"):
-        rd.Ridge(memory_limit="4MiB").fit(stored, y)
+        rd.Ridge(memory_limit="8MiB").fit(stored, y)
     assert not reads
 
 

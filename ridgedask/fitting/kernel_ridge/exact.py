@@ -15,7 +15,7 @@ from ridgedask.fitting.validation.search import NEARLY_SINGULAR, SearchJob, Sele
 from ridgedask.graphs.tiles.homes import Home, home_for
 from ridgedask.graphs.tiles.matrix import TiledMatrix
 from ridgedask.linalg.kernel_ridge.functions import Kernel
-from ridgedask.linalg.kernel_ridge.model import KernelModel, block_rows
+from ridgedask.linalg.kernel_ridge.model import KernelModel
 from ridgedask.linalg.means import centred
 from ridgedask.linalg.validation.factorised import FactorisedFold
 from ridgedask.linalg.validation.grid import alphas_around
@@ -23,6 +23,8 @@ from ridgedask.linalg.validation.kernel_folds import Fold
 from ridgedask.linalg.validation.selection import Scoreboard
 from ridgedask.model import Array, LinearModel
 from ridgedask.planning.kernel_ridge import KernelSchedule
+from ridgedask.planning.layout import between
+from ridgedask.planning.products import Nonlinear
 from ridgedask.sources.base import Source
 
 
@@ -44,8 +46,8 @@ def about(kernel: Kernel, mean: Array, fit_intercept: bool) -> Kernel:
 def kernel_fit(job: Job, fit: Fit, kernel: Kernel, rows: Source) -> KernelFit:
     if kernel.name != "linear":
         return KernelFit(fit.model, fit.diagnostics, kernel=kernel, rows=rows)
-    block = block_rows(rows.shape, job.runner.resources.central_limit)
-    linear = KernelModel(kernel, rows.standalone_reader(*rows.whole).read, block, fit.model).as_linear(rows.shape[1])
+    blocks = between(Nonlinear(rows.layout, job.runner.resources.central_limit).edges)
+    linear = KernelModel(kernel, rows.standalone_reader(*rows.whole).read, blocks, fit.model).as_linear(rows.shape[1])
     return KernelFit(
         LinearModel(fit.model.coef, linear.intercept), fit.diagnostics, kernel=kernel, rows=rows, linear=linear
     )

@@ -30,10 +30,12 @@ class _OnDisk:
     """A tile in a file, which goes when nothing refers to it."""
 
     def __init__(self, folder: str, tile: Array) -> None:
-        self._path = os.path.join(folder, f"{uuid.uuid4().hex}.npy")
+        self._path = os.path.join(folder, f"{uuid.uuid4().hex}.tile")
+        # Raw bytes, since the parser behind np.load is not safe in threads on Python 3.11.
+        self._shape = tile.T.shape
         weakref.finalize(self, _remove, self._path)
         try:
-            np.save(self._path, tile)
+            np.asfortranarray(tile).T.tofile(self._path)
         except OSError as error:
             raise StoreError(
                 f"Cannot write a tile to {folder}: {error}. Point TMPDIR, or Dask's temporary-directory, at a "
@@ -41,8 +43,7 @@ class _OnDisk:
             ) from None
 
     def __call__(self) -> Array:
-        tile: Array = np.load(self._path)
-        return tile
+        return np.fromfile(self._path).reshape(self._shape).T
 
 
 class _Later:

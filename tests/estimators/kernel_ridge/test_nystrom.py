@@ -19,7 +19,11 @@ WEIGHTS = np.random.default_rng(0).uniform(0.1, 4, 90)
 
 def features_of(model):
     """scikit-learn's map, on the model's own landmarks."""
-    return Nystroem(model.kernel, n_components=len(model.X_fit_), **model.kernel_params_).fit(model.X_fit_).transform
+    return (
+        Nystroem(model.kernel, n_components=len(model.X_fit_), random_state=0, **model.kernel_params_)
+        .fit(model.X_fit_)
+        .transform
+    )
 
 
 @pytest.mark.parametrize("fit_intercept", [False, True])
