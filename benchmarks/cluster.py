@@ -2,6 +2,7 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import numpy as np
 import zarr
@@ -42,16 +43,28 @@ def _spilled(dask_worker):
     return int(dask_worker.data.cumulative_metrics["disk-write", "bytes"])
 
 
+@contextmanager
+def workers(memory_limit, folder, count=2):
+    sizes = {"n_workers": count, "threads_per_worker": 1, "memory_limit": memory_limit, "local_directory": folder}
+    sizes["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(host="127.0.0.1", dashboard_address=None, **sizes) as cluster, Client(cluster) as client:
+        yield client
+
+
+def watched(client, call):
+    """The call's seconds, a worker's peak, the bytes that the workers spilled, and their restarts."""
+    addresses, start = set(client.nthreads()), time.perf_counter()
+    call()
+    seconds, peak = time.perf_counter() - start, max(client.run(memory, "VmHWM").values())
+    return seconds, peak, sum(client.run(_spilled).values()), len(addresses - set(client.nthreads()))
+
+
 def run(name, workload):
-    workers = {"n_workers": 2, "threads_per_worker": 1, "memory_limit": "1GiB"}
-    workers["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
     with data.scratch(workload.size) as folder:
         data.write(folder, workload)
-        with LocalCluster(host="127.0.0.1", dashboard_address=None, **workers) as cluster, Client(cluster) as client:
-            addresses, start = set(client.nthreads()), time.perf_counter()
-            model = rd.Ridge(ALPHA, progress=False).fit(folder / "X", folder / "y")
-            seconds, peak = time.perf_counter() - start, max(client.run(memory, "VmHWM").values())
-            spilled, restarts = sum(client.run(_spilled).values()), len(addresses - set(client.nthreads()))
+        with workers("1GiB", folder) as client:
+            model = rd.Ridge(ALPHA, progress=False)
+            seconds, peak, spilled, restarts = watched(client, lambda: model.fit(folder / "X", folder / "y"))
         checks = [f"{each:.0e}" for each in relative_gradient(folder, model)]
     return [
         name,

@@ -12,7 +12,7 @@ import numcodecs
 import numpy as np
 import scipy.linalg
 import zarr
-from sklearn import linear_model
+from sklearn import kernel_ridge, linear_model
 from threadpoolctl import threadpool_limits
 
 import ridgedask as rd
@@ -101,6 +101,17 @@ def ridgedask_cv(folder, in_memory, **options):
 
 def scikit_learn_cv(folder, **options):
     return partial(linear_model.RidgeCV(ALPHAS, **options).fit, *_loaded(folder))
+
+
+def kernel(folder, is_ours):
+    """Predictions stand in for the coefficients."""
+    (x, y), model = _loaded(folder), (rd if is_ours else kernel_ridge).KernelRidge(ALPHA, kernel="rbf")
+    return lambda: model.fit(x, y).predict(x[:50])
+
+
+def nystrom(folder, **options):
+    model = rd.KernelRidge(ALPHA, kernel="rbf", fit_intercept=True, random_state=0, progress=False, **options)
+    return lambda: model.fit(folder / "X", folder / "y").dual_coef_
 
 
 def himalaya(folder, **solver_params):

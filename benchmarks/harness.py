@@ -11,6 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.data import CORES
+
 MIB = 2**20
 
 
@@ -61,6 +63,13 @@ def _result(runs):
     return Result(
         float(np.median(seconds)), (min(seconds), max(seconds)), peak, last["coef"], last["steps"], last["passes"]
     )
+
+
+def blas_rate(folder, options):
+    """The float64 flops a second of the symmetric product on all cores, threaded or side by side."""
+    side, rows = (64, 256) if options.toy else (2048, 8192)
+    ways = {threaded: ("blas", {"side": side, "rows": rows, "threaded": threaded}) for threaded in (False, True)}
+    return CORES * rows * side**2 / min(each.seconds for each in compare(folder, ways, options.repeats).values())
 
 
 def print_table(title, header, rows):

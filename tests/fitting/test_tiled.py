@@ -78,14 +78,14 @@ def test_what_has_no_tiled_form_is_named(form, n, p, tiled):
         rd.Ridge(solver="svd").fit(x, y)
     with pytest.warns(rd.AccuracyWarning, match="QR step that would help has no tiled form"):
         rd.Ridge(0).fit(x, y)
-    with pytest.raises(rd.SingularError, match="tiled Cholesky factorisation failed.*no tiled form"):
+    with pytest.raises(rd.SingularError, match=r"tiled Cholesky factorisation failed.*no tiled form"):
         rd.Ridge(0).fit(x[:, :3] @ x[:3], y)
     with pytest.raises(rd.InputError, match="in tiles"):
         rd.Ridge().fit(x, y).partial_fit(x, y)
 
 
 def test_leave_one_out_in_the_tiled_primal_is_refused_by_name(tiled):
-    with pytest.raises(rd.MemoryLimitError, match="Leave-one-out has no tiled form in the primal.*cv=5"):
+    with pytest.raises(rd.MemoryLimitError, match=r"Leave-one-out has no tiled form in the primal.*cv=5"):
         rd.RidgeCV().fit(*random_problem(40, 20))
 
 
@@ -131,7 +131,7 @@ def test_the_planner_turns_to_tiles_by_itself(shape, chunks, tmp_path):
     x, y = random_problem(*shape)
     stored, reads = counted(tmp_path / "x", x, chunks)
     assert rd.Ridge().plan(stored, y).tiles_in is None
-    model = rd.Ridge(memory_limit="8MiB").fit(stored, y)
+    model = rd.Ridge(0.1, memory_limit="8MiB").fit(stored, y)
     assert re.search(r"tiles +.* in a scratch folder.*\n +note +The matrix does not fit", repr(model.plan_))
     assert reads.total() == model.plan_.chunk_reads
     assert model.report_.rank == min(shape[0] - 1, shape[1])

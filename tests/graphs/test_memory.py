@@ -76,6 +76,35 @@ def test_chunks_that_are_fetched_together_are_counted():
     assert peaks[0] <= model.plan_.peak_bytes <= LIMIT
 
 
+@pytest.mark.filterwarnings("ignore::ridgedask.GridEdgeWarning")
+@pytest.mark.parametrize(
+    ("model", "shape", "targets", "tiles_in"),
+    [
+        (rd.Ridge(), (1300, 1100), 2, "scratch"),
+        (rd.Ridge(), (1100, 2000), 2, "scratch"),
+        (rd.Ridge(), (40, 20_000), 60, None),
+        (rd.KernelRidge(kernel="rbf", fit_intercept=True), (1500, 10), 2, "scratch"),
+        (rd.KernelRidge(kernel="rbf"), (700, 10), 2, "memory"),
+        (rd.KernelRidge(kernel="cosine"), (400, 6000), 2, "memory"),
+        (rd.KernelRidgeCV([0.1, 1], kernel="rbf"), (1200, 10), 2, "scratch"),
+        (rd.KernelRidge(kernel="rbf", n_components=100, random_state=0), (30_000, 10), 2, None),
+    ],
+    ids=["tiled primal", "tiled dual", "lazy", "tiled kernel", "kernel", "lazy rows", "kernel search", "Nystrom"],
+)
+def test_tiles_kernels_and_lazy_coefficients(model, shape, targets, tiles_in, tmp_path):
+    x = write(tmp_path / "x", random_values(shape, "f4") / 20, (min(shape[0], 100 if shape[1] > 10 else 3000), 500))
+    y, peaks = random_values((shape[0], targets), "f8"), []
+    with measured(peaks):
+        model.set_params(memory_limit=LIMIT).fit(x, y)
+    with measured(peaks):
+        model.score(x, y)
+    with measured(peaks):
+        model.save(tmp_path / "model")
+    assert model.plan_.tiles_in == tiles_in
+    assert peaks[0] <= max(model.plan_.peak_bytes, model.plan_.central_bytes) <= LIMIT, peaks
+    assert max(peaks) <= LIMIT, peaks
+
+
 @pytest.mark.parametrize("shape", [(60_000, 64), (100, 40_000)])
 @pytest.mark.parametrize("kind", ["numpy", "dask"])
 def test_fit_from_arrays(shape, kind):

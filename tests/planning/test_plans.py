@@ -38,19 +38,24 @@ def test_memory_is_flat_in_the_long_side():
 
 
 @pytest.mark.parametrize(
-    ("shape", "chunks", "targets", "cause"),
+    ("shape", "chunks", "targets", "options", "cause"),
     [
-        ((10**6, 50), (10**6, 50), 1, "one chunk of X .*smaller chunks"),
-        ((20_000, 20_000), (100, 100), 1, "20,000 x 20,000 system"),
-        ((100, 10**6), (100, 1000), 100, "coefficients"),
-        ((10**5, 1300), (1000, 1300), 1, "memory_limit"),
+        ((10**6, 50), (10**6, 50), 1, {}, "one chunk of X .*smaller chunks"),
+        ((20_000, 20_000), (100, 100), 1, {"solver": "qr"}, "20,000 x 20,000 system.*no tiled form"),
+        ((10**5, 1000), (1000, 1000), 10**4, {}, "coefficients"),
+        ((10**5, 1300), (1000, 1300), 1, {"solver": "svd"}, "memory_limit"),
     ],
 )
-def test_a_refusal_names_a_limit_that_works(shape, chunks, targets, cause):
+def test_a_refusal_names_a_limit_that_works(shape, chunks, targets, options, cause):
     with pytest.raises(rd.MemoryLimitError, match=cause) as caught:
-        plan_for(shape, chunks, targets, memory_limit="32MiB")
+        plan_for(shape, chunks, targets, memory_limit="32MiB", **options)
     enough = re.search(r"needs a memory limit of (.*?), but the limit is 32.0 MiB", str(caught.value))[1]
-    assert plan_for(shape, chunks, targets, memory_limit=enough).passes
+    assert plan_for(shape, chunks, targets, memory_limit=enough, **options).passes
+
+
+def test_what_outgrows_the_limit_is_tiled_or_lazy():
+    assert plan_for((20_000, 20_000), (100, 100), memory_limit="32MiB").tiles_in == "scratch"
+    assert "lazy array" in plan_for((100, 10**6), (100, 1000), 100, memory_limit="32MiB").notes[-1]
 
 
 @settings(max_examples=300)

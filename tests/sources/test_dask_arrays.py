@@ -86,5 +86,5 @@ def test_masked_blocks_are_refused(problem):
 def test_an_array_that_changes_between_the_dual_passes_is_refused(problem):
     random = np.random.default_rng(0)
     x = da.from_delayed(dask.delayed(lambda: random.random((60, 80)))(), (60, 80), float)
-    with pytest.raises(rd.StoreError, match="other values in its second pass"):
+    with pytest.raises(rd.StoreError, match="other values in a later pass"):
         rd.Ridge(form="dual").fit(x, problem[1])

@@ -11,7 +11,7 @@ from ridgedask.model import Array, LinearModel
 
 @dataclass(frozen=True)
 class KernelModel:
-    """`read(rows, columns)` gives each of the `blocks` of training rows, and `dual` has a coefficient (n, t) for each."""
+    """`read(rows, columns)` gives each of the `blocks` of training rows, whose coefficients (n, t) are `dual`."""
 
     kernel: Kernel
     read: Callable[[slice, slice], Array]
