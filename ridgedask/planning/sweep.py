@@ -110,8 +110,9 @@ class _Budget:
 
     def panel_bytes(self, lines: int) -> float:
         """A panel that is one stored chunk needs no copy."""
-        one_chunk = len(self.layout.edges[1 - self.work.axis]) == 2 and lines <= self.strip
-        return 0.0 if one_chunk and self.layout.access == "store" else lines * self.panel_line
+        layout, across = self.layout, 1 - self.work.axis
+        one_chunk = len(layout.edges[across]) == 2 and layout.chunk_shape[across] >= layout.shape[across]
+        return 0.0 if one_chunk and lines <= self.strip and layout.access == "store" else lines * self.panel_line
 
     def longest_panel(self) -> int:
         lines = int(self.room // max(self.panel_line + self.run_line, 1))

@@ -23,6 +23,8 @@ WORKER_TASK_SHARE = 0.3
 LARGEST_SIDE, EFFICIENT_SIDE, SMALLEST_SIDE = 4096, 512, 16
 # A factorisation has (tiles along a side)³ / 6 tasks, all in one graph.
 MOST_ALONG_A_SIDE = 128
+# The Python objects of one such task.
+GRAPH_TASK_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -101,10 +103,15 @@ def plan_tiles(
     if home == "workers":
         wanted = min(2 * wanted, LARGEST_SIDE, max(math.ceil(work.size / (2 * math.sqrt(slots))), SMALLEST_SIDE))
     wanted = min(wanted, work.largest_side)
-    least = min(max(SMALLEST_SIDE, math.ceil(2 * work.size / MOST_ALONG_A_SIDE)), work.size)
+    smallest = min(max(SMALLEST_SIDE, math.ceil(2 * work.size / MOST_ALONG_A_SIDE)), work.size)
 
     def needs(side: int, concurrency: int) -> float:
-        return concurrency * work.task_bytes(side) + in_memory * (work.stored_bytes(side) - work.stored_bytes(0))
+        tiles = concurrency * work.task_bytes(side) + in_memory * (work.stored_bytes(side) - work.stored_bytes(0))
+        return tiles + (home != "workers") * GRAPH_TASK_BYTES * math.comb(math.ceil(work.size / side) + 4, 3)
+
+    # Below some side, the graph grows by more than the tiles shrink.
+    sides = np.geomspace(smallest, max(wanted, smallest), 30).round().astype(int).tolist()
+    least = min(sides, key=lambda side: needs(side, 1))
 
     room = share * limit - held
     if needs(least, 1) > room:
@@ -117,8 +124,10 @@ def plan_tiles(
         if needs(side, concurrency) <= room and side >= min(wanted, EFFICIENT_SIDE):
             break
     edges = regular_edges(work.size, math.ceil(work.size / math.ceil(work.size / side)))
-    if along is not None and along.access != "memory" and len(aligned := cuts(along, 0, side)) <= MOST_ALONG_A_SIDE:
-        edges = aligned
+    if along is not None and along.access != "memory":
+        aligned = cuts(along, 0, side)
+        if len(aligned) <= MOST_ALONG_A_SIDE and needs(math.ceil(work.size / (len(aligned) - 1)), concurrency) <= room:
+            edges = aligned
     side = int(np.diff(edges).max())
     if not in_memory:
         _check_room(work.stored_bytes(side), matrix, resources)

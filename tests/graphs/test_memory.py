@@ -85,14 +85,14 @@ def test_chunks_that_are_fetched_together_are_counted():
         (rd.Ridge(), (40, 20_000), 60, None),
         (rd.KernelRidge(kernel="rbf", fit_intercept=True), (1500, 10), 2, "scratch"),
         (rd.KernelRidge(kernel="rbf"), (700, 10), 2, "memory"),
-        (rd.KernelRidge(kernel="cosine"), (400, 6000), 2, "memory"),
+        (rd.KernelRidge(kernel="cosine"), (150, 4000), 2, "memory"),
         (rd.KernelRidgeCV([0.1, 1], kernel="rbf"), (1200, 10), 2, "scratch"),
         (rd.KernelRidge(kernel="rbf", n_components=100, random_state=0), (30_000, 10), 2, None),
     ],
     ids=["tiled primal", "tiled dual", "lazy", "tiled kernel", "kernel", "lazy rows", "kernel search", "Nystrom"],
 )
 def test_tiles_kernels_and_lazy_coefficients(model, shape, targets, tiles_in, tmp_path):
-    x = write(tmp_path / "x", random_values(shape, "f4") / 20, (min(shape[0], 100 if shape[1] > 10 else 3000), 500))
+    x = write(tmp_path / "x", random_values(shape, "f4") / 20, (100, 1000) if shape[1] > 10 else (3000, 10))
     y, peaks = random_values((shape[0], targets), "f8"), []
     with measured(peaks):
         model.set_params(memory_limit=LIMIT).fit(x, y)

@@ -5,9 +5,10 @@ Each was fitted to X and Y below, by the call that the test repeats with scikit-
 
 from pathlib import Path
 
+import dask.array as da
 import numpy as np
 import pytest
-from sklearn import linear_model
+from sklearn import kernel_ridge, linear_model
 
 import ridgedask as rd
 from ridgedask.storage.records import FORMAT_VERSION
@@ -48,3 +49,20 @@ def test_a_saved_summary_opens_whole(folder, kind):
     assert (summary.kind, summary.n_samples) == (kind, 24)
     model, peer = rd.Ridge().fit_summary(summary), linear_model.Ridge().fit(X, Y)
     np.testing.assert_allclose(model.predict(X), peer.predict(X), rtol=1e-10)
+
+
+@VERSIONS
+@pytest.mark.parametrize("name", ["kernel", "kernel-cv", "kernel-lazy", "nystrom"])
+def test_a_saved_kernel_model_opens_whole(folder, name):
+    """Each has the RBF kernel, with gamma 0.3 and alpha 0.1. Nystrom's landmarks are all the rows."""
+    loaded, peer = rd.load(folder / name), kernel_ridge.KernelRidge(0.1, kernel="rbf", gamma=0.3).fit(X, Y)
+    assert isinstance(loaded.X_fit_, da.Array) == (name == "kernel-lazy")
+    np.testing.assert_allclose(loaded.X_fit_, X, rtol=1e-15)
+    np.testing.assert_allclose(loaded.predict(X + 0.1), peer.predict(X + 0.1), rtol=1e-8)
+
+
+@VERSIONS
+def test_saved_lazy_coefficients_open_whole(folder):
+    loaded = rd.load(folder / "ridge-lazy")
+    assert isinstance(loaded.coef_, da.Array)
+    np.testing.assert_allclose(loaded.predict(X), linear_model.Ridge().fit(X, Y).predict(X), rtol=1e-10)
