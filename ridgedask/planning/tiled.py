@@ -8,7 +8,7 @@ from ridgedask.planning.passes import MATRICES, Planner
 from ridgedask.planning.products import plan_scores
 from ridgedask.planning.schedule import Request, Schedule, choose_target_blocks, dual_solution_bytes
 from ridgedask.planning.sweep import FLOPS, cuts
-from ridgedask.planning.tiling import TileWork, plan_tiles, right_side_bytes, tile_sweep
+from ridgedask.planning.tiling import TileWork, idle_bytes, plan_tiles, right_side_bytes, tile_sweep
 from ridgedask.planning.validation import Search, SearchSchedule, in_blocks
 
 
@@ -28,6 +28,7 @@ def _tiled(planner: Planner, request: Request, form: str, size: int, triangles: 
     decoding = max(each.decoding_bytes for each in (x, *planner.companions))
     work = TileWork(side, triangles, slabs=2, line_bytes=32 * (size + 8), fixed_bytes=decoding)
     tiling = plan_tiles(work, planner.resources, central, along=x.transposed() if is_primal else x)
+    planner = planner.keeping(idle_bytes(tiling, triangles, size))
     slots = planner.resources.processes * planner.resources.threads
     name, slabs = f"the tiles of {'XᵀX' if is_primal else 'XXᵀ'}", cuts(x, axis, tiling.side)
     product = tile_sweep(name, x, axis, slabs, tiling, n * p * side, slots)

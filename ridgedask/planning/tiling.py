@@ -88,6 +88,11 @@ def right_side_bytes(size: int, targets: int) -> int:
     return 8 * size * (TARGET_ARRAYS + 2) * (targets + 8)
 
 
+def idle_bytes(tiling: Tiling, triangles: int, targets: int) -> int:
+    """What the centre keeps while a pass runs between two solves: the tiles' handles, y and the probes' response."""
+    return GRAPH_TASK_BYTES * triangles * tiling.tiles + 8 * int(tiling.edges[-1]) * (3 * targets + 32)
+
+
 def plan_tiles(
     work: TileWork, resources: Resources, held: float, along: Layout | None, in_memory: bool = False
 ) -> Tiling:
