@@ -5,7 +5,9 @@ from dataclasses import replace
 from functools import partial
 
 from ridgedask.errors import MemoryLimitError
+from ridgedask.planning.kernel_ridge import nystrom_peak, with_landmarks
 from ridgedask.planning.layout import USABLE
+from ridgedask.planning.limits import planned
 from ridgedask.planning.passes import Planner
 from ridgedask.planning.schedule import Request, Schedule, schedule_central
 from ridgedask.planning.tiled import schedule_tiled, schedule_tiled_search
@@ -59,14 +61,25 @@ def _choose(planner: Planner, asked: str, central: Recipe, tiled: Recipe) -> Sch
     raise MemoryLimitError(last if is_same_cause else f"{first} Tiles do not help here. {last}")
 
 
+def _whole(asked: str, central: Recipe, tiled: Recipe, planner: Planner) -> Schedule:
+    """A fit on Nystrom features must also have room for the steps that come before it."""
+    if not planner.x.mapped_width:
+        return _choose(planner, asked, central, tiled)
+    nystrom_peak(planner)
+    linear = _choose(planner, asked, central, tiled)
+    with_landmarks(linear, 1)
+    return linear
+
+
 def schedule_fit(planner: Planner, request: Request) -> Schedule:
-    return _choose(planner, request.form, partial(schedule_central, request), partial(schedule_tiled, request))
+    recipes = partial(schedule_central, request), partial(schedule_tiled, request)
+    return planned(partial(_whole, request.form, *recipes), planner)
 
 
 def schedule_search(request: Request, planner: Planner, search: Search) -> SearchSchedule:
     scores = 32 * search.alphas * planner.shape[2]
     planner = planner.keeping(scores + (search.splits.size_in_bytes if search.splits else 0))
     recipes = partial(schedule_central_search, request, search), partial(schedule_tiled_search, request, search)
-    chosen = _choose(planner, request.form, *recipes)
+    chosen = planned(partial(_whole, request.form, *recipes), planner)
     assert isinstance(chosen, SearchSchedule)
     return chosen

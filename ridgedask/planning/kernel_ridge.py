@@ -1,11 +1,15 @@
 """The passes and the memory of an exact kernel fit."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from ridgedask.errors import MemoryLimitError
+from ridgedask.linalg.kernel_ridge.solving import SPECTRUM_MATRICES
 from ridgedask.planning.layout import COLUMNS, ROWS, Layout, regular_edges
+from ridgedask.planning.limits import planned
 from ridgedask.planning.passes import Planner
 from ridgedask.planning.products import Nonlinear
 from ridgedask.planning.schedule import Schedule
@@ -35,11 +39,17 @@ class KernelRequest:
 
 @dataclass(frozen=True)
 class KernelSchedule(Schedule):
-    """`stores_kernel` keeps K's tiles beside the factor. With `fetches_kernel`, workers make them for the centre."""
+    """`stores_kernel` keeps K's tiles beside the factor. With `fetches_kernel`, workers make them for the centre.
+
+    `solving_bytes` are what the centre holds while no task runs and it has no factor, beyond the planner's own.
+    `spectrum_refusal(rows)` says why the centre has no room for an eigendecomposition, or is empty.
+    """
 
     holds_rows: bool = True
     stores_kernel: bool = False
     fetches_kernel: bool = False
+    solving_bytes: int = 0
+    spectrum_refusal: Callable[[int], str] = str
 
 
 def rows_fit(size: float, limit: int) -> bool:
@@ -81,27 +91,53 @@ def _reading(x: Layout, tiling: Tiling, inspection: Sweep, is_precomputed: bool,
 
 def schedule_kernel(planner: Planner, request: KernelRequest) -> KernelSchedule:
     try:
-        return _schedule(planner, request)
+        schedule = planned(partial(_holding_or_reading, request), planner)
     except MemoryLimitError as refused:
         if request.name == "precomputed":
             raise
         raise MemoryLimitError(f"{refused} {NYSTROM}") from None
+    return replace(schedule, spectrum_refusal=partial(_spectrum_refusal, request, planner))
 
 
-def _schedule(planner: Planner, request: KernelRequest) -> KernelSchedule:
-    (n, p, t), x, resources = planner.shape, planner.x, planner.resources
-    is_precomputed, size = request.name == "precomputed", n * p * x.itemsize
-    holds_rows = not is_precomputed and rows_fit(size, min(resources.limit, resources.central_limit))
-    if x.access == "graph" and not (holds_rows or is_precomputed):
+def _spectrum_refusal(request: KernelRequest, planner: Planner, rows: int) -> str:
+    def plan(within: Planner) -> int:
+        schedule, cause = _holding_or_reading(request, within), "The eigendecomposition that handles such a matrix"
+        needed = schedule.solving_bytes + 8 * SPECTRUM_MATRICES * rows**2
+        return schedule.planner.centre(needed, cause, "use fewer samples")
+
+    try:
+        planned(plan, planner)
+    except MemoryLimitError as refused:
+        return str(refused)
+    return ""
+
+
+def _holding_or_reading(request: KernelRequest, planner: Planner) -> KernelSchedule:
+    (n, p, _), x, resources = planner.shape, planner.x, planner.resources
+    if request.name == "precomputed":
+        return _schedule(planner, request, holds_rows=False)
+    if rows_fit(n * p * x.itemsize, min(resources.limit, resources.central_limit)):
+        try:
+            return _schedule(planner, request, holds_rows=True)
+        except MemoryLimitError:
+            # Rows that can be read again give way, so that a higher limit never turns a fit into a refusal.
+            if x.access == "graph":
+                raise
+    if x.access == "graph":
         raise MemoryLimitError(
             "A kernel model needs its training rows, but these are a Dask array that is too large to hold. Write "
             "it to a zarr store first, which the model can read again, or raise memory_limit to four times its size."
         )
+    return _schedule(planner, request, holds_rows=False)
+
+
+def _schedule(planner: Planner, request: KernelRequest, holds_rows: bool) -> KernelSchedule:
+    (n, p, t), x, resources = planner.shape, planner.x, planner.resources
+    is_precomputed, size = request.name == "precomputed", n * p * x.itemsize
     planner = planner.keeping(size * holds_rows + 8 * p * t * (request.name == "linear"))
     needed = right_side_bytes(n, t) + 8 * n * (2 * request.folds + 8 * request.alphas * (t + 8))
-    central = planner.centre(
-        needed + 2 * planner.y.chunk_bytes, f"Solving for {n:,} rows", "fit fewer targets at a time"
-    )
+    needed += 2 * planner.y.chunk_bytes
+    central = planner.centre(needed, f"Solving for {n:,} rows", "fit fewer targets at a time")
     # Making a tile anew is worth its memory while that costs little beside the factorisation.
     is_cheap = holds_rows and request.entry_flops <= n / 10
     stores = request.factorisations + request.alphas > 1 and not is_cheap
@@ -132,7 +168,8 @@ def _schedule(planner: Planner, request: KernelRequest) -> KernelSchedule:
     )
     central = tiling.peak_bytes if tiling.home != "workers" else central
     reason = f"an exact kernel fit solves the {n:,} x {n:,} system"
-    flags = holds_rows, stores or fetches, fetches
+    stored = tiling.stored_bytes // 2 if tiling.home == "memory" and (stores or fetches) else 0
+    flags = holds_rows, stores or fetches, fetches, needed + stored
     return KernelSchedule("dual", planner, regular_edges(t, t), passes, central, False, reason, notes, tiling, *flags)
 
 
@@ -148,18 +185,17 @@ def _landmark_bytes(x: Layout) -> int:
     return 8 * x.mapped_width * x.shape[COLUMNS]
 
 
-def _eigendecomposition(planner: Planner) -> int:
+def nystrom_peak(planner: Planner) -> int:
+    """Of the landmarks' eigendecomposition. Their kernel takes them as float64, and copies both its arguments."""
     components = planner.x.mapped_width
     cause = f"The eigendecomposition for {components:,} components"
-    return planner.centre(2 * _landmark_bytes(planner.x) + 32 * components**2, cause, "use fewer components")
+    return planner.centre(3 * _landmark_bytes(planner.x) + 32 * components**2, cause, "use fewer components")
 
 
 def nystrom_planner(planner: Planner, components: int) -> Planner:
     """For a linear fit on the features that the rows are mapped to."""
     x = replace(planner.x, mapped_width=components)
-    mapped = replace(planner, x=x).keeping(_landmark_bytes(x) + 8 * components**2)
-    _eigendecomposition(mapped)
-    return mapped
+    return replace(planner, x=x).keeping(_landmark_bytes(x) + 8 * components**2)
 
 
 def with_landmarks(linear: Schedule, kernels: int) -> Schedule:
@@ -168,5 +204,5 @@ def with_landmarks(linear: Schedule, kernels: int) -> Schedule:
     first = plan_inspection(planner.keeping(_landmark_bytes(planner.x)), "the landmarks")
     passes = [(first, 1), *((sweep, repeats * kernels) for sweep, repeats in linear.passes)]
     reason = f"the Nystrom approximation is a linear fit on {planner.x.mapped_width:,} features"
-    central = max(linear.central_bytes, _eigendecomposition(planner))
+    central = max(linear.central_bytes, nystrom_peak(planner))
     return replace(linear, passes=passes, reason=reason, central_bytes=central)

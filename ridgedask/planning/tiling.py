@@ -110,9 +110,10 @@ def plan_tiles(
     wanted = min(wanted, work.largest_side)
     smallest = min(max(SMALLEST_SIDE, math.ceil(2 * work.size / MOST_ALONG_A_SIDE)), work.size)
 
-    def needs(side: int, concurrency: int) -> float:
+    def needs(side: int, concurrency: int, count: int = 0) -> float:
+        count = count or math.ceil(work.size / side)
         tiles = concurrency * work.task_bytes(side) + in_memory * (work.stored_bytes(side) - work.stored_bytes(0))
-        return tiles + (home != "workers") * GRAPH_TASK_BYTES * math.comb(math.ceil(work.size / side) + 4, 3)
+        return tiles + (home != "workers") * GRAPH_TASK_BYTES * math.comb(count + 4, 3)
 
     # Below some side, the graph grows by more than the tiles shrink.
     sides = np.geomspace(smallest, max(wanted, smallest), 30).round().astype(int).tolist()
@@ -131,12 +132,13 @@ def plan_tiles(
     edges = regular_edges(work.size, math.ceil(work.size / math.ceil(work.size / side)))
     if along is not None and along.access != "memory":
         aligned = cuts(along, 0, side)
-        if len(aligned) <= MOST_ALONG_A_SIDE and needs(math.ceil(work.size / (len(aligned) - 1)), concurrency) <= room:
+        widest = int(np.diff(aligned).max())
+        if len(aligned) <= MOST_ALONG_A_SIDE and needs(widest, concurrency, len(aligned) - 1) <= room:
             edges = aligned
     side = int(np.diff(edges).max())
     if not in_memory:
         _check_room(work.stored_bytes(side), matrix, resources)
-    peak = int(held + needs(side, concurrency))
+    peak = int(held + needs(side, concurrency, len(edges) - 1))
     return Tiling(home, edges, concurrency, max(threads // concurrency, 1), peak, work.stored_bytes(side))
 
 

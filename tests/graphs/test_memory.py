@@ -1,5 +1,6 @@
 """Measured peaks stay within the plan, and so within the limit."""
 
+import re
 import tracemalloc
 from contextlib import contextmanager
 
@@ -103,6 +104,28 @@ def test_tiles_kernels_and_lazy_coefficients(model, shape, targets, tiles_in, tm
     assert model.plan_.tiles_in == tiles_in
     assert peaks[0] <= max(model.plan_.peak_bytes, model.plan_.central_bytes) <= LIMIT, peaks
     assert max(peaks) <= LIMIT, peaks
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "cosine", "linear"])
+@pytest.mark.parametrize("limit", ["9MiB", "12MiB"])
+def test_wide_nystrom_landmarks_are_not_copied_by_each_task(kernel, limit, tmp_path):
+    x = write(tmp_path / "x", random_values((1000, 2000), "f4") / 20, (50, 2000))
+    model = rd.KernelRidge(kernel=kernel, fit_intercept=True, n_components=100, random_state=0, memory_limit=limit)
+    y, peaks = random_values((1000,), "f8"), []
+    with measured(peaks):
+        model.fit(x, y)
+    assert peaks[0] <= max(model.plan_.peak_bytes, model.plan_.central_bytes), peaks
+
+
+def test_an_indefinite_kernel_fits_in_the_limit_that_its_refusal_names():
+    x, y, peaks = random_values((600, 5), "f8") / 20, random_values((600,), "f8"), []
+    model = rd.KernelRidge(kernel="sigmoid", gamma=1.0, memory_limit="3MiB")
+    with pytest.raises(rd.SingularError) as refused, dask.config.set(num_workers=2):
+        model.fit(x, y)
+    with measured(peaks):
+        model.set_params(memory_limit=re.search("limit of (.*?), but", str(refused.value))[1]).fit(x, y)
+    assert model.solver_ == "eigh"
+    assert peaks[0] <= model.plan_.memory_limit < 50 * 600**2
 
 
 @pytest.mark.parametrize("shape", [(60_000, 64), (100, 40_000)])

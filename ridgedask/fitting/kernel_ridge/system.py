@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from ridgedask.errors import MemoryLimitError, SingularError
+from ridgedask.errors import SingularError
 from ridgedask.fitting.job import REFINABLE, Job
 from ridgedask.graphs.tiles.cholesky import TiledFactor
 from ridgedask.graphs.tiles.matrix import TiledMatrix
-from ridgedask.linalg.kernel_ridge.solving import SPECTRUM_MATRICES, Spectrum, relative_error, with_intercept
+from ridgedask.linalg.kernel_ridge.solving import Spectrum, relative_error, with_intercept
 from ridgedask.linalg.validation.factorised import Solved
 from ridgedask.model import Array, Diagnostics
+from ridgedask.planning.kernel_ridge import KernelSchedule
 from ridgedask.units import counted
 
 LARGER_ALPHA = "K + alpha I is close to singular. Use a larger alpha, or rescale X."
@@ -44,15 +45,8 @@ class KernelSystem:
         return self._by_spectrum(self._spectrum, alpha, y)
 
     def _lack_of_room(self) -> str:
-        tiling, size = self._job.schedule.tiling, len(self._matrix)
-        assert tiling is not None
-        held = tiling.peak_bytes if tiling.home == "memory" else self._job.schedule.central_bytes
-        try:
-            cause = "The eigendecomposition that handles such a matrix"
-            self._job.schedule.planner.centre(held + 8 * SPECTRUM_MATRICES * size**2, cause, "use fewer samples")
-        except MemoryLimitError as refused:
-            return str(refused)
-        return ""
+        assert isinstance(self._job.schedule, KernelSchedule)
+        return self._job.schedule.spectrum_refusal(len(self._matrix))
 
     def _by_cholesky(self, alpha: float, y: Array) -> tuple[Solved, Diagnostics]:
         ones = np.ones((len(y), int(self._job.objective.fit_intercept)))

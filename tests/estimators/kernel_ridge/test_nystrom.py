@@ -7,7 +7,7 @@ from sklearn.kernel_approximation import Nystroem
 from sklearn.model_selection import KFold
 
 import ridgedask as rd
-from tests.support.kernels import smooth_problem
+from tests.support.kernels import dense_solve, kernel_values, smooth_problem
 from tests.support.reference import relative_error, svd_ridge
 from tests.support.refits import refit_scores
 from tests.support.stores import counted, write
@@ -77,3 +77,17 @@ def test_cross_validation_scores_the_mapped_rows(cv, finely_cut, tmp_path):
     assert model.gamma_ == gammas[model.grid_scores_.max(axis=1).argmax()] == 0.1
     plain = rd.KernelRidge(model.alpha_, gamma=model.gamma_, **options).fit(X, Y, WEIGHTS)
     np.testing.assert_allclose(model.predict(NEW), plain.predict(NEW), rtol=1e-9)
+
+
+def test_a_landmark_that_is_far_from_every_row_with_weight_is_harmless():
+    x, y, weights = np.array([[0.0], [0.5], [1.0], [20.0]]), np.array([1.0, 2, 4, 8]), np.array([1.0, 1, 1, 0])
+    model = rd.KernelRidge(kernel="rbf", gamma=1.0, n_components=4).fit(x, y, weights)
+    matrix = kernel_values(x, x, "rbf", gamma=1.0)
+    np.testing.assert_allclose(model.predict(x), matrix @ dense_solve(matrix, y, 1.0, weights)[0][:, 0], atol=1e-12)
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "cosine", "linear"])
+def test_wide_landmarks_in_several_blocks_give_the_exact_fit(kernel, finely_cut):
+    x, y = smooth_problem(30, 200)
+    model, matrix = rd.KernelRidge(kernel=kernel, n_components=30).fit(x, y), kernel_values(x, x, kernel)
+    np.testing.assert_allclose(model.predict(x), matrix @ dense_solve(matrix, y, 1.0)[0], rtol=1e-9)

@@ -1,0 +1,55 @@
+"""A refusal names limits that work, and a plan stays within its limit."""
+
+import re
+
+import dask
+import numpy as np
+import pytest
+import zarr
+from hypothesis import given
+from hypothesis import strategies as st
+
+import ridgedask as rd
+from ridgedask.planning.layout import USABLE
+
+MODELS = {
+    "linear": lambda: rd.Ridge(),
+    "linear search": lambda: rd.RidgeCV([1, 2], cv=3),
+    "kernel": lambda: rd.KernelRidge(kernel="rbf"),
+    "kernel search": lambda: rd.KernelRidgeCV(kernel="rbf"),
+    "Nystrom": lambda: rd.KernelRidge(kernel="rbf", n_components=300),
+}
+
+
+def empty(shape, chunks):
+    return zarr.create_array(zarr.storage.MemoryStore(), shape=shape, chunks=chunks, dtype="f4")
+
+
+def assert_fits(plan):
+    assert max(plan.peak_bytes, plan.central_bytes) <= USABLE * plan.memory_limit
+
+
+@pytest.mark.parametrize("name", MODELS)
+@given(
+    shape=st.tuples(st.integers(300, 12_000), st.integers(300, 12_000)),
+    chunks=st.tuples(st.integers(30, 300), st.integers(30, 300)),
+    targets=st.sampled_from([1, 5]),
+    limit=st.integers(2**20, 2**24),
+)
+def test_every_limit_that_a_refusal_names_works(name, shape, chunks, targets, limit):
+    model, x, y = MODELS[name](), empty(shape, chunks), np.zeros((shape[0], targets))
+    try:
+        assert_fits(model.set_params(memory_limit=limit).plan(x, y))
+    except rd.MemoryLimitError as refused:
+        limits = re.findall("needs a memory limit of (.*?), but", str(refused))
+        assert limits
+        for enough in limits:
+            assert_fits(model.set_params(memory_limit=enough).plan(x, y))
+
+
+def test_a_higher_limit_never_refuses_a_kernel_fit_that_a_lower_one_takes():
+    """Below 15 MiB the rows are small enough to hold, but would leave the tiles no room."""
+    x, y = empty((3591, 189), (50, 189)), np.zeros(3591)
+    with dask.config.set(num_workers=2):
+        for limit in np.arange(12, 16, 0.5):
+            assert_fits(rd.KernelRidge(kernel="rbf", memory_limit=int(limit * 2**20)).plan(x, y))
