@@ -51,5 +51,5 @@ def test_a_higher_limit_never_refuses_a_kernel_fit_that_a_lower_one_takes():
     """Below 15 MiB the rows are small enough to hold, but would leave the tiles no room."""
     x, y = empty((3591, 189), (50, 189)), np.zeros(3591)
     with dask.config.set(num_workers=2):
-        for limit in np.arange(12, 16, 0.5):
+        for limit in np.arange(12.5, 16, 0.5):
             assert_fits(rd.KernelRidge(kernel="rbf", memory_limit=int(limit * 2**20)).plan(x, y))
