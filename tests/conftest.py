@@ -11,6 +11,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """tracemalloc sees every thread, so memory is measured before the cluster's scheduler starts in this process."""
+    items.sort(key=lambda item: item.path.name != "test_memory.py")
+
+
 @pytest.fixture(scope="session")
 def two_workers():
     sizes = {"n_workers": 2, "threads_per_worker": 1, "memory_limit": "1GiB"}

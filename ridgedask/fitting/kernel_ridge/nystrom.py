@@ -9,7 +9,7 @@ from ridgedask.fitting.kernel_ridge.rows import inspected
 from ridgedask.fitting.recipes import fit_linear, search_linear
 from ridgedask.fitting.validation.search import SearchJob, Selection
 from ridgedask.linalg.kernel_ridge.functions import Kernel
-from ridgedask.linalg.kernel_ridge.nystrom import FeatureMap
+from ridgedask.linalg.kernel_ridge.nystrom import SWAMPED, FeatureMap
 from ridgedask.model import Array, LinearModel
 from ridgedask.planning.sweep import Sweep
 from ridgedask.sources.featurised import Featurised
@@ -37,17 +37,21 @@ class _Mapping:
         x = Featurised(job.data.x, job.runner.executor.share(features), len(self._indices))
         return replace(job, data=replace(job.data, x=x)), features
 
-    def finished(self, fit: Fit, features: FeatureMap) -> KernelFit:
+    def finished(self, fit: Fit, features: FeatureMap, alphas: Array) -> KernelFit:
         """The coefficients of the features become those of the landmarks."""
         model = LinearModel(features.root @ fit.model.coef, fit.model.intercept)
-        fit = Fit(model, replace(fit.diagnostics, constant_columns=[]))
+        found = replace(fit.diagnostics, constant_columns=[])
+        weight = fit.summary.weight if fit.summary else self._job.data.x.shape[0]
+        if (error := max(features.error(alpha, weight) for alpha in alphas)) > found.error:
+            found = replace(found, error=error, remedy=SWAMPED)
+        fit = Fit(model, found)
         return replace(kernel_fit(self._job, fit, features.kernel, self._rows.source), indices=self._indices)
 
 
 def fit_nystrom(job: Job, kernel: Kernel, landmarks: Landmarks, alphas: Array) -> KernelFit:
     mapping = _Mapping(job, landmarks)
     job, features = mapping.mapped(job, kernel)
-    return mapping.finished(fit_linear(job, alphas), features)
+    return mapping.finished(fit_linear(job, alphas), features, alphas)
 
 
 def search_nystrom(job: SearchJob, kernels: list[Kernel], landmarks: Landmarks) -> tuple[Selection, list[Array]]:
@@ -58,7 +62,8 @@ def search_nystrom(job: SearchJob, kernels: list[Kernel], landmarks: Landmarks) 
         selection = search_linear(mapped)
         scores.append(selection.scores)
         if best_of(scores) == len(scores) - 1:
-            best = replace(selection, fit=mapping.finished(selection.fit, features))
+            chosen = selection.alphas[selection.scores.argmax(axis=0)]
+            best = replace(selection, fit=mapping.finished(selection.fit, features, chosen))
         job, doubt = replace(job, alphas=selection.alphas), max(doubt, selection.doubt)
         del mapped, features, selection
     assert best is not None

@@ -91,3 +91,10 @@ def test_wide_landmarks_in_several_blocks_give_the_exact_fit(kernel, finely_cut)
     x, y = smooth_problem(30, 200)
     model, matrix = rd.KernelRidge(kernel=kernel, n_components=30).fit(x, y), kernel_values(x, x, kernel)
     np.testing.assert_allclose(model.predict(x), matrix @ dense_solve(matrix, y, 1.0)[0], rtol=1e-9)
+
+
+@pytest.mark.parametrize("x", [X * [1e8, 1, 1, 1], X + 1e8], ids=["scale", "offset"])
+@pytest.mark.parametrize("model", [rd.KernelRidge(n_components=30), rd.KernelRidgeCV([1.0], n_components=30, cv=3)])
+def test_directions_that_rounding_swamps_are_warned_of(model, x):
+    with pytest.warns(rd.AccuracyWarning, match="rounding swamps it. Rescale X"):
+        model.set_params(random_state=0).fit(x, Y)
