@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,6 +12,7 @@ from sklearn.exceptions import NotFittedError
 
 from ridgedask.errors import AccuracyWarning, InputError, RidgeDaskError, RidgeDaskWarning
 from ridgedask.estimators import options
+from ridgedask.estimators.grids import labelled
 from ridgedask.estimators.running import effort_of, running, warn
 from ridgedask.estimators.saving import save_estimator
 from ridgedask.fitting.applying import Model, prediction_pass, stream_predictions
@@ -27,8 +28,8 @@ from ridgedask.reporting.report import Effort, Report, accuracy_message, describ
 from ridgedask.sources.base import Source
 from ridgedask.sources.dataset import Dataset, open_features
 from ridgedask.sources.locations import Location, StorageOptions
-from ridgedask.sources.memory import MemorySource
 from ridgedask.sources.opening import has_unknown_sizes
+from ridgedask.sources.schema import Schemas
 
 Finish = Callable[[Array], Array]
 SEARCH_ATTRIBUTES = ("alpha_", "best_score_", "alphas_", "scoring_", "cv_scores_")
@@ -62,11 +63,6 @@ class Predictions:
     blocks: Iterator[tuple[slice, Array]]
 
 
-def column_names(value: Any) -> Array | None:
-    names = list(getattr(value, "columns", ()))
-    return np.array(names, dtype=object) if names and all(isinstance(name, str) for name in names) else None
-
-
 class Estimator(BaseEstimator, ABC):
     # The fitted attributes that are saved, besides the plan and the report.
     _saved: ClassVar[tuple[str, ...]] = ("intercept_", "form_", "solver_", "n_features_in_", "feature_names_in_")
@@ -78,6 +74,7 @@ class Estimator(BaseEstimator, ABC):
     n_features_in_: int
     plan_: Plan | None
     report_: Report
+    _schemas: Schemas = (None, None)
 
     @abstractmethod
     def _open(self, X: Any, y: Any, sample_weight: Any) -> Dataset: ...
@@ -124,7 +121,7 @@ class Estimator(BaseEstimator, ABC):
             outcome = prepared.run()
         # Only now does the earlier model go, so that a fit that fails leaves it whole.
         self._forget()
-        self._describe_input(data.x.shape[1], column_names(X), describe_schedule(prepared.schedule, data.x.name))
+        self._describe_input(data.x.shape[1], data.schemas, describe_schedule(prepared.schedule, data.x.name))
         self.__dict__.update(outcome.attributes)
         notes = runner.log.messages() + [str(each) for each in outcome.warnings]
         is_vector = data.y.is_vector and not is_classifier(self)
@@ -134,13 +131,13 @@ class Estimator(BaseEstimator, ABC):
         return self
 
     def _forget(self) -> None:
-        for name in [name for name in vars(self) if name.endswith("_") or name == "_history"]:
+        for name in [name for name in vars(self) if name.endswith("_") or name in ("_history", "_schemas")]:
             delattr(self, name)
 
-    def _describe_input(self, features: int, names: Array | None, plan: Plan | None) -> None:
-        self.n_features_in_, self.plan_ = features, plan
-        if names is not None:
-            self.feature_names_in_ = names
+    def _describe_input(self, features: int, schemas: Schemas, plan: Plan | None) -> None:
+        self.n_features_in_, self.plan_, self._schemas = features, plan, schemas
+        if schemas[0] and (names := schemas[0].input_names()):
+            self.feature_names_in_ = np.array(names, dtype=object)
 
     def _adopt(self, fit: Fit, form: str, y_is_vector: bool, rows: int, effort: Effort, notes: list[str]) -> None:
         """Take the model, in scikit-learn's shapes."""
@@ -154,6 +151,7 @@ class Estimator(BaseEstimator, ABC):
         self.form_, self.solver_ = form, fit.diagnostics.solver
         message = accuracy_message(fit.diagnostics)
         self.report_ = describe_fit(form, fit.diagnostics, rows, effort, notes + ([message] if message else []))
+        self.report_ = replace(self.report_, categories=self._schemas[0].categories() if self._schemas[0] else {})
         if message:
             warn(message, AccuracyWarning)
 
@@ -165,12 +163,7 @@ class Estimator(BaseEstimator, ABC):
             raise UnfittedError(f"This {type(self).__name__} is not fitted yet. Call `fit` first.")
         return self._fitted_model()
 
-    def _check_features(self, x: Source, X: Any) -> None:
-        names, known = column_names(X), getattr(self, "feature_names_in_", None)
-        if names is not None and known is not None and list(names) != list(known):
-            unseen, absent = sorted(set(names) - set(known)), sorted(set(known) - set(names))
-            detail = f"Unseen: {unseen[:5]}. Absent: {absent[:5]}." if unseen or absent else "Their order differs."
-            raise InputError(f"The feature names should match those that were passed during fit. {detail}")
+    def _check_features(self, x: Source) -> None:
         if x.shape[1] != self.n_features_in_:
             hint = " If X is stored as features x samples, transpose it." * (x.shape[0] == self.n_features_in_)
             raise InputError(
@@ -179,23 +172,23 @@ class Estimator(BaseEstimator, ABC):
             )
 
     def _open_features(self, X: Any) -> Source:
-        x = open_features(X)
-        self._check_features(x, X)
+        x = open_features(X, self._schemas[0])
+        self._check_features(x)
         return x
 
     def _apply(self, X: Any, finish: Finish | None = None) -> Any:
         model, x = self._model(), self._open_features(X)
         finish = finish or self._finish()
         example = finish(np.zeros((1, model.targets)))
-        if not isinstance(x, MemorySource):
+        if x.layout.access != "memory":
             resources = active_executor(options.memory_bytes(self.memory_limit)).resources
             work = prediction_pass(model, x, resources)
-            return deferred(work, finish, example, summed=work.sweep.axis != ROWS)
+            return labelled(deferred(work, finish, example, summed=work.sweep.axis != ROWS), x, self)
         out = np.empty((x.shape[0], *example.shape[1:]), example.dtype)
         with self._running([x, *model.sources]) as runner:
             for rows, block in stream_predictions(model, x, runner):
                 out[rows] = finish(block)
-        return out
+        return labelled(out, x, self)
 
     @contextmanager
     def _streamed(self, X: Any) -> Iterator[Predictions]:

@@ -112,11 +112,11 @@ class Classifier(ClassifierMixin, LinearEstimator):
         scoring: "accuracy" (the default), "balanced_accuracy", or "neg_mean_squared_error" of the decision
         values against ±1, which alone has a value `per_target`.
         """
-        model, data = self._model(), open_dataset(X, y, sample_weight, numeric=False)
+        model, data = self._model(), open_dataset(X, y, sample_weight, numeric=False, like=self._schemas)
         score = self._scoring(self._default_scoring if scoring is None else scoring, self.multilabel_)
         if flag("per_target", per_target) and score.counts_hits:
             raise InputError(f"{score.name} is one number for all classes, so per_target does not apply.")
-        self._check_features(data.x, X)
+        self._check_features(data.x)
         expected = len(self.classes_) if self.multilabel_ else 1
         if data.y.shape[1] != expected:
             raise InputError(f"y has {data.y.shape[1]} columns, but the model was fitted on {expected}.")

@@ -32,8 +32,8 @@ class Regressor(MultiOutputMixin, RegressorMixin, Estimator):
         score = REGRESSION_SCORES[
             one_of("scoring", self._default_scoring if scoring is None else scoring, REGRESSION_SCORES)
         ]
-        data = open_dataset(X, y, sample_weight)
-        self._check_features(data.x, X)
+        data = open_dataset(X, y, sample_weight, like=self._schemas)
+        self._check_features(data.x)
         if data.y.shape[1] != model.targets:
             raise InputError(f"y has {counted(data.y.shape[1], 'target')}, but the model predicts {model.targets}.")
         with self._running(data.sources + model.sources) as runner:

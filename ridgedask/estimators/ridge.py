@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from ridgedask.errors import InputError, InputTypeError
-from ridgedask.estimators.base import Outcome, Prepared, column_names
+from ridgedask.estimators.base import Outcome, Prepared
 from ridgedask.estimators.linear import LinearEstimator
 from ridgedask.estimators.options import alpha_per_target, memory_bytes, objective_of
 from ridgedask.estimators.plain import schedule_plain
@@ -104,7 +104,9 @@ class Ridge(Regressor, LinearEstimator):
             fit = fit_data()
             if fit.summary is None:
                 return Outcome(fit)
-            history = History(Summary(fit.summary, data.y.is_vector), effort_of(runner), runner.log.messages())
+            history = History(
+                Summary(fit.summary, data.y.is_vector, data.schemas), effort_of(runner), runner.log.messages()
+            )
             return Outcome(fit, {"_history": history})
 
         return Prepared(schedule, run)
@@ -116,15 +118,15 @@ class Ridge(Regressor, LinearEstimator):
         history = History(summary, Effort(), [])
         fit = self._solved(history, self._options_for(summary.n_features, summary.n_targets, summary.kind))
         self._forget()
-        self._describe_input(summary.n_features, None, None)
+        self._describe_input(summary.n_features, summary._schemas, None)
         self._history = history
         self._adopt_history(fit)
         return self
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows to those seen so far. The solve waits until the model is used."""
-        data = open_dataset(X, y, sample_weight, allow_weightless=True)
-        earlier = self._earlier(data, X)
+        data = open_dataset(X, y, sample_weight, allow_weightless=True, like=self._schemas)
+        earlier = self._earlier(data)
         kind = earlier.summary.kind if earlier else kind_for(self.solver)
         unsolved = self._options_for(data.x.shape[1], data.y.shape[1], kind)
         with self._running(data.sources) as runner:
@@ -135,15 +137,14 @@ class Ridge(Regressor, LinearEstimator):
             history = History(earlier.summary + summary, earlier.effort + history.effort, notes)
         for name in SOLVED:
             self.__dict__.pop(name, None)
-        names = None if earlier else column_names(X)
-        self._describe_input(summary.n_features, names, describe_schedule(schedule, data.x.name))
+        self._describe_input(summary.n_features, history.summary._schemas, describe_schedule(schedule, data.x.name))
         self._history, self._unsolved_ = history, unsolved
         return self
 
-    def _earlier(self, data: Dataset, X: Any) -> History | None:
+    def _earlier(self, data: Dataset) -> History | None:
         if not self.__sklearn_is_fitted__():
             return None
-        self._check_features(data.x, X)
+        self._check_features(data.x)
         if "_history" not in vars(self):
             raise InputError(
                 "partial_fit cannot continue this model: it was loaded, or fitted in the dual, in tiles or in "

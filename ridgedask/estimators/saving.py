@@ -19,6 +19,7 @@ from ridgedask.reporting.plan import Plan
 from ridgedask.reporting.report import Report
 from ridgedask.sources.locations import Location, StorageOptions
 from ridgedask.sources.opening import open_source
+from ridgedask.sources.schemas import packed_schemas, unpacked_schemas
 from ridgedask.storage.records import Record, Streamed, write_record
 
 
@@ -94,7 +95,7 @@ def _record_of(estimator: Any) -> Record:
         "plan": estimator.plan_ and estimator.plan_.to_dict(),
         "report": estimator.report_.to_dict(),
     }
-    return Record("model", values, arrays)
+    return Record("model", values | packed_schemas(estimator._schemas, arrays), arrays)
 
 
 def restore(kind: type, record: Record) -> Any:
@@ -102,4 +103,5 @@ def restore(kind: type, record: Record) -> Any:
     estimator = kind(**{name: _unpacked(value, record.arrays) for name, value in values["parameters"].items()})
     vars(estimator).update({name: _unpacked(value, record.arrays) for name, value in values["attributes"].items()})
     estimator.plan_, estimator.report_ = (values["plan"] and Plan(**values["plan"]), Report.from_dict(values["report"]))
+    estimator._schemas = unpacked_schemas(values, record.arrays)
     return estimator

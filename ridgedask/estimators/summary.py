@@ -17,6 +17,8 @@ from ridgedask.planning.schedule import Schedule, schedule_summary
 from ridgedask.reporting.sheet import Rows, as_html, as_text
 from ridgedask.sources.dataset import Dataset, open_dataset
 from ridgedask.sources.locations import Location, StorageOptions
+from ridgedask.sources.schema import Schemas
+from ridgedask.sources.schemas import packed_schemas, unpacked_schemas
 from ridgedask.storage.records import Record, write_record
 from ridgedask.units import counted
 
@@ -30,6 +32,7 @@ class Summary:
 
     _moments: Moments
     _y_is_vector: bool
+    _schemas: Schemas = (None, None)
 
     @property
     def kind(self) -> str:
@@ -68,7 +71,14 @@ class Summary:
                 f'Summaries of different kinds ("{self.kind}" and "{other.kind}") cannot be added. '
                 "Make both with the same solver."
             )
-        return Summary(self._moments + other._moments, self._y_is_vector and other._y_is_vector)
+        for noun, first, second in zip(("features", "targets"), self._schemas, other._schemas, strict=True):
+            if first and second and not first.same_as(second):
+                raise InputError(
+                    f"The {noun} of these summaries differ in their names, order, levels or grid, so they cannot be "
+                    "added. Give every part the same columns and the same levels."
+                )
+        schemas = self._schemas[0] or other._schemas[0], self._schemas[1] or other._schemas[1]
+        return Summary(self._moments + other._moments, self._y_is_vector and other._y_is_vector, schemas)
 
     def __radd__(self, other: Any) -> "Summary":
         """So that `sum` works."""
@@ -85,7 +95,7 @@ class Summary:
                 f"features must pick at least one of the summary's {self.n_features:,} features, by a slice, "
                 "a mask of that length, or a list of indices within it."
             )
-        return replace(self, _moments=self._moments.select(columns))
+        return replace(self, _moments=self._moments.select(columns), _schemas=(None, self._schemas[1]))
 
     def save(self, path: Location, overwrite: bool = False, storage_options: StorageOptions = None) -> None:
         """Write a zarr group that `load` reads. With `overwrite`, it replaces a summary and nothing else."""
@@ -94,7 +104,8 @@ class Summary:
         arrays = {"xx": moments.xx, "xy": moments.xy, "yy": moments.yy}
         for name, mean in (("x_mean", moments.x_mean), ("y_mean", moments.y_mean)):
             arrays[name] = np.stack([mean.shift, mean.remainder])
-        record = Record("summary", values | {"y_is_vector": self._y_is_vector}, arrays)
+        values |= {"y_is_vector": self._y_is_vector} | packed_schemas(self._schemas, arrays)
+        record = Record("summary", values, arrays)
         write_record(record, path, overwrite, storage_options)
 
     def _rows(self) -> Rows:
@@ -117,7 +128,7 @@ def summary_from(record: Record) -> Summary:
     means = Mean(*arrays["x_mean"]), Mean(*arrays["y_mean"])
     kind = {"gram": GramMoments, "qr": QRMoments}[values["kind"]]
     moments = kind(values["n_samples"], values["total_weight"], *means, arrays["xx"], arrays["xy"], arrays["yy"])
-    return Summary(moments, values["y_is_vector"])
+    return Summary(moments, values["y_is_vector"], unpacked_schemas(values, arrays))
 
 
 def kind_for(solver: Any) -> str:
@@ -127,7 +138,7 @@ def kind_for(solver: Any) -> str:
 def read_summary(data: Dataset, kind: str, runner: Runner) -> tuple[Summary, Schedule]:
     schedule = schedule_summary(planner_for(data, runner.resources), kind)
     passes = RowPasses(data, data.y.whole[1], schedule.planner, runner)
-    return Summary(passes.summarize(kind, schedule.passes[0][0]), data.y.is_vector), schedule
+    return Summary(passes.summarize(kind, schedule.passes[0][0]), data.y.is_vector, data.schemas), schedule
 
 
 def summarize(

@@ -54,6 +54,8 @@ class Layout:
     in_flight: int = 1
     # The width of the features that each row is mapped to as it is read, if it is.
     mapped_width: int = 0
+    # What a view takes for each value that it reads, besides the value itself.
+    copy_bytes: float = 0.0
 
     @classmethod
     def in_memory(cls, shape: tuple[int, int], itemsize: int) -> "Layout":

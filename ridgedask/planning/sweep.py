@@ -102,6 +102,7 @@ class _Budget:
         self.fixed += max(layout.decoding_bytes, 2 * work.input_chunk_bytes)
         copies = {"memory": 0, "store": 1, "graph": 2}[layout.access]
         self.panel_line = copies * layout.shape[1 - work.axis] * layout.itemsize
+        self.copy_line = layout.shape[1 - work.axis] * layout.copy_bytes
         self.run_line = work.input_line_bytes + 2 * self.waves * work.result_line_bytes
         room = (self.usable - self.common) / concurrency - self.fixed
         wanted = work.tile_factor * max(TILE_LINES, TILE_BYTES // work.tile_line_bytes)
@@ -112,12 +113,13 @@ class _Budget:
         """A panel that is one stored chunk needs no copy."""
         layout, across = self.layout, 1 - self.work.axis
         one_chunk = len(layout.edges[across]) == 2 and layout.chunk_shape[across] >= layout.shape[across]
-        return 0.0 if one_chunk and lines <= self.strip and layout.access == "store" else lines * self.panel_line
+        is_free = one_chunk and lines <= self.strip and layout.access == "store"
+        return lines * (self.copy_line + (0.0 if is_free else self.panel_line))
 
     def longest_panel(self) -> int:
-        lines = int(self.room // max(self.panel_line + self.run_line, 1))
-        if lines < self.strip and not self.panel_bytes(self.strip):
-            return min(int(self.room // max(self.run_line, 1)), self.strip)
+        lines = int(self.room // max(self.panel_line + self.copy_line + self.run_line, 1))
+        if lines < self.strip:
+            return min(int(self.room // max(self.panel_bytes(1) + self.run_line, 1)), self.strip)
         return lines
 
     def task_bytes(self, panel: int, run: int) -> float:
@@ -168,9 +170,11 @@ def plan_sweep(layout: Layout, resources: Resources, work: Workload) -> Sweep:
         even_run = max(budget.strip, min(even_run, PANEL_BYTES // line_bytes))
     elif layout.access == "graph":
         even_run = max(budget.strip, min(even_run, 8 * PANEL_BYTES // line_bytes))
+    elif layout.copy_bytes:
+        even_run = min(even_run, max(PANEL_BYTES // line_bytes, budget.tile))
     runs = panels = cuts(layout, work.axis, min(even_run, budget.longest_panel()))
     panel = _longest(panels)
-    if layout.access == "store":
+    if layout.access == "store" or (layout.access == "memory" and layout.copy_bytes):
         longest_run = (budget.room - budget.panel_bytes(panel)) // max(budget.run_line, 1e-9)
         count = min(max(count, math.ceil((len(panels) - 1) / max(longest_run // panel, 1))), len(panels) - 1)
         runs = panels[np.arange(count + 1) * (len(panels) - 1) // count]

@@ -1,7 +1,7 @@
 """What a fit did, and how far it can be trusted."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ridgedask.fitting.job import TOLERANCE
@@ -45,6 +45,7 @@ class Report(Sheet):
     bytes_read: int
     seconds: float
     warnings: list[str]
+    categories: dict[str, list[str]] = field(default_factory=dict)
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Report":
@@ -65,6 +66,7 @@ class Report(Sheet):
             ("constant columns", listed(self.constant_columns) or "none"),
             ("work", f"{reading}, {self.seconds:.3g} s" if self.passes else "solved from a summary"),
         ]
+        rows += [("one-hot", f"{name!r}: {listed([*map(repr, levels)])}") for name, levels in self.categories.items()]
         return rows + [("warning", text) for text in self.warnings]
 
 

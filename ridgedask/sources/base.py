@@ -10,6 +10,7 @@ from dask.task_spec import Task, TaskRef
 
 from ridgedask.model import Array
 from ridgedask.planning.layout import Layout
+from ridgedask.sources.schema import Schema
 
 
 class Reader(Protocol):
@@ -46,6 +47,7 @@ class Source(ABC):
     is_vector: bool = False
     # Whether the values live in this process only, so that workers could get them only through it.
     is_local: bool = False
+    schema: Schema | None = None
 
     @property
     def shape(self) -> tuple[int, int]:

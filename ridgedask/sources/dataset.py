@@ -11,6 +11,7 @@ from ridgedask.model import Array
 from ridgedask.sources.base import Source
 from ridgedask.sources.memory import MemorySource
 from ridgedask.sources.opening import open_source
+from ridgedask.sources.schema import Schema, Schemas
 
 ALL_ZERO = "Every sample weight is zero. At least one must be positive."
 
@@ -22,12 +23,16 @@ class Dataset:
     weights: Source | None
 
     @property
+    def schemas(self) -> Schemas:
+        return self.x.schema, self.y.schema
+
+    @property
     def sources(self) -> list[Source]:
         return [each for each in (self.x, self.y, self.weights) if each is not None]
 
 
-def open_features(value: Any) -> Source:
-    x = open_source(value, "X")
+def open_features(value: Any, like: Schema | None = None) -> Source:
+    x = open_source(value, "X", like=like)
     if x.is_vector:
         raise InputError(
             f"X must be 2-D, samples x features, but it has shape ({x.shape[0]},). Reshape your data: "
@@ -39,9 +44,9 @@ def open_features(value: Any) -> Source:
     return x
 
 
-def open_aligned(value: Any, role: str, x: Source, *, numeric: bool = True) -> Source:
+def open_aligned(value: Any, role: str, x: Source, *, numeric: bool = True, like: Schema | None = None) -> Source:
     """An array with a row for each row of X."""
-    source = open_source(value, role, numeric=numeric)
+    source = open_source(value, role, numeric=numeric, like=like)
     if source.shape[0] != x.shape[0]:
         hint = "They must have one row for each sample."
         if source.shape[0] == x.shape[1]:
@@ -62,7 +67,13 @@ def open_column(value: Any, role: str, x: Source, *, numeric: bool = True) -> So
 
 
 def open_dataset(
-    x_value: Any, y_value: Any, weight_value: Any, *, numeric: bool = True, allow_weightless: bool = False
+    x_value: Any,
+    y_value: Any,
+    weight_value: Any,
+    *,
+    numeric: bool = True,
+    allow_weightless: bool = False,
+    like: Schemas = (None, None),
 ) -> Dataset:
     """Reads metadata only, but checks at once the weights that are in memory.
 
@@ -70,8 +81,8 @@ def open_dataset(
     """
     if y_value is None:
         raise InputError("This estimator requires y to be passed, but the target y is None.")
-    x = open_features(x_value)
-    y = open_aligned(y_value, "y", x, numeric=numeric)
+    x = open_features(x_value, like[0])
+    y = open_aligned(y_value, "y", x, numeric=numeric, like=like[1])
     if weight_value is None:
         return Dataset(x, y, None)
     if isinstance(weight_value, numbers.Real):

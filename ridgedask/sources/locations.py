@@ -14,7 +14,7 @@ from zarr.abc.store import Store
 from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore, ZipStore
 
-from ridgedask.errors import InputError, InputTypeError, PathNotFoundError, StoreError
+from ridgedask.errors import InputError, PathNotFoundError, StoreError
 
 Location = str | os.PathLike[str]
 StorageOptions = Mapping[str, Any] | None
@@ -71,7 +71,8 @@ def read_metadata(store: Store, path: str) -> "zarr.Array[Any]":
         return zarr.open_array(store, path=path, mode="r")
 
 
-def open_zarr(location: Location, storage_options: StorageOptions) -> "zarr.Array[Any]":
+def open_zarr(location: Location, storage_options: StorageOptions) -> Any:
+    """An array, or the group of a sparse matrix."""
     store, path = open_store(location, storage_options)
     name = redacted(location)
     try:
@@ -83,7 +84,7 @@ def open_zarr(location: Location, storage_options: StorageOptions) -> "zarr.Arra
     attributes = _group_attributes(store, path)
     # anndata keeps a CSR or CSC matrix as a group, whose `data` would pass for a vector.
     if attributes and attributes.get("encoding-type") in ("csr_matrix", "csc_matrix"):
-        raise InputTypeError(f"{name} is a sparse matrix, and sparse input is not supported. Store it densely.")
+        return zarr.open_group(store, path=path, mode="r", use_consolidated=False)
     if (contents := _contents(store, path, name)) or attributes is not None:
         raise InputError(f"{name} is a group, not an array.{contents or ' Name an array inside it.'}")
     if is_url(location) and (parts := re.fullmatch(r"((?!zip://).*\.zip)(?:/(.*))?", name)):

@@ -15,7 +15,10 @@ from ridgedask.sources.embedded import with_checked_stores
 from ridgedask.sources.lazy import DaskSource, as_dask, wrapped_by
 from ridgedask.sources.locations import StorageOptions, open_zarr, redacted
 from ridgedask.sources.memory import MemorySource
+from ridgedask.sources.schema import Schema
+from ridgedask.sources.sparse.opening import sparse_source
 from ridgedask.sources.stored import ZarrSource
+from ridgedask.sources.tables.opening import table_source
 from ridgedask.sources.views import RowRange, Transposed
 
 MISSING_CHUNKS = ("warn", "raise", "fill")
@@ -102,6 +105,8 @@ def _resolve(
         value = original
     if isinstance(value, Source):
         return value
+    if (sparse := sparse_source(value, role, name, missing_chunks)) is not None:
+        return sparse
     if isinstance(value, zarr.Group):
         raise InputError(f"{role} is a zarr group, not an array. Pass one of: {', '.join(value.array_keys())}.")
     if not isinstance(value, zarr.Array | da.Array):
@@ -132,9 +137,12 @@ def _in_memory(value: Any, role: str) -> Array:
     return values
 
 
-def open_source(value: Any, role: str, *, numeric: bool = True) -> Source:
-    """`role` names the argument in errors. With `numeric`, anything but real numbers is refused."""
-    opened = _resolve(value, role)
+def open_source(value: Any, role: str, *, numeric: bool = True, like: Schema | None = None) -> Source:
+    """`role` names the argument in errors. With `numeric`, anything but real numbers is refused.
+
+    `like` is the schema that a model was fitted on.
+    """
+    opened = table_source(value, role, numeric, like) or _resolve(value, role)
     if numeric and isinstance(opened, np.ndarray) and opened.dtype == object:
         opened = _objects_as_numbers(opened, role)
     if numeric and opened.dtype.kind == "c":

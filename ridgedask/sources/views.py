@@ -42,7 +42,7 @@ class RowRange(Source):
     def __init__(self, inner: Source, rows: slice) -> None:
         self._inner, self._first, self.dtype = inner, rows.start, inner.dtype
         self.name = f"{inner.name}[{rows.start}:{rows.stop}]"
-        self.is_vector, self.is_local = inner.is_vector, inner.is_local
+        self.is_vector, self.is_local, self.schema = inner.is_vector, inner.is_local, inner.schema
         edges = inside(inner.layout.edges[ROWS], rows) - rows.start
         self.layout = replace(inner.layout, edges=(edges, inner.layout.edges[COLUMNS]))
 
