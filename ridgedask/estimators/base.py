@@ -3,26 +3,30 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.exceptions import NotFittedError
 
-from ridgedask.errors import AccuracyWarning, InputError, RidgeDaskError, RidgeDaskWarning
-from ridgedask.estimators import options
-from ridgedask.estimators.grids import labelled
+from ridgedask.errors import AccuracyWarning, InputError, RidgeDaskError
+from ridgedask.estimators import grids, options
+from ridgedask.estimators.gaps.applying import predictions_of, rule_for
+from ridgedask.estimators.gaps.fits import Call
+from ridgedask.estimators.gaps.preparing import prepare_with_gaps
+from ridgedask.estimators.outcomes import Outcome, Prepared
 from ridgedask.estimators.running import effort_of, running, warn
 from ridgedask.estimators.saving import save_estimator
-from ridgedask.fitting.applying import Model, prediction_pass, stream_predictions
+from ridgedask.fitting.applying import Model
+from ridgedask.fitting.gaps.predictions import stream_predictions
 from ridgedask.fitting.job import Fit
 from ridgedask.graphs.deferred import deferred
 from ridgedask.graphs.executors import active_executor
 from ridgedask.graphs.runner import Runner
+from ridgedask.linalg.imputed import Gaps
 from ridgedask.model import Array
 from ridgedask.planning.layout import ROWS
-from ridgedask.planning.schedule import Schedule
 from ridgedask.reporting.plan import Plan, describe_schedule, unknown_plan
 from ridgedask.reporting.report import Effort, Report, accuracy_message, describe_fit
 from ridgedask.sources.base import Source
@@ -40,23 +44,6 @@ class UnfittedError(RidgeDaskError, NotFittedError):
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """A fit, with the attributes and warnings that are particular to its estimator."""
-
-    fit: Fit
-    attributes: dict[str, Any] = field(default_factory=dict)
-    warnings: list[RidgeDaskWarning] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class Prepared:
-    """A fit that is checked and scheduled."""
-
-    schedule: Schedule
-    run: Callable[[], Outcome]
-
-
-@dataclass(frozen=True)
 class Predictions:
     shape: tuple[int, ...]
     dtype: Any
@@ -65,9 +52,18 @@ class Predictions:
 
 class Estimator(BaseEstimator, ABC):
     # The fitted attributes that are saved, besides the plan and the report.
-    _saved: ClassVar[tuple[str, ...]] = ("intercept_", "form_", "solver_", "n_features_in_", "feature_names_in_")
+    _saved: ClassVar[tuple[str, ...]] = (
+        "intercept_",
+        "form_",
+        "solver_",
+        "n_features_in_",
+        "feature_names_in_",
+        "missing_",
+        "feature_means_",
+    )
 
     fit_intercept: bool
+    missing: str
     memory_limit: int | str | None
     progress: bool | str
     intercept_: Any
@@ -105,19 +101,24 @@ class Estimator(BaseEstimator, ABC):
     def _running(self, sources: list[Source]) -> AbstractContextManager[Runner]:
         return running(sources, self.memory_limit, self.progress)
 
+    def _prepared(self, data: Dataset, runner: Runner, X: Any, **keywords: Any) -> Prepared:
+        if options.one_of("missing", self.missing, options.MISSING) == "raise":
+            return self._prepare(data, runner, X, **keywords)
+        return prepare_with_gaps(Call(self, runner, X, keywords), data, rule_for(self, self.missing))
+
     def _plan(self, X: Any, y: Any, sample_weight: Any, **keywords: Any) -> Plan:
         form = self._check_choices()
         if has_unknown_sizes(X):
             return unknown_plan(form, active_executor(options.memory_bytes(self.memory_limit)).resources)
         data = self._open(X, y, sample_weight)
         with running(data.sources, self.memory_limit, False, self._sends_rows()) as runner:
-            return describe_schedule(self._prepare(data, runner, X, **keywords).schedule, data.x.name)
+            return describe_schedule(self._prepared(data, runner, X, **keywords).schedule, data.x.name)
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, **keywords: Any) -> Self:
         self._check_choices()
         data = self._open(X, y, sample_weight)
         with running(data.sources, self.memory_limit, self.progress, self._sends_rows()) as runner:
-            prepared = self._prepare(data, runner, X, **keywords)
+            prepared = self._prepared(data, runner, X, **keywords)
             outcome = prepared.run()
         # Only now does the earlier model go, so that a fit that fails leaves it whole.
         self._forget()
@@ -125,7 +126,8 @@ class Estimator(BaseEstimator, ABC):
         self.__dict__.update(outcome.attributes)
         notes = runner.log.messages() + [str(each) for each in outcome.warnings]
         is_vector = data.y.is_vector and not is_classifier(self)
-        self._adopt(outcome.fit, prepared.schedule.form, is_vector, data.x.shape[0], effort_of(runner), notes)
+        form = outcome.form or prepared.schedule.form
+        self._adopt(replace(outcome, rows=outcome.rows or data.x.shape[0]), form, is_vector, effort_of(runner), notes)
         for each in outcome.warnings:
             warn(str(each), type(each))
         return self
@@ -139,12 +141,15 @@ class Estimator(BaseEstimator, ABC):
         if schemas[0] and (names := schemas[0].input_names()):
             self.feature_names_in_ = np.array(names, dtype=object)
 
-    def _adopt(self, fit: Fit, form: str, y_is_vector: bool, rows: int, effort: Effort, notes: list[str]) -> None:
+    def _adopt(self, outcome: Outcome, form: str, y_is_vector: bool, effort: Effort, notes: list[str]) -> None:
         """Take the model, in scikit-learn's shapes."""
+        fit, rows, gaps = outcome.fit, outcome.rows or 0, outcome.gaps
         coef, intercept = fit.model.coef, fit.model.intercept
         if not np.isfinite(intercept).all() or (isinstance(coef, np.ndarray) and not np.isfinite(coef.sum())):
             raise InputError("The coefficients overflow float64. Rescale X and y to between 1e-140 and 1e140.")
         self._take(fit, y_is_vector)
+        if gaps and gaps.empty_targets.any():
+            intercept = np.where(gaps.empty_targets, np.nan, intercept)
         self.intercept_ = intercept[0] if y_is_vector else intercept
         if not self.fit_intercept and not intercept.any():
             self.intercept_ = 0.0
@@ -152,8 +157,20 @@ class Estimator(BaseEstimator, ABC):
         message = accuracy_message(fit.diagnostics)
         self.report_ = describe_fit(form, fit.diagnostics, rows, effort, notes + ([message] if message else []))
         self.report_ = replace(self.report_, categories=self._schemas[0].categories() if self._schemas[0] else {})
+        if gaps:
+            self._adopt_gaps(gaps)
         if message:
             warn(message, AccuracyWarning)
+
+    def _adopt_gaps(self, gaps: Gaps) -> None:
+        self.missing_, self.report_ = gaps.missing, replace(self.report_, gaps=gaps.counts(self.report_.n_samples))
+        if not self.__sklearn_tags__().input_tags.pairwise:
+            self.feature_means_ = gaps.observed.means
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing != "raise"
+        return tags
 
     def __sklearn_is_fitted__(self) -> bool:
         return "n_features_in_" in vars(self)
@@ -182,13 +199,13 @@ class Estimator(BaseEstimator, ABC):
         example = finish(np.zeros((1, model.targets)))
         if x.layout.access != "memory":
             resources = active_executor(options.memory_bytes(self.memory_limit)).resources
-            work = prediction_pass(model, x, resources)
-            return labelled(deferred(work, finish, example, summed=work.sweep.axis != ROWS), x, self)
+            work = predictions_of(self, model, x, resources)
+            return grids.labelled(deferred(work, finish, example, summed=work.sweep.axis != ROWS), x, self)
         out = np.empty((x.shape[0], *example.shape[1:]), example.dtype)
         with self._running([x, *model.sources]) as runner:
-            for rows, block in stream_predictions(model, x, runner):
+            for rows, block in stream_predictions(predictions_of(self, model, x, runner.resources), runner):
                 out[rows] = finish(block)
-        return labelled(out, x, self)
+        return grids.labelled(out, x, self)
 
     @contextmanager
     def _streamed(self, X: Any) -> Iterator[Predictions]:
@@ -196,7 +213,8 @@ class Estimator(BaseEstimator, ABC):
         model, x, finish = self._model(), self._open_features(X), self._finish()
         example = finish(np.zeros((1, model.targets)))
         with self._running([x, *model.sources]) as runner:
-            blocks = ((rows, finish(block)) for rows, block in stream_predictions(model, x, runner))
+            work = predictions_of(self, model, x, runner.resources)
+            blocks = ((rows, finish(block)) for rows, block in stream_predictions(work, runner))
             yield Predictions((x.shape[0], *example.shape[1:]), example.dtype, blocks)
 
     def predict(self, X: Any) -> Any:

@@ -11,12 +11,14 @@ from sklearn.exceptions import DataConversionWarning
 from ridgedask.errors import InputError
 from ridgedask.estimators.base import Finish
 from ridgedask.estimators.class_weights import class_weighted
+from ridgedask.estimators.gaps.applying import scores_of
 from ridgedask.estimators.labels import Levels, find_levels, signs_of
 from ridgedask.estimators.linear import LinearEstimator
 from ridgedask.estimators.options import flag, one_of
 from ridgedask.estimators.running import warn
-from ridgedask.fitting.applying import linear_model, score_sums
+from ridgedask.fitting.applying import Model, linear_model, score_sums
 from ridgedask.graphs.runner import Runner
+from ridgedask.linalg.decisions import decided, decided_or_blank
 from ridgedask.linalg.predictions import first_column, unchanged
 from ridgedask.linalg.scores import CLASS_SCORES, Scoring
 from ridgedask.model import Array, LinearModel
@@ -45,12 +47,6 @@ def _checked_levels(labels: Source, runner: Runner) -> Levels:
         raise InputError("A y with several columns is multilabel, so it must hold only 0 and 1.")
     # Fixed-width text, as in scikit-learn, since files cannot hold predictions that are Python objects.
     return Levels(values.astype(str), levels.counts) if values.dtype == object else levels
-
-
-def _decide(classes: Array, is_multilabel: bool, values: Array) -> Array:
-    if is_multilabel:
-        return (values > 0).astype(np.int64)
-    return classes[(values[:, 0] > 0).astype(np.intp) if values.shape[1] == 1 else values.argmax(axis=1)]
 
 
 def _with_unseen(model: LinearModel, count: int) -> LinearModel:
@@ -98,7 +94,8 @@ class Classifier(ClassifierMixin, LinearEstimator):
         return Scoring(name, is_multilabel)
 
     def _finish(self) -> Finish:
-        return partial(_decide, self.classes_, self.multilabel_)
+        decide = decided_or_blank if getattr(self, "missing_", "") == "drop" else decided
+        return partial(decide, self.classes_, self.multilabel_)
 
     def decision_function(self, X: Any) -> Any:
         """X @ coef_.T + intercept_: (n,) for two classes, and otherwise (n, classes). Lazy as `predict` is."""
@@ -121,13 +118,16 @@ class Classifier(ClassifierMixin, LinearEstimator):
         if data.y.shape[1] != expected:
             raise InputError(f"y has {data.y.shape[1]} columns, but the model was fitted on {expected}.")
         with self._running(data.sources + model.sources) as runner:
-            unseen = self._unseen(_checked_levels(data.y, runner).values, score)
-            classes = np.concatenate([self.classes_, unseen]) if len(unseen) else self.classes_
-            model = linear_model(_with_unseen(self._linear(), len(unseen))) if len(unseen) else model
-            data = Dataset(data.x, signs_of(data.y, classes, self.multilabel_), data.weights)
-            blocks = score_sums(model, data, runner, score.measure, not score.counts_hits)
-            scores = np.concatenate([score.value(sums) for sums in blocks])
+            scores = scores_of(self, data, runner, partial(self._scored, score, runner))
         return scores if per_target else float(scores.mean())
+
+    def _scored(self, score: Scoring, runner: Runner, model: Model, data: Dataset) -> Array:
+        unseen = self._unseen(_checked_levels(data.y, runner).values, score)
+        classes = np.concatenate([self.classes_, unseen]) if len(unseen) else self.classes_
+        model = linear_model(_with_unseen(self._linear(), len(unseen))) if len(unseen) else model
+        data = Dataset(data.x, signs_of(data.y, classes, self.multilabel_), data.weights)
+        blocks = score_sums(model, data, runner, score.measure, not score.counts_hits)
+        return np.concatenate([score.value(sums) for sums in blocks])
 
     def _unseen(self, labels: Array, score: Scoring) -> Array:
         known = set(self.classes_.tolist())

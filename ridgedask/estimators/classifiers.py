@@ -3,10 +3,11 @@
 from dataclasses import replace
 from typing import Any, Self
 
-from ridgedask.estimators.base import SEARCH_ATTRIBUTES, Outcome, Prepared
+from ridgedask.estimators.base import SEARCH_ATTRIBUTES
 from ridgedask.estimators.classification import Classifier
+from ridgedask.estimators.outcomes import Outcome, Prepared
 from ridgedask.estimators.plain import schedule_plain
-from ridgedask.estimators.searching import schedule_search_for
+from ridgedask.estimators.searching import linear_search
 from ridgedask.estimators.splitting.choice import find_folds
 from ridgedask.graphs.runner import Runner
 from ridgedask.reporting.plan import Plan
@@ -41,6 +42,7 @@ class RidgeClassifier(Classifier):
         standardize: bool = False,
         penalty_factor: Any = None,
         form: str = "auto",
+        missing: str = "raise",
         memory_limit: int | str | None = None,
         progress: bool | str = "auto",
     ) -> None:
@@ -51,6 +53,7 @@ class RidgeClassifier(Classifier):
         self.standardize = standardize
         self.penalty_factor = penalty_factor
         self.form = form
+        self.missing = missing
         self.memory_limit = memory_limit
         self.progress = progress
 
@@ -94,6 +97,7 @@ class RidgeClassifierCV(Classifier):
         standardize: bool = False,
         penalty_factor: Any = None,
         form: str = "auto",
+        missing: str = "raise",
         memory_limit: int | str | None = None,
         progress: bool | str = "auto",
     ) -> None:
@@ -106,6 +110,7 @@ class RidgeClassifierCV(Classifier):
         self.standardize = standardize
         self.penalty_factor = penalty_factor
         self.form = form
+        self.missing = missing
         self.memory_limit = memory_limit
         self.progress = progress
 
@@ -122,10 +127,10 @@ class RidgeClassifierCV(Classifier):
         folds = find_folds(self.cv, keywords["groups"], X, encoded.data, data.y, not is_multilabel, runner)
         default = "accuracy" if folds else "neg_mean_squared_error"
         scoring = self._scoring(default if self.scoring is None else self.scoring, is_multilabel)
-        schedule, search = schedule_search_for(self, encoded.data, runner, folds, scoring, per_target=False)
+        search = linear_search(self, RidgeClassifier, encoded.data, runner, (folds, scoring, False))
 
-        def run() -> Outcome:
-            outcome = search()
+        def describe(*found: Any) -> Outcome:
+            outcome = search.describe(*found)
             return replace(outcome, attributes=outcome.attributes | encoded.attributes)
 
-        return Prepared(schedule, run)
+        return replace(search, describe=describe).prepared()

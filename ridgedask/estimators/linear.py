@@ -5,7 +5,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from ridgedask.estimators import options
+from ridgedask.estimators import grids, options
 from ridgedask.estimators.base import Estimator, Finish
 from ridgedask.fitting.applying import Model, linear_model
 from ridgedask.fitting.job import Fit
@@ -27,6 +27,11 @@ class LinearEstimator(Estimator):
     def _take(self, fit: Fit, y_is_vector: bool) -> None:
         coef = fit.model.coef
         self.coef_ = coef[:, 0] if coef.shape[1] == 1 else coef.T
+
+    def coef_xarray(self) -> Any:
+        """`coef_` as a DataArray, on the grids that X and y had."""
+        self._model()
+        return grids.coef_xarray(self)
 
     def _linear(self) -> LinearModel:
         coef: Any = self.coef_ if isinstance(self.coef_, da.Array) else np.asarray(self.coef_, dtype=np.float64)

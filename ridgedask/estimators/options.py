@@ -13,6 +13,7 @@ from ridgedask.model import Array, Objective
 from ridgedask.sources.opening import open_array
 
 FORMS = ("auto", "primal", "dual")
+MISSING = ("raise", "drop", "mean")
 SOLVERS = ("auto", "cholesky", "qr", "svd")
 
 

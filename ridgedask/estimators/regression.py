@@ -7,9 +7,11 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from ridgedask.errors import InputError
 from ridgedask.estimators.base import Estimator
+from ridgedask.estimators.gaps.applying import scores_of
 from ridgedask.estimators.options import flag, one_of
-from ridgedask.fitting.applying import score_sums
+from ridgedask.fitting.applying import Model, score_sums
 from ridgedask.linalg.scores import REGRESSION_SCORES, ErrorSums
+from ridgedask.model import Array
 from ridgedask.sources.dataset import Dataset, open_dataset
 from ridgedask.units import counted
 
@@ -37,5 +39,9 @@ class Regressor(MultiOutputMixin, RegressorMixin, Estimator):
         if data.y.shape[1] != model.targets:
             raise InputError(f"y has {counted(data.y.shape[1], 'target')}, but the model predicts {model.targets}.")
         with self._running(data.sources + model.sources) as runner:
-            scores = np.concatenate([score(sums) for sums in score_sums(model, data, runner, ErrorSums.of, True)])
-        return scores if per_target else float(scores.mean())
+
+            def scored(model: Model, data: Dataset) -> Array:
+                return np.concatenate([score(sums) for sums in score_sums(model, data, runner, ErrorSums.of, True)])
+
+            scores = scores_of(self, data, runner, scored)
+        return scores if per_target else float(np.nanmean(scores))

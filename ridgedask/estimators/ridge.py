@@ -6,9 +6,9 @@ from typing import Any, Self
 import numpy as np
 
 from ridgedask.errors import InputError, InputTypeError
-from ridgedask.estimators.base import Outcome, Prepared
 from ridgedask.estimators.linear import LinearEstimator
 from ridgedask.estimators.options import alpha_per_target, memory_bytes, objective_of
+from ridgedask.estimators.outcomes import Outcome, Prepared
 from ridgedask.estimators.plain import schedule_plain
 from ridgedask.estimators.regression import Regressor
 from ridgedask.estimators.running import effort_of
@@ -17,13 +17,14 @@ from ridgedask.fitting.job import Fit
 from ridgedask.fitting.primal import PrimalSolver
 from ridgedask.graphs.executors import Threads
 from ridgedask.graphs.runner import Runner
+from ridgedask.linalg.imputed import without_masks
 from ridgedask.model import Array, Objective
 from ridgedask.planning.schedule import Request, plan_summary_solve
 from ridgedask.reporting.plan import Plan, describe_schedule
 from ridgedask.reporting.report import Effort
 from ridgedask.sources.dataset import ALL_ZERO, Dataset, open_dataset
 
-SOLVED = ("coef_", "intercept_", "form_", "solver_", "report_")
+SOLVED = ("coef_", "intercept_", "form_", "solver_", "report_", "missing_", "feature_means_")
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,8 @@ class Ridge(Regressor, LinearEstimator):
     standardize : penalise as if each feature had unit weighted deviation. `coef_` stays in X's units.
     penalty_factor : (p,) multipliers of alpha, with 0 for features that are not penalised.
     form : "primal" (a p x p system, one pass), "dual" (n x n, two passes), or "auto".
+    missing : what NaN does. "raise" is an error, and "drop" leaves out its row. "mean" imputes a feature's
+        mean, and leaves a target's row out for that target alone. Under both, columns of NaN are set aside.
     memory_limit : the working memory of each process, in bytes or as text such as "2GiB".
     progress : "auto" shows a bar for long work in a terminal or notebook; or True, or False.
 
@@ -65,6 +68,7 @@ class Ridge(Regressor, LinearEstimator):
     coef_ : (p,), or (t, p) for several targets. A lazy Dask array if it outgrows the limit in a dual fit.
     intercept_ : a number, or (t,).
     form_, solver_ : the form and the solver that gave the model.
+    missing_, feature_means_ : unless missing="raise", the rule that `predict` follows, and the means (p,).
     plan_, report_ : what was planned, and what was done.
     """
 
@@ -77,6 +81,7 @@ class Ridge(Regressor, LinearEstimator):
         standardize: bool = False,
         penalty_factor: Any = None,
         form: str = "auto",
+        missing: str = "raise",
         memory_limit: int | str | None = None,
         progress: bool | str = "auto",
     ) -> None:
@@ -86,6 +91,7 @@ class Ridge(Regressor, LinearEstimator):
         self.standardize = standardize
         self.penalty_factor = penalty_factor
         self.form = form
+        self.missing = missing
         self.memory_limit = memory_limit
         self.progress = progress
 
@@ -130,7 +136,7 @@ class Ridge(Regressor, LinearEstimator):
         kind = earlier.summary.kind if earlier else kind_for(self.solver)
         unsolved = self._options_for(data.x.shape[1], data.y.shape[1], kind)
         with self._running(data.sources) as runner:
-            summary, schedule = read_summary(data, kind, runner)
+            summary, schedule = read_summary(data, kind, self.missing, runner)
         history = History(summary, effort_of(runner), runner.log.messages())
         if earlier:
             notes = earlier.notes + [note for note in history.notes if note not in earlier.notes]
@@ -147,9 +153,9 @@ class Ridge(Regressor, LinearEstimator):
         self._check_features(data.x)
         if "_history" not in vars(self):
             raise InputError(
-                "partial_fit cannot continue this model: it was loaded, or fitted in the dual, in tiles or in "
-                "blocks of targets, so it keeps no summary of its rows. Use summarize and fit_summary to keep one, "
-                "or sklearn.base.clone to start again."
+                "partial_fit cannot continue this model: it was loaded, or fitted in the dual, in tiles, in "
+                "blocks of targets or with gaps, so it keeps no summary of its rows. Use summarize and "
+                "fit_summary to keep one, or sklearn.base.clone to start again."
             )
         if data.y.shape[1] != self._history.summary.n_targets:
             raise InputError(
@@ -176,16 +182,17 @@ class Ridge(Regressor, LinearEstimator):
         if not history.summary.total_weight:
             raise InputError(ALL_ZERO)
         solver = PrimalSolver(unsolved.objective, unsolved.solver, unsolved.share_factors)
-        return solver.solve(history.summary._moments, unsolved.alphas, None)
+        return solver.solve(without_masks(history.summary._moments, history.summary._gaps), unsolved.alphas, None)
 
     def _adopt_history(self, fit: Fit) -> None:
         summary, effort, notes = self._history.summary, self._history.effort, self._history.notes
-        self._adopt(fit, "primal", summary._y_is_vector, summary.n_samples, effort, notes)
+        outcome = Outcome(fit, gaps=summary._gaps, rows=summary.n_samples)
+        self._adopt(outcome, "primal", summary._y_is_vector, effort, notes)
 
     def __getattr__(self, name: str) -> Any:
         unsolved = vars(self).get("_unsolved_")
-        if name not in SOLVED or unsolved is None:
+        if name not in SOLVED or unsolved is None or (name in SOLVED[-2:] and not self._history.summary._gaps):
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
         # `_unsolved_` stays, since another thread may be on its way here. The attributes now set hide it.
         self._adopt_history(self._solved(self._history, unsolved))
-        return vars(self)[name]
+        return object.__getattribute__(self, name)

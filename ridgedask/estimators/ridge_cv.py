@@ -2,11 +2,13 @@
 
 from typing import Any, Self
 
-from ridgedask.estimators.base import SEARCH_ATTRIBUTES, Prepared
+from ridgedask.estimators.base import SEARCH_ATTRIBUTES
 from ridgedask.estimators.linear import LinearEstimator
 from ridgedask.estimators.options import flag
+from ridgedask.estimators.outcomes import Prepared
 from ridgedask.estimators.regression import Regressor
-from ridgedask.estimators.searching import regression_task, schedule_search_for
+from ridgedask.estimators.ridge import Ridge
+from ridgedask.estimators.searching import linear_search, regression_task
 from ridgedask.graphs.runner import Runner
 from ridgedask.reporting.plan import Plan
 from ridgedask.sources.dataset import Dataset
@@ -49,6 +51,7 @@ class RidgeCV(Regressor, LinearEstimator):
         standardize: bool = False,
         penalty_factor: Any = None,
         form: str = "auto",
+        missing: str = "raise",
         memory_limit: int | str | None = None,
         progress: bool | str = "auto",
     ) -> None:
@@ -61,6 +64,7 @@ class RidgeCV(Regressor, LinearEstimator):
         self.standardize = standardize
         self.penalty_factor = penalty_factor
         self.form = form
+        self.missing = missing
         self.memory_limit = memory_limit
         self.progress = progress
 
@@ -75,4 +79,4 @@ class RidgeCV(Regressor, LinearEstimator):
     def _prepare(self, data: Dataset, runner: Runner, X: Any, **keywords: Any) -> Prepared:
         folds, scoring = regression_task(self, data, runner, X, keywords["groups"])
         per_target = flag("alpha_per_target", self.alpha_per_target)
-        return Prepared(*schedule_search_for(self, data, runner, folds, scoring, per_target))
+        return linear_search(self, Ridge, data, runner, (folds, scoring, per_target)).prepared()

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ridgedask.errors import AccuracyWarning, GridEdgeWarning, InputError, RidgeDaskWarning
-from ridgedask.estimators.base import Outcome
 from ridgedask.estimators.options import non_negative, objective_of, one_of
+from ridgedask.estimators.outcomes import Outcome, Searching
 from ridgedask.estimators.splitting.checks import check_leave_one_out, checked
 from ridgedask.estimators.splitting.choice import find_folds
 from ridgedask.estimators.splitting.partitions import Folds
@@ -75,13 +75,30 @@ def search_job(
     return SearchJob(data, objective, solver, schedule, runner, search, labels, grid, scoring, per_target)
 
 
-def schedule_search_for(
-    estimator: Any, data: Dataset, runner: Runner, folds: Folds | None, scoring: Scoring, per_target: bool
-) -> tuple[Schedule, Callable[[], Outcome]]:
+def like(kind: Any, estimator: Any, **parameters: Any) -> Any:
+    """An estimator of another kind, with the parameters that the two share."""
+    return kind(
+        **{name: getattr(estimator, name) for name in kind._get_param_names() if name not in parameters}, **parameters
+    )
+
+
+def _linear_search(job: SearchJob) -> tuple[Selection, list[Array]]:
+    selection = search_linear(job)
+    return selection, [selection.scores]
+
+
+def linear_search(
+    estimator: Any, plain: type, data: Dataset, runner: Runner, task: tuple[Folds | None, Scoring, bool]
+) -> Searching:
     objective = objective_of(estimator, data.x.shape[1])
     scheduled = partial(schedule_search, Request(estimator.form, estimator.solver, len(objective.unpenalised())))
-    job = search_job(estimator, data, runner, (folds, scoring, per_target), objective, scheduled)
-    return job.schedule, lambda: outcome_of(estimator, job, search_linear(job))
+    job = search_job(estimator, data, runner, task, objective, scheduled)
+    return Searching(
+        job,
+        _linear_search,
+        lambda job, selection, _: outcome_of(estimator, job, selection),
+        lambda _, alpha: like(plain, estimator, alpha=alpha),
+    )
 
 
 def reported(estimator: Any, job: SearchJob, selection: Selection, scores: Array) -> Array:
@@ -100,6 +117,7 @@ def outcome_of(estimator: Any, job: SearchJob, selection: Selection) -> Outcome:
     if selection.doubt:
         doubt = f"The validation scores may be off by {min(selection.doubt, 1):.0e}, so another alpha may be better."
         warnings.append(AccuracyWarning(f"{doubt} {selection.remedy}"))
+    assert selection.fit is not None
     return Outcome(selection.fit, attributes | {"alphas_": alphas, "scoring_": job.scoring.name}, warnings)
 
 

@@ -1,16 +1,18 @@
 """Read the data once, and solve as often as you like."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ridgedask.errors import InputError
-from ridgedask.estimators.options import SOLVERS, one_of
+from ridgedask.estimators.options import MISSING, SOLVERS, one_of
 from ridgedask.estimators.running import running
+from ridgedask.fitting.gaps.summaries import summary_of, summary_with_gaps
 from ridgedask.fitting.job import planner_for
-from ridgedask.fitting.row_passes import RowPasses
 from ridgedask.graphs.runner import Runner
+from ridgedask.linalg.gaps import Observed
+from ridgedask.linalg.imputed import Gaps, pooled, selected
 from ridgedask.linalg.means import Mean
 from ridgedask.linalg.moments import GramMoments, Moments, QRMoments
 from ridgedask.planning.schedule import Schedule, schedule_summary
@@ -33,6 +35,7 @@ class Summary:
     _moments: Moments
     _y_is_vector: bool
     _schemas: Schemas = (None, None)
+    _gaps: Gaps | None = None
 
     @property
     def kind(self) -> str:
@@ -45,7 +48,7 @@ class Summary:
 
     @property
     def n_features(self) -> int:
-        return int(self._moments.xy.shape[0])
+        return len(self._gaps.in_features if self._gaps else self._moments.xy)
 
     @property
     def n_targets(self) -> int:
@@ -78,7 +81,8 @@ class Summary:
                     "added. Give every part the same columns and the same levels."
                 )
         schemas = self._schemas[0] or other._schemas[0], self._schemas[1] or other._schemas[1]
-        return Summary(self._moments + other._moments, self._y_is_vector and other._y_is_vector, schemas)
+        moments, gaps = pooled((self._moments, self._gaps), (other._moments, other._gaps))
+        return Summary(moments, self._y_is_vector and other._y_is_vector, schemas, gaps)
 
     def __radd__(self, other: Any) -> "Summary":
         """So that `sum` works."""
@@ -95,7 +99,8 @@ class Summary:
                 f"features must pick at least one of the summary's {self.n_features:,} features, by a slice, "
                 "a mask of that length, or a list of indices within it."
             )
-        return replace(self, _moments=self._moments.select(columns), _schemas=(None, self._schemas[1]))
+        moments, gaps = selected(self._moments, self._gaps, columns)
+        return Summary(moments, self._y_is_vector, (None, self._schemas[1]), gaps)
 
     def save(self, path: Location, overwrite: bool = False, storage_options: StorageOptions = None) -> None:
         """Write a zarr group that `load` reads. With `overwrite`, it replaces a summary and nothing else."""
@@ -104,6 +109,10 @@ class Summary:
         arrays = {"xx": moments.xx, "xy": moments.xy, "yy": moments.yy}
         for name, mean in (("x_mean", moments.x_mean), ("y_mean", moments.y_mean)):
             arrays[name] = np.stack([mean.shift, mean.remainder])
+        if gaps := self._gaps:
+            values["gaps"] = {"missing": gaps.missing, "rows": gaps.rows}
+            observed = np.stack([gaps.observed.weight, gaps.observed.mean.shift, gaps.observed.mean.remainder])
+            arrays |= {"x_gaps": gaps.in_features, "y_gaps": gaps.in_targets, "x_observed": observed}
         values |= {"y_is_vector": self._y_is_vector} | packed_schemas(self._schemas, arrays)
         record = Record("summary", values, arrays)
         write_record(record, path, overwrite, storage_options)
@@ -128,17 +137,24 @@ def summary_from(record: Record) -> Summary:
     means = Mean(*arrays["x_mean"]), Mean(*arrays["y_mean"])
     kind = {"gram": GramMoments, "qr": QRMoments}[values["kind"]]
     moments = kind(values["n_samples"], values["total_weight"], *means, arrays["xx"], arrays["xy"], arrays["yy"])
-    return Summary(moments, values["y_is_vector"], unpacked_schemas(values, arrays))
+    gaps = None
+    if found := values.get("gaps"):
+        observed = Observed(arrays["x_observed"][0], Mean(*arrays["x_observed"][1:]))
+        gaps = Gaps(found["missing"], found["rows"], arrays["x_gaps"], arrays["y_gaps"], observed)
+    return Summary(moments, values["y_is_vector"], unpacked_schemas(values, arrays), gaps)
 
 
 def kind_for(solver: Any) -> str:
     return "qr" if one_of("solver", solver, SOLVERS) in ("qr", "svd") else "gram"
 
 
-def read_summary(data: Dataset, kind: str, runner: Runner) -> tuple[Summary, Schedule]:
+def read_summary(data: Dataset, kind: str, missing: Any, runner: Runner) -> tuple[Summary, Schedule]:
     schedule = schedule_summary(planner_for(data, runner.resources), kind)
-    passes = RowPasses(data, data.y.whole[1], schedule.planner, runner)
-    return Summary(passes.summarize(kind, schedule.passes[0][0]), data.y.is_vector, data.schemas), schedule
+    if one_of("missing", missing, MISSING) == "raise":
+        moments, gaps = summary_of(data, kind, runner), None
+    else:
+        moments, gaps = summary_with_gaps(data, kind, missing, runner)
+    return Summary(moments, data.y.is_vector, data.schemas, gaps), schedule
 
 
 def summarize(
@@ -147,13 +163,15 @@ def summarize(
     sample_weight: Any = None,
     *,
     solver: str = "auto",
+    missing: str = "raise",
     memory_limit: int | str | None = None,
     progress: bool | str = "auto",
 ) -> Summary:
     """Read X (n, p) and y (n,) or (n, t) once. Costs n p² flops.
 
-    solver="qr" or "svd" keeps a triangular factor instead of XᵀX, for ill-conditioned data.
+    solver="qr" or "svd" keeps a triangular factor instead of XᵀX, for ill-conditioned data. `missing` is as for
+    `Ridge`, and summaries still add up to that of one fit.
     """
     kind, data = kind_for(solver), open_dataset(X, y, sample_weight, allow_weightless=True)
     with running(data.sources, memory_limit, progress) as runner:
-        return read_summary(data, kind, runner)[0]
+        return read_summary(data, kind, missing, runner)[0]

@@ -13,6 +13,7 @@ from ridgedask.planning.passes import Planner
 from ridgedask.planning.schedule import Schedule
 from ridgedask.sources.base import Source
 from ridgedask.sources.dataset import ALL_ZERO, Dataset, checked_weights
+from ridgedask.sources.filled import Filled
 
 # The relative error above which a fit escalates, and in the end warns. At alpha = 0 it escalates sooner,
 # since users compare such coefficients with certified values one by one.
@@ -66,7 +67,9 @@ class Fit:
 
 def planner_for(data: Dataset, resources: Resources, *others: Source) -> Planner:
     companions = tuple(each.layout for each in (data.weights, *others) if each is not None)
-    return Planner(data.x.layout, data.y.layout, companions, resources)
+    return Planner(
+        data.x.layout, data.y.layout, companions, resources, data.x.held_bytes if isinstance(data.x, Filled) else 0
+    )
 
 
 def tolerances(alphas: Array) -> Array:

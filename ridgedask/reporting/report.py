@@ -9,6 +9,11 @@ from ridgedask.model import Diagnostics
 from ridgedask.reporting.sheet import Rows, Sheet, listed
 from ridgedask.units import counted, format_bytes
 
+GAPS = (
+    "{in_X:,} in X and {in_y:,} in y; rows dropped: {rows_dropped:,}; empty features set aside: "
+    "{features_set_aside:,}; empty targets: {targets_set_aside:,}"
+)
+
 
 @dataclass(frozen=True)
 class Effort:
@@ -46,6 +51,7 @@ class Report(Sheet):
     seconds: float
     warnings: list[str]
     categories: dict[str, list[str]] = field(default_factory=dict)
+    gaps: dict[str, int] = field(default_factory=dict)
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Report":
@@ -67,6 +73,8 @@ class Report(Sheet):
             ("work", f"{reading}, {self.seconds:.3g} s" if self.passes else "solved from a summary"),
         ]
         rows += [("one-hot", f"{name!r}: {listed([*map(repr, levels)])}") for name, levels in self.categories.items()]
+        if self.gaps:
+            rows.append(("gaps", GAPS.format(**self.gaps)))
         return rows + [("warning", text) for text in self.warnings]
 
 

@@ -4,10 +4,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from ridgedask.estimators.base import Outcome, Prepared
 from ridgedask.estimators.kernel_ridge.base import KernelEstimator
 from ridgedask.estimators.kernel_ridge.options import kernel_of, landmark_indices
 from ridgedask.estimators.options import alpha_per_target
+from ridgedask.estimators.outcomes import Outcome, Prepared
 from ridgedask.fitting.job import Job, planner_for
 from ridgedask.fitting.kernel_ridge.exact import fit_exact
 from ridgedask.fitting.kernel_ridge.nystrom import Landmarks, fit_nystrom
@@ -34,7 +34,7 @@ class KernelRidge(KernelEstimator):
     fit_intercept : whether to fit b, which is not penalised.
     n_components : the number of landmarks of the Nystrom approximation, or None for the exact fit.
     random_state : picks the landmarks.
-    memory_limit, progress : as for `Ridge`.
+    missing, memory_limit, progress : as for `Ridge`.
 
     Attributes
     ----------
@@ -59,6 +59,7 @@ class KernelRidge(KernelEstimator):
         fit_intercept: bool = False,
         n_components: int | None = None,
         random_state: Any = None,
+        missing: str = "raise",
         memory_limit: int | str | None = None,
         progress: bool | str = "auto",
     ) -> None:
@@ -71,6 +72,7 @@ class KernelRidge(KernelEstimator):
         self.fit_intercept = fit_intercept
         self.n_components = n_components
         self.random_state = random_state
+        self.missing = missing
         self.memory_limit = memory_limit
         self.progress = progress
 

@@ -1,6 +1,5 @@
 """Kernel ridge regression with alpha and gamma chosen by cross-validation."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -8,11 +7,13 @@ from typing import Any, Self
 import numpy as np
 
 from ridgedask.errors import GridEdgeWarning, RidgeDaskWarning
-from ridgedask.estimators.base import SEARCH_ATTRIBUTES, Outcome, Prepared
+from ridgedask.estimators.base import SEARCH_ATTRIBUTES
 from ridgedask.estimators.kernel_ridge.base import KernelEstimator
 from ridgedask.estimators.kernel_ridge.options import kernels_to_try, landmark_indices
+from ridgedask.estimators.kernel_ridge.plain import KernelRidge
 from ridgedask.estimators.options import flag
-from ridgedask.estimators.searching import outcome_of, regression_task, reported, search_job
+from ridgedask.estimators.outcomes import Outcome, Prepared, Searching
+from ridgedask.estimators.searching import like, outcome_of, regression_task, reported, search_job
 from ridgedask.fitting.kernel_ridge.exact import best_of, search_exact
 from ridgedask.fitting.kernel_ridge.nystrom import Landmarks, search_nystrom
 from ridgedask.fitting.validation.search import SearchJob, Selection
@@ -64,6 +65,7 @@ class KernelRidgeCV(KernelEstimator):
         alpha_per_target: bool = False,
         n_components: int | None = None,
         random_state: Any = None,
+        missing: str = "raise",
         memory_limit: int | str | None = None,
         progress: bool | str = "auto",
     ) -> None:
@@ -79,6 +81,7 @@ class KernelRidgeCV(KernelEstimator):
         self.alpha_per_target = alpha_per_target
         self.n_components = n_components
         self.random_state = random_state
+        self.missing = missing
         self.memory_limit = memory_limit
         self.progress = progress
 
@@ -95,21 +98,23 @@ class KernelRidgeCV(KernelEstimator):
         indices = None if self.n_components is None else landmark_indices(self, data.x.shape[0])
         task = *regression_task(self, data, runner, X, keywords["groups"]), per_target
         job_for = partial(search_job, self, data, runner, task, self._objective())
+        steps = partial(self._outcome, kernels), partial(self._plain, kernels)
         if indices is None:
             cost = kernels[0].name, kernels[0].entry_flops(data.x.shape[1]), len(kernels)
             job = job_for(partial(schedule_kernel_search, *cost))
-            return Prepared(job.schedule, partial(self._outcome, job, kernels, search_exact))
+            return Searching(job, partial(search_exact, kernels=kernels), *steps).prepared()
         job = job_for(
             lambda planner, search: schedule_search(Request("primal"), nystrom_planner(planner, len(indices)), search)
         )
         whole = with_landmarks(job.schedule, len(kernels))
-        search = partial(search_nystrom, landmarks=Landmarks(indices, whole.passes[0][0]))
-        return Prepared(whole, partial(self._outcome, job, kernels, search))
+        search = partial(search_nystrom, kernels=kernels, landmarks=Landmarks(indices, whole.passes[0][0]))
+        return Searching(job, search, *steps).prepared(whole)
 
-    def _outcome(
-        self, job: SearchJob, kernels: list[Kernel], search: Callable[..., tuple[Selection, list[Array]]]
-    ) -> Outcome:
-        selection, scores = search(job, kernels)
+    def _plain(self, kernels: list[Kernel], choice: int, alpha: float) -> Any:
+        gamma = None if callable(self.kernel) else kernels[choice].parameters.get("gamma")
+        return like(KernelRidge, self, alpha=alpha, gamma=gamma)
+
+    def _outcome(self, kernels: list[Kernel], job: SearchJob, selection: Selection, scores: list[Array]) -> Outcome:
         outcome = outcome_of(self, job, selection)
         if callable(self.kernel) or "gamma" not in kernels[0].parameters:
             return outcome

@@ -21,6 +21,8 @@ from ridgedask.sources.dataset import Dataset, open_column
 
 def find_folds(cv: Any, groups: Any, X: Any, data: Dataset, y: Source, stratify: bool, runner: Runner) -> Folds | None:
     """None stands for leave-one-out. `y` is what a splitter sees: for a classifier, the labels."""
+    if isinstance(cv, Folds):
+        return cv
     rows, is_count = data.x.shape[0], isinstance(cv, numbers.Integral)
     groups = None if groups is None else open_column(groups, "groups", data.x, numeric=False)
     if is_count and cv < 2:

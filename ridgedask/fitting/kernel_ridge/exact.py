@@ -133,7 +133,6 @@ def search_exact(job: SearchJob, kernels: list[Kernel]) -> tuple[Selection, list
         best, doubt = best_of(scores), max(doubt for _, doubt in found)
         if len(kernels) > 1:
             matrix = None
-        fit = training.fit(
-            kernels[best], matrix or training.matrix(kernels[best]), job.best_alphas(alphas, found[best][0])
-        )
+        kernel, chosen = kernels[best], job.best_alphas(alphas, found[best][0])
+        fit = job.final(lambda: training.fit(kernel, matrix or training.matrix(kernel), chosen))
         return Selection(fit, alphas, scores[best], float(training.weights.sum()), doubt, NEARLY_SINGULAR), scores

@@ -58,7 +58,7 @@ def search_nystrom(job: SearchJob, kernels: list[Kernel], landmarks: Landmarks) 
         selection = search_linear(mapped)
         scores.append(selection.scores)
         if best_of(scores) == len(scores) - 1:
-            best = replace(selection, fit=mapping.finished(selection.fit, features))
+            best = replace(selection, fit=selection.fit and mapping.finished(selection.fit, features))
         job, doubt = replace(job, alphas=selection.alphas), max(doubt, selection.doubt)
         del mapped, features, selection
     assert best is not None

@@ -76,8 +76,9 @@ def _search_primal(job: SearchJob, home: Home) -> Selection:
             board.add(block, HeldOut(sums, np.zeros((len(alphas), targets))), moments.y_squares() / moments.weight)
         del solver
     assert alphas is not None
-    fit, doubt = fit_in_tiles(job, home, job.best_alphas(alphas, board)), error * (error > 100 * TOLERANCE)
-    return Selection(fit, alphas, board.scores, 0.0, max(doubt, board.doubt_to_report()), NO_TILED_QR)
+    final = job.final(partial(fit_in_tiles, job, home, job.best_alphas(alphas, board)))
+    doubt = error * (error > 100 * TOLERANCE)
+    return Selection(final, alphas, board.scores, 0.0, max(doubt, board.doubt_to_report()), NO_TILED_QR)
 
 
 def _solved(system: TiledDualSystem, alpha: float, y: Array) -> Solved:

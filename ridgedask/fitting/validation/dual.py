@@ -96,6 +96,12 @@ class DualSearch:
                 if not board.doubt(any_could_win) or not self._escalate(kernels):
                     return board
 
+    def _fit(self, whole: Kernels, alphas: Array) -> Fit:
+        job, coef, found = self._job, coefficients_for(self._job), []
+        for index, block in enumerate(job.blocks):
+            found.append(solve_dual(job, whole, self._targets(index), alphas[block], coef, block))
+        return Fit(coef.model(), reduce(add, found))
+
     def run(self) -> Selection:
         job, folds = self._job, self._job.fold_weights(self._weights)
         # y comes first, so that a fault in it shows before the long pass.
@@ -112,8 +118,5 @@ class DualSearch:
                 board = reduce(add, (self._validate(next(gathered), [fold], alphas, True) for fold in folds))
         else:
             board = self._validate(whole, folds, alphas)
-        coef, best, found = coefficients_for(job), job.best_alphas(alphas, board), []
-        for index, block in enumerate(job.blocks):
-            found.append(solve_dual(job, whole, self._targets(index), best[block], coef, block))
-        fit = Fit(coef.model(), reduce(add, found))
+        fit = job.final(lambda: self._fit(whole, job.best_alphas(alphas, board)))
         return Selection(fit, alphas, board.scores, float(self._weights.sum()), board.doubt_to_report(), self._remedy)

@@ -1,5 +1,6 @@
 """What a cross-validated recipe is given, and what it returns."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,6 +27,7 @@ class SearchJob(Job):
     alphas: Array | None
     scoring: Scoring
     per_target: bool
+    scores_only: bool = False
 
     def scoreboard(self) -> Scoreboard:
         folds = len(self.search.splits.numbers) if self.search.splits else 1
@@ -43,6 +45,9 @@ class SearchJob(Job):
         """One for each target. The first of equals wins."""
         return np.broadcast_to(alphas[board.scores.argmax(axis=0)], self.data.y.shape[1])
 
+    def final(self, fit: Callable[[], Fit]) -> Fit | None:
+        return None if self.scores_only else fit()
+
     @property
     def remedy(self) -> str:
         return NOT_ESCALATED if self.solver == "cholesky" else NEARLY_SINGULAR
@@ -52,7 +57,7 @@ class SearchJob(Job):
 class Selection:
     """`scores` is (alphas, 1), or (alphas, t). `doubt` is 0 unless rounding may have changed the choice."""
 
-    fit: Fit
+    fit: Fit | None
     alphas: Array
     scores: Array
     total_weight: float

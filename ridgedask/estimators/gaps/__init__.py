@@ -1,0 +1,1 @@
+"""Fits, searches and scores under `missing`, as those of data with no gaps."""

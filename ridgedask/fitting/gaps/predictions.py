@@ -1,0 +1,68 @@
+"""Predictions that are NaN for a row with a gap, and for a target that had no values."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from operator import or_
+from typing import Any
+
+import numpy as np
+
+from ridgedask.fitting.applying import Model
+from ridgedask.graphs.passes import Pass
+from ridgedask.graphs.runner import Runner
+from ridgedask.graphs.tasks import Start
+from ridgedask.model import Array, LinearModel
+from ridgedask.planning.layout import ROWS
+from ridgedask.sources.filled import Targets
+
+
+class _Blanking:
+    """Hands its tiles on with zeros in their gaps."""
+
+    def __init__(self, start: Start, by_rows: bool, empty: Array, lines: slice) -> None:
+        self._inner, self._by_rows, self._empty = start(lines), by_rows, empty
+        self._incomplete: list[Array] = []
+
+    def add(self, x: Array, *others: Any) -> None:
+        gaps = np.isnan(x)
+        found = gaps.any(axis=1)
+        self._incomplete = [*self._incomplete, found] if self._by_rows else [reduce(or_, self._incomplete, found)]
+        self._inner.add(np.where(gaps, 0.0, x) if found.any() else x, *others)
+
+    def is_finite(self) -> bool:
+        return bool(self._inner.is_finite())
+
+    def result(self) -> Array:
+        values: Array = self._inner.result()
+        values[np.concatenate(self._incomplete)] = values[:, self._empty] = np.nan
+        return values
+
+
+def blanked(work: Pass, empty_targets: Array) -> Pass:
+    return replace(work, start=partial(_Blanking, work.start, work.sweep.axis == ROWS, empty_targets))
+
+
+@dataclass(frozen=True)
+class ModelWithGaps:
+    """`model` predicts 0 for the `empty_targets`, whose intercept was NaN."""
+
+    model: Model
+    empty_targets: Array
+
+    @classmethod
+    def of(cls, model: Model) -> "ModelWithGaps":
+        linear = LinearModel(model.linear.coef, np.nan_to_num(model.linear.intercept))
+        return cls(replace(model, linear=linear), np.isnan(model.linear.intercept))
+
+    def for_targets(self, targets: Array) -> Model:
+        model, linear = self.model, self.model.linear
+        if len(targets) == model.targets:
+            return model
+        source = Targets(model.source, targets) if model.source and not model.kernel else model.source
+        return replace(model, linear=LinearModel(linear.coef[:, targets], linear.intercept[targets]), source=source)
+
+
+def stream_predictions(work: Pass, runner: Runner) -> Iterator[tuple[slice, Array]]:
+    """Runs of rows in order, each with its predictions (m, t)."""
+    return runner.stream(work) if work.sweep.axis == ROWS else iter([(work.x.whole[ROWS], runner.reduce(work))])
