@@ -156,7 +156,7 @@ def refuse_emptiness(found: Mended, rule: Rule) -> None:
         counts = np.where(gaps.empty_features, 0, gaps.in_features)
         worst = f"Column {counts.argmax()} of X has {counts.max():,} of them. " * bool(counts.any())
         raise InputError(
-            f'Each of the {gaps.rows:,} rows has a gap, so none is left. {worst}'
+            f"Each of the {gaps.rows:,} rows has a gap, so none is left. {worst}"
             'Use missing="mean", or leave columns out.'
         )
 
