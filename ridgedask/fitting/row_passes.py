@@ -17,8 +17,8 @@ from ridgedask.planning.sweep import Sweep
 from ridgedask.sources.dataset import ALL_ZERO, Dataset
 
 
-def _start_summary(kind: str, features: int, targets: int, rows: slice) -> Any:
-    return summary_accumulator(kind, features, targets, TileBuffer())
+def _start_summary(kind: str, features: int, targets: int, rows: slice, is_sparse: bool = False) -> Any:
+    return summary_accumulator(kind, features, targets, TileBuffer(), is_sparse)
 
 
 def _start_gradient(model: ShiftedModel, rows: slice) -> GradientAccumulator:
@@ -40,7 +40,8 @@ class RowPasses:
         return self.data.x.shape[1], self.targets.stop - self.targets.start
 
     def summarize(self, kind: str, sweep: Sweep) -> Moments:
-        start: Any = DiagonalAccumulator if kind == "diagonal" else partial(_start_summary, kind, *self.sizes)
+        start: Any = partial(_start_summary, kind, *self.sizes, is_sparse=bool(sweep.nonzeros))
+        start = DiagonalAccumulator if kind == "diagonal" else start
         moments: Moments = self.runner.reduce(over_rows(sweep, self.data, self.targets, start))
         return moments
 

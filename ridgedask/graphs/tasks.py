@@ -12,10 +12,11 @@ import numpy as np
 
 from ridgedask.errors import InputError
 from ridgedask.linalg.blas import spans
+from ridgedask.linalg.sparse.tiles import Sparse
 from ridgedask.linalg.threads import blas_threads
 from ridgedask.model import Array
 from ridgedask.planning.layout import ROWS, between, shifted
-from ridgedask.sources.base import Reader
+from ridgedask.sources.base import Reader, spans_holding
 from ridgedask.sources.dataset import refuse_non_finite
 from ridgedask.sources.log import Logged, logged
 
@@ -47,6 +48,12 @@ class Run:
     tile: int
     concurrency: int
     blas_threads: int
+    # The most non-zeros in a tile, if the tiles are sparse.
+    nonzeros: int = 0
+
+    def window(self, lines: slice) -> tuple[slice, slice]:
+        across = slice(0, self.breadth)
+        return (lines, across) if self.axis == ROWS else (across, lines)
 
     @property
     def lines(self) -> slice:
@@ -92,27 +99,45 @@ def _accumulate(accumulator: Accumulator, run: Run, x: Reader, companions: Seque
     return accumulator.result()
 
 
-def _add_panel(accumulator: Accumulator, run: Run, x: Reader, lines: slice, blocks: list[Any]) -> None:
-    across = slice(0, run.breadth)
-    panel = x.read(lines, across) if run.axis == ROWS else x.read(across, lines)
-    stop = getattr(_thread, "stop", None)
+def _dense_tiles(run: Run, x: Reader, lines: slice) -> Iterator[tuple[slice, Array]]:
+    panel = x.read(*run.window(lines))
     for span in spans(lines.stop - lines.start, run.tile):
+        yield shifted(span, lines.start), panel[span] if run.axis == ROWS else panel[:, span]
+
+
+def _sparse_tiles(run: Run, x: Any, lines: slice) -> Iterator[tuple[slice, Sparse]]:
+    """Rows come as CSR, and columns as CSC."""
+    for span in spans_holding(x.counts(run.axis, *run.window(lines)), run.nonzeros, run.tile):
+        window = run.window(shifted(span, lines.start))
+        tile = x.read_sparse(*window).asformat("csr" if run.axis == ROWS else "csc")
+        # A sparse product may skip a value, so its result would not show it.
+        if not np.isfinite(tile.data).all():
+            entries = tile.tocoo()
+            first = int(np.argmin(np.isfinite(entries.data)))
+            row, column = (int(each[first]) + side.start for each, side in zip(entries.coords, window, strict=True))
+            refuse_non_finite(entries.data[first].reshape(1, 1), "X", row, column)
+        yield window[run.axis], tile
+        del tile
+
+
+def _add_panel(accumulator: Accumulator, run: Run, x: Reader, lines: slice, blocks: list[Any]) -> None:
+    stop = getattr(_thread, "stop", None)
+    for span, tile in (_sparse_tiles if run.nonzeros else _dense_tiles)(run, x, lines):
         if stop is not None and stop.is_set():
             raise CancelledError
-        first, within = lines.start + span.start, shifted(span, lines.start - run.lines.start)
-        beside = (None if block is None else block[within] for block in blocks)
+        beside = (None if block is None else block[shifted(span, -run.lines.start)] for block in blocks)
         if run.axis == ROWS:
-            tile, corner = panel[span], (first, 0)
             accumulator.add(tile, *beside)
         else:
-            tile, corner = panel[:, span], (0, first)
-            accumulator.add(tile, first, *beside)
+            accumulator.add(tile, span.start, *beside)
         if not accumulator.is_finite():
-            refuse_non_finite(tile, "X", *corner)
+            if not run.nonzeros:
+                refuse_non_finite(tile, "X", *(each.start for each in run.window(span)))
             raise InputError(
-                f"The products of the values near {('row', 'column')[run.axis]} {first} overflow or underflow "
+                f"The products of the values near {('row', 'column')[run.axis]} {span.start} overflow or underflow "
                 "float64. Rescale the data to between 1e-140 and 1e140."
             )
+        del tile
 
 
 def merge(threads: int, first: Logged, second: Logged) -> Logged:

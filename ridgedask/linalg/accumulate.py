@@ -5,6 +5,7 @@ import numpy as np
 from ridgedask.linalg import blas
 from ridgedask.linalg.means import Mean, centre, centred
 from ridgedask.linalg.moments import GramMoments, QRMoments
+from ridgedask.linalg.sparse.summary import SparseGramAccumulator
 from ridgedask.model import Array
 
 # Up to this many targets ride in X's symmetric product, which is cheaper than a second product.
@@ -144,8 +145,12 @@ class QRAccumulator:
         return QRMoments(self._rows, self._weight, self._x_mean, self._y_mean, *moments)
 
 
-def summary_accumulator(kind: str, features: int, targets: int, buffer: TileBuffer) -> GramAccumulator | QRAccumulator:
-    """The kind is "gram", "qr", or "cross" for a Gram summary without XᵀX."""
+def summary_accumulator(
+    kind: str, features: int, targets: int, buffer: TileBuffer, is_sparse: bool = False
+) -> GramAccumulator | QRAccumulator | SparseGramAccumulator:
+    """The kind is "gram", "qr", or "cross" for a Gram summary without XᵀX. QR takes no sparse tiles."""
+    if is_sparse:
+        return SparseGramAccumulator(features, targets, gram=kind == "gram")
     if kind == "qr":
         return QRAccumulator(features, targets, buffer)
     return GramAccumulator(features, targets, buffer, gram=kind == "gram")

@@ -8,12 +8,16 @@ residual is large, and its last step is then a true measure of the error.
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse import csr_array, hstack, issparse
 
 from ridgedask.linalg.accumulate import TileBuffer, runs_down_columns
+from ridgedask.linalg.sparse.tiles import Sparse, dense_spans, shifted_columns, with_values
 from ridgedask.model import Array
 
 # Two coarse parts take 38 bits, which leaves 15 of a float64's 53 for their sum.
 COARSE_BITS = 19
+# A sparse tile has no more rows than this, which keeps its sums within those bits.
+MOST_EXACT_ROWS = 2**13
 
 
 def _grid(size: Array) -> Array:
@@ -68,7 +72,19 @@ class GradientAccumulator:
         self._sum = LongSum(np.zeros(model.coef.shape), np.zeros(model.coef.shape))
 
     def add(self, x: Array, y: Array, weights: Array | None) -> None:
-        targets = y.shape[1]
+        if not issparse(x):
+            return self._add_parts(*self._dense_parts(x), y, weights)
+        # Only columns that are nearly full have a shift, but with skewed weights it may be in a few rows alone.
+        for rows in dense_spans(x, len(y), 4 * int(np.count_nonzero(self._shift))):
+            self._add_parts(*self._sparse_parts(x[rows]), y[rows], None if weights is None else weights[rows])
+
+    def _sparse_parts(self, x: Sparse) -> tuple[Sparse, Sparse]:
+        whole = hstack([shifted_columns(x, self._model.x_shift), csr_array(np.ones((x.shape[0], 1)))], format="csr")
+        grid = self._grid[whole.indices]
+        coarse = (whole.data + grid) - grid
+        return with_values(whole, coarse), with_values(whole, whole.data - coarse)
+
+    def _dense_parts(self, x: Array) -> tuple[Array, Array]:
         coarse, rest = (each.take(len(x), len(self._grid), runs_down_columns(x)) for each in self._buffers)
         np.copyto(rest[:, :-1], x)
         rest[:, -1] = 1.0
@@ -77,7 +93,10 @@ class GradientAccumulator:
         np.add(rest, self._grid, out=coarse)
         coarse -= self._grid
         rest -= coarse
+        return coarse, rest
 
+    def _add_parts(self, coarse: Array, rest: Array, y: Array, weights: Array | None) -> None:
+        targets = y.shape[1]
         fitted = coarse @ self._coef_parts
         residual = np.subtract(y, self._model.y_shift, dtype=np.float64) - fitted[:, :targets]
         residual -= fitted[:, targets:] + rest @ self._model.coef

@@ -6,80 +6,9 @@ import numpy as np
 
 from ridgedask.linalg import blas
 from ridgedask.linalg.accumulate import TileBuffer
-from ridgedask.linalg.means import Mean, centre
-from ridgedask.model import Array, Objective
-
-
-@dataclass(frozen=True)
-class ColumnView:
-    """How the dual sees X: Z = (X - mean) / √penalty, without the columns of the primal block.
-
-    `weights` (n,) give the means and deviations. Rows outside `used` (n,) are zeroed. `block` holds
-    sorted column indices: the unpenalised columns, and those that would swamp the others in Z Zᵀ.
-    """
-
-    objective: Objective
-    weights: Array
-    used: Array
-    block: Array
-
-
-@dataclass(frozen=True)
-class Block:
-    """Columns kept out of the kernel: indices, means and penalties (k,), and centred values (n, k)."""
-
-    columns: Array
-    means: Array
-    penalty: Array
-    values: Array
-
-    @classmethod
-    def join(cls, blocks: "list[Block]") -> "Block":
-        parts = [(each.columns, each.means, each.penalty, each.values) for each in blocks]
-        return cls(*(np.hstack(part) for part in zip(*parts, strict=True)))
-
-
-@dataclass(frozen=True)
-class Tile:
-    """Z (n, c) for some columns. `scales` and `squares` (Z's weighted mean squares) are 0 in the block."""
-
-    z: Array
-    mean: Mean
-    scales: Array
-    squares: Array
-    constant: Array
-    block: Block
-    fingerprint: Array
-
-
-def prepare_tile(x: Array, start: int, view: ColumnView, buffer: TileBuffer) -> Tile:
-    """Centre and scale columns start... of X, given whole as x (n, c)."""
-    z = buffer.take_like(x)
-    mean = centre(x, view.weights, z)
-    means = mean.value
-    if view.weights.min() == view.weights.max():
-        variance = blas.column_squares(z) / len(z)
-    else:
-        variance = np.einsum("i,ij,ij->j", view.weights / view.weights.sum(), z, z)
-    faint = np.flatnonzero(variance < 1e-290)
-    if len(faint) and z[np.ix_(view.weights > 0, faint)].any():
-        variance[:] = np.nan  # Underflow is reported in the same way as overflow.
-    fingerprint = np.array([np.sqrt(variance).sum(), means.sum(), np.abs(means).sum()])
-    squares = variance
-    if not view.objective.fit_intercept:
-        np.copyto(z, x)
-        squares, mean, means = variance + means**2, Mean.zero(len(means)), np.zeros(len(means))
-    if not view.used.all():
-        z[~view.used] = 0.0
-
-    penalty = view.objective.penalty(variance, slice(start, start + len(means)))
-    apart = view.block[slice(*np.searchsorted(view.block, [start, start + len(means)]))] - start
-    block = Block(apart + start, means[apart], penalty[apart], z[:, apart])
-    scales = 1.0 / np.sqrt(np.where(penalty > 0, penalty, 1.0))
-    scales[apart] = 0.0
-    if (scales != 1.0).any():
-        z *= scales
-    return Tile(z, mean, scales, squares * scales**2, start + np.flatnonzero(variance == 0), block, fingerprint)
+from ridgedask.linalg.column_tiles import Block, ColumnView, Tile, prepare_tiles
+from ridgedask.linalg.sparse.pairs import add_sparse_gram
+from ridgedask.model import Array
 
 
 @dataclass(frozen=True)
@@ -161,20 +90,28 @@ class KernelAccumulator:
         self._largest = Largest(2 * rows, np.empty(0, dtype=np.intp), np.empty(0))
         self._offset_squares, self._fingerprint = 0.0, np.zeros(3)
         self._trace = self._scaled_trace = 0.0
+        # Centring the sparse tiles takes v uᵀ + u vᵀ from their product, where u marks the used rows. This is v.
+        self._centring = np.zeros(len(self._matrix))
 
     def _multiply(self, tile: Tile) -> None:
-        if self._is_root:
+        if tile.offsets is not None:
+            add_sparse_gram(self._matrix, tile.z.T)
+            self._centring += tile.z @ tile.offsets - (tile.offsets @ tile.offsets / 2) * self._view.used
+        elif self._is_root:
             _absorb(self._matrix, np.asfortranarray(tile.z.T))
         else:
             blas.add_gram(self._matrix, tile.z.T)
 
     def add(self, x: Array, start: int) -> None:
-        tile = prepare_tile(x, start, self._view, self._buffer)
+        for tile in prepare_tiles(x, start, self._view, self._buffer):
+            self._add(tile)
+
+    def _add(self, tile: Tile) -> None:
         self._multiply(tile)
         if tile.block.columns.size or not self._blocks:
             self._blocks.append(tile.block)
         varying = np.flatnonzero(tile.squares)
-        self._largest += Largest(0, start + varying, tile.squares[varying])
+        self._largest += Largest(0, tile.columns[varying], tile.squares[varying])
         self._offset_squares += np.square(tile.mean.value * tile.scales)[varying].sum()
         self._fingerprint += tile.fingerprint
         self._trace += tile.squares.sum()
@@ -184,6 +121,9 @@ class KernelAccumulator:
         return bool(np.isfinite(self._fingerprint).all() and np.isfinite(self._matrix.diagonal()).all())
 
     def result(self) -> KernelSums:
+        if self._centring.any():
+            pair = np.array([self._centring, self._view.used])
+            blas.add_product(self._matrix, pair.T, pair[::-1].copy(), -1.0)
         sums = self._largest, self._offset_squares, self._fingerprint, self._trace, self._scaled_trace
         return KernelSums(self._matrix, self._is_root, Block.join(self._blocks), *sums)
 
@@ -210,12 +150,25 @@ class CoefficientAccumulator:
         self._run = CoefficientRun(coef, fitted, np.zeros(targets), [], np.zeros(3))
 
     def add(self, x: Array, start: int) -> None:
-        tile, run = prepare_tile(x, start, self._view, self._buffer), self._run
-        coef = run.coef[start - self._first : start - self._first + x.shape[1]]
-        np.matmul(tile.z.T, self._dual, out=coef)
+        for tile in prepare_tiles(x, start, self._view, self._buffer):
+            self._add(tile)
+
+    def _add(self, tile: Tile) -> None:
+        run, first, used = self._run, int(tile.columns[0]) - self._first, self._view.used
+        is_in_place = tile.offsets is None and tile.columns[-1] - tile.columns[0] < len(tile.columns)
+        if is_in_place:
+            coef = np.matmul(tile.z.T, self._dual, out=run.coef[first : first + len(tile.columns)])
+        else:
+            coef = tile.z.T @ self._dual
+        if tile.offsets is not None:
+            coef -= np.outer(tile.offsets, used @ self._dual)
         if run.fitted is not None:
             run.fitted += tile.z @ coef
+            if tile.offsets is not None:
+                run.fitted[used] -= tile.offsets @ coef
         coef *= tile.scales[:, None]
+        if not is_in_place:
+            run.coef[tile.columns - self._first] = coef
         run.mean_term += tile.mean.value @ coef
         run.constant += tile.constant.tolist()
         run.fingerprint += tile.fingerprint
@@ -224,6 +177,7 @@ class CoefficientAccumulator:
         return bool(np.isfinite(self._run.fingerprint).all())
 
     def result(self) -> CoefficientRun:
+        self._run.constant.sort()
         return self._run
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
+from scipy.sparse import issparse
 
 from ridgedask.linalg.accumulate import TileBuffer
 from ridgedask.model import Array, LinearModel
@@ -11,7 +12,7 @@ from ridgedask.model import Array, LinearModel
 
 def as_float64(x: Array, buffer: TileBuffer) -> Array:
     """x (m, c) in a form that BLAS takes. NumPy's other matmul loops are far slower, and integers overflow."""
-    if x.dtype == np.float64 and (x.flags.c_contiguous or x.flags.f_contiguous):
+    if issparse(x) or (x.dtype == np.float64 and (x.flags.c_contiguous or x.flags.f_contiguous)):
         return x
     tile = buffer.take_like(x)
     np.copyto(tile, x)
@@ -44,7 +45,7 @@ class RowPredictor:
         self._latest = slice(0, 0)
 
     def add(self, x: Array) -> None:
-        self._latest = slice(self._latest.stop, self._latest.stop + len(x))
+        self._latest = slice(self._latest.stop, self._latest.stop + x.shape[0])
         self._out[self._latest] = self._model.predict(as_float64(x, self._buffer))
 
     def is_finite(self) -> bool:

@@ -50,6 +50,12 @@ def blas_threads(count: int) -> Iterator[None]:
             _apply()
 
 
+def allowed() -> int:
+    """The threads that the running task may use for work of its own, in place of BLAS's."""
+    with _lock:
+        return min(_requests, default=1)
+
+
 def threads_safe_for(size: int) -> AbstractContextManager[None]:
     """Guard a LAPACK call on a size x size matrix that cannot be cut into tiles."""
     return blas_threads(1) if size > LARGEST_THREADED else nullcontext()

@@ -1,7 +1,7 @@
 """How an array is cut, and what the machine offers."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Literal
 
@@ -39,6 +39,18 @@ def shifted(span: slice, offset: int) -> slice:
 
 
 @dataclass(frozen=True)
+class Nonzeros:
+    """How many values a sparse array stores, if that is known, and the bytes of each with its index.
+
+    With a `grain`, only whole lines along that axis can be read without a search of all the values.
+    """
+
+    count: int | None
+    value_bytes: int
+    grain: int | None
+
+
+@dataclass(frozen=True)
 class Layout:
     """Chunk boundaries along each axis, and how a chunk is had.
 
@@ -56,6 +68,19 @@ class Layout:
     mapped_width: int = 0
     # What a view takes for each value that it reads, besides the value itself.
     copy_bytes: float = 0.0
+    # Set if windows are expanded from sparse values, to what a reader holds in place of dense chunks.
+    sparse_bytes: int | None = None
+    # Set if readers give sparse tiles too. `replace` drops it, so a view offers them only by saying so.
+    nonzeros: Nonzeros | None = field(default=None, init=False)
+
+    def offering(self, nonzeros: Nonzeros | None) -> "Layout":
+        layout = replace(self)
+        object.__setattr__(layout, "nonzeros", nonzeros)
+        return layout
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.sparse_bytes is not None
 
     @classmethod
     def in_memory(cls, shape: tuple[int, int], itemsize: int) -> "Layout":
@@ -67,21 +92,34 @@ class Layout:
 
     @property
     def chunk_bytes(self) -> int:
+        if self.sparse_bytes is not None:
+            return self.sparse_bytes
         return self.chunk_shape[0] * self.chunk_shape[1] * self.itemsize
 
     @property
     def decoding_bytes(self) -> int:
         """A chunk, the compressed copy that may be as large, and the others that are fetched with it."""
+        if self.sparse_bytes is not None:
+            return self.sparse_bytes
         chunks = (len(self.edges[ROWS]) - 1) * (len(self.edges[COLUMNS]) - 1)
         return (1 + min(self.in_flight, chunks)) * self.chunk_bytes
 
     def transposed(self) -> "Layout":
-        return replace(self, edges=self.edges[::-1], chunk_shape=self.chunk_shape[::-1])
+        nonzeros = self.nonzeros
+        if nonzeros and nonzeros.grain is not None:
+            nonzeros = replace(nonzeros, grain=1 - nonzeros.grain)
+        return replace(self, edges=self.edges[::-1], chunk_shape=self.chunk_shape[::-1]).offering(nonzeros)
+
+    def is_searched(self, axis: int) -> bool:
+        """Whether any slab along `axis` costs a read of a whole sparse store."""
+        is_uncut = len(self.edges[axis]) == 2 < len(self.edges[1 - axis])
+        return self.is_sparse and self.access == "store" and is_uncut
 
     def touched(self, axis: int, cuts: Array) -> tuple[Array, Array]:
         """For each interval between `cuts` along `axis`: the chunks that it touches there, and their lines."""
-        if self.access == "memory":
-            return np.zeros(len(cuts) - 1, dtype=np.int64), np.diff(cuts)
+        if self.access == "memory" or (self.access == "store" and self.is_sparse):
+            lines = np.full(len(cuts) - 1, self.shape[axis]) if self.is_searched(axis) else np.diff(cuts)
+            return np.zeros(len(cuts) - 1, dtype=np.int64), lines
         edges = self.edges[axis]
         first, last = edges.searchsorted(cuts[:-1], "right") - 1, edges.searchsorted(cuts[1:], "left")
         return last - first, edges[last] - edges[first]

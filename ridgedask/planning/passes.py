@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass, replace
 
+from ridgedask.linalg.gradient import MOST_EXACT_ROWS
 from ridgedask.planning.layout import COLUMNS, ROWS, USABLE, Layout, Resources
-from ridgedask.planning.sweep import Sweep, Workload, plan_sweep, refusal
+from ridgedask.planning.sparse import SparseCost, plan_either
+from ridgedask.planning.sweep import Sweep, Workload, refusal
 
 # Square matrices that a solve holds at its peak, and arrays with a column for each target.
 MATRICES = {"cholesky": 4, "shared": 9, "qr": 14}
@@ -45,7 +47,7 @@ class Planner:
             return self.centre(size, "Holding the model's coefficients", "fit fewer targets at a time")
         return self.centre(size, f"Solving the {side:,} x {side:,} system")
 
-    def by_rows(self, work: Workload, targets: int) -> Sweep:
+    def by_rows(self, work: Workload, targets: int, sparse: SparseCost | None = None) -> Sweep:
         """Plan `work` with `targets` columns of y, and the companions, read for each run."""
         if components := self.x.mapped_width:
             both = components + self.x.shape[COLUMNS]
@@ -60,10 +62,12 @@ class Planner:
         line = sum(2 * layout.itemsize * width for layout, width in inputs)
         strip = sum(layout.chunk_shape[ROWS] * layout.itemsize * width for layout, width in inputs)
         chunk = max(layout.chunk_bytes for layout, _ in inputs)
-        return self.sweep(replace(work, input_line_bytes=line, input_strip_bytes=strip, input_chunk_bytes=chunk))
+        work = replace(work, input_line_bytes=line, input_strip_bytes=strip, input_chunk_bytes=chunk)
+        return self.sweep(work, sparse)
 
-    def sweep(self, work: Workload) -> Sweep:
-        return plan_sweep(self.x, self.resources, replace(work, central_bytes=work.central_bytes + self.kept))
+    def sweep(self, work: Workload, sparse: SparseCost | None = None) -> Sweep:
+        """A pass that has a `sparse` cost takes sparse tiles if X offers them."""
+        return plan_either(self.x, self.resources, replace(work, central_bytes=work.central_bytes + self.kept), sparse)
 
     def summaries(self, kind: str, targets: int, parts: int = 1) -> Sweep:
         """One summary for each of `parts` sets of rows. The kinds "cross" and "diagonal" leave XᵀX out."""
@@ -78,12 +82,14 @@ class Planner:
             merge_flops=parts * 4 * p**2 * (p + targets) if kind == "qr" else 0,
             tile_factor=min(parts, 8),
         )
-        return self.by_rows(work, targets)
+        sparse = SparseCost(targets + 3, 32 * targets + 128, 24 * p * targets + 128 * side, has_pairs=kind == "gram")
+        return self.by_rows(work, targets, sparse if kind in ("gram", "cross") else None)
 
     def gradient(self, targets: int, central: float) -> Sweep:
         p = self.shape[1] + 1
         work = Workload("refinement", ROWS, p * (12 * targets + 100), 16 * p + 64 * targets, 64 * p * targets)
-        return self.by_rows(replace(work, shared_bytes=8 * p * targets, central_bytes=central), targets)
+        sparse = SparseCost(6 * targets, 64 * targets + 128, 48 * p * targets, most_lines=MOST_EXACT_ROWS)
+        return self.by_rows(replace(work, shared_bytes=8 * p * targets, central_bytes=central), targets, sparse)
 
     def kernel(self, is_root: bool, block: int, count: int = 1) -> Sweep:
         """XXᵀ or its root, with `block` columns kept apart, for `count` scalings of the columns."""
@@ -96,7 +102,7 @@ class Planner:
             result_bytes=count * 8 * n * (n + 2 * block + 8),
             merge_flops=4 * n**3 if is_root else 0,
         )
-        return self.sweep(work)
+        return self.sweep(work, None if is_root else SparseCost(8 * count, 256, count * 128 * n, has_pairs=True))
 
     def columns(self, block: int) -> Sweep:
         """The columns' means and scales, with `block` columns kept apart."""
@@ -119,4 +125,6 @@ class Planner:
             shared_bytes=8 * n * (targets if self.resources.is_cluster else fitted),
             central_bytes=central,
         )
-        return self.sweep(work)
+        # Lazy coefficients are watched by checksums of dense tiles.
+        sparse = SparseCost(2 * targets + 8, 256 + 24 * targets, 24 * n * targets)
+        return self.sweep(work, None if self.is_lazy else sparse)

@@ -9,6 +9,7 @@ from ridgedask.model import Array
 from ridgedask.planning.layout import COLUMNS, ROWS, Layout, Resources, regular_edges
 from ridgedask.planning.passes import Planner
 from ridgedask.planning.schedule import Schedule, choose_target_blocks
+from ridgedask.planning.sparse import SparseCost, plan_either
 from ridgedask.planning.sweep import Sweep, Workload, cuts, plan_sweep
 
 # With a tile of new rows, this many training rows make a block of the kernel that stays in the cache.
@@ -23,6 +24,10 @@ class Linear:
 
     def by_rows(self, p: int, targets: int) -> Workload:
         return Workload("predictions", ROWS, 2 * p * targets, 8 * (p + targets), shared_bytes=8 * p * targets)
+
+    def sparse(self, breadth: int, targets: int) -> SparseCost:
+        """SciPy copies the dense side of a product, or makes its result, at the `breadth` of a tile."""
+        return SparseCost(targets, 72 * targets + 32, 8 * breadth * targets)
 
     def by_columns(self, x: Layout, targets: int) -> Workload | None:
         n, p = x.shape
@@ -50,10 +55,13 @@ class Nonlinear:
         return cuts(self.training, ROWS, self.block)
 
     def by_rows(self, p: int, targets: int) -> Workload:
-        n, is_held = self.training.shape[ROWS], self.training.access == "memory"
+        n, is_held = self.training.shape[ROWS], self.training.access == "memory" and not self.training.is_sparse
         work = Workload("predictions", ROWS, n * (2 * p + 2 * targets + 40), 24 * (p + self.block) + 16 * targets)
         shared = n * (8 * targets + p * self.training.itemsize * is_held)
         return replace(work, shared_bytes=shared, scratch_bytes=24 * self.block * p + self.training.decoding_bytes)
+
+    def sparse(self, breadth: int, targets: int) -> None:
+        return None
 
     def by_columns(self, x: Layout, targets: int) -> None:
         return None
@@ -66,11 +74,11 @@ def _along_the_better_axis(
     by_rows: Callable[[], Sweep], x: Layout, resources: Resources, model: ModelCost, t: int
 ) -> Sweep:
     """By columns where that is much faster, as for a wide store whose chunks hold whole columns."""
-    work, by_columns = model.by_columns(x, t), None
+    work, sparse, by_columns = model.by_columns(x, t), model.sparse(x.shape[ROWS], t), None
     if work and isinstance(model, Linear) and model.lazy:
-        return plan_sweep(x, resources, work)
+        return plan_either(x, resources, work, sparse)
     with suppress(MemoryLimitError):
-        by_columns = plan_sweep(x, resources, work) if work else None
+        by_columns = plan_either(x, resources, work, sparse) if work else None
     try:
         sweep = by_rows()
     except MemoryLimitError:
@@ -82,14 +90,16 @@ def _along_the_better_axis(
 
 def plan_predictions(x: Layout, targets: int, resources: Resources, model: ModelCost) -> Sweep:
     work = replace(model.by_rows(x.shape[COLUMNS], targets), result_line_bytes=8 * targets)
-    return _along_the_better_axis(lambda: plan_sweep(x, resources, work), x, resources, model, targets)
+    sparse = model.sparse(x.shape[COLUMNS], targets)
+    return _along_the_better_axis(lambda: plan_either(x, resources, work, sparse), x, resources, model, targets)
 
 
 def plan_scores(planner: Planner, targets: int, model: ModelCost | None = None) -> Sweep:
     """Scores by rows, for a model with `targets` outputs."""
-    work = (model or Linear()).by_rows(planner.x.shape[COLUMNS], targets)
+    model, p = model or Linear(), planner.x.shape[COLUMNS]
+    work, sparse = model.by_rows(p, targets), model.sparse(p, targets)
     lines = {"line_flops": work.line_flops + 300 * targets, "tile_line_bytes": work.tile_line_bytes + 56 * targets}
-    return planner.by_rows(replace(work, name="scores", result_bytes=200 * targets, **lines), targets)  # type: ignore[arg-type]
+    return planner.by_rows(replace(work, name="scores", result_bytes=200 * targets, **lines), targets, sparse)  # type: ignore[arg-type]
 
 
 def _plan_scores_of_predictions(planner: Planner, targets: int) -> Sweep:

@@ -65,6 +65,8 @@ class Sweep:
     bytes_read: int
     seconds: float
     tasks_per_run: int = 1
+    # The most non-zeros in a tile, if the tiles are sparse.
+    nonzeros: int = 0
 
     @property
     def tasks(self) -> int:
@@ -74,9 +76,13 @@ class Sweep:
 def cuts(layout: Layout, axis: int, lines: int) -> Array:
     """Boundaries at most `lines` apart: whole chunks, or else the fewest equal parts of each."""
     edges = layout.edges[axis]
+    if lines >= _longest(edges):
+        return np.append(edges[: -1 : lines // _longest(edges)], edges[-1])
+    return _subdivided(edges, lines)
+
+
+def _subdivided(edges: Array, lines: int) -> Array:
     lengths = np.diff(edges)
-    if lines >= lengths.max():
-        return np.append(edges[: -1 : lines // lengths.max()], edges[-1])
     parts = -(-lengths // lines)
     chunk = np.repeat(np.arange(len(parts)), parts)
     part = np.arange(len(chunk)) - np.repeat(np.cumsum(parts) - parts, parts)
@@ -100,7 +106,9 @@ class _Budget:
         self.common = work.shared_bytes + held + 2 * work.result_bytes
         self.fixed = self.waves * work.result_bytes + work.scratch_bytes
         self.fixed += max(layout.decoding_bytes, 2 * work.input_chunk_bytes)
-        copies = {"memory": 0, "store": 1, "graph": 2}[layout.access]
+        if layout.is_sparse:  # Its reader keeps its chunks throughout.
+            self.fixed += min(layout.decoding_bytes, 2 * work.input_chunk_bytes)
+        copies = 1 if layout.is_sparse else {"memory": 0, "store": 1, "graph": 2}[layout.access]
         self.panel_line = copies * layout.shape[1 - work.axis] * layout.itemsize
         self.copy_line = layout.shape[1 - work.axis] * layout.copy_bytes
         self.run_line = work.input_line_bytes + 2 * self.waves * work.result_line_bytes
@@ -113,7 +121,7 @@ class _Budget:
         """A panel that is one stored chunk needs no copy."""
         layout, across = self.layout, 1 - self.work.axis
         one_chunk = len(layout.edges[across]) == 2 and layout.chunk_shape[across] >= layout.shape[across]
-        is_free = one_chunk and lines <= self.strip and layout.access == "store"
+        is_free = one_chunk and lines <= self.strip and layout.access == "store" and not layout.is_sparse
         return lines * (self.copy_line + (0.0 if is_free else self.panel_line))
 
     def longest_panel(self) -> int:
@@ -130,7 +138,8 @@ def _choose_budget(layout: Layout, resources: Resources, work: Workload) -> _Bud
     """The most tasks at once that read no chunk twice; failing that one task, which re-reads least."""
     for concurrency in range(resources.threads, 0, -1):
         budget = _Budget(layout, resources, work, concurrency)
-        wanted = min(budget.strip, TILE_LINES) if layout.access == "memory" else budget.strip
+        is_cut_freely = layout.access == "memory" or (layout.is_sparse and not layout.is_searched(work.axis))
+        wanted = min(budget.strip, TILE_LINES) if is_cut_freely else budget.strip
         if budget.longest_panel() >= wanted:
             return budget
     least = min(budget.strip, 16)
@@ -153,6 +162,61 @@ def refusal(cause: str, needed: float, limit: int, remedy: str) -> MemoryLimitEr
     )
 
 
+def run_count(resources: Resources, slots: int, seconds: float, merging: float, overhead: float) -> int:
+    """How many tasks should share `seconds` of work, when each adds `overhead`, of which `merging` is a part."""
+    target = max(CLUSTER_RUN_SECONDS if resources.is_cluster else RUN_SECONDS, overhead / OVERHEAD_SHARE)
+    return slots * math.ceil(seconds / target / slots) if seconds > max(PARALLEL_SECONDS, 2 * merging) else 1
+
+
+def graph_run(layout: Layout, axis: int, lines: int) -> int:
+    """A task takes whole Dask blocks, and up to `lines` of them if they are small."""
+    line_bytes = layout.shape[1 - axis] * layout.itemsize
+    return max(_longest(layout.edges[axis]), min(lines, 8 * PANEL_BYTES // line_bytes))
+
+
+def further_runs(room: float, waiting: float, count: int, slots: int) -> int:
+    """The runs that a wave may give each slot beyond its first, when each such round leaves `waiting` bytes."""
+    return max(int(min(room // max(waiting, 1), MOST_RUNS_PER_SLOT - 1, math.ceil(count / slots) - 1)), 0)
+
+
+def wave_of(slots: int, further: int) -> int:
+    return min(slots * (1 + further), max(MOST_RUNS_PER_WAVE, slots))
+
+
+def _chunked(budget: _Budget, count: int) -> tuple[Array, Array]:
+    """About `count` runs of a dense array, and their panels."""
+    layout, axis = budget.layout, budget.work.axis
+    even_run, line_bytes = math.ceil(layout.shape[axis] / count), layout.shape[1 - axis] * layout.itemsize
+    if layout.access == "store":
+        even_run = max(budget.strip, min(even_run, PANEL_BYTES // line_bytes))
+    elif layout.access == "graph":
+        even_run = graph_run(layout, axis, even_run)
+    elif layout.copy_bytes:
+        even_run = min(even_run, max(PANEL_BYTES // line_bytes, budget.tile))
+    runs = panels = cuts(layout, axis, min(even_run, budget.longest_panel()))
+    panel = _longest(panels)
+    if layout.access == "store" or (layout.access == "memory" and layout.copy_bytes):
+        longest_run = (budget.room - budget.panel_bytes(panel)) // max(budget.run_line, 1e-9)
+        count = min(max(count, math.ceil((len(panels) - 1) / max(longest_run // panel, 1))), len(panels) - 1)
+        runs = panels[np.arange(count + 1) * (len(panels) - 1) // count]
+    return runs, panels
+
+
+def _expanded(budget: _Budget, even_run: int) -> tuple[Array, Array]:
+    """The runs and the dense panels of a sparse array. A panel leaves some room, so that a run can have many."""
+    layout, axis = budget.layout, budget.work.axis
+    panel, length = budget.longest_panel(), layout.shape[axis]
+    if not layout.is_searched(axis):
+        panel = min(max(panel * 3 // 4, 1), max(int(PANEL_BYTES // budget.panel_line), budget.tile))
+    longest = max(int((budget.room - budget.panel_bytes(panel)) // max(budget.run_line, 1e-9)), panel)
+    if layout.access == "graph":
+        runs = cuts(layout, axis, min(graph_run(layout, axis, even_run), longest))
+    else:
+        count = math.ceil(length / (panel if layout.is_searched(axis) else min(even_run, longest)))
+        runs = np.arange(count + 1) * length // count
+    return runs, _subdivided(runs, panel)
+
+
 def plan_sweep(layout: Layout, resources: Resources, work: Workload) -> Sweep:
     """Raises MemoryLimitError if not even one task fits."""
     budget = _choose_budget(layout, resources, work)
@@ -163,31 +227,18 @@ def plan_sweep(layout: Layout, resources: Resources, work: Workload) -> Sweep:
     merging = 3 * work.result_bytes / COPY_RATE + work.merge_flops / FLOPS
     overhead = merging + work.input_strip_bytes / DECODE_RATE
 
-    target = max(CLUSTER_RUN_SECONDS if resources.is_cluster else RUN_SECONDS, overhead / OVERHEAD_SHARE)
-    count = slots * math.ceil(seconds / target / slots) if seconds > max(PARALLEL_SECONDS, 2 * merging) else 1
-    even_run = math.ceil(length / count)
-    if layout.access == "store":
-        even_run = max(budget.strip, min(even_run, PANEL_BYTES // line_bytes))
-    elif layout.access == "graph":
-        even_run = max(budget.strip, min(even_run, 8 * PANEL_BYTES // line_bytes))
-    elif layout.copy_bytes:
-        even_run = min(even_run, max(PANEL_BYTES // line_bytes, budget.tile))
-    runs = panels = cuts(layout, work.axis, min(even_run, budget.longest_panel()))
-    panel = _longest(panels)
-    if layout.access == "store" or (layout.access == "memory" and layout.copy_bytes):
-        longest_run = (budget.room - budget.panel_bytes(panel)) // max(budget.run_line, 1e-9)
-        count = min(max(count, math.ceil((len(panels) - 1) / max(longest_run // panel, 1))), len(panels) - 1)
-        runs = panels[np.arange(count + 1) * (len(panels) - 1) // count]
+    count = run_count(resources, slots, seconds, merging, overhead)
+    runs, panels = _expanded(budget, math.ceil(length / count)) if layout.is_sparse else _chunked(budget, count)
 
-    count, run = len(runs) - 1, _longest(runs)
+    count, run, panel = len(runs) - 1, _longest(runs), _longest(panels)
     concurrency = min(budget.concurrency, math.ceil(count / resources.processes))
     peak = budget.common + concurrency * budget.task_bytes(panel, run)
     # Each further run in a wave leaves its result waiting.
     waiting = concurrency * budget.waves * (work.result_bytes + 2 * run * work.result_line_bytes)
-    further = min((budget.usable - peak) // max(waiting, 1), MOST_RUNS_PER_SLOT - 1, math.ceil(count / slots) - 1)
     # Parts of one Dask block are cut together, so a whole wave of them is in memory at once.
-    further = 0 if layout.access == "graph" and panel < budget.strip else max(int(further), 0)
-    wave = min(slots * (1 + further), max(MOST_RUNS_PER_WAVE, slots))
+    is_cut = layout.access == "graph" and panel < budget.strip and not layout.is_sparse
+    further = 0 if is_cut else further_runs(budget.usable - peak, waiting, count, slots)
+    wave = wave_of(slots, further)
 
     # The tasks of a wave share the Dask blocks that they have in common.
     panels_read = np.append(runs[:-1:wave], length) if layout.access == "graph" else panels

@@ -10,6 +10,7 @@ from ridgedask.linalg.validation.grid import TILED_ALPHAS
 from ridgedask.planning.layout import ROWS, regular_edges
 from ridgedask.planning.passes import MATRICES, TARGET_ARRAYS, Planner
 from ridgedask.planning.schedule import Request, Schedule, choose_target_blocks, schedule_dual
+from ridgedask.planning.sparse import SparseCost
 from ridgedask.planning.splits import Round, Splits, pack
 from ridgedask.planning.sweep import Sweep, Workload
 from ridgedask.units import counted
@@ -96,7 +97,9 @@ def _scoring_sweep(planner: Planner, name: str, search: Search, size: int, sets:
     )
     shared = 8 * p * (sets * outputs + bands * p)
     held = {"result_bytes": 160 * sets * outputs, "shared_bytes": shared, "central_bytes": 16 * p * (p + size)}
-    return planner.by_rows(replace(work, **held), size)  # type: ignore[arg-type]
+    # Leverages take p² flops a row however sparse it is.
+    sparse = None if bands else SparseCost(outputs, 64 * (outputs + search.alphas) + 128, 8 * p * outputs)
+    return planner.by_rows(replace(work, **held), size, sparse)  # type: ignore[arg-type]
 
 
 def _folds(planner: Planner, kind: str, search: Search, rounds: list[Round], size: int) -> SearchSchedule:

@@ -2,12 +2,13 @@
 
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 import numpy as np
 from dask.task_spec import Task, TaskRef
 
+from ridgedask.linalg.sparse.tiles import Sparse
 from ridgedask.model import Array
 from ridgedask.planning.layout import Layout
 from ridgedask.sources.schema import Schema
@@ -16,6 +17,26 @@ from ridgedask.sources.schema import Schema
 class Reader(Protocol):
     def read(self, rows: slice, columns: slice) -> Array:
         """The values of a window, in the source's own coordinates and dtype. It may be a view."""
+
+
+class SparseReader(Reader, Protocol):
+    """The reader of a source whose layout offers its non-zeros."""
+
+    def counts(self, axis: int, rows: slice, columns: slice) -> Array:
+        """At least the number of non-zeros in each of a window's lines along `axis`."""
+
+    def read_sparse(self, rows: slice, columns: slice) -> Sparse:
+        """A window as float64 CSR or CSC, sorted and without duplicates. It may share the user's memory."""
+
+
+def spans_holding(counts: Array, most_values: int, most_lines: int) -> Iterator[slice]:
+    """Cut lines that have these counts. A line with more than `most_values` stands alone."""
+    totals, start = np.cumsum(counts), 0
+    while start < len(counts):
+        stop = int(totals.searchsorted(totals[start] - counts[start] + most_values, "right"))
+        stop = min(max(stop, start + 1), start + most_lines)
+        yield slice(start, stop)
+        start = stop
 
 
 class Graph:

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 from dask.task_spec import Task
+from scipy.sparse import vstack
 
+from ridgedask.linalg.sparse.tiles import Sparse
 from ridgedask.model import Array
 from ridgedask.planning.layout import COLUMNS, ROWS, between, inside, regular_edges, shifted
-from ridgedask.sources.base import Graph, Reader, Source
+from ridgedask.sources.base import Graph, Source, SparseReader, spans_holding
 
 # The kept rows are counted in steps of this many, so that finding one needs no index for each.
 STEP = 4096
@@ -41,7 +43,7 @@ class Mask:
 class _Reader:
     """`bits` packs the mask of the inner rows between `edges`, and the first that it keeps is row `first`."""
 
-    inner: Reader
+    inner: SparseReader
     edges: Array
     bits: Array
     first: int
@@ -55,6 +57,27 @@ class _Reader:
                 parts.append(self.inner.read(shifted(strip, start), columns)[kept])
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
+    def _behind(self, rows: slice) -> tuple[slice, Array]:
+        """The inner rows that these span, and which of them are kept."""
+        mask = Mask(np.unpackbits(self.bits).view(bool))
+        span = mask.span(shifted(rows, -self.first))
+        return shifted(span, int(self.edges[0])), mask.kept[span]
+
+    def counts(self, axis: int, rows: slice, columns: slice) -> Array:
+        span, kept = self._behind(rows)
+        if axis == COLUMNS:
+            return self.inner.counts(axis, span, columns)
+        strips = between(regular_edges(len(kept), max(rows.stop - rows.start, STEP)))
+        return np.concatenate([self.inner.counts(axis, shifted(s, span.start), columns)[kept[s]] for s in strips])
+
+    def read_sparse(self, rows: slice, columns: slice) -> Sparse:
+        span, kept = self._behind(rows)
+        counts = self.inner.counts(ROWS, span, columns)
+        # No strip holds more values than the result, whatever is left out.
+        strips = (s for s in spans_holding(counts, max(int(counts[kept].sum()), STEP), len(kept)) if kept[s].any())
+        parts = [self.inner.read_sparse(shifted(s, span.start), columns).tocsr()[kept[s]] for s in strips]
+        return parts[0] if len(parts) == 1 else vstack(parts, format="csr")
+
 
 class RowSubset(Source):
     def __init__(self, inner: Source, mask: Mask) -> None:
@@ -63,7 +86,7 @@ class RowSubset(Source):
         layout = inner.layout
         edges = np.unique([mask.before(edge) for edge in layout.edges[ROWS].tolist()])
         extra = layout.copy_bytes + 2 * inner.dtype.itemsize
-        self.layout = replace(layout, edges=(edges, layout.edges[COLUMNS]), copy_bytes=extra)
+        self.layout = replace(layout, edges=(edges, layout.edges[COLUMNS]), copy_bytes=extra).offering(layout.nonzeros)
 
     def window(self, rows: slice, columns: slice, graph: Graph) -> Any:
         span = self._mask.span(rows)

@@ -2,22 +2,29 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from dask.task_spec import List, Task
 
+from ridgedask.linalg.sparse.tiles import Sparse
 from ridgedask.model import Array
 from ridgedask.planning.layout import COLUMNS, ROWS, inside, shifted
-from ridgedask.sources.base import Graph, Reader, Source
+from ridgedask.sources.base import Graph, Reader, Source, SparseReader
 
 
 @dataclass(frozen=True)
 class _TransposedReader:
-    inner: Reader
+    inner: SparseReader
 
     def read(self, rows: slice, columns: slice) -> Array:
         return self.inner.read(columns, rows).T
+
+    def counts(self, axis: int, rows: slice, columns: slice) -> Array:
+        return self.inner.counts(1 - axis, columns, rows)
+
+    def read_sparse(self, rows: slice, columns: slice) -> Sparse:
+        return self.inner.read_sparse(columns, rows).T
 
 
 class Transposed(Source):
@@ -28,14 +35,23 @@ class Transposed(Source):
     def window(self, rows: slice, columns: slice, graph: Graph) -> Task:
         return Task(None, _TransposedReader, self._inner.window(columns, rows, graph))
 
+    def standalone_reader(self, rows: slice, columns: slice) -> Reader:
+        return _TransposedReader(cast(SparseReader, self._inner.standalone_reader(columns, rows)))
+
 
 @dataclass(frozen=True)
 class _OffsetReader:
-    inner: Reader
+    inner: SparseReader
     first: int
 
     def read(self, rows: slice, columns: slice) -> Array:
         return self.inner.read(shifted(rows, self.first), columns)
+
+    def counts(self, axis: int, rows: slice, columns: slice) -> Array:
+        return self.inner.counts(axis, shifted(rows, self.first), columns)
+
+    def read_sparse(self, rows: slice, columns: slice) -> Sparse:
+        return self.inner.read_sparse(shifted(rows, self.first), columns)
 
 
 class RowRange(Source):
@@ -44,10 +60,14 @@ class RowRange(Source):
         self.name = f"{inner.name}[{rows.start}:{rows.stop}]"
         self.is_vector, self.is_local, self.schema = inner.is_vector, inner.is_local, inner.schema
         edges = inside(inner.layout.edges[ROWS], rows) - rows.start
-        self.layout = replace(inner.layout, edges=(edges, inner.layout.edges[COLUMNS]))
+        self.layout = replace(inner.layout, edges=(edges, inner.layout.edges[COLUMNS])).offering(inner.layout.nonzeros)
 
     def window(self, rows: slice, columns: slice, graph: Graph) -> Task:
         return Task(None, _OffsetReader, self._inner.window(shifted(rows, self._first), columns, graph), self._first)
+
+    def standalone_reader(self, rows: slice, columns: slice) -> Reader:
+        inner = self._inner.standalone_reader(shifted(rows, self._first), columns)
+        return _OffsetReader(cast(SparseReader, inner), self._first)
 
 
 @dataclass(frozen=True)

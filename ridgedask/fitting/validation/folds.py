@@ -27,8 +27,8 @@ def _look_up(table: Array, rows: slice, columns: slice, labels: Array) -> Array:
     return table[labels]
 
 
-def _start_parts(kind: str, features: int, targets: int, rows: slice) -> PartAccumulator:
-    return PartAccumulator(partial(summary_accumulator, kind, features, targets, TileBuffer()))
+def _start_parts(kind: str, features: int, targets: int, is_sparse: bool, rows: slice) -> PartAccumulator:
+    return PartAccumulator(partial(summary_accumulator, kind, features, targets, TileBuffer(), is_sparse))
 
 
 def _parts_of(job: SearchJob, round_: Round) -> Source:
@@ -73,8 +73,9 @@ def score_folds(job: SearchJob, kind: str, totals: Totals, board: Scoreboard) ->
     for number, round_ in enumerate(job.schedule.rounds):
         paths: dict[int, Any] = {}
         for block in job.blocks:
-            start = partial(_start_parts, kind, job.data.x.shape[1], block.stop - block.start)
-            parts = _by_part(job, round_, block, job.schedule.passes[0][0], start)
+            sweep = job.schedule.passes[0][0]
+            start = partial(_start_parts, kind, job.data.x.shape[1], block.stop - block.start, bool(sweep.nonzeros))
+            parts = _by_part(job, round_, block, sweep, start)
             if not number:
                 totals.keep(block, merged(parts, np.ones(round_.parts, dtype=int)))
             _score_block(job, round_, block, parts, totals.alphas, paths, board)

@@ -4,12 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg.blas import dtrmm
+from scipy.sparse import issparse
 
 from ridgedask.linalg import blas
 from ridgedask.linalg.means import Mean
 from ridgedask.linalg.moments import Moments
 from ridgedask.linalg.primal import Problem
 from ridgedask.linalg.scores import ErrorSums, Scoring
+from ridgedask.linalg.sparse.tiles import centred_product
 from ridgedask.linalg.systems import ROUNDING, RootSystem
 from ridgedask.linalg.validation.grid import Basis, bases_for, doubt_from, root_wobble
 from ridgedask.linalg.validation.parts import Parts
@@ -34,6 +36,13 @@ class Models:
     def predict(self, centred: Array) -> Array:
         """(m, alphas, t), less y_mean."""
         return np.tensordot(centred, self.coef, 1)
+
+    def predict_rows(self, x: Array) -> Array:
+        """The same from rows as they are, which may be sparse."""
+        if not issparse(x):
+            return self.predict(self.x_mean.subtract_from(x))
+        flat = centred_product(x, self.x_mean, self.coef.reshape(len(self.coef), -1))
+        return flat.reshape(-1, *self.coef.shape[1:])
 
 
 class GramPath:
@@ -151,7 +160,7 @@ class FoldScorer:
         for split in np.flatnonzero(self._counts[:, np.unique(parts)].any(axis=1)).tolist():
             models, counts = self._models[split], self._counts[split, parts]
             rows = np.flatnonzero(counts)
-            fitted = models.predict(models.x_mean.subtract_from(x[rows]))
+            fitted = models.predict_rows(x[rows])
             row_weights = counts[rows] * (1.0 if weights is None else weights[rows])
             self._sums += Parts({split: self._scoring.measure_about(models.y_mean, y[rows], fitted, row_weights)})
 

@@ -1,0 +1,48 @@
+"""The sparse products against dense ones in extended precision."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ridgedask.linalg.sparse import pairs
+from ridgedask.linalg.sparse.summary import SparseGramAccumulator
+from ridgedask.linalg.threads import blas_threads
+from tests.support.sparse import sparse_problem
+
+
+@pytest.mark.parametrize("index", [np.int32, np.int64])
+def test_pairs_add_in_place_to_the_same_bits_on_any_threads(index, monkeypatch):
+    """This also holds SciPy's kernels to the behaviour that is relied on."""
+    monkeypatch.setattr(pairs, "BATCH", 50)
+    x = sparse_problem(300, 40, density=0.1)[0]
+    x[7], x[:, [0, 20, 39]] = 1.5, 0.0
+    rows, totals = sp.csr_array(x), [np.ones((40, 40), order="F") for _ in range(3)]
+    rows.indices, rows.indptr = rows.indices.astype(index), rows.indptr.astype(index)
+    for threads, total in zip((1, 2, 50), totals, strict=True):
+        with blas_threads(threads):
+            pairs.add_sparse_gram(total, rows)
+        np.testing.assert_array_equal(total, totals[0])
+    np.testing.assert_allclose(totals[0], 1 + np.tril(x.T @ x), rtol=1e-14)
+
+
+@given(st.integers(0, 10**6), st.integers(1, 90), st.sampled_from([0, 2, 12]), st.booleans())
+def test_a_summary_is_accurate_beside_the_centred_norms(seed, width, skew, has_gram):
+    random, n = np.random.default_rng(seed), 1500
+    densities, offsets = random.choice([0, 0.01, 0.03, 0.3, 1], width), random.choice([0, 1e9], width)
+    x = (random.random((n, width)) < densities) * (offsets + random.standard_normal((n, width)))
+    x, y = x[np.argsort(x[:, 0])], 1e6 + random.standard_normal((n, 2))
+    weights = np.exp(skew * random.standard_normal(n)) * (np.arange(n) > seed % 400)
+    accumulator = SparseGramAccumulator(width, 2, has_gram)
+    for rows in np.split(np.arange(n), np.unique(random.integers(1, n, 8))):
+        accumulator.add(sp.csr_array(x[rows]), y[rows], weights[rows])
+    found, z = accumulator.result(), np.hstack([x, y]).astype(np.longdouble)
+    for _ in range(2):
+        z -= np.average(z, axis=0, weights=weights)
+    expected = (z.T * weights) @ z
+    bounds = 1e-13 * np.sqrt(np.outer(expected.diagonal(), expected.diagonal()))
+    assert (np.abs(found.xy - expected[:width, width:]) <= bounds[:width, width:]).all()
+    assert not has_gram or (np.abs(found.xx - expected[:width, :width]) <= bounds[:width, :width]).all()
+    np.testing.assert_allclose(found.yy, expected.diagonal()[width:], rtol=1e-13)
+    np.testing.assert_allclose(found.x_mean.value, np.average(x, axis=0, weights=weights), rtol=1e-12, atol=1e-13)
