@@ -22,11 +22,12 @@ from zarr.dtype import UInt64
 
 from ridgedask.errors import StoreError
 from ridgedask.model import Array
+from ridgedask.sources.boxes import Index
 from ridgedask.sources.locations import describe
+from ridgedask.sources.retries import next_pause, pauses
 from ridgedask.sources.zstd import with_faster_zstd
 
 T = TypeVar("T")
-Index = tuple[int, ...]
 ABSENT = 2**64 - 1
 
 
@@ -64,7 +65,7 @@ class Chunks:
         metadata: Any = array.metadata
         self._metadata, self._folder, self._name = metadata, array.store_path, name
         self._sharding: ShardingCodec | None = None
-        self._shard_tables: dict[str, Array | None] = {}
+        self._shard_tables: dict[str, asyncio.Future[Array | None]] = {}
         self.shape: Index = array.shards or array.chunks
         codecs: Any
         if metadata.zarr_format == 2:
@@ -90,10 +91,16 @@ class Chunks:
         return self.key(index) if self._sharding is None else f"{index} in shard {self.key(index)}"
 
     async def _get(self, key: str, byte_range: ByteRequest | None = None) -> Buffer | None:
-        try:
-            return await (self._folder / key).get(self._spec.prototype, byte_range)
-        except Exception as error:  # each file system has its own exceptions
-            raise StoreError(f"Cannot read chunk {key} of {self._name}. {describe(error)}") from None
+        remaining = pauses()
+        while True:
+            try:
+                return await (self._folder / key).get(self._spec.prototype, byte_range)
+            except MemoryError:
+                raise
+            except Exception as error:  # each file system has its own exceptions
+                if (pause := next_pause(error, remaining)) is None:
+                    raise StoreError(f"Cannot read chunk {key} of {self._name}. {describe(error)}") from None
+            await asyncio.sleep(pause)
 
     async def fetch_one(self, index: Index) -> Buffer | None:
         """The stored bytes of a chunk, or None where it is absent."""
@@ -102,14 +109,13 @@ class Chunks:
         return await self._inner(index, await self._known_table(self.key(index)))
 
     async def fetch(self, indices: list[Index]) -> list[Buffer | None]:
-        if self._sharding is not None:
-            await asyncio.gather(*map(self._known_table, set(map(self.key, indices))))
         return await asyncio.gather(*map(self.fetch_one, indices))
 
     async def _known_table(self, key: str) -> Array | None:
+        """Chunks of one shard that are fetched together wait for the same table."""
         if key not in self._shard_tables:
-            self._shard_tables[key] = await self._table(key)
-        return self._shard_tables[key]
+            self._shard_tables[key] = asyncio.ensure_future(self._table(key))
+        return await self._shard_tables[key]
 
     async def misnamed(self, absent: list[Index]) -> tuple[str, str] | None:
         """The key of an absent chunk and the name it has instead. Old format 2 stores do not state their separator."""
@@ -133,7 +139,11 @@ class Chunks:
         if table is None:
             return None
         offset, length = table[tuple(np.mod(index, self._per_shard))].tolist()
-        return None if offset == ABSENT else await self._get(self.key(index), RangeByteRequest(offset, offset + length))
+        if offset == ABSENT:
+            return None
+        if (stored := await self._get(self.key(index), RangeByteRequest(offset, offset + length))) is None:
+            raise StoreError(f"Shard {self.key(index)} of {self._name} was removed while it was being read.")
+        return stored
 
     async def decode(self, index: Index, stored: Buffer) -> Array:
         return await self._decode(self._pipeline, stored, self._spec, f"Chunk {self.label(index)}")

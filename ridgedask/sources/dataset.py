@@ -8,6 +8,7 @@ import numpy as np
 
 from ridgedask.errors import InputError
 from ridgedask.model import Array
+from ridgedask.sources.arrays.grid import check_sample_dims, check_sample_labels, samples_of
 from ridgedask.sources.base import Source
 from ridgedask.sources.memory import MemorySource
 from ridgedask.sources.opening import open_source
@@ -46,7 +47,9 @@ def open_features(value: Any, like: Schema | None = None) -> Source:
 
 def open_aligned(value: Any, role: str, x: Source, *, numeric: bool = True, like: Schema | None = None) -> Source:
     """An array with a row for each row of X."""
-    source = open_source(value, role, numeric=numeric, like=like)
+    samples = samples_of(x.schema)
+    source = open_source(value, role, numeric=numeric, like=like, along=samples.dim if samples else None)
+    check_sample_dims(x.schema, source.schema, ("X", role))
     if source.shape[0] != x.shape[0]:
         hint = "They must have one row for each sample."
         if source.shape[0] == x.shape[1]:
@@ -56,6 +59,7 @@ def open_aligned(value: Any, role: str, x: Source, *, numeric: bool = True, like
         raise InputError(f"X has {x.shape[0]:,} rows, but {role} has {source.shape[0]:,}. {hint}")
     if not source.shape[1]:
         raise InputError(f"{role} has no columns.")
+    check_sample_labels(x.schema, source.schema, ("X", role))
     return source
 
 
@@ -88,6 +92,7 @@ def open_dataset(
     if isinstance(weight_value, numbers.Real):
         weight_value = np.broadcast_to(float(weight_value), x.shape[0])
     weights = open_column(weight_value, "sample_weight", x)
+    check_sample_labels(y.schema, weights.schema, ("y", "sample_weight"))
     if isinstance(weights, MemorySource) and not checked_weights(weights.values, 0).any() and not allow_weightless:
         raise InputError(ALL_ZERO)
     return Dataset(x, y, weights)

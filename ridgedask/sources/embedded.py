@@ -64,14 +64,14 @@ def _substituted(holder: Any, wrap: Wrap) -> Any:
     return Giver(io.BytesIO(stream.getvalue())).load() if has_store else holder
 
 
-def with_checked_stores(array: da.Array, missing_chunks: str = "warn") -> da.Array:
+def with_checked_stores(array: da.Array, missing_chunks: str = "warn", masked: tuple[float, ...] = ()) -> da.Array:
     """The same array, with the zarr arrays that Dask or xarray put in its graph read through the checks."""
 
     def encoded(store: "zarr.Array[Any]") -> StoredArray:
         return StoredArray(store, missing_chunks=missing_chunks)
 
     def plain(store: "zarr.Array[Any]") -> StoredArray:
-        return encoded(store).as_plain_values()
+        return encoded(store).as_plain_values(masked)
 
     layers, undecoded = dict(array.dask.layers), _undecoded(array)
     for name, layer in array.dask.layers.items():

@@ -1,6 +1,7 @@
 """Refuse stored arrays whose plain values are not the data that their writer meant."""
 
 import base64
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,8 @@ import zarr
 
 from ridgedask.errors import StoreError
 
-DECODE_WITH_XARRAY = "Open it with xarray, which decodes it, and pass the variable's .data."
+DECODE_WITH_XARRAY = "Pass the path of a store that xarray wrote, or a DataArray, and it is decoded."
+NEUTRAL = {"scale_factor": 1, "add_offset": 0, "_Unsigned": "false"}
 
 
 def refuse_pickle(array: "zarr.Array[Any]", name: str) -> None:
@@ -19,7 +21,7 @@ def refuse_pickle(array: "zarr.Array[Any]", name: str) -> None:
 
 
 def refuse_packing(array: "zarr.Array[Any]", name: str) -> None:
-    for attribute, neutral in (("scale_factor", 1), ("add_offset", 0), ("_Unsigned", "false")):
+    for attribute, neutral in NEUTRAL.items():
         if array.attrs.get(attribute, neutral) != neutral:
             raise StoreError(f"{name} holds packed values: it has the attribute {attribute}. {DECODE_WITH_XARRAY}")
 
@@ -34,4 +36,32 @@ def gap_markers(array: "zarr.Array[Any]") -> list[float]:
     if isinstance(markers[0], str) and len(markers[0]) == 12 and markers[0].endswith("="):
         markers[0] = np.frombuffer(base64.b64decode(markers[0]), "<f8")[0]
     numbers = [each for each in markers if isinstance(each, int | float | np.number)]
-    return [float(each) for each in numbers if not np.isnan(each)] if array.dtype.kind in "fiu" else []
+    return [np.asarray(each).item() for each in numbers if not np.isnan(each)] if array.dtype.kind in "fiu" else []
+
+
+def cf_encoding(attrs: Mapping[str, Any], dtype: np.dtype[Any]) -> dict[str, Any]:
+    """The attributes by which xarray would change the values. Every marker of a gap is under `missing_value`."""
+    if dtype.kind not in "fiu":
+        return {}
+    # netCDF keeps a number as an array of one, and text as bytes.
+    found = {key: np.ravel(attrs[key]) for key in (*NEUTRAL, "_FillValue", "missing_value") if key in attrs}
+    first = {
+        key: each.astype(str)[0] if each.dtype.kind in "SO" else each[0] for key, each in found.items() if len(each)
+    }
+    encoding = {key: first[key] for key in NEUTRAL if key in first and first[key] != NEUTRAL[key]}
+    if first.get("_Unsigned") == "false" and dtype.kind == "u":
+        encoding["_Unsigned"] = "false"
+    markers = [found[key] for key in ("_FillValue", "missing_value") if key in found and found[key].dtype.kind in "fiu"]
+    values = [each for group in markers for each in group.tolist() if each == each]
+    if dtype.kind != "f":
+        values = [each for each in values if np.iinfo(dtype).min <= each <= np.iinfo(dtype).max and each == int(each)]
+    return encoding | ({"missing_value": np.unique(np.array(values, dtype))} if values else {})
+
+
+def zarr_encoding(array: "zarr.Array[Any]") -> dict[str, Any]:
+    attrs = {key: array.attrs[key] for key in NEUTRAL if key in array.attrs}
+    markers: list[Any] = gap_markers(array)
+    # Whoever packs values follows the conventions, so there a fill value of 0 is a gap too.
+    if cf_encoding(attrs, array.dtype) and array.metadata.zarr_format == 2 and array.fill_value == 0:
+        markers.append(0)
+    return cf_encoding(attrs | {"missing_value": markers}, array.dtype)

@@ -6,6 +6,7 @@ import threading
 import warnings
 import zipfile
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore, ZipStore
 
 from ridgedask.errors import InputError, PathNotFoundError, StoreError
+from ridgedask.sources.retries import retried
 
 Location = str | os.PathLike[str]
 StorageOptions = Mapping[str, Any] | None
@@ -37,6 +39,12 @@ def describe(error: BaseException) -> str:
     return redacted(f"{type(error).__name__}: {error}".removesuffix(": "))
 
 
+def cannot_open(location: Location, error: Exception) -> StoreError:
+    lacks_s3 = isinstance(error, ImportError) and re.search(r"\bs3a?://", os.fspath(location))
+    cause = "S3 needs s3fs. Install it with: pip install 'ridgedask[s3]'" if lacks_s3 else describe(error)
+    return StoreError(f"Cannot open {redacted(location)}. {cause}")
+
+
 def local_path(location: Location) -> Path:
     """Absolute, since a worker has its own working directory."""
     return Path(os.path.abspath(Path(location).expanduser()))
@@ -48,7 +56,7 @@ def open_store(location: Location, storage_options: StorageOptions) -> tuple[Sto
         try:
             return FsspecStore.from_url(os.fspath(location), dict(storage_options or {}), read_only=True), ""
         except (ImportError, ValueError, TypeError, OSError) as error:
-            raise StoreError(f"Cannot open {redacted(location)}. {describe(error)}") from None
+            raise cannot_open(location, error) from None
     path = local_path(location)
     try:
         nearest = next(each for each in (path, *path.parents) if each.exists())
@@ -56,7 +64,10 @@ def open_store(location: Location, storage_options: StorageOptions) -> tuple[Sto
         raise StoreError(f"Cannot open {location}. {describe(error)}") from None
     if nearest.is_file():
         if not zipfile.is_zipfile(nearest):
-            raise StoreError(f"{nearest} is neither a zarr store (a folder) nor a readable zip file of one.")
+            raise StoreError(
+                f"{nearest} is neither a zarr store (a folder, or a readable zip file of one), nor a .npy, HDF5 or "
+                "netCDF file. For a table, use open_table or --target."
+            )
         return ZipStore(nearest, mode="r"), "/".join(path.relative_to(nearest).parts)
     if nearest != path:
         is_store = any((nearest / name).exists() for name in ("zarr.json", ".zgroup"))
@@ -65,10 +76,47 @@ def open_store(location: Location, storage_options: StorageOptions) -> tuple[Sto
 
 
 def read_metadata(store: Store, path: str) -> "zarr.Array[Any]":
+    return retried(lambda: _read_metadata(store, path))
+
+
+def _read_metadata(store: Store, path: str) -> "zarr.Array[Any]":
     with _filters_lock, warnings.catch_warnings():
         # zarr warns of codecs outside its specification, and of v2 and v3 metadata side by side.
         warnings.simplefilter("ignore", zarr.errors.ZarrUserWarning)
-        return zarr.open_array(store, path=path, mode="r")
+        try:
+            return zarr.open_array(store, path=path, mode="r")
+        except PermissionError:
+            # A bucket that may be read but not listed denies the other format's files, which are not there.
+            for zarr_format in (3, 2):
+                with suppress(PermissionError):
+                    return zarr.open_array(store, path=path, mode="r", zarr_format=zarr_format)
+            raise
+
+
+def open_sibling(location: Location, name: str, storage_options: StorageOptions) -> "zarr.Array[Any] | None":
+    """The array of this name in the same group as the array at `location`, if there is one."""
+    if not name.strip(".") or "/" in name:
+        return None
+    if is_url(location):
+        # The array's own path ends before a query, or before the URL of the file that it is in.
+        own, rest = re.fullmatch(r"(.*?)/*((?:::|\?).*)?", os.fspath(location)).groups("")  # type: ignore[union-attr]
+        if own.startswith("zip://") and own.count("/") == 2:
+            address = f"zip://{name}{rest}"
+        elif own.count("/") > 2:
+            address = f"{own.rpartition('/')[0]}/{name}{rest}"
+        else:
+            return None
+    else:
+        address = str(local_path(location).parent / name)
+    try:
+        store, path = open_store(address, storage_options)
+        return read_metadata(store, path)
+    except (FileNotFoundError, zarr.errors.NodeTypeValidationError):
+        return None
+    except Exception as error:  # each file system, and each part of the metadata, has its own exceptions
+        if not is_url(location) and os.path.isfile(address):
+            return None
+        raise StoreError(f"Cannot read the coordinate {redacted(address)}. {describe(error)}") from None
 
 
 def open_zarr(location: Location, storage_options: StorageOptions) -> Any:

@@ -1,6 +1,9 @@
 """From whatever the user passes to a source."""
 
+import numbers
 import os
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import dask
@@ -10,18 +13,28 @@ import zarr
 
 from ridgedask.errors import InputError, InputTypeError
 from ridgedask.model import Array
+from ridgedask.sources.arrays.flat import Held
+from ridgedask.sources.arrays.formats import from_dataset, from_file
+from ridgedask.sources.arrays.hdf5 import is_hdf5
+from ridgedask.sources.arrays.named import from_xarray, from_zarr, is_xarray
+from ridgedask.sources.arrays.variables import Variable, source_of
 from ridgedask.sources.base import Source
 from ridgedask.sources.embedded import with_checked_stores
-from ridgedask.sources.lazy import DaskSource, as_dask, wrapped_by
+from ridgedask.sources.lazy import DaskSource, as_dask, has_unknown_sizes, with_known_sizes, wrapped_by
 from ridgedask.sources.locations import StorageOptions, open_zarr, redacted
 from ridgedask.sources.memory import MemorySource
+from ridgedask.sources.request import Request, Use
 from ridgedask.sources.schema import Schema
+from ridgedask.sources.selection import selected, selection_of
+from ridgedask.sources.several import is_list_of_stores, matches, one_below_another
 from ridgedask.sources.sparse.opening import sparse_source
-from ridgedask.sources.stored import ZarrSource
 from ridgedask.sources.tables.opening import table_source
-from ridgedask.sources.views import RowRange, Transposed
+from ridgedask.sources.views import Transposed
+
+__all__ = ["MISSING_CHUNKS", "has_unknown_sizes", "open_array", "open_source", "with_known_sizes"]
 
 MISSING_CHUNKS = ("warn", "raise", "fill")
+Opened = Source | da.Array | Array
 
 
 def open_array(
@@ -31,101 +44,119 @@ def open_array(
     rows: Any = None,
     storage_options: StorageOptions = None,
     missing_chunks: str = "warn",
+    sample_dim: str | int | None = None,
+    missing_value: Any = None,
+    sum_axis: str | int | None = None,
 ) -> da.Array:
     """Open a path, URL or array as a Dask array, which keeps its checks when it is sliced.
 
+    source: also a list of them, or a glob, to be joined by rows. The other arguments apply to each.
     transpose: the data is stored as features x samples.
     rows: the samples to keep, as a slice, a mask or indices.
     storage_options: passed to fsspec, for a URL.
     missing_chunks: whether a chunk absent from the store gives a warning ("warn"), an error ("raise"),
         or the fill value in silence ("fill").
+    sample_dim: the name or number of the axis that holds the samples. The others flatten into the columns.
+    missing_value: a number, or a list of them, that stands for a gap and is read as NaN.
+    sum_axis: the name or number of an axis to sum after that, such as the ploidy of genotypes.
     """
     if missing_chunks not in MISSING_CHUNKS:
         raise InputError(f"missing_chunks={missing_chunks!r} is not one of: {', '.join(MISSING_CHUNKS)}.")
-    opened = _resolve(source, "The array", storage_options, missing_chunks)
+    request = Request(transpose, sample_dim, _markers(missing_value), sum_axis, storage_options, missing_chunks)
+    if is_list_of_stores(source):
+        source = _Parts(source)
+    opened = _resolve(source, request, Use("The array", numeric=getattr(source, "ndim", 2) != 1))
     if isinstance(opened, Source):
-        if transpose and not opened.is_vector:
-            opened = Transposed(opened)
-        if isinstance(rows, slice) and _selection(rows, opened.shape[0]).step == 1:
-            opened, rows = RowRange(opened, _selection(rows, opened.shape[0])), None
-        array = as_dask(opened)
-    else:
-        array = opened if isinstance(opened, da.Array) else da.from_array(opened, name=False)
-        array = with_checked_stores(array.T if transpose else array, missing_chunks)
+        return as_dask(opened if rows is None else selected(opened, rows), partial(_reopened, source, request, rows))
+    array = with_checked_stores(
+        opened if isinstance(opened, da.Array) else da.from_array(opened, name=False), missing_chunks
+    )
     if rows is None:
         return array
     array = with_known_sizes(array)
-    return array[_selection(rows, array.shape[0])]
+    return array[selection_of(rows, array.shape[0])]
 
 
-def _selection(rows: Any, count: int) -> Any:
-    if isinstance(rows, slice):
-        try:
-            picked = range(count)[rows]
-        except (TypeError, ValueError):
-            raise InputError(f"rows={rows} must hold whole numbers, and a step other than 0.") from None
-        selection: Any = slice(picked.start, picked.stop, 1) if picked.step == 1 else rows
-    else:
-        picked = selection = np.asarray(rows)  # type: ignore[assignment]
-        if selection.ndim != 1 or (selection.size and selection.dtype.kind not in "biu"):
-            raise InputError("rows must be a slice, a 1-D boolean mask or 1-D integer indices.")
-        if selection.dtype == bool:
-            if len(selection) != count:
-                raise InputError(f"The mask has {len(selection):,} entries, but the array has {count:,} rows.")
-            picked = selection = np.flatnonzero(selection)  # type: ignore[assignment]
-        if selection.size and not -count <= selection.min() <= selection.max() < count:
-            raise InputError(f"rows has indices outside the array's {count:,} rows.")
-    if not len(picked):
-        raise InputError(f"rows selects none of the array's {count:,} rows.")
-    return selection
+class _Parts(tuple[Any, ...]):
+    """Stores to be joined. Only `open_array` makes one, since elsewhere a list is data."""
 
 
-def has_unknown_sizes(value: Any) -> bool:
-    return isinstance(value, da.Array) and bool(np.isnan(value.shape).any())
+def _markers(missing_value: Any) -> tuple[float, ...]:
+    markers = [] if missing_value is None else np.ravel(np.array(missing_value, object)).tolist()
+    if not all(isinstance(each, numbers.Real) for each in markers):
+        raise InputError(f"missing_value={missing_value!r} must be a number or a list of numbers.")
+    # A Python number is compared in the array's own type, so that 1e20 is found among float32 values.
+    return tuple(each.item() if isinstance(each, np.generic) else each for each in markers if each == each)
 
 
-def with_known_sizes(array: da.Array) -> da.Array:
-    """Finding unknown sizes computes the array once. It works on a copy, since Dask does it in place."""
-    if not has_unknown_sizes(array):
-        return array
-    sized = with_checked_stores(array).compute_chunk_sizes()
-    if any(declared != found for declared, found in zip(array.shape, sized.shape, strict=True) if declared >= 0):
-        raise InputError(f"A Dask array declares the shape {array.shape}, but its blocks make up {sized.shape}.")
-    return sized
+def _reopened(value: Any, request: Request, rows: Any, use: Use) -> Source:
+    source = _source(request, value, use)
+    return source if rows is None else selected(source, rows)
 
 
-def _resolve(
-    value: Any, role: str, storage_options: StorageOptions = None, missing_chunks: str = "warn"
-) -> Source | da.Array | Array:
-    """A stored source, or else a Dask or NumPy array, of one or two dimensions."""
-    name = ""
+def _resolve(value: Any, request: Request, use: Use) -> Opened:
+    """A source, or else a plain Dask or NumPy array, with the samples along the first of one or two dimensions."""
+    if (table := table_source(value, use.role, use.numeric, use.like)) is not None:
+        return _as_it_is(table, request)
+    if isinstance(value, str | os.PathLike) and (paths := matches(value, request.storage_options)) is not None:
+        value = _Parts(paths)
+    if isinstance(value, _Parts):
+        return one_below_another(value, partial(_source, request), use)
+    found = _found(value, request, use)
+    if isinstance(found, Source):
+        return _as_it_is(found, request)
+    if isinstance(found, Variable):
+        return source_of(found, request, use)
+    if isinstance(found, da.Array) and not isinstance(found._meta, np.ndarray):
+        raise InputTypeError(
+            f"{use.role} has blocks of type {type(found._meta).__name__}. Only dense NumPy blocks work."
+        )
+    if request.converts or found.ndim not in (1, 2):
+        return source_of(
+            Variable(found if isinstance(found, da.Array) else Held(found, "an array in memory")), request, use
+        )
+    return found.T if request.transpose else found
+
+
+def _found(value: Any, request: Request, use: Use) -> Opened | Variable:
+    name, location = "", None
     if isinstance(value, str | os.PathLike):
-        value, name = open_zarr(value, storage_options), redacted(os.fspath(value))
-    elif isinstance(value, da.Array) and (original := wrapped_by(value)) is not None:
-        value = original
+        if (variable := from_file(value, request)) is not None:
+            return variable
+        location, name, value = value, redacted(os.fspath(value)), open_zarr(value, request.storage_options)
+    elif isinstance(value, da.Array):
+        original = wrapped_by(value, replace(use, like=None, along=None) if request.transpose else use)
+        value = value if original is None else original
     if isinstance(value, Source):
         return value
-    if (sparse := sparse_source(value, role, name, missing_chunks)) is not None:
+    if is_xarray(value):
+        return from_xarray(value, use.role)
+    if is_hdf5(value):
+        return from_dataset(value, request)
+    if (sparse := sparse_source(value, use.role, name, request.missing_chunks)) is not None:
         return sparse
     if isinstance(value, zarr.Group):
-        raise InputError(f"{role} is a zarr group, not an array. Pass one of: {', '.join(value.array_keys())}.")
-    if not isinstance(value, zarr.Array | da.Array):
-        value = _in_memory(value, role)
-    elif isinstance(value, da.Array) and not isinstance(value._meta, np.ndarray):
-        raise InputTypeError(f"{role} has blocks of type {type(value._meta).__name__}. Only dense NumPy blocks work.")
-    if value.ndim not in (1, 2):
-        raise InputError(f"{role} has shape {value.shape}, but it must have one or two dimensions.")
-    return ZarrSource(value, name, missing_chunks) if isinstance(value, zarr.Array) else value
+        raise InputError(f"{use.role} is a zarr group, not an array. Pass one of: {', '.join(value.array_keys())}.")
+    if isinstance(value, zarr.Array):
+        return from_zarr(value, location, name, request)
+    return value if isinstance(value, da.Array) else _in_memory(value, use.role)
+
+
+def _as_it_is(source: Source, request: Request) -> Source:
+    """For a source that has its two dimensions already."""
+    if request.converts:
+        raise InputError(
+            f"sample_dim, missing_value and sum_axis do not apply to {source.name}, which is a table, is sparse, or "
+            "was opened before. Give them where a dense array is first opened."
+        )
+    return Transposed(source) if request.transpose and not source.is_vector else source
 
 
 def _in_memory(value: Any, role: str) -> Array:
     if hasattr(value, "nnz"):
         raise InputTypeError(f"{role} is sparse, and sparse input is not supported. Pass a dense array.")
     if dask.is_dask_collection(value):
-        raise InputTypeError(
-            f"{role} is a lazy {type(value).__name__}. Pass its Dask array: .data from xarray, or "
-            ".to_dask_array() from a Dask DataFrame."
-        )
+        raise InputTypeError(f"{role} is a lazy {type(value).__name__}. Pass a Dask array, or compute it first.")
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         raise InputError(f"{role} has masked values. Fill them, or leave their rows out.")
     try:
@@ -137,12 +168,16 @@ def _in_memory(value: Any, role: str) -> Array:
     return values
 
 
-def open_source(value: Any, role: str, *, numeric: bool = True, like: Schema | None = None) -> Source:
-    """`role` names the argument in errors. With `numeric`, anything but real numbers is refused.
+def open_source(
+    value: Any, role: str, *, numeric: bool = True, like: Schema | None = None, along: str | None = None
+) -> Source:
+    """The arguments after `value` are those of a `Use`."""
+    return _source(Request(), value, Use(role, numeric, like, along), numeric)
 
-    `like` is the schema that a model was fitted on.
-    """
-    opened = table_source(value, role, numeric, like) or _resolve(value, role)
+
+def _source(request: Request, value: Any, use: Use, numeric: bool = False) -> Source:
+    """With `numeric`, anything but real numbers is refused."""
+    opened, role = _resolve(value, request, use), use.role
     if numeric and isinstance(opened, np.ndarray) and opened.dtype == object:
         opened = _objects_as_numbers(opened, role)
     if numeric and opened.dtype.kind == "c":
@@ -150,7 +185,7 @@ def open_source(value: Any, role: str, *, numeric: bool = True, like: Schema | N
     if numeric and opened.dtype.kind not in "biuf":
         raise InputError(f"{role} has dtype {opened.dtype}, which is not numeric. Encode text and dates as numbers.")
     if isinstance(opened, da.Array):
-        return DaskSource(with_known_sizes(opened), "a Dask array")
+        return DaskSource(with_known_sizes(opened), "a Dask array", request.missing_chunks)
     return opened if isinstance(opened, Source) else MemorySource(opened, "an array in memory")
 
 

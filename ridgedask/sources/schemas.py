@@ -4,9 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from ridgedask.sources.arrays.grid import Grid
 from ridgedask.sources.schema import Schema, Schemas
+from ridgedask.sources.stacked import Stacked
 
-KINDS: tuple[type[Schema], ...] = ()
+KINDS: tuple[type[Schema], ...] = (Grid, Stacked)
 NAMES = ("x_schema", "y_schema")
 
 

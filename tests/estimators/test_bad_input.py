@@ -37,7 +37,7 @@ def test_wrong_paths_say_what_is_there(tmp_path):
     group = zarr.create_group(tmp_path / "data")
     for name, values in (("X", X), ("targets/y", Y)):
         group.create_array(name, data=values)
-    np.save(tmp_path / "x.npy", X)
+    (tmp_path / "x.bin").write_bytes(X.tobytes())
     (tmp_path / "empty").mkdir()
     for source, kind, message in [
         (tmp_path / "typo", FileNotFoundError, "typo does not exist"),
@@ -45,7 +45,7 @@ def test_wrong_paths_say_what_is_there(tmp_path):
         (tmp_path / "data/x", FileNotFoundError, "X, targets/y"),
         (tmp_path / "data", ValueError, "is a group.*X, targets/y"),
         (group, ValueError, "is a zarr group.*X"),
-        (tmp_path / "x.npy", ValueError, "neither a zarr store"),
+        (tmp_path / "x.bin", ValueError, "neither a zarr store"),
         (tmp_path / ("long" * 100), OSError, "Cannot open"),
     ]:
         with pytest.raises(kind, match=message) as caught:
@@ -93,7 +93,7 @@ def test_bad_shapes_and_types(x, y, message, given_as):
         (zarr.storage.MemoryStore(), "is a MemoryStore. Pass a path"),
         ([[1, 2], [3]], "rectangular"),
         (pd.DataFrame({"a": ["x"] * 40, "b": 1.0}), "other than numbers"),
-        (xr.DataArray(X).chunk(), "Pass its Dask array"),
+        (xr.Dataset({"sst": xr.DataArray(X)}), "one of its variables: sst"),
     ],
 )
 def test_unusable_objects(x, message):

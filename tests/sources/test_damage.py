@@ -28,7 +28,8 @@ ROUTES = {
     "xarray": lambda root: xr.open_zarr(root)["x"].data[:50],
     "inlined xarray": lambda root: xr.open_dataset(root, engine="zarr", chunks={}, inline_array=True)["x"].data[:50],
 }
-UNDECODED = [name for name in ROUTES if "xarray" not in name]
+DECODED = ["rows", "sliced open_array", "xarray", "inlined xarray"]
+UNDECODED = [name for name in ROUTES if name not in DECODED]
 
 
 def write_dataset(root, x, zarr_format=3, **encoding):
@@ -167,7 +168,7 @@ def test_packed_values_are_refused_until_they_are_decoded(zarr_format, problem, 
         with pytest.raises(rd.StoreError, match=r"packed values.*scale_factor"):
             rd.Ridge().fit(ROUTES[route](root), y)
     decoded = xr.open_zarr(root)["x"].values[:50]
-    for x in (ROUTES["xarray"](root), ROUTES["inlined xarray"](root), 0.01 * da.from_zarr(root / "x")[:50] + 3):
+    for x in (*(ROUTES[route](root) for route in DECODED), 0.01 * da.from_zarr(root / "x")[:50] + 3):
         assert_exact(rd.Ridge().fit(x, y), decoded, y)
 
 
@@ -177,7 +178,7 @@ def test_packed_values_are_refused_until_they_are_decoded(zarr_format, problem, 
     [{"_FillValue": -999.0}, {"_FillValue": 1e20, "dtype": "f4"}, {"missing_value": -99, "dtype": "i2"}],
     ids=str,
 )
-def test_markers_of_gaps_are_refused(zarr_format, encoding, problem, tmp_path):
+def test_markers_of_gaps_are_decoded_or_refused(zarr_format, encoding, problem, tmp_path):
     x, y = np.round(10 * problem[0]), problem[1]
     assert_exact(rd.Ridge().fit(write_dataset(tmp_path / "whole", x, zarr_format, **encoding) / "x", y), x, y)
     x[33, 5] = np.nan
@@ -185,6 +186,8 @@ def test_markers_of_gaps_are_refused(zarr_format, encoding, problem, tmp_path):
     for route in UNDECODED:
         with pytest.raises(rd.StoreError, match="declares to mean a missing value"):
             rd.Ridge().fit(ROUTES[route](root), y[:50])
+    for route in DECODED:
+        np.testing.assert_array_equal(ROUTES[route](root), x[:50])
 
 
 def test_xarray_selections_made_before_chunking(problem, tmp_path):

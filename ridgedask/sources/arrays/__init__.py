@@ -1,0 +1,1 @@
+"""Arrays of any rank, in files or with named dimensions, as samples x features."""

@@ -1,0 +1,149 @@
+"""An array of any rank as samples x features. Its other axes flatten in row-major order, as it is read."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ridgedask.model import Array
+from ridgedask.planning.layout import Layout, regular_edges
+from ridgedask.sources.arrays.conversion import Conversion
+from ridgedask.sources.base import Graph, Source
+from ridgedask.sources.boxes import Box, Boxed, Index, Take, all_of, extent, relative, row_major, slabs
+
+# A conversion makes several copies, so it takes this many values at a time.
+SLAB_VALUES = 2**15
+
+
+class Held(Boxed):
+    """A NumPy array, or the part of one that lies in `box`."""
+
+    is_local = True
+
+    def __init__(self, values: Array, name: str, box: Box | None = None) -> None:
+        self.values, self.name, self.dtype = values, name, values.dtype
+        self.shape = self.chunks = values.shape
+        self._box = box or all_of(values.shape)
+
+    def visit(self, box: Box, take: Take, ahead: Box | None = None) -> None:
+        take(box, self.values[relative(box, self._box)])
+
+    def for_task(self, box: Box) -> "Held":
+        return Held(self.read_box(box), self.name, box)
+
+
+def boxes_of(span: slice, shape: Index) -> Iterator[Box]:
+    """The fewest boxes that hold a run of an array's values, in row-major order."""
+    if len(shape) < 2:
+        yield (span,)[: len(shape)]
+        return
+    inner, start = math.prod(shape[1:]), span.start
+    while start < span.stop:
+        line, offset = divmod(start, inner)
+        if not offset and (lines := (span.stop - start) // inner):
+            yield slice(line, line + lines), *all_of(shape[1:])
+            start += lines * inner
+        else:
+            stop = min(span.stop, (line + 1) * inner)
+            for box in boxes_of(slice(offset, stop - line * inner), shape[1:]):
+                yield slice(line, line + 1), *box
+            start = stop
+
+
+def band_edges(shape: Index, chunks: Index) -> Array:
+    """Where runs of whole chunks end, among the flattened values."""
+    axis = next((axis for axis, length in enumerate(shape) if min(length, chunks[axis]) > 1), len(shape) - 1)
+    if axis < 0 or not math.prod(shape):
+        return regular_edges(math.prod(shape), 1)
+    starts = np.arange(math.prod(shape[:axis]))[:, None] * shape[axis] + np.arange(0, shape[axis], chunks[axis])
+    return np.append(starts.ravel() * math.prod(shape[axis + 1 :]), math.prod(shape))
+
+
+@dataclass(frozen=True)
+class _Reader:
+    """`axes` are the samples' and then the features'. `window` is all that its task will read."""
+
+    array: Boxed
+    shape: Index
+    axes: Sequence[int]
+    conversion: Conversion
+    dtype: np.dtype[Any]
+    window: tuple[slice, slice]
+
+    def boxes(self, rows: slice, columns: slice) -> list[Box]:
+        found = []
+        for box in boxes_of(columns, tuple(self.shape[axis] for axis in self.axes[1:])):
+            spans = dict(zip(self.axes, (rows, *box), strict=True))
+            found.append(tuple(spans.get(axis, slice(0, length)) for axis, length in enumerate(self.shape)))
+        return found
+
+    def _next(self, rows: slice, columns: slice) -> Box | None:
+        """The start of the next panel, if the task goes on as it began."""
+        for axis, (span, whole) in enumerate(zip((rows, columns), self.window, strict=True)):
+            if span.stop < whole.stop:
+                after = slice(span.stop, min(2 * span.stop - span.start, whole.stop))
+                return (self.boxes(rows, after) if axis else self.boxes(after, columns))[0]
+        return None
+
+    def read(self, rows: slice, columns: slice) -> Array:
+        size, axes = extent((rows, columns)), list(self.axes)
+        if not math.prod(size):
+            return np.empty(size, self.dtype)
+        boxes, ahead = self.boxes(rows, columns), self._next(rows, columns) if self.array.is_remote else None
+        is_last = axes[0] == max(axes) > 0
+        if len(boxes) == 1 and not self.conversion and axes[1:] == sorted(axes[1:]) and (is_last or not axes[0]):
+            values = self.array.read_box(boxes[0], ahead)
+            return values.reshape(size[::-1]).T if is_last else values.reshape(size)
+        out, first = np.zeros(size, self.dtype, "F" if is_last else "C"), 0
+        axes += [axis for axis in range(len(self.shape)) if axis not in axes]
+        for box, following in zip(boxes, [*boxes[1:], ahead], strict=True):
+            lengths = [extent(box)[axis] if axis in self.axes else 1 for axis in axes]
+            width = math.prod(lengths[1:])
+            # Splitting the columns into axes never copies, so writing to this writes to `out`.
+            target = out[:, first : first + width].reshape(lengths).transpose(np.argsort(axes))
+            self.array.visit(box, self._writer(target, box), following)
+            first += width
+        return out
+
+    def _writer(self, target: Array, box: Box) -> Take:
+        summed = self.conversion.sum_axis
+
+        def take(part: Box, values: Array) -> None:
+            for slab in slabs(part, row_major(values.shape), SLAB_VALUES) if self.conversion else [part]:
+                place = list(relative(slab, box))
+                if summed is None:
+                    target[tuple(place)] = self.conversion.apply(values[relative(slab, part)], self.dtype)
+                else:
+                    is_first, place[summed] = not place[summed].start, slice(0, 1)
+                    target[tuple(place)] += self.conversion.apply(values[relative(slab, part)], self.dtype, is_first)
+
+        return take
+
+
+class Flattened(Source):
+    def __init__(self, array: Boxed, axes: Sequence[int], conversion: Conversion | None = None) -> None:
+        self._array, self._axes, self._conversion = array, axes, conversion or Conversion(array.name)
+        self.name, self.is_local, self.is_vector = array.name, array.is_local, len(axes) == 1
+        self.dtype = self._conversion.result_type(array.dtype, array.shape)
+        (n, *shape), itemsize = (array.shape[axis] for axis in axes), self.dtype.itemsize
+        if isinstance(array, Held):
+            self.layout = replace(Layout.in_memory((n, math.prod(shape)), itemsize), copy_bytes=itemsize)
+            return
+        rows, *chunks = (array.chunks[axis] for axis in axes)
+        edges = regular_edges(n, rows), band_edges(tuple(shape), tuple(chunks))
+        # A chunk that shrinks as it is converted counts as a wider one.
+        stored_bytes = math.prod(array.chunks) * array.dtype.itemsize
+        width = max(math.prod(chunks), -(-stored_bytes // max(rows * itemsize, 1)))
+        summed = self._conversion.sum_axis
+        copies = array.is_remote * array.dtype.itemsize * (1 if summed is None else array.shape[summed])
+        # A plan takes a panel of one chunk to be free, which it is only if the chunk is used as it is.
+        if (self._conversion or len(axes) > 2) and min(map(len, edges)) == 2:
+            copies += itemsize
+        self.layout = Layout(edges, itemsize, "store", (rows, width), copy_bytes=copies)
+
+    def window(self, rows: slice, columns: slice, graph: Graph) -> _Reader:
+        shape = self._array.shape
+        strip = tuple(rows if axis == self._axes[0] else span for axis, span in enumerate(all_of(shape)))
+        return _Reader(self._array.for_task(strip), shape, self._axes, self._conversion, self.dtype, (rows, columns))

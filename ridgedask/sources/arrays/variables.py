@@ -1,0 +1,155 @@
+"""An array with whatever names and encoding it came with, and the source that it makes."""
+
+import math
+import numbers
+import uuid
+from dataclasses import dataclass, field
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Task, TaskRef
+
+from ridgedask.errors import InputError
+from ridgedask.sources.arrays.conversion import Conversion
+from ridgedask.sources.arrays.flat import Flattened, Held
+from ridgedask.sources.arrays.grid import Coordinate, Grid, Samples
+from ridgedask.sources.base import Source
+from ridgedask.sources.boxes import Boxed
+from ridgedask.sources.embedded import with_checked_stores
+from ridgedask.sources.lazy import DaskSource, with_known_sizes
+from ridgedask.sources.memory import MemorySource
+from ridgedask.sources.request import Request, Use
+
+CALL_DIMS = ("variants", "samples", "ploidy")
+
+
+@dataclass(frozen=True)
+class Variable:
+    """`dims` is empty if the axes have no names. `encoding` holds the CF attributes that are still to be applied."""
+
+    data: Boxed | da.Array
+    dims: tuple[str, ...] = ()
+    coords: dict[str, Coordinate] = field(default_factory=dict)
+    encoding: dict[str, Any] = field(default_factory=dict)
+    name: str | None = None
+    attrs: dict[str, str] = field(default_factory=dict)
+    is_xarray: bool = False
+
+    @property
+    def is_calls(self) -> bool:
+        return set(self.dims) == set(CALL_DIMS) and self.name in (None, "call_genotype")
+
+    def axis(self, argument: str, value: str | int) -> int:
+        rank = len(self.data.shape)
+        if isinstance(value, str) and value in self.dims:
+            return self.dims.index(value)
+        if isinstance(value, numbers.Integral) and not isinstance(value, bool) and -rank <= value < rank:
+            return int(value) % rank
+        names = f"one of {', '.join(map(repr, self.dims))}, or " if self.dims else "since its axes have no names, "
+        raise InputError(f"{argument}={value!r} is not an axis of the array. Give {names}a number below {rank}.")
+
+
+def _sample_axis(variable: Variable, kept: list[int], request: Request, use: Use) -> int:
+    """The one that is named, or else the one that the model or X points to, or else the first."""
+    shape, named = variable.data.shape, {variable.dims[axis]: axis for axis in kept} if variable.dims else {}
+    if request.sample_dim is not None:
+        axis = variable.axis("sample_dim", request.sample_dim)
+        if axis not in kept:
+            raise InputError("sample_dim and sum_axis name the same axis. The samples cannot be summed.")
+        if request.transpose and axis != kept[-1]:
+            raise InputError("sample_dim and transpose=True put the samples along different axes. Give only one.")
+        return axis
+    if len(kept) > 2 and (request.transpose or not named):
+        raise InputError(
+            f"{use.role} has shape {shape}, but it must have one or two dimensions. For more, say which holds the "
+            "samples with open_array's sample_dim, or sum one with sum_axis."
+        )
+    if request.transpose:
+        return kept[-1]
+    guesses = [use.along, "samples" if set(variable.dims) == set(CALL_DIMS) else None]
+    if isinstance(use.like, Grid):
+        others = [dim for dim in named if dim not in use.like.dims]
+        guesses = [use.like.samples.dim, others[0] if len(others) == 1 else None, *guesses]
+    return next((named[dim] for dim in guesses if dim in named), kept[0])
+
+
+def _grid(variable: Variable, axes: list[int]) -> Grid:
+    along, *dims = (variable.dims[axis] for axis in axes)
+    labels = variable.coords.get(along) or variable.coords.get("sample_id")
+    samples = Samples(along, labels if labels and labels.dims == (along,) else None, variable.is_xarray)
+    coords = {name: each for name, each in variable.coords.items() if each.dims and set(each.dims) <= set(dims)}
+    shape = tuple(int(variable.data.shape[axis]) for axis in axes[1:])
+    return Grid(samples, tuple(dims), shape, coords, variable.name, variable.attrs)
+
+
+def source_of(variable: Variable, request: Request, use: Use) -> Source:
+    data, like = variable.data, use.like
+    summed = None if request.sum_axis is None else variable.axis("sum_axis", request.sum_axis)
+    kept = [axis for axis in range(len(data.shape)) if axis != summed]
+    if not kept or (summed is not None and not data.shape[summed]):
+        raise InputError(f"{use.role} has shape {data.shape}, but it must have one or two dimensions with values.")
+    if len(set(variable.dims)) < len(variable.dims):
+        variable = Variable(data, encoding=variable.encoding)
+    first = _sample_axis(variable, kept, request, use)
+    features = [axis for axis in kept if axis != first]
+    if isinstance(like, Grid) and variable.dims and {variable.dims[axis] for axis in features} == set(like.dims):
+        features = [variable.dims.index(dim) for dim in like.dims]
+    axes, name = [first, *features], data.name if isinstance(data, Boxed) else "a Dask array"
+    conversion = Conversion(name, variable.encoding, request.missing_values, summed, variable.is_calls)
+    source: Source
+    if isinstance(data, da.Array):
+        source = DaskSource(
+            _flat_blocks(with_checked_stores(data, request.missing_chunks, request.missing_values), axes, conversion),
+            name,
+        )
+    elif (
+        isinstance(data, Held) and not conversion and (len(axes) < 3 or data.values.transpose(axes).flags.c_contiguous)
+    ):
+        values = data.values.transpose(axes)
+        source = MemorySource(values.reshape(len(values), math.prod(values.shape[1:])) if features else values, name)
+    else:
+        source = Flattened(data, axes, conversion)
+    if variable.dims:
+        source.schema = grid = _grid(variable, axes)
+        if isinstance(like, Grid):
+            grid.check_like(like, use.role)
+    return source
+
+
+def _flat_blocks(array: da.Array, axes: list[int], conversion: Conversion) -> da.Array:
+    """Each block is reshaped where it is. Blocks are joined only along the later feature axes, never the samples."""
+    array = with_known_sizes(array)
+    if conversion:
+        summed, dtype = conversion.sum_axis, conversion.result_type(array.dtype, array.shape)
+        array = array if summed is None else array.rechunk({summed: -1})
+        chunks = tuple((1,) if axis == summed else each for axis, each in enumerate(array.chunks))
+        meta = np.empty((0,) * array.ndim, dtype)
+        array = array.map_blocks(_converted, conversion, dtype, chunks=chunks, meta=meta, name=_name("convert"))
+        if summed is not None:
+            array, axes = array.squeeze(summed), [axis - (axis > summed) for axis in axes]
+    array = array.transpose(axes)
+    if array.ndim < 3:
+        return array
+    leading = next((axis for axis in range(1, array.ndim) if max(array.chunks[axis]) > 1), array.ndim)
+    array, name = array.rechunk(dict.fromkeys(range(leading + 1, array.ndim), -1)), _name("reshape")
+    bands = list(np.ndindex(array.numblocks[1:]))
+    widths = tuple(math.prod(sizes[i] for sizes, i in zip(array.chunks[1:], band, strict=True)) for band in bands)
+    tasks = {
+        (name, i, j): Task((name, i, j), np.reshape, TaskRef((array.name, i, *band)), (rows, widths[j]))
+        for i, rows in enumerate(array.chunks[0])
+        for j, band in enumerate(bands)
+    }
+    graph = HighLevelGraph.from_collections(name, tasks, [array])  # type: ignore[list-item]
+    return da.Array(graph, name, (array.chunks[0], widths), meta=np.empty((0, 0), array.dtype))
+
+
+def _name(prefix: str) -> str:
+    return f"{prefix}-{uuid.uuid4().hex}"
+
+
+def _converted(block: Any, conversion: Conversion, dtype: np.dtype[Any]) -> Any:
+    if np.ma.is_masked(block):
+        raise InputError("A block of a Dask array has masked values. Fill them, or leave their rows out.")
+    return conversion.apply(np.asarray(block), dtype)

@@ -1,0 +1,68 @@
+"""Blocks of features side by side."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import combinations
+from typing import Any
+
+import dask.array as da
+
+from ridgedask.errors import InputError
+from ridgedask.planning.layout import COLUMNS, ROWS
+from ridgedask.sources.arrays.grid import check_sample_dims, check_sample_labels, samples_of
+from ridgedask.sources.base import Source
+from ridgedask.sources.concatenated import Concatenated
+from ridgedask.sources.lazy import as_dask
+from ridgedask.sources.opening import open_source
+from ridgedask.sources.request import Use
+from ridgedask.sources.stacked import Stacked
+
+
+def hstack(blocks: Sequence[Any]) -> da.Array:
+    """Blocks of features (n, p_i) side by side, as a Dask array (n, sum of p_i). Nothing is read or copied.
+
+    A block is anything that `fit` takes as X, and a 1-D block is one column.
+    """
+    if not isinstance(blocks, list | tuple) or not blocks:
+        raise InputError("hstack takes a list of one or more blocks, as in hstack([covariates, genotypes]).")
+    reopen = partial(_side_by_side, tuple(blocks))
+    return as_dask(reopen(Use("hstack")), reopen)
+
+
+def _side_by_side(blocks: Sequence[Any], use: Use) -> Source:
+    like = use.like if isinstance(use.like, Stacked) else None
+    if like and len(like.parts) != len(blocks):
+        raise _other_blocks(use.role, f"{len(blocks)} blocks", like)
+    roles = [f"block {number} of {use.role}" for number in range(len(blocks))]
+    parts: list[Source] = []
+    for number, (block, role) in enumerate(zip(blocks, roles, strict=True)):
+        along = next((found.dim for each in parts if (found := samples_of(each.schema))), use.along)
+        parts.append(open_source(block, role, like=like.parts[number] if like else None, along=along))
+    for (first, one), (second, other) in combinations(zip(roles, parts, strict=True), 2):
+        check_sample_dims(one.schema, other.schema, (first, second))
+        if one.shape[ROWS] != other.shape[ROWS]:
+            raise InputError(
+                f"Blocks side by side need the same rows, but {first} has {one.shape[ROWS]:,} and {second} has "
+                f"{other.shape[ROWS]:,}. If one is stored as features x samples, use open_array(transpose=True)."
+            )
+        check_sample_labels(one.schema, other.schema, (first, second))
+    widths = tuple(each.shape[COLUMNS] for each in parts)
+    if like and widths != like.widths:
+        raise _other_blocks(use.role, f"blocks of {list(widths)} columns", like)
+    known = [found for each in parts if (found := samples_of(each.schema))]
+    samples = max(known, key=lambda each: each.labels is not None, default=None)
+    joined = Concatenated(parts, COLUMNS)
+    joined.schema = Stacked(
+        widths,
+        tuple(each.schema for each in parts),
+        samples and replace(samples, is_xarray=any(each.is_xarray for each in known)),
+    )
+    return joined
+
+
+def _other_blocks(role: str, found: str, like: Stacked) -> InputError:
+    return InputError(
+        f"{role} has {found}, but the model was fitted on blocks of {list(like.widths)} columns. "
+        "Give hstack the same blocks in the same order."
+    )

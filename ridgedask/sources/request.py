@@ -1,0 +1,45 @@
+"""How an input is to be opened."""
+
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+from ridgedask.errors import InputError
+from ridgedask.sources.locations import StorageOptions
+from ridgedask.sources.schema import Schema
+
+
+@dataclass(frozen=True)
+class Use:
+    """What the input is for. `role` names it in errors, and with `numeric` it must hold real numbers.
+
+    `like` is the schema that a model was fitted on, and `along` the dimension that holds the samples of X.
+    """
+
+    role: str
+    numeric: bool = True
+    like: Schema | None = None
+    along: str | None = None
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `open_array`."""
+
+    transpose: bool = False
+    sample_dim: str | int | None = None
+    missing_values: tuple[float, ...] = ()
+    sum_axis: str | int | None = None
+    storage_options: StorageOptions = None
+    missing_chunks: str = "warn"
+
+    @property
+    def converts(self) -> bool:
+        return self.sample_dim is not None or self.sum_axis is not None or bool(self.missing_values)
+
+
+def needed(module: str, extra: str, purpose: str) -> Any:
+    try:
+        return import_module(module)
+    except ImportError:
+        raise InputError(f"{purpose} needs {module}. Install it with: pip install 'ridgedask[{extra}]'") from None

@@ -1,0 +1,58 @@
+"""The rows that `open_array` keeps."""
+
+from typing import Any
+
+import numpy as np
+
+from ridgedask.errors import InputError
+from ridgedask.sources.arrays.grid import samples_of, with_samples
+from ridgedask.sources.base import Source
+from ridgedask.sources.lazy import DaskSource, as_dask
+from ridgedask.sources.subsets import Mask, RowSubset
+from ridgedask.sources.views import RowRange
+
+
+def selection_of(rows: Any, count: int) -> Any:
+    if isinstance(rows, slice):
+        try:
+            picked = range(count)[rows]
+        except (TypeError, ValueError):
+            raise InputError(f"rows={rows} must hold whole numbers, and a step other than 0.") from None
+        selection: Any = slice(picked.start, picked.stop, 1) if picked.step == 1 else rows
+    else:
+        picked = selection = np.asarray(rows)  # type: ignore[assignment]
+        if selection.ndim != 1 or (selection.size and selection.dtype.kind not in "biu"):
+            raise InputError("rows must be a slice, a 1-D boolean mask or 1-D integer indices.")
+        if selection.dtype == bool:
+            if len(selection) != count:
+                raise InputError(f"The mask has {len(selection):,} entries, but the array has {count:,} rows.")
+            picked = selection = np.flatnonzero(selection)  # type: ignore[assignment]
+        if selection.size and not -count <= selection.min() <= selection.max() < count:
+            raise InputError(f"rows has indices outside the array's {count:,} rows.")
+    if not len(picked):
+        raise InputError(f"rows selects none of the array's {count:,} rows.")
+    return selection
+
+
+def selected(source: Source, rows: Any) -> Source:
+    """Rows that keep their order are still read straight from the source. Others go through Dask."""
+    selection = selection_of(rows, source.shape[0])
+    kept: Source
+    if isinstance(selection, slice) and selection.step == 1:
+        kept = RowRange(source, selection)
+    elif (mask := _as_mask(selection, source.shape[0])) is not None:
+        kept = RowSubset(source, Mask(mask))
+    else:
+        kept = DaskSource(as_dask(source)[selection], source.name)
+    samples = samples_of(source.schema)
+    kept.schema = with_samples(source.schema, samples and samples.picked(selection))
+    return kept
+
+
+def _as_mask(selection: Any, count: int) -> Any:
+    is_slice = isinstance(selection, slice)
+    if selection.indices(count)[2] < 0 if is_slice else (np.diff(selection.astype(np.intp) % count) <= 0).any():
+        return None
+    mask = np.zeros(count, bool)
+    mask[selection] = True
+    return mask
