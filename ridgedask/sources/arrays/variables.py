@@ -141,7 +141,7 @@ def _flat_blocks(array: da.Array, axes: list[int], conversion: Conversion) -> da
         for i, rows in enumerate(array.chunks[0])
         for j, band in enumerate(bands)
     }
-    graph = HighLevelGraph.from_collections(name, tasks, [array])  # type: ignore[list-item]
+    graph = HighLevelGraph.from_collections(name, tasks, [array])  # type: ignore[arg-type, list-item]
     return da.Array(graph, name, (array.chunks[0], widths), meta=np.empty((0, 0), array.dtype))
 
 
