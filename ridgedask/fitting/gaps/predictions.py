@@ -26,7 +26,7 @@ class _Blanking:
 
     def add(self, x: Array, *others: Any) -> None:
         gaps = np.isnan(x)
-        found = gaps.any(axis=1)
+        found: Any = gaps.any(axis=1)
         self._incomplete = [*self._incomplete, found] if self._by_rows else [reduce(or_, self._incomplete, found)]
         self._inner.add(np.where(gaps, 0.0, x) if found.any() else x, *others)
 
