@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from dask.task_spec import List, Task
@@ -35,9 +35,6 @@ class Transposed(Source):
     def window(self, rows: slice, columns: slice, graph: Graph) -> Task:
         return Task(None, _TransposedReader, self._inner.window(columns, rows, graph))
 
-    def standalone_reader(self, rows: slice, columns: slice) -> Reader:
-        return _TransposedReader(cast(SparseReader, self._inner.standalone_reader(columns, rows)))
-
 
 @dataclass(frozen=True)
 class _OffsetReader:
@@ -64,10 +61,6 @@ class RowRange(Source):
 
     def window(self, rows: slice, columns: slice, graph: Graph) -> Task:
         return Task(None, _OffsetReader, self._inner.window(shifted(rows, self._first), columns, graph), self._first)
-
-    def standalone_reader(self, rows: slice, columns: slice) -> Reader:
-        inner = self._inner.standalone_reader(shifted(rows, self._first), columns)
-        return _OffsetReader(cast(SparseReader, inner), self._first)
 
 
 @dataclass(frozen=True)

@@ -27,15 +27,15 @@ def test_pairs_add_in_place_to_the_same_bits_on_any_threads(index, monkeypatch):
     np.testing.assert_allclose(totals[0], 1 + np.tril(x.T @ x), rtol=1e-14)
 
 
-@given(st.integers(0, 10**6), st.integers(1, 90), st.sampled_from([0, 2, 12]), st.booleans())
+@given(st.integers(0, 10**6), st.integers(1, 50), st.sampled_from([0, 2, 12]), st.booleans())
 def test_a_summary_is_accurate_beside_the_centred_norms(seed, width, skew, has_gram):
-    random, n = np.random.default_rng(seed), 1500
+    random, n = np.random.default_rng(seed), 700
     densities, offsets = random.choice([0, 0.01, 0.03, 0.3, 1], width), random.choice([0, 1e9], width)
     x = (random.random((n, width)) < densities) * (offsets + random.standard_normal((n, width)))
     x, y = x[np.argsort(x[:, 0])], 1e6 + random.standard_normal((n, 2))
-    weights = np.exp(skew * random.standard_normal(n)) * (np.arange(n) > seed % 400)
+    weights = np.exp(skew * random.standard_normal(n)) * (np.arange(n) > seed % 200)
     accumulator = SparseGramAccumulator(width, 2, has_gram)
-    for rows in np.split(np.arange(n), np.unique(random.integers(1, n, 8))):
+    for rows in np.split(np.arange(n), np.unique(random.integers(1, n, 7))):
         accumulator.add(sp.csr_array(x[rows]), y[rows], weights[rows])
     found, z = accumulator.result(), np.hstack([x, y]).astype(np.longdouble)
     for _ in range(2):

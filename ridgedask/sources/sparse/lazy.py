@@ -5,7 +5,6 @@ from dataclasses import replace
 from itertools import product
 from typing import Any
 
-import dask
 import dask.array as da
 import numpy as np
 from dask.task_spec import List, Task
@@ -15,7 +14,7 @@ from ridgedask.errors import InputError
 from ridgedask.linalg.sparse.tiles import Sparse
 from ridgedask.model import Array
 from ridgedask.planning.layout import COLUMNS, ROWS, Nonzeros, between, overlapping, shifted
-from ridgedask.sources.base import Graph, Reader
+from ridgedask.sources.base import Graph
 from ridgedask.sources.lazy import DaskSource
 from ridgedask.sources.sparse.compressed import Compressed
 from ridgedask.sources.sparse.memory import checked_in_full, compressed
@@ -79,23 +78,14 @@ class _Mosaic(EntryReader):
 class SparseDaskSource(DaskSource):
     """A task holds the blocks that its window touches, whose size cannot be known beforehand."""
 
-    def __init__(self, array: da.Array, name: str) -> None:
-        super().__init__(array, name)
+    def __init__(self, array: da.Array, name: str, missing_chunks: str) -> None:
+        super().__init__(array, name, missing_chunks)
         self.dtype = usable_dtype(array.dtype)
         layout = replace(self.layout, itemsize=self.dtype.itemsize, sparse_bytes=PIECE_BYTES)
         self.layout = layout.offering(Nonzeros(None, self.dtype.itemsize + 4, None))
 
-    def _touched(self, rows: slice, columns: slice) -> tuple[list[tuple[int, int]], list[Place]]:
+    def window(self, rows: slice, columns: slice, graph: Graph) -> Task:
         row_edges, column_edges = self.layout.edges
         cells = list(product(overlapping(row_edges, rows), overlapping(column_edges, columns)))
-        return cells, [(between(row_edges[i : i + 2])[0], between(column_edges[j : j + 2])[0]) for i, j in cells]
-
-    def window(self, rows: slice, columns: slice, graph: Graph) -> Task:
-        cells, places = self._touched(rows, columns)
+        places = [(between(row_edges[i : i + 2])[0], between(column_edges[j : j + 2])[0]) for i, j in cells]
         return Task(None, _Mosaic, List(*(self._block(i, j, graph) for i, j in cells)), places, self.dtype)
-
-    def standalone_reader(self, rows: slice, columns: slice) -> Reader:
-        """Computes the blocks here, for a user who slices or computes what `open_array` made of this source."""
-        graph, (cells, places) = Graph(), self._touched(rows, columns)
-        keys = [self._block(i, j, graph).key for i, j in cells]
-        return _Mosaic(dask.get(graph.tasks, keys), places, self.dtype)

@@ -3,12 +3,12 @@
 from typing import Any
 
 import dask.array as da
-import numpy as np
 import zarr
 from scipy.sparse import issparse
 
 from ridgedask.errors import InputError
 from ridgedask.sources.base import Source
+from ridgedask.sources.lazy import with_known_sizes
 from ridgedask.sources.locations import redacted
 from ridgedask.sources.sparse.lazy import SparseDaskSource
 from ridgedask.sources.sparse.memory import SparseMemorySource, compressed
@@ -28,9 +28,7 @@ def sparse_source(value: Any, role: str, name: str, missing_chunks: str) -> Sour
     if isinstance(value, da.Array) and issparse(value._meta):
         if value.ndim != 2:
             raise InputError(f"{role} has shape {value.shape}, but a Dask array of sparse blocks must be 2-D.")
-        # Dask finds unknown sizes in place, so it gets a copy.
-        sized = value.copy().compute_chunk_sizes() if np.isnan(value.shape).any() else value
-        return SparseDaskSource(sized, "a Dask array of sparse blocks")
+        return SparseDaskSource(with_known_sizes(value), "a Dask array of sparse blocks", missing_chunks)
     return _in_memory(value, role) if issparse(value) else None
 
 

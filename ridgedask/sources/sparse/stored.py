@@ -1,5 +1,7 @@
 """AnnData's CSR and CSC groups in zarr as sources."""
 
+import threading
+import weakref
 from dataclasses import replace
 from typing import Any
 
@@ -11,43 +13,68 @@ from ridgedask.errors import StoreError
 from ridgedask.model import Array
 from ridgedask.sources.base import Graph
 from ridgedask.sources.locations import describe, read_metadata
+from ridgedask.sources.prefetching import MOST_IN_FLIGHT
 from ridgedask.sources.sparse.compressed import Compressed
 from ridgedask.sources.sparse.source import CompressedSource
 from ridgedask.sources.stored import StoredArray
 
 VECTORS = ("data", "indices", "indptr")
+# The chunks of a remote vector are fetched together, to hide latency, up to this many bytes.
+BYTES_IN_FLIGHT = 4 * 2**20
+
+_latest_reader = threading.local()
+
+
+def _step(stored: StoredArray) -> int:
+    """The entries that are read at once."""
+    (size,), (length,) = stored.chunks, stored.shape
+    together = min(BYTES_IN_FLIGHT // (size * stored.dtype.itemsize), MOST_IN_FLIGHT, -(-length // size))
+    return size * (max(together, 1) if stored.is_remote else 1)
 
 
 class _Vector:
-    """Keeps the chunk that it read last, since the next slice usually starts in it."""
+    """Keeps the chunks that it read last, since the next slice usually starts in them."""
 
-    def __init__(self, stored: StoredArray) -> None:
-        self._stored, self.shape, self.dtype = stored, stored.shape, stored.dtype
+    def __init__(self, stored: StoredArray, key: str) -> None:
+        self._stored, self._key, self.shape, self.dtype = stored, key, stored.shape, stored.dtype
+        self.forget()
+
+    def forget(self) -> None:
         self._latest: tuple[int, Array] = 0, np.empty(0, self.dtype)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Vector, (self._stored,)
+        return _Vector, (self._stored, self._key)
+
+    def _around(self, position: int) -> tuple[int, Array]:
+        """Whole chunks that hold this position, and where they start."""
+        first, kept = self._latest
+        if first <= position < first + len(kept):
+            return first, kept
+        del kept
+        # A thread keeps the chunks of one matrix only, however many stores its task runs through.
+        for each in (self, vars(_latest_reader).get(self._key, lambda: None)()):
+            if each is not None:
+                each.forget()
+        setattr(_latest_reader, self._key, weakref.ref(self))
+        first = position - position % self._stored.chunks[0]
+        found = first, self._stored.read_box((slice(first, min(first + _step(self._stored), self.shape[0])),))
+        self._latest = found
+        return found
 
     def __getitem__(self, span: slice) -> Array:
-        (first, kept), size = self._latest, self._stored.chunks[0]
-        if span.start == span.stop or first <= span.start <= span.stop <= first + len(kept):
-            return kept[span.start - first : span.stop - first]
-        out, start = np.empty(span.stop - span.start, self.dtype), span.start
-        while start < span.stop:
-            if not first <= start < first + len(kept):
-                first = start - start % size
-                stop = min(first + size * self._stored.in_flight, self.shape[0])
-                self._latest, kept = (0, out[:0]), out[:0]
-                self._latest = first, (kept := self._stored.read_box((slice(first, stop),)))
-            part = kept[start - first : span.stop - first]
-            out[start - span.start :][: len(part)] = part
-            start += len(part)
-            del part
+        out, done = np.empty(span.stop - span.start, self.dtype), 0
+        while done < len(out):
+            first, kept = self._around(span.start + done)
+            count = min(first + len(kept), span.stop) - span.start - done
+            out[done : done + count] = kept[span.start + done - first :][:count]
+            done += count
+            del kept
         return out
 
 
 def _reader(matrix: Compressed) -> Compressed:
-    return replace(matrix, data=_Vector(matrix.data), indices=_Vector(matrix.indices), indptr=_Vector(matrix.indptr))
+    vectors: dict[str, Any] = {key: _Vector(getattr(matrix, key), key) for key in VECTORS}
+    return replace(matrix, **vectors)
 
 
 def _open_vector(group: zarr.Group, key: str, name: str, missing_chunks: str) -> StoredArray:
@@ -78,10 +105,9 @@ class SparseZarrSource(CompressedSource):
         matrix = Compressed(data, indices, indptr, (columns, rows) if is_transposed else (rows, columns), name)
         matrix.check_sizes()
         # Each vector keeps its latest chunks, and one of them at a time has their compressed copies beside it.
-        sizes = [(min(each.in_flight, -(-each.shape[0] // each.chunks[0])), each) for each in vectors]
-        kept = [count * each.chunks[0] * each.dtype.itemsize for count, each in sizes]
+        kept = [_step(each) * each.dtype.itemsize for each in vectors]
         lines = min(max(data.chunks[0] * matrix.shape[0] // max(matrix.stored, 1), 1), matrix.shape[0])
-        super().__init__(matrix, "store", sum(kept) + 2 * max(kept), lines)
+        super().__init__(matrix, "store", sum(kept) + (2 + data.is_remote) * max(kept), lines)
         self.is_local = data.is_local
 
     def window(self, rows: slice, columns: slice, graph: Graph) -> Task:
