@@ -1,0 +1,134 @@
+"""Which table, and which of its rows and columns."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ridgedask.errors import InputError, InputTypeError
+from ridgedask.model import Array
+from ridgedask.sources.locations import StorageOptions, redacted
+from ridgedask.sources.schema import Schema
+from ridgedask.sources.tables.arrays import mask_and_order, positions_of
+from ridgedask.sources.tables.base import Selected, Table
+from ridgedask.sources.tables.extras import needing_tables
+from ridgedask.sources.tables.files import find_files, reading
+from ridgedask.sources.tables.frames import DaskTable, PandasTable
+from ridgedask.sources.tables.names import as_names, quoted
+from ridgedask.sources.tables.numeric import is_dask_frame, is_pandas
+from ridgedask.sources.tables.parquet import ParquetTable, Piece
+from ridgedask.sources.tables.schema import FITTED_ON, TableSchema
+from ridgedask.sources.tables.source import TableSource
+from ridgedask.sources.tables.survey import rows_with
+
+
+def _stored(locations: Sequence[Any], storage_options: StorageOptions, read_options: Any) -> Table:
+    files = [file for location in locations for file in find_files(location, storage_options)]
+    name = redacted(os.fspath(locations[0])) + f" and {len(locations) - 1:,} more" * (len(locations) > 1)
+    with reading(name):
+        formats = {file.is_parquet for file in files}
+    if len(formats) > 1:
+        raise InputError(f"{name} holds both Parquet files and others. Name the files of one format, as in *.parquet.")
+    if formats == {False}:
+        with needing_tables("A CSV file"):
+            from ridgedask.sources.tables.delimited import CsvTable
+        return CsvTable(files, name, read_options)
+    if read_options:
+        raise InputError(f"read_options are for CSV files, but {name} is Parquet. Leave them out.")
+    return ParquetTable([Piece(file) for file in files], name)
+
+
+def table_of(source: Any, storage_options: StorageOptions = None, read_options: Any = None) -> Table:
+    locations = source if isinstance(source, list | tuple) else [source]
+    if locations and all(isinstance(each, str | os.PathLike) for each in locations):
+        table = _stored(locations, storage_options, read_options)
+    elif is_pandas(source) or is_dask_frame(source):
+        if read_options:
+            raise InputError("read_options are for CSV files, not for a DataFrame. Leave them out.")
+        frame = source.to_frame() if source.ndim == 1 else source
+        table = PandasTable(frame) if is_pandas(source) else DaskTable(frame)
+    else:
+        raise InputTypeError(
+            f"A table is a path, a URL, a list of them, or a pandas or Dask DataFrame, not {type(source).__name__}."
+        )
+    if not table.rows:
+        raise InputError(f"{table.name} has 0 samples: there are no rows below its header.{table.header.note}")
+    return table
+
+
+def rows_where(table: Table, conditions: Mapping[str, Any]) -> Array:
+    """The rows in which each column has its value, or one of its values."""
+    kept = np.ones(table.rows, dtype=bool)
+    for name, wanted in conditions.items():
+        values = [str(each) for each in (wanted if isinstance(wanted, list | tuple | set) else [wanted])]
+        found, seen = rows_with(table, table.header.find(str(name)), values)
+        if not found.any():
+            raise InputError(f"No row of {table.name} has {quoted(values)} in {name!r}, which holds {quoted(seen)}.")
+        kept &= found
+    return kept
+
+
+def with_rows(table: Table, rows: Any) -> tuple[Table, Array | None]:
+    """The chosen rows in the table's order, and how to arrange them."""
+    if rows is None:
+        return table, None
+    try:
+        positions = positions_of(rows_where(table, rows) if isinstance(rows, Mapping) else rows, table.rows)
+    except (TypeError, ValueError) as error:
+        if isinstance(error, InputError):
+            raise
+        positions = None
+    if positions is None:
+        raise InputError(
+            f"rows must be a slice, a mask of {table.rows:,} entries, indices within as many rows, or a dict of "
+            "columns and their values."
+        )
+    if not len(positions):
+        raise InputError(f"rows selects none of the {table.rows:,} rows of {table.name}.")
+    kept, order = mask_and_order(positions, table.rows)
+    return Selected(table, kept), order
+
+
+def all_but(table: Table, taken: Sequence[str]) -> list[str]:
+    others = {*taken, *table.index}
+    names = table.header.find_all([name for name in table.header.names if name not in others])
+    if unnamed := [name for name in names if name in table.unnamed]:
+        raise InputError(
+            f"The header of {table.name} has no name for {quoted(unnamed)}, as when a DataFrame is saved with its "
+            "index. Leave it out by that name with drop= (--drop), or name it in the file. If that line is not the "
+            'header, give the number of lines above it, as in read_options={"skip": 2}.'
+        )
+    return names
+
+
+def split_columns(
+    table: Table, target: Any, features: Any, drop: Any, categorical: Any, spent: Sequence[str] = ()
+) -> tuple[TableSource, TableSource | None]:
+    """X and y. Columns that are `spent` on something else are features only if they are asked for."""
+    header = table.header
+    targets = header.find_all(as_names(target, "target"))
+    dropped = [header.find(name) for name in as_names(drop, "drop")]
+    if features is None:
+        names = all_but(table, [*targets, *dropped, *(header.find(name) for name in spent)])
+    else:
+        names = [name for name in header.find_all(as_names(features, "features")) if name not in dropped]
+    if both := [name for name in names if name in targets]:
+        raise InputError(f"The column {both[0]!r} cannot be both a target and a feature.")
+    given = categorical if isinstance(categorical, Mapping) else dict.fromkeys(as_names(categorical, "categorical"))
+    asked = {header.find(str(name)): levels for name, levels in given.items()}
+    if idle := [name for name in asked if name not in names and name not in targets]:
+        raise InputError(f"The column {idle[0]!r} is named as categorical, but it is neither a feature nor a target.")
+    is_vector = isinstance(target, str | int)
+    y = TableSource.targets(table, targets, list(asked), is_vector) if targets else None
+    return TableSource.features(table, names, {name: asked[name] for name in names if name in asked}), y
+
+
+def targets_like(table: Table, names: Sequence[str], is_vector: bool, like: Schema | None) -> TableSource:
+    """The model's targets by name. A lone column stands for a lone target, whatever its name."""
+    if not isinstance(like, TableSchema):
+        return TableSource.targets(table, names, (), is_vector)
+    if len(names) > 1 or len(like.columns) > 1:
+        names = table.header.find_all(like.input_names(), FITTED_ON)
+    labels = [name for name, column in zip(names, like.columns, strict=True) if column.kind == "label"]
+    return TableSource.targets(table, names, labels, is_vector).renamed(like)

@@ -1,0 +1,127 @@
+"""From a path, a URL, a folder or a pattern to the files of a table."""
+
+import glob
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import fsspec
+from fsspec.implementations.local import LocalFileSystem
+
+from ridgedask.errors import InputError, PathNotFoundError, RidgeDaskError, StoreError
+from ridgedask.sources.locations import Location, StorageOptions, describe, is_url, local_path, redacted
+
+_PARQUET = re.compile(r"\.(parquet|parq|pq)$", re.IGNORECASE)
+_CSV = re.compile(r"\.(csv|tsv|txt)(\.(gz|bz2|xz|zip))?$", re.IGNORECASE)
+_NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
+
+
+@dataclass(frozen=True)
+class File:
+    """`name` is for messages, and `partition` holds the columns that folders such as year=2020 give."""
+
+    system: Any
+    path: str
+    name: str
+    partition: dict[str, str | None]
+
+    @property
+    def is_parquet(self) -> bool:
+        if _PARQUET.search(self.name) or _CSV.search(self.name):
+            return bool(_PARQUET.search(self.name))
+        with self.system.open(self.path) as stream:
+            return bool(stream.read(4) == b"PAR1")
+
+
+@contextmanager
+def reading(name: str, remedy: str = "") -> Iterator[None]:
+    """Each file system has its own exceptions, and their text may hold credentials."""
+    try:
+        yield
+    except (RidgeDaskError, MemoryError):
+        raise
+    except Exception as error:
+        raise StoreError(f"Cannot read {name}. {describe(error).strip()}{remedy}") from None
+
+
+def names_a_table(location: Location) -> bool:
+    """By its suffix, or for a local folder by the files in it."""
+    name = redacted(os.fspath(location)).rstrip("/")
+    if is_url(location):
+        return bool(_PARQUET.search(name) or _CSV.search(name))
+    path = local_path(location)
+    if any(os.path.exists(path / each) for each in ("zarr.json", ".zarray", ".zgroup")):
+        return False
+    return bool(_PARQUET.search(name) or _CSV.search(name)) or (os.path.isdir(path) and _holds_parts(path))
+
+
+def _holds_parts(folder: Path) -> bool:
+    with reading(str(folder)):
+        return any(
+            _PARQUET.search(each.name) or ("=" in each.name and each.is_dir() and _holds_parts(each))
+            for each in folder.iterdir()
+        )
+
+
+def _in_order(path: str) -> list[Any]:
+    """part.10 follows part.9, as Dask wrote them."""
+    return [int(piece) if index % 2 else piece for index, piece in enumerate(re.split(r"([0-9]+)", path))]
+
+
+def _partition(relative: str) -> dict[str, str | None]:
+    pairs = (folder.partition("=") for folder in relative.split("/")[:-1] if "=" in folder)
+    return {unquote(key): None if value == _NO_VALUE else unquote(value) for key, _, value in pairs}
+
+
+def _in_folder(system: Any, root: str, name: str) -> list[str]:
+    paths = [path.removeprefix(root).lstrip("/") for path in system.find(root)]
+    if any(path.startswith(("_delta_log/", ".hoodie/")) or path.endswith(".metadata.json") for path in paths):
+        raise InputError(
+            f"{name} is a versioned table (Delta, Hudi or Iceberg), whose folder also holds deleted rows. "
+            "Pass the list of its current files."
+        )
+    # Writers keep their own records under such names, but a partition's column may start with one too.
+    paths = [path for path in paths if not re.search(r"(^|/)(\.|_[^=/]*(/|$))", path)]
+    for wanted in (_PARQUET, re.compile(r"(^|/)[^./]+$"), _CSV):
+        if found := [path for path in paths if wanted.search(path)]:
+            return found
+    raise PathNotFoundError(f"{name} holds no Parquet or CSV files.")
+
+
+def find_files(location: Location, storage_options: StorageOptions) -> list[File]:
+    name = redacted(os.fspath(location)).rstrip("/")
+    with reading(name):
+        if is_url(location):
+            system, root = fsspec.url_to_fs(os.fspath(location), **storage_options or {})
+        else:
+            system, root = LocalFileSystem(), local_path(location).as_posix()
+        root = root.rstrip("/")
+        if "http" in system.protocol:  # A web server lists no folders, and a ? in its URL is no pattern.
+            return [File(system, root, name, {})]
+        if system.isfile(root):
+            return [File(system, root, name, {})]
+        if system.isdir(root):
+            paths = _in_folder(system, root, name)
+        elif magic := re.search(r"[^/]*[*?[]", root):
+            pattern, root = root, root[: magic.start()].rstrip("/")
+            paths = [path.removeprefix(root).lstrip("/") for path in system.glob(pattern) if system.isfile(path)]
+            name = name.removesuffix(pattern[magic.start() :]).rstrip("/") or "."
+        else:
+            paths = []
+            if is_url(location):
+                _raise_if_refused(system, root)
+    if not paths:
+        problem = "matches no file" if glob.has_magic(os.fspath(location)) else "does not exist"
+        raise PathNotFoundError(f"{redacted(os.fspath(location))} {problem}.")
+    return [File(system, f"{root}/{path}", f"{name}/{path}", _partition(path)) for path in sorted(paths, key=_in_order)]
+
+
+def _raise_if_refused(system: Any, path: str) -> None:
+    """isfile and isdir answer no when they are denied, too."""
+    with suppress(FileNotFoundError):
+        system.info(path)

@@ -1,0 +1,55 @@
+"""How a table's columns become numbers. A model keeps this, and reads later tables by it."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+from ridgedask.sources.schema import Schema
+
+Kind = Literal["number", "flag", "vector", "category", "label"]
+FITTED_ON = ", which the model was fitted on"
+
+
+@dataclass(frozen=True)
+class Column:
+    """A "flag" is true or false, a "vector" is a list of `length` numbers, and a "label" stays text."""
+
+    name: str
+    kind: Kind
+    length: int = 1
+    levels: tuple[str, ...] = ()
+
+    @property
+    def width(self) -> int:
+        return len(self.levels) if self.kind == "category" else self.length
+
+    def names(self) -> list[str]:
+        if self.kind == "vector":
+            return [f"{self.name}[{index}]" for index in range(self.length)]
+        return [f"{self.name}={level}" for level in self.levels] or [self.name]
+
+
+@dataclass(frozen=True)
+class TableSchema(Schema):
+    kind = "table"
+
+    columns: tuple[Column, ...]
+
+    def fields(self) -> dict[str, Any]:
+        def saved(column: Column) -> dict[str, Any]:
+            details = {"vector": {"length": column.length}, "category": {"levels": list(column.levels)}}
+            return {"name": column.name, "kind": column.kind, **details.get(column.kind, {})}  # type: ignore[dict-item]
+
+        return {"columns": [saved(column) for column in self.columns]}
+
+    @classmethod
+    def from_fields(cls, fields: dict[str, Any]) -> Self:
+        return cls(tuple(Column(**each | {"levels": tuple(each.get("levels", ()))}) for each in fields["columns"]))
+
+    def input_names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    def column_names(self) -> list[str]:
+        return [name for column in self.columns for name in column.names()]
+
+    def categories(self) -> dict[str, list[str]]:
+        return {column.name: list(column.levels) for column in self.columns if column.kind == "category"}

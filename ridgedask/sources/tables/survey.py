@@ -1,0 +1,188 @@
+"""Read whole columns to learn what they hold, since a sample would miss the one stray cell."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import dask.base
+import dask.threaded
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ridgedask.planning.layout import between
+from ridgedask.sources.base import Graph
+from ridgedask.sources.tables import cells as cell
+from ridgedask.sources.tables.base import COLUMNS_AT_ONCE, Table, TableReader, refusal
+
+# A number with a unit, a currency or marks of its own.
+_NUMBER_LIKE = r"^[-+−(<>~']?\s*[$€£¥]?\s*[-+−]?[.,]?\d[\d.,'\s\x{a0}\x{202f}]*([eE][-+]?\d+)?(\s*[%$€£)-]|\s\pL{1,3})?$"
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE = (
+    r"(?i)^(\d{4}[-/.]\d\d?[-/.]\d\d?([ t,].*)?|\d\d?[-/.]\d\d?[-/.](\d{4}|\d\d)([ t,].*)?|(19|20)\d\d[-/](0\d|1[0-2])"
+    rf"|\d\d?:\d\d(:[\d.]+)?( ?[ap]m)?|(\w+,? )?(\d\d?\.?[- ])?{_MONTH}[- ](\d\d?,? )?\d\d(\d\d)?([ ,].*)?)$"
+)
+_LIST = r"^\[\s*[-+.\d][^\]]*\]$"
+FIRST_WAVE, LARGEST_WAVE = 1, 256
+
+
+@dataclass
+class Facts:
+    """Counts of a column's cells. `levels` is None once there are more than `most_levels`."""
+
+    most_levels: int
+    gaps: int = 0
+    numbers: int = 0
+    whole_numbers: int = 0
+    flags: int = 0
+    dates: int = 0
+    words: int = 0
+    # Of the words, those that look like numbers.
+    number_like: int = 0
+    # The first cell that is no number, and where it is.
+    stray: tuple[str, str] | None = None
+    levels: set[str] | None = field(default_factory=set)
+    list_length: int = 0
+    is_declared_categorical: bool = False
+    other_type: str = ""
+
+    def __iadd__(self, later: "Facts") -> "Facts":
+        for name in ("gaps", "numbers", "whole_numbers", "flags", "dates", "words", "number_like"):
+            setattr(self, name, getattr(self, name) + getattr(later, name))
+        for name in ("stray", "list_length", "is_declared_categorical", "other_type"):
+            setattr(self, name, getattr(self, name) or getattr(later, name))
+        self._add_levels(later.levels)
+        return self
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether more cells would change nothing but the wording of a refusal."""
+        is_hopeless = self.most_levels > 0 and self.levels is None and self.words + self.dates > 0
+        return bool(self.list_length or self.other_type or is_hopeless)
+
+    def _add_levels(self, levels: set[str] | None) -> None:
+        joined = None if self.levels is None or levels is None else self.levels | levels
+        self.levels = joined if joined is not None and len(joined) <= self.most_levels else None
+
+    def add(self, cells: pa.Array, notation: cell.Notation, place: Callable[[int], str]) -> None:
+        self.is_declared_categorical |= isinstance(cells, pa.DictionaryArray)
+        values = cell.plain(cells)
+        kind, filled = values.type, len(values) - values.null_count
+        self.gaps += values.null_count
+        if cell.is_list(kind):
+            self._add_lists(values)
+        elif cell.is_text(kind):
+            self._add_text(values, notation, place)
+        elif cell.is_number(kind):
+            self.numbers += filled
+            self.whole_numbers += filled * (pa.types.is_integer(kind) and kind != pa.uint64())
+        elif pa.types.is_boolean(kind):
+            self.flags += filled
+        elif pa.types.is_temporal(kind):
+            self.dates += filled
+        else:
+            self.other_type = str(kind)
+        if self.levels is not None and not self.is_settled and not cell.is_list(kind):
+            distinct = cells.dictionary if isinstance(cells, pa.DictionaryArray) else pc.unique(values)
+            # Spellings that differ only in spaces or a trailing .0 are one level, but there are never many of them.
+            is_many = len(distinct) > 4 * self.most_levels
+            self._add_levels(None if is_many else set(cell.level_text(distinct).drop_null().to_pylist()))
+
+    def _add_lists(self, lists: pa.Array) -> None:
+        lengths, inner = cell.list_lengths(lists), lists.type.value_type
+        if not (cell.is_number(inner) or inner in (pa.bool_(), pa.null())):
+            self.other_type = str(lists.type)
+        elif lengths.any():
+            self.list_length = int(lengths[lengths > 0][0])
+
+    def _add_text(self, text: pa.Array, notation: cell.Notation, place: Callable[[int], str]) -> None:
+        def count(cells: pa.Array, pattern: str) -> int:
+            return int(pc.sum(cell.matches(cells, pattern)).as_py() or 0)
+
+        values, strays = cell.parsed(text, notation)
+        numbers = len(values) - int(pc.sum(values.is_null(nan_is_null=True)).as_py())
+        if self.whole_numbers == self.numbers and numbers and not self.most_levels:
+            self.whole_numbers += count(text, r"^\s*-?\d{1,18}\s*$")
+        self.numbers += numbers
+        words = pc.utf8_trim_whitespace(text.filter(strays)) if strays is not None else text.slice(0, 0)
+        self.gaps += len(text) - text.null_count - numbers - len(words)
+        if strays is None:
+            return
+        self.stray = self.stray or (words[0].as_py(), place(int(strays.argmax())))
+        if count(words, _LIST) == len(words) and not numbers and "," in words[0].as_py() and not self.is_declared_categorical:
+            self.list_length = int(cell.list_lengths(cell.lists(words))[0])
+        flags, dates = count(words, cell.FLAG), count(words, _DATE)
+        self.flags, self.dates, self.words = self.flags + flags, self.dates + dates, self.words + len(words) - flags - dates
+        self.number_like += count(words.filter(pc.invert(cell.matches(words, _DATE))), _NUMBER_LIKE)
+
+
+def number_like_levels(levels: set[str]) -> int:
+    return int(pc.sum(cell.matches(pa.array(levels, pa.string()), _NUMBER_LIKE)).as_py() or 0)
+
+
+def _survey_rows(reader: TableReader, rows: slice, limits: dict[str, int], notation: cell.Notation) -> dict[str, Facts]:
+    facts, names = {name: Facts(most) for name, most in limits.items()}, list(limits)
+    for start in range(0, len(names), COLUMNS_AT_ONCE):
+        some, first = names[start : start + COLUMNS_AT_ONCE], rows.start
+        for batch in reader.batches(rows, some):
+            for name, cells in zip(some, batch, strict=True):
+                try:
+                    if not facts[name].is_settled:
+                        facts[name].add(cells, notation, lambda position: reader.place(first + position))  # noqa: B023
+                except cell.BadCell as bad:
+                    raise refusal(bad, name, reader, first) from None
+            first += len(batch[0])
+            if all(facts[name].is_settled for name in some):
+                break
+    return facts
+
+
+def over_parts(table: Table, parts: Sequence[slice], function: Callable[..., Any], *arguments: Any) -> Sequence[Any]:
+    """`function(reader, rows, *arguments)` for each part, where the rows are: on the cluster, if it can read them."""
+    graph = Graph()
+    keys = [graph.add("survey", function, table.window(rows, graph), rows, *arguments).key for rows in parts]
+    get = (None if table.is_local() else dask.base.get_scheduler()) or dask.threaded.get
+    results: Sequence[Any] = get(graph.tasks, keys)
+    return results
+
+
+def waves(table: Table) -> Iterator[list[slice]]:
+    """The first is small, since it often settles everything."""
+    parts, size = between(table.edges), FIRST_WAVE
+    while parts:
+        yield parts[:size]
+        parts, size = parts[size:], min(16 * size, LARGEST_WAVE)
+
+
+def survey(table: Table, limits: dict[str, int], check: Callable[[str, Facts], object]) -> dict[str, Facts]:
+    """`limits` has the most levels to keep for each column. `check` sees a column as soon as it is settled."""
+    facts, pending = {name: Facts(most) for name, most in limits.items()}, dict(limits)
+    for parts in waves(table):
+        if not pending:
+            break
+        for found in over_parts(table, parts, _survey_rows, dict(pending), table.notation):
+            for name, each in found.items():
+                facts[name] += each
+        for name in [name for name in pending if facts[name].is_settled]:
+            check(name, facts[name])
+            del pending[name]
+    return facts
+
+
+def _equal_rows(reader: TableReader, rows: slice, name: str, values: list[str]) -> tuple[Any, list[str]]:
+    found, seen = [], set()
+    wanted = {*cell.level_text(pa.array(values, pa.string())).to_pylist()}
+    for (cells,) in reader.batches(rows, [name]):
+        try:
+            levels, codes = cell.level_codes(cells)
+        except cell.BadCell as bad:
+            raise refusal(bad, name, reader, rows.start) from None
+        found.append(np.array([level in wanted for level in levels])[codes])
+        seen |= {level for level in levels[:8] if level and len(seen) < 8}
+    return np.concatenate(found), sorted(seen)
+
+
+def rows_with(table: Table, name: str, values: list[str]) -> tuple[Any, list[str]]:
+    """Which rows have one of these values in a column, and some of the values that it has."""
+    results = [each for parts in waves(table) for each in over_parts(table, parts, _equal_rows, name, values)]
+    return np.concatenate([mask for mask, _ in results]), sorted({level for _, seen in results for level in seen})
