@@ -17,6 +17,7 @@ from ridgedask.errors import (
     RidgeDaskWarning,
     SingularError,
     StoreError,
+    UnseenLevelWarning,
 )
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from ridgedask.reporting.plan import Plan
     from ridgedask.reporting.report import Report
     from ridgedask.sources.opening import open_array
+    from ridgedask.sources.tables.opening import open_table
 
 __version__ = "0.1.0"
 
@@ -46,6 +48,7 @@ _HOMES = {
     "Summary": "estimators.summary",
     "load": "estimators.loading",
     "open_array": "sources.opening",
+    "open_table": "sources.tables.opening",
     "summarize": "estimators.summary",
 }
 
@@ -72,8 +75,10 @@ __all__ = [
     "SingularError",
     "StoreError",
     "Summary",
+    "UnseenLevelWarning",
     "load",
     "open_array",
+    "open_table",
     "summarize",
 ]
 

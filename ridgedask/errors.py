@@ -51,3 +51,7 @@ class MissingChunkWarning(RidgeDaskWarning):
 
 class GridEdgeWarning(RidgeDaskWarning):
     """The best alpha is the smallest or the largest that was tried."""
+
+
+class UnseenLevelWarning(RidgeDaskWarning):
+    """A categorical column has a level that the model was not fitted on."""

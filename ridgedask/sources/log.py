@@ -5,7 +5,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
-from ridgedask.errors import MissingChunkWarning
+from ridgedask.errors import MissingChunkWarning, RidgeDaskWarning, UnseenLevelWarning
 from ridgedask.units import counted
 
 MOST_LISTED = 1000
@@ -15,17 +15,37 @@ _current: "ContextVar[ReadLog | None]" = ContextVar("read_log", default=None)
 
 @dataclass
 class ReadLog:
-    """`missing` maps a store's name and fill value to the keys of its absent chunks."""
+    """`missing` maps a store's name and fill value to the keys of its absent chunks, and `unseen` a table's column to
+    its levels that the model lacks.
+    """
 
     missing: dict[tuple[str, str], set[str]] = field(default_factory=dict)
+    unseen: dict[str, set[str]] = field(default_factory=dict)
 
     def update(self, other: "ReadLog") -> None:
-        for store, keys in other.missing.items():
-            known = self.missing.setdefault(store, set())
-            known.update(sorted(keys - known)[: MOST_LISTED - len(known)])
+        _join(self.missing, other.missing)
+        _join(self.unseen, other.unseen)
+
+    def warnings(self) -> list[RidgeDaskWarning]:
+        absent = [MissingChunkWarning(_message(name, _some(keys), fill)) for (name, fill), keys in self.missing.items()]
+        return [*absent, *(UnseenLevelWarning(_unseen_message(*each)) for each in self.unseen.items())]
 
     def messages(self) -> list[str]:
-        return [_message(name, _some(keys), fill) for (name, fill), keys in self.missing.items()]
+        return [str(each) for each in self.warnings()]
+
+
+def _join(mine: dict[Any, set[str]], theirs: dict[Any, set[str]]) -> None:
+    for place, keys in theirs.items():
+        known = mine.setdefault(place, set())
+        known.update(sorted(keys - known)[: MOST_LISTED - len(known)])
+
+
+def _unseen_message(column: str, levels: set[str]) -> str:
+    shown = ", ".join(repr(level[:60]) for level in sorted(levels)[:5]) + " and more" * (len(levels) > 5)
+    return (
+        f"The column {column!r} has levels that are not among the model's: {shown}. "
+        "Their rows get zeros for all of that column's features."
+    )
 
 
 def _some(keys: set[str]) -> str:
@@ -66,9 +86,11 @@ def record(log: ReadLog) -> None:
     """Add to the running task's log. In a task of the user's own graph there is none, so warn at once."""
     if (current := _current.get()) is not None:
         current.update(log)
-    elif log.missing:
+    elif log.missing or log.unseen:
         from distributed import warn
 
         # The text names no chunk, so that Python can tell the warnings of many tasks for repeats.
         for name, fill in log.missing:
             warn(_message(name, "chunks", fill), MissingChunkWarning)
+        for column, levels in log.unseen.items():
+            warn(_unseen_message(column, levels), UnseenLevelWarning)

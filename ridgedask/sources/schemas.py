@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from ridgedask.sources.schema import Schema, Schemas
+from ridgedask.sources.tables.schema import TableSchema
 
-KINDS: tuple[type[Schema], ...] = ()
+KINDS: tuple[type[Schema], ...] = (TableSchema,)
 NAMES = ("x_schema", "y_schema")
 
 

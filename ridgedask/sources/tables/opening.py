@@ -9,13 +9,15 @@ import dask.array as da
 
 from ridgedask.errors import InputError
 from ridgedask.sources.base import Source
-from ridgedask.sources.embedded import ORIGINAL
 from ridgedask.sources.locations import StorageOptions
 from ridgedask.sources.schema import Schema
 from ridgedask.sources.tables.extras import needing_tables
 from ridgedask.sources.tables.files import names_a_table
 from ridgedask.sources.tables.numeric import is_dask_frame, is_pandas, numeric_source, series_source
 from ridgedask.sources.tables.schema import TableSchema
+
+# Any other role is that of features, or of a block of them.
+BESIDE_X = ("y", "sample_weight", "groups")
 
 
 def open_table(
@@ -59,7 +61,7 @@ def table_source(value: Any, role: str, numeric: bool, like: Schema | None) -> S
     elif is_pandas(value) and value.ndim == 1:
         return series_source(value, numeric)
     elif is_pandas(value):
-        source = numeric_source(value, role == "X", like) or _whole(value, role, like)
+        source = numeric_source(value, role not in BESIDE_X, like) or _whole(value, role, like)
     elif is_dask_frame(value) or _names_tables(value):
         source = _whole(value, role, like)
     else:
@@ -82,10 +84,10 @@ def _whole(value: Any, role: str, like: Schema | None) -> Source:
         from ridgedask.sources.tables.source import TableSource
 
     table = table_of(value)
-    if role == "X" and isinstance(like, TableSchema):
+    if role not in BESIDE_X and isinstance(like, TableSchema):
         return TableSource.features_like(table, like)
     names = all_but(table, ())
-    if role == "X":
+    if role not in BESIDE_X:
         return TableSource.features(table, names, {})
     is_vector = len(names) == 1 and getattr(value, "ndim", 1) == 1
     if role != "y":
@@ -99,7 +101,7 @@ def _reopened(array: da.Array, role: str, like: Schema | None) -> Source | None:
     if arrays is None:
         return None
     if not isinstance(array, arrays.TableArray) or not array._is_unchanged:
-        if role == "X" and isinstance(like, TableSchema):
+        if role not in BESIDE_X and isinstance(like, TableSchema):
             _refuse_other_columns(array, like)
         return None
     from ridgedask.sources.tables.choosing import targets_like
@@ -107,7 +109,7 @@ def _reopened(array: da.Array, role: str, like: Schema | None) -> Source | None:
     own = array._source
     if not isinstance(like, TableSchema) or like.same_as(own.schema):
         source = own.with_rows(None)
-    elif role == "X":
+    elif role not in BESIDE_X:
         source = own.features_like(own.table, like)
     else:
         source = targets_like(own.table, own.names, own.is_vector, like)
@@ -117,8 +119,8 @@ def _reopened(array: da.Array, role: str, like: Schema | None) -> Source | None:
 
 def _refuse_other_columns(array: da.Array, like: TableSchema) -> None:
     """An array computed from a table goes by position, which is wrong if that table's order or levels differ."""
-    for name, layer in array.dask.layers.items():
-        source = getattr(layer.get(name), "source", None) if name.startswith(ORIGINAL) else None
+    for layer in array.dask.layers.values():
+        source = getattr(layer, "source", None)
         if source is None or not isinstance(source.schema, TableSchema) or source.shape[1:] != array.shape[1:]:
             continue
         for theirs, mine in zip(source.schema.column_names(), like.column_names(), strict=False):

@@ -51,5 +51,9 @@ class TableSchema(Schema):
     def column_names(self) -> list[str]:
         return [name for column in self.columns for name in column.names()]
 
+    def owner_names(self) -> list[str]:
+        """For each feature, the column that it comes from."""
+        return [column.name for column in self.columns for _ in range(column.width)]
+
     def categories(self) -> dict[str, list[str]]:
         return {column.name: list(column.levels) for column in self.columns if column.kind == "category"}
