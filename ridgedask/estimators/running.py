@@ -53,7 +53,9 @@ def _name_the_column(error: InputError, sources: list[Source]) -> None:
     names = schema.owner_names() if isinstance(schema, TableSchema) else schema.column_names()
     if names and position < len(names) and (found[3] or len(names) == 1):
         what = "an empty cell or NaN" if found[2] == "NaN" else found[2]
-        rule = ' To fit a table with gaps, pass missing="drop" or "mean".' * (found[2] == "NaN" and "missing" not in str(error))
+        rule = ' To fit a table with gaps, pass missing="drop" or "mean".' * (
+            found[2] == "NaN" and "missing" not in str(error)
+        )
         error.args = (f"{found[0]}: {what} in {names[position]!r}{str(error)[found.end() :]}{rule}",)
 
 

@@ -37,7 +37,9 @@ def matrix(frame, target="price", levels=LEVELS):
 
 def to_csv(frame, path, **options):
     if "photo" in frame:
-        frame = frame.assign(photo=[None if each is None else str(np.asarray(each).tolist()) for each in frame["photo"]])
+        frame = frame.assign(
+            photo=[None if each is None else str(np.asarray(each).tolist()) for each in frame["photo"]]
+        )
     frame.to_csv(path, index=False, **options)
     return path
 

@@ -42,7 +42,9 @@ def _encode(cells: pa.Array, column: Column, notation: cell.Notation, wanted: sl
         levels, codes = cell.level_codes(cells, exact=True)
         out[:, 0] = np.array(levels, dtype=object)[codes]
     else:
-        out[:, 0] = cell.integers(cells) if out.dtype.kind == "i" else cell.numbers(cells, notation, column.kind == "flag")
+        out[:, 0] = (
+            cell.integers(cells) if out.dtype.kind == "i" else cell.numbers(cells, notation, column.kind == "flag")
+        )
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,9 @@ from ridgedask.sources.tables import cells as cell
 from ridgedask.sources.tables.base import COLUMNS_AT_ONCE, Table, TableReader, refusal
 
 # A number with a unit, a currency or marks of its own.
-_NUMBER_LIKE = r"^[-+−(<>~']?\s*[$€£¥]?\s*[-+−]?[.,]?\d[\d.,'\s\x{a0}\x{202f}]*([eE][-+]?\d+)?(\s*[%$€£)-]|\s\pL{1,3})?$"
+_NUMBER_LIKE = (
+    r"^[-+−(<>~']?\s*[$€£¥]?\s*[-+−]?[.,]?\d[\d.,'\s\x{a0}\x{202f}]*([eE][-+]?\d+)?(\s*[%$€£)-]|\s\pL{1,3})?$"
+)
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = (
     r"(?i)^(\d{4}[-/.]\d\d?[-/.]\d\d?([ t,].*)?|\d\d?[-/.]\d\d?[-/.](\d{4}|\d\d)([ t,].*)?|(19|20)\d\d[-/](0\d|1[0-2])"
@@ -109,10 +111,19 @@ class Facts:
         if strays is None:
             return
         self.stray = self.stray or (words[0].as_py(), place(int(strays.argmax())))
-        if count(words, _LIST) == len(words) and not numbers and "," in words[0].as_py() and not self.is_declared_categorical:
+        if (
+            count(words, _LIST) == len(words)
+            and not numbers
+            and "," in words[0].as_py()
+            and not self.is_declared_categorical
+        ):
             self.list_length = int(cell.list_lengths(cell.lists(words))[0])
         flags, dates = count(words, cell.FLAG), count(words, _DATE)
-        self.flags, self.dates, self.words = self.flags + flags, self.dates + dates, self.words + len(words) - flags - dates
+        self.flags, self.dates, self.words = (
+            self.flags + flags,
+            self.dates + dates,
+            self.words + len(words) - flags - dates,
+        )
         self.number_like += count(words.filter(pc.invert(cell.matches(words, _DATE))), _NUMBER_LIKE)
 
 

@@ -104,7 +104,8 @@ def test_labels_groups_and_weights_come_from_columns(form, tmp_path):
 
 @pytest.mark.parametrize("form", ["csv", "parquet", "pandas"])
 @pytest.mark.parametrize(
-    ("values", "dtype"), [([2**53 + 1, 2**53], np.int64), ([True, False], bool), (["a", None], object), ([0.5, 1], float)]
+    ("values", "dtype"),
+    [([2**53 + 1, 2**53], np.int64), ([True, False], bool), (["a", None], object), ([0.5, 1], float)],
 )
 def test_a_target_keeps_its_type(form, values, dtype, tmp_path):
     _, y = rd.open_table(saved_as(form, pd.DataFrame({"x": [1, 2], "y": values}), tmp_path), target="y")
@@ -125,7 +126,9 @@ def test_chosen_rows_keep_the_names(form, rows, tmp_path):
 def test_rows_that_are_left_out_give_no_levels_and_no_errors(tmp_path):
     frame = FRAME.astype({"area": object})
     frame.loc[frame["grade"] == "b", "area"] = "unknown"
-    x, y = rd.open_table(saved_as("csv", frame, tmp_path), target="price", rows={"grade": "a", "city": ["Oslo", "Lima"]})
+    x, y = rd.open_table(
+        saved_as("csv", frame, tmp_path), target="price", rows={"grade": "a", "city": ["Oslo", "Lima"]}
+    )
     kept = FRAME.query("grade == 'a' and city != 'Århus'").drop(columns=["grade", "city"])
     assert_exact(rd.Ridge().fit(x, y), matrix(kept), kept["price"])
 
