@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from ridgedask.estimators.summary import Summary, summarize
     from ridgedask.reporting.plan import Plan
     from ridgedask.reporting.report import Report
+    from ridgedask.sources.joined import hstack
     from ridgedask.sources.opening import open_array
     from ridgedask.sources.tables.opening import open_table
 
@@ -46,6 +47,7 @@ _HOMES = {
     "RidgeClassifier": "estimators.classifiers",
     "RidgeClassifierCV": "estimators.classifiers",
     "Summary": "estimators.summary",
+    "hstack": "sources.joined",
     "load": "estimators.loading",
     "open_array": "sources.opening",
     "open_table": "sources.tables.opening",
@@ -76,6 +78,7 @@ __all__ = [
     "StoreError",
     "Summary",
     "UnseenLevelWarning",
+    "hstack",
     "load",
     "open_array",
     "open_table",

@@ -4,14 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import ridgedask as rd
-from ridgedask.cli.inputs import numbers
+from ridgedask.cli.inputs import flag_for, numbers
 from ridgedask.errors import InputError
 
 LINEAR_DEFAULTS = {"standardize": False, "penalty_factor": None, "solver": "auto", "form": "auto"}
-
-
-def _flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
 
 
 @dataclass(frozen=True)
@@ -30,14 +26,14 @@ class KernelChoice:
         given: dict[str, Any] = {name: value for name, value in vars(self).items() if value is not None}
         if self.kernel is None:
             if given:
-                raise InputError(f"{_flag(next(iter(given)))} needs --kernel, such as --kernel rbf.")
+                raise InputError(f"{flag_for(next(iter(given)))} needs --kernel, such as --kernel rbf.")
             return settings
         idle = [name for name, default in LINEAR_DEFAULTS.items() if not _is(settings.get(name), default)]
         if self.kernel in (*NAMED, "precomputed"):
             used = NAMED[self.kernel][1] if self.kernel in NAMED else ()
             idle += [name for name in ("gamma", "degree", "coef0") if name in given and name not in used]
         if idle:
-            raise InputError(f"{_flag(idle[0])} does not apply to --kernel {self.kernel}, so leave it out.")
+            raise InputError(f"{flag_for(idle[0])} does not apply to --kernel {self.kernel}, so leave it out.")
         if self.n_components is not None:
             given.setdefault("random_state", 0)
         elif self.random_state is not None:
@@ -66,11 +62,9 @@ class Choice:
     alpha_per_target: bool
 
     def _refuse_idle_flags(self) -> None:
-        if self.groups == "":
-            raise InputError("--groups is empty. Give the path of an array, or leave the flag out.")
         for name in ("alphas", "groups", "scoring", "alpha_per_target"):
             if getattr(self, name) and self.cv is None:
-                raise InputError(f"{_flag(name)} needs --cv, such as --cv 5 or --cv loo.")
+                raise InputError(f"{flag_for(name)} needs --cv, such as --cv 5 or --cv loo.")
         if self.cv is not None and self.alpha is not None:
             raise InputError("--cv chooses alpha, so give the candidates with --alphas instead of --alpha.")
         if self.balance_classes and not self.classify:

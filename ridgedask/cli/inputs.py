@@ -1,8 +1,9 @@
 """Turn the text of the command line into arrays and numbers."""
 
 import json
-from dataclasses import dataclass
-from typing import Any
+import re
+from dataclasses import dataclass, fields
+from typing import Any, Self
 
 import ridgedask as rd
 from ridgedask.errors import InputError
@@ -31,7 +32,7 @@ def storage_options(pairs: list[str] | None) -> dict[str, Any]:
     return options
 
 
-def _row_slice(text: str) -> slice:
+def row_slice(text: str) -> slice:
     try:
         start, stop = (int(part) if part.strip() else None for part in text.split(":"))
     except ValueError:
@@ -39,30 +40,55 @@ def _row_slice(text: str) -> slice:
     return slice(start, stop)
 
 
+def flag_for(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def _axis(text: str | None) -> str | int | None:
+    return int(text) if text and re.fullmatch(r"-?[0-9]+", text) else text
+
+
 @dataclass(frozen=True)
 class Opener:
-    transpose: bool
-    rows: str | None
-    missing_chunks: str
+    """The flags that say how to open the data, under the names of the commands' parameters."""
+
     options: dict[str, Any]
+    transpose: bool = False
+    rows: str | None = None
+    missing_chunks: str = "warn"
+    sample_dim: str | None = None
+    sum_axis: str | None = None
+    missing_value: str | None = None
+    covariates: str | None = None
+    weights: str | None = None
+    groups: str | None = None
+    target: list[str] | None = None
+    features: list[str] | None = None
+    drop: list[str] | None = None
+    categorical: list[str] | None = None
+    where: list[str] | None = None
+    read_option: list[str] | None = None
 
-    def array(self, location: str, transpose: bool = False) -> Any:
-        return rd.open_array(
-            location, transpose=transpose, storage_options=self.options, missing_chunks=self.missing_chunks
-        )
+    @classmethod
+    def of(cls, given: dict[str, Any]) -> Self:
+        own = {each.name: given[each.name] for each in fields(cls) if each.name in given}
+        for name, value in own.items():
+            if value == "":
+                raise InputError(f"{flag_for(name)} is empty. Give it a value, or leave it out.")
+        return cls(storage_options(given["storage_option"]), **own)
 
-    def aligned(self, x: str, **others: str | None) -> list[Any]:
-        """X, then each of the others or None, cut to the chosen rows."""
-        from ridgedask.sources.dataset import open_aligned, open_features
+    def given(self) -> list[str]:
+        """The flags that were set, of those that concern the rows."""
+        idle = ("options", "missing_chunks")
+        return [flag_for(name) for name, value in vars(self).items() if value and name not in idle]
 
-        arrays = [self.array(x, self.transpose), *(each and self.array(each) for each in others.values())]
-        if self.rows is None:
-            return arrays
-        # Cutting would hide lengths that differ.
-        for role, array in zip(others, arrays[1:], strict=True):
-            if array is not None:
-                open_aligned(array, role, open_features(arrays[0]), numeric=False)
-        return [None if array is None else rd.open_array(array, rows=_row_slice(self.rows)) for array in arrays]
+    def array(self, location: str, **options: Any) -> Any:
+        return rd.open_array(location, storage_options=self.options, missing_chunks=self.missing_chunks, **options)
+
+    def features_array(self, location: str) -> Any:
+        markers = self.missing_value and numbers("--missing-value", self.missing_value)
+        axes = {"sample_dim": _axis(self.sample_dim), "sum_axis": _axis(self.sum_axis)}
+        return self.array(location, transpose=self.transpose, missing_value=markers, **axes)
 
     def numbers_or_array(self, flag: str, text: str) -> Any:
         try:

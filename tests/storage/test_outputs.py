@@ -50,7 +50,7 @@ def test_data_is_never_replaced(tmp_path):
         put(write(tmp_path / "x.zarr", VALUES), VALUES, overwrite=True)
 
 
-@pytest.mark.parametrize("name", ["out.txt", "memory://out.zarr"])
+@pytest.mark.parametrize("name", ["out.txt", "memory://out.json"])
 def test_unsupported_outputs(name):
-    with pytest.raises(rd.InputError, match="local path that ends in"):
+    with pytest.raises(rd.InputError, match="must end in"):
         put(name, VALUES)

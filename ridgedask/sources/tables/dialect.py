@@ -96,7 +96,7 @@ def split(path: str, name: str, options: ReadOptions) -> Iterator[tuple[Iterator
     with duckdb.connect(config=SETTINGS) as connection:
         try:
             splitting = options.splitting | {"buffer_size": 2 * int(options.splitting["max_line_size"])}
-            found = _call(connection, "sniff_csv", path, splitting).project("SkipRows, len(Columns)").fetchone()
+            found = _call(connection, "sniff_csv", path, splitting).project("SkipRows, len(Columns)").fetchall()[0]
             skipped, width = found
             if width == 1 and "sep" not in splitting:
                 splitting |= _strictly(path, skipped)

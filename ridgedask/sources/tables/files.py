@@ -18,6 +18,7 @@ from ridgedask.sources.locations import Location, StorageOptions, describe, is_u
 
 _PARQUET = re.compile(r"\.(parquet|parq|pq)$", re.IGNORECASE)
 _CSV = re.compile(r"\.(csv|tsv|txt)(\.(gz|bz2|xz|zip))?$", re.IGNORECASE)
+ZARR_FILES = ("zarr.json", ".zarray", ".zgroup")
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -55,9 +56,28 @@ def names_a_table(location: Location) -> bool:
     if is_url(location):
         return bool(_PARQUET.search(name) or _CSV.search(name))
     path = local_path(location)
-    if any(os.path.exists(path / each) for each in ("zarr.json", ".zarray", ".zgroup")):
+    if any(os.path.exists(path / each) for each in ZARR_FILES):
         return False
     return bool(_PARQUET.search(name) or _CSV.search(name)) or (os.path.isdir(path) and _holds_parts(path))
+
+
+def is_plain_folder(location: Location, storage_options: StorageOptions, or_file: bool) -> bool:
+    """Whether a location that should hold a table, though its name does not say so, might. A zarr store cannot."""
+    with reading(redacted(os.fspath(location))):
+        system, root = _system(location, storage_options)
+        if "http" in system.protocol:
+            return or_file
+        is_store = any(system.exists(f"{root}/{each}") for each in ZARR_FILES)
+        return bool(not is_store and (or_file or system.isdir(root)))
+
+
+def _system(location: Location, storage_options: StorageOptions) -> tuple[Any, str]:
+    if not is_url(location):
+        return LocalFileSystem(), local_path(location).as_posix()
+    system, root = fsspec.url_to_fs(os.fspath(location), **storage_options or {})
+    # An earlier listing may be out of date.
+    system.invalidate_cache()
+    return system, root.rstrip("/")
 
 
 def _holds_parts(folder: Path) -> bool:
@@ -96,11 +116,7 @@ def _in_folder(system: Any, root: str, name: str) -> list[str]:
 def find_files(location: Location, storage_options: StorageOptions) -> list[File]:
     name = redacted(os.fspath(location)).rstrip("/")
     with reading(name):
-        if is_url(location):
-            system, root = fsspec.url_to_fs(os.fspath(location), **storage_options or {})
-        else:
-            system, root = LocalFileSystem(), local_path(location).as_posix()
-        root = root.rstrip("/")
+        system, root = _system(location, storage_options)
         if "http" in system.protocol:  # A web server lists no folders, and a ? in its URL is no pattern.
             return [File(system, root, name, {})]
         if system.isfile(root):
