@@ -92,7 +92,7 @@ def test_bad_shapes_and_types(x, y, message, given_as):
         (np.ma.masked_greater(X, 4), "masked"),
         (zarr.storage.MemoryStore(), "is a MemoryStore. Pass a path"),
         ([[1, 2], [3]], "rectangular"),
-        (pd.DataFrame({"a": ["x"] * 40, "b": 1.0}), "other than numbers"),
+        (np.array([["x", 1.0]] * 40, object), "other than numbers"),
         (xr.Dataset({"sst": xr.DataArray(X)}), "one of its variables: sst"),
     ],
 )
@@ -178,7 +178,7 @@ def test_mistakes_at_predict_and_score(given_as):
         model.score(X, Y, scoring="accuracy")
 
 
-def test_columns_in_another_order_are_refused():
+def test_columns_in_another_order_are_matched_by_name():
     table = pd.DataFrame(X, columns=list("abcdef"))
-    with pytest.raises(rd.InputError, match="order differs"):
-        rd.Ridge().fit(table, Y).predict(table[list("fedcba")])
+    model = rd.Ridge().fit(table, Y)
+    np.testing.assert_allclose(model.predict(table[list("fedcba")]), X @ model.coef_.T + model.intercept_)

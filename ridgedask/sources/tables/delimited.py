@@ -90,7 +90,8 @@ def _header_row(batch: pa.RecordBatch) -> int:
 
 class CsvTable(ParquetTable):
     def __init__(self, files: Sequence[File], name: str, read_options: Mapping[str, Any] | None) -> None:
-        self._options, self._pieces, self._bytes = ReadOptions.of(read_options), [], 0
+        self._options, self._bytes = ReadOptions.of(read_options), 0
+        self._pieces: list[Piece] = []
         self._notes: list[str] = []
         self._filled: set[str] = set()
         self._spelling: Header | None = None
@@ -151,7 +152,7 @@ class CsvTable(ParquetTable):
         return [first.find(name) if name in first else name for name in names]
 
     def _keep(self, file: File, batches: Iterator[pa.RecordBatch]) -> None:
-        first, waiting, size = 0, [], 0
+        first, waiting, size = 0, list[pa.RecordBatch](), 0
         for batch in batches:
             self._filled |= {name for name in self.unnamed & {*batch.schema.names} if pc.count(batch[name]).as_py()}
             waiting, size = [*waiting, batch], size + batch.nbytes

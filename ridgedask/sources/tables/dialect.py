@@ -71,8 +71,9 @@ def _call(connection: Any, function: str, path: str, options: dict[str, Any]) ->
 def _explained(error: Exception, name: str) -> InputError:
     text = str(error)
     if line := re.search(r"CSV Error on Line: (\d+)\s+Original Line: (.*?)\n+(.*?)\s*Possible", text, re.DOTALL):
+        cause = " ".join(line[3].split())[-200:].rstrip(".")
         return InputError(
-            f"Line {line[1]} of {name} cannot be split like the others: {line[2][:80]!r}. {' '.join(line[3].split())[-200:]} "
+            f"Line {line[1]} of {name} cannot be split like the others: {line[2][:80]!r}. {cause}. "
             "Give every row one cell for each column, and put quotes around a cell that holds the separator."
         )
     if "sniffing" in text:
@@ -112,7 +113,7 @@ def _strictly(path: str, skipped: int) -> dict[str, Any]:
     with open(path, encoding="utf-8") as text:
         line = next(islice(text, skipped, None), "")
     separator = max(",;\t|", key=line.count)
-    if separator not in line or line.startswith('"') and line.count('"') == 2 and line.rstrip().endswith('"'):
+    if separator not in line or re.fullmatch(r'"[^"]*"\s*', line):
         return {}
     columns = {f"column{index}": "VARCHAR" for index in range(line.count(separator) + 1)}
     return {"sep": separator, "skip": skipped, "auto_detect": False, "columns": columns}

@@ -50,7 +50,7 @@ class _Reader:
 
     def batches(self, rows: slice, names: Sequence[str]) -> Iterator[Batch]:
         for index in overlapping(self.edges, rows):
-            frame, first, last = self.frames[index], *self.edges[index : index + 2].tolist()
+            frame, first, last = self.frames[index], int(self.edges[index]), int(self.edges[index + 1])
             if len(frame) != last - first:
                 raise InputError(f"A partition of {self.name} has changed its length since it was opened.")
             columns = [frame.iloc[:, self.positions[name]] for name in names]

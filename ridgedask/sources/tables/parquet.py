@@ -177,7 +177,8 @@ class ParquetTable(Table):
     access = "store"
 
     def __init__(self, pieces: Sequence[Piece], name: str, note: str = "") -> None:
-        self.name, self.types, self._parts = name, {}, []
+        self.name, self.types = name, {}
+        self._parts: list[_Part] = []
         self._row_bytes: dict[str, float] = {}
         self._held: dict[str, int] = {}
         with ThreadPoolExecutor(1 if pieces[0].is_on_disk else 16) as pool:

@@ -181,7 +181,7 @@ def survey(table: Table, limits: dict[str, int], check: Callable[[str, Facts], o
 
 
 def _equal_rows(reader: TableReader, rows: slice, name: str, values: list[str]) -> tuple[Any, list[str]]:
-    found, seen = [], set()
+    found, seen = [], set[str]()
     wanted = {*cell.level_text(pa.array(values, pa.string())).to_pylist()}
     for (cells,) in reader.batches(rows, [name]):
         try:

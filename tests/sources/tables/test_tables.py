@@ -112,7 +112,7 @@ def test_a_target_keeps_its_type(form, values, dtype, tmp_path):
     np.testing.assert_array_equal(y.compute(), np.array(values, dtype), strict=True)
 
 
-@pytest.mark.parametrize("rows", [slice(7, 50), Y > np.median(Y), [59, 3, 3, 20, -4, 8], slice(None, None, -2)])
+@pytest.mark.parametrize("rows", [slice(7, 50), np.median(Y) < Y, [59, 3, 3, 20, -4, 8], slice(None, None, -2)])
 @pytest.mark.parametrize("form", ["parquet", "dask"])
 def test_chosen_rows_keep_the_names(form, rows, tmp_path):
     table = saved_as(form, FRAME, tmp_path)
