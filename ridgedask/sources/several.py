@@ -60,11 +60,10 @@ def _exists_as_written(text: str) -> bool:
 
 def one_below_another(values: Sequence[Any], opened: Callable[[Any, Use], Source], use: Use) -> Source:
     parts: list[Source] = []
-    for number, value in enumerate(values):
-        role = redacted(os.fspath(value)) if isinstance(value, str | os.PathLike) else f"Part {number} of the list"
+    for value in values:
         # A grid may be stored in another order of dimensions. A table held to the first would lose its own levels.
         grids = (each.schema for each in parts if isinstance(each.schema, Grid))
-        parts.append(opened(value, replace(use, role=role, like=use.like or next(grids, None))))
+        parts.append(opened(value, replace(use, like=use.like or next(grids, None))))
     first = next((each for each in parts if each.schema), parts[0])
     for part in parts:
         if part.shape[COLUMNS] != first.shape[COLUMNS]:

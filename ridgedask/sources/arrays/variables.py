@@ -114,7 +114,7 @@ def source_of(variable: Variable, request: Request, use: Use) -> Source:
     if variable.dims:
         source.schema = grid = _grid(variable, axes)
         if isinstance(like, Grid):
-            grid.check_like(like, use.role)
+            grid.check_like(like, f"{use.role} ({name})" if isinstance(data, Boxed) else use.role)
     return source
 
 
