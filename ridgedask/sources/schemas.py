@@ -7,8 +7,9 @@ import numpy as np
 from ridgedask.sources.arrays.grid import Grid
 from ridgedask.sources.schema import Schema, Schemas
 from ridgedask.sources.stacked import Stacked
+from ridgedask.sources.tables.schema import TableSchema
 
-KINDS: tuple[type[Schema], ...] = (Grid, Stacked)
+KINDS: tuple[type[Schema], ...] = (Grid, Stacked, TableSchema)
 NAMES = ("x_schema", "y_schema")
 
 
