@@ -1,6 +1,7 @@
 """Time contenders in turn, each run in a fresh process, with imports excluded. Needs Linux."""
 
 import argparse
+import importlib
 import json
 import re
 import subprocess
@@ -47,7 +48,7 @@ def arguments(description, names=()):
 
 
 def compare(folder, contenders, repeats):
-    """`contenders` maps a label to the name of a function in contenders.py and its options."""
+    """`contenders` maps a label to a function's name and its options: one in contenders.py, or "module.function"."""
     runs = {label: [] for label in contenders}
     for _ in range(repeats):
         for label, (name, options) in contenders.items():
@@ -84,9 +85,8 @@ def memory(field):
 
 
 def _measure(folder, name, options):
-    from benchmarks import contenders
-
-    call = getattr(contenders, name)(folder, **options)
+    module, _, function = name.rpartition(".")
+    call = getattr(importlib.import_module(f"benchmarks.{module or 'contenders'}"), function)(folder, **options)
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before, start = memory("VmRSS"), time.perf_counter()
     found = call()

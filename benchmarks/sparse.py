@@ -17,7 +17,7 @@ VECTORS = ("data", "indices", "indptr")
 def write(folder, n, p):
     """Positive values at uniformly random places, as .npy files and as AnnData's group."""
     random = np.random.default_rng(0)
-    x = scipy.sparse.random_array((n, p), density=DENSITY, format="csr", rng=random)
+    x = scipy.sparse.random_array((n, p), density=DENSITY, format="csr", random_state=random)
     np.save(folder / "y.npy", x @ random.standard_normal(p) + random.standard_normal(n) + 3.0)
     group = zarr.create_group(folder / "X", attributes={"encoding-type": "csr_matrix", "shape": [n, p]})
     for key in VECTORS:

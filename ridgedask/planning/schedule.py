@@ -8,6 +8,7 @@ from ridgedask.errors import MemoryLimitError
 from ridgedask.model import Array
 from ridgedask.planning.layout import Layout, Resources, regular_edges
 from ridgedask.planning.passes import Planner
+from ridgedask.planning.sparse import search_notes
 from ridgedask.planning.sweep import Sweep
 from ridgedask.planning.tiling import Tiling
 
@@ -92,7 +93,7 @@ def _primal(planner: Planner, request: Request, size: int) -> Schedule:
         passes = [(planner.summaries("gram", size), 1)]
         if size < t:
             passes.append((planner.keeping(24 * p**2).summaries("cross", size), len(edges) - 2))
-    return Schedule("primal", planner, edges, passes, central, share_factors)
+    return Schedule("primal", planner, edges, passes, central, share_factors, notes=search_notes(planner.x, passes))
 
 
 def schedule_dual(planner: Planner, request: Request, size: int) -> Schedule:
@@ -106,7 +107,7 @@ def schedule_dual(planner: Planner, request: Request, size: int) -> Schedule:
     if request.is_orthogonal:
         passes.append((planner.kernel(True, block), 1))
     passes.append((planner.coefficients(size, dual_solution_bytes(n, block, size)), len(edges) - 1))
-    return Schedule("dual", planner, edges, passes, central, share_factors)
+    return Schedule("dual", planner, edges, passes, central, share_factors, notes=search_notes(planner.x, passes))
 
 
 def dual_solution_bytes(n: int, block: int, targets: int, is_tiled: bool = False) -> int:

@@ -4,7 +4,6 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
-import scipy.sparse
 import xarray as xr
 import zarr
 
@@ -88,7 +87,6 @@ def test_bad_shapes_and_types(x, y, message, given_as):
 @pytest.mark.parametrize(
     ("x", "message"),
     [
-        (scipy.sparse.csr_array(X), "sparse"),
         (np.ma.masked_greater(X, 4), "masked"),
         (zarr.storage.MemoryStore(), "is a MemoryStore. Pass a path"),
         ([[1, 2], [3]], "rectangular"),

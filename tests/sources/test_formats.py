@@ -117,7 +117,6 @@ def test_a_zip_file_from_anndata():
     with ZipStore(path, mode="r") as store:
         x, y = (zarr.open_array(store, path=name, mode="r")[...] for name in ("X", "obs/S_score"))
     assert_exact(rd.Ridge().fit(path / "X", path / "obs/S_score"), x, y)
-    with pytest.raises(rd.InputError, match="sparse input is not supported"):
-        rd.open_array(path / "layers/counts")
+    assert rd.open_array(path / "layers/counts").shape == x.shape
     with pytest.raises(rd.InputError, match=r"is a group.*X"):
         rd.open_array(path)

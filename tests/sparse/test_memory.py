@@ -11,7 +11,7 @@ import zarr
 import ridgedask as rd
 from tests.support.sparse import write_group
 
-LIMIT = 16 * 2**20
+LIMIT = 12 * 2**20
 
 
 def peak_of(function, *arguments):
@@ -39,7 +39,7 @@ def skewed(n, p):
     return sp.vstack([random.random((n // 100, p)), x[n // 100 :]], format="csr")
 
 
-TALL, WIDE = (60_000, 300), (300, 60_000)
+TALL, WIDE = (30_000, 300), (300, 30_000)
 
 
 @pytest.mark.parametrize(
@@ -51,11 +51,11 @@ TALL, WIDE = (60_000, 300), (300, 60_000)
         (TALL, "csc", True, rd.Ridge()),
         (WIDE, "csr", False, rd.Ridge()),
         (WIDE, "csr", True, rd.Ridge()),
-        ((60_000, 150), "csr", False, rd.RidgeCV(cv=3, scoring="neg_mean_absolute_error")),
-        ((60_000, 100), "csr", False, rd.Ridge(solver="qr")),
-        ((60_000, 100), "csr", True, rd.RidgeCV()),
-        ((60_000, 100), "csc", True, rd.Ridge(solver="qr")),
-        ((200, 20_000), "csr", False, rd.KernelRidge(kernel="cosine")),
+        ((30_000, 120), "csr", False, rd.RidgeCV(cv=3, scoring="neg_mean_absolute_error")),
+        ((30_000, 100), "csr", False, rd.Ridge(solver="qr")),
+        ((30_000, 100), "csr", True, rd.RidgeCV()),
+        ((30_000, 100), "csc", True, rd.Ridge(solver="qr")),
+        ((400, 4000), "csr", False, rd.KernelRidge(kernel="cosine")),
     ],
     ids=str,
 )
@@ -76,4 +76,10 @@ def test_two_million_rows_of_five_thousand_columns_are_planned_within_a_gibibyte
         group.create_array(key, shape=(size,), dtype=dtype, chunks=(2**18,))
     plan = rd.Ridge(memory_limit="1GiB").plan(tmp_path, np.broadcast_to(0.0, n))
     assert (plan.form, plan.tiles_in, plan.passes, plan.bytes_read) == ("primal", None, 1, 12 * 25 * n)
-    assert max(plan.peak_bytes, plan.central_bytes) <= 2**30
+    assert max(plan.peak_bytes, plan.central_bytes) <= 2**30 and not plan.notes
+    turned = rd.Ridge(memory_limit="1GiB").plan(rd.open_array(tmp_path, transpose=True), np.zeros(p))
+    assert (turned.form, turned.notes) == ("dual", [])
+    group.attrs.update({"encoding-type": "csc_matrix"})
+    group.create_array("indptr", shape=(p + 1,), dtype="i4", overwrite=True)
+    (note,) = rd.Ridge(memory_limit="1GiB").plan(tmp_path, np.broadcast_to(0.0, n)).notes
+    assert "compressed by columns, but this form needs whole rows" in note

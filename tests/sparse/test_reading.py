@@ -3,6 +3,7 @@
 import pickle
 import shutil
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from zarr.storage import LocalStore
 import ridgedask as rd
 from ridgedask.sources.base import Graph
 from ridgedask.sources.opening import open_source
+from ridgedask.sources.sparse.joined import concatenated
 from ridgedask.sources.subsets import Mask, RowSubset
 from tests.support.checks import assert_exact
 from tests.support.sparse import in_blocks, scrambled, sparse_problem, write_group
@@ -27,7 +29,9 @@ def assert_windows(source, x):
     random = np.random.default_rng(0)
     cuts = [[slice(*np.sort(random.choice(size + 1, 2, replace=False))) for size in x.shape] for _ in range(3)]
     for rows, columns in [source.whole, (cuts[0][0], source.whole[1]), (source.whole[0], cuts[0][1]), *cuts]:
-        reader, expected = source.standalone_reader(rows, columns), x[rows, columns]
+        graph = Graph()
+        key = graph.add("open", lambda reader: reader, source.window(rows, columns, graph)).key
+        reader, expected = dask.get(graph.tasks, key), x[rows, columns]
         np.testing.assert_array_equal(reader.read(rows, columns), expected)
         tile = reader.read_sparse(rows, columns)
         np.testing.assert_array_equal(tile.toarray(), expected)
@@ -46,6 +50,17 @@ def test_windows(kept):
 def test_windows_of_some_rows():
     rows = np.random.default_rng(0).random(len(X)) < 0.4
     assert_windows(RowSubset(open_source(scrambled(X), "X"), Mask(rows)), X[rows])
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_joined_sources_stay_sparse(axis, kept, tmp_path):
+    first, second, third = np.split(X, [2, 17], axis)
+    parts = first, kept(second), write_group(tmp_path / "third", sp.csr_array(third))
+    joined = concatenated([open_source(each, "X") for each in parts], axis)
+    assert_windows(joined, X)
+    model = rd.Ridge().fit(joined, Y)
+    assert "from the non-zeros" in model.plan_.steps[0]
+    assert_exact(model, X, Y)
 
 
 @pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
