@@ -47,13 +47,18 @@ class _Pairs:
             kernels.csr_scale_rows(len(even), width, pointers, columns, products, factors)
             first, last = self._columns[self._first[[low, high - 1]]].tolist()
             by_column = pointers[self.column_starts[first : last + 2].clip(low, high) - low]
-            kernels.csr_todense(last + 1 - first, width, by_column, columns, products, transposed[first : last + 1])
+            total = transposed[first : last + 1]
+            # Where an entry gets many terms, they are summed apart first, or rounding would grow with the whole run.
+            part = np.zeros(total.shape) if total.size <= pointers[-1] else total
+            kernels.csr_todense(len(total), width, by_column, columns, products, part)
+            if part is not total:
+                total += part
 
 
 def add_sparse_gram(total: Array, rows: Sparse) -> None:
     """Lower triangle of the column-major total (p, p) += rowsᵀ rows, for CSR (m, p).
 
-    Threads take disjoint columns, so the bits do not depend on their number.
+    Threads take disjoint columns, so they need no copies of it, and their timing cannot change the bits.
     """
     assert total.flags.f_contiguous and total.shape == (rows.shape[1],) * 2 and rows.nnz < 2**31
     if not rows.nnz:
