@@ -117,9 +117,11 @@ class Layout:
 
     def touched(self, axis: int, cuts: Array) -> tuple[Array, Array]:
         """For each interval between `cuts` along `axis`: the chunks that it touches there, and their lines."""
-        if self.access == "memory" or (self.access == "store" and self.is_sparse):
+        if self.access == "memory":
+            return np.zeros(len(cuts) - 1, dtype=np.int64), np.diff(cuts)
+        if self.access == "store" and self.is_sparse:  # Its chunks are known only by their average shape.
             lines = np.full(len(cuts) - 1, self.shape[axis]) if self.is_searched(axis) else np.diff(cuts)
-            return np.zeros(len(cuts) - 1, dtype=np.int64), lines
+            return np.diff(-(-np.cumsum(np.append(0, lines)) // self.chunk_shape[axis])), lines
         edges = self.edges[axis]
         first, last = edges.searchsorted(cuts[:-1], "right") - 1, edges.searchsorted(cuts[1:], "left")
         return last - first, edges[last] - edges[first]
@@ -127,7 +129,8 @@ class Layout:
     def reads(self, axis: int, cuts: Array) -> tuple[int, int]:
         """The chunks and the bytes read when the array is taken in slabs between `cuts` along `axis`."""
         chunks, lines = (int(each.sum()) for each in self.touched(axis, cuts))
-        return chunks * (len(self.edges[1 - axis]) - 1), lines * self.shape[1 - axis] * self.itemsize
+        across = int(self.touched(1 - axis, self.edges[1 - axis][[0, -1]])[0].sum())
+        return chunks * across, lines * self.shape[1 - axis] * self.itemsize
 
 
 @dataclass(frozen=True)
@@ -145,3 +148,24 @@ class Resources:
     description: str
     room_for_tiles: Callable[[], int] = int
     central_threads: int = 1
+
+
+def cuts(layout: Layout, axis: int, lines: int) -> Array:
+    """Boundaries at most `lines` apart: whole chunks, or else the fewest equal parts of each."""
+    edges = layout.edges[axis]
+    if lines >= widest(edges):
+        return np.append(edges[: -1 : lines // widest(edges)], edges[-1])
+    return subdivided(edges, lines)
+
+
+def subdivided(edges: Array, lines: int) -> Array:
+    """Each interval in the fewest equal parts of at most `lines`."""
+    lengths = np.diff(edges)
+    parts = -(-lengths // lines)
+    chunk = np.repeat(np.arange(len(parts)), parts)
+    part = np.arange(len(chunk)) - np.repeat(np.cumsum(parts) - parts, parts)
+    return np.append(edges[chunk] + part * lengths[chunk] // parts[chunk], edges[-1])
+
+
+def widest(edges: Array) -> int:
+    return int(np.diff(edges).max())

@@ -93,7 +93,8 @@ def _plan(layout: Layout, resources: Resources, work: Workload, cost: SparseCost
     further = sweep.further_runs(usable - peak, waiting, count, slots)
     wave = sweep.wave_of(slots, further)
     # A task that searches reads everything once more to count, and its last tile is seldom full.
-    chunk_reads, size = 0, int(whole * (tiles + 2 * count - 1 if is_searched and layout.access == "store" else 1))
+    rounds = tiles + 2 * count - 1 if is_searched and layout.access == "store" else 1
+    chunk_reads, size = rounds * layout.reads(work.axis, runs[[0, -1]])[0], int(rounds * whole)
     if layout.access == "graph":
         chunk_reads, size = layout.reads(work.axis, np.append(runs[:-1:wave], length))
     pace = tile, concurrency, max(resources.threads // concurrency, 1), wave, int(peak + further * waiting)

@@ -8,11 +8,10 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from ridgedask.errors import MemoryLimitError
 from ridgedask.model import Array
-from ridgedask.planning.layout import USABLE, Layout, Resources
+from ridgedask.planning.layout import USABLE, Layout, Resources, cuts, subdivided, widest
 from ridgedask.units import format_bytes
 
 # Rough speeds of one core. They size the tasks, and no result depends on them beyond rounding.
@@ -73,33 +72,13 @@ class Sweep:
         return (len(self.runs) - 1) * self.tasks_per_run
 
 
-def cuts(layout: Layout, axis: int, lines: int) -> Array:
-    """Boundaries at most `lines` apart: whole chunks, or else the fewest equal parts of each."""
-    edges = layout.edges[axis]
-    if lines >= _longest(edges):
-        return np.append(edges[: -1 : lines // _longest(edges)], edges[-1])
-    return _subdivided(edges, lines)
-
-
-def _subdivided(edges: Array, lines: int) -> Array:
-    lengths = np.diff(edges)
-    parts = -(-lengths // lines)
-    chunk = np.repeat(np.arange(len(parts)), parts)
-    part = np.arange(len(chunk)) - np.repeat(np.cumsum(parts) - parts, parts)
-    return np.append(edges[chunk] + part * lengths[chunk] // parts[chunk], edges[-1])
-
-
-def _longest(edges: ArrayLike) -> int:
-    return int(np.diff(edges).max())
-
-
 class _Budget:
     """The bytes that one process needs when `concurrency` tasks run in it."""
 
     def __init__(self, layout: Layout, resources: Resources, work: Workload, concurrency: int) -> None:
         self.layout, self.work, self.concurrency = layout, work, concurrency
         self.usable = USABLE * resources.limit
-        self.strip = _longest(layout.edges[work.axis])
+        self.strip = widest(layout.edges[work.axis])
         # On a cluster the next wave starts while this one's results wait to be merged.
         self.waves = 2 if resources.is_cluster else 1
         held = 0.0 if resources.is_cluster else work.central_bytes
@@ -171,7 +150,7 @@ def run_count(resources: Resources, slots: int, seconds: float, merging: float, 
 def graph_run(layout: Layout, axis: int, lines: int) -> int:
     """A task takes whole Dask blocks, and up to `lines` of them if they are small."""
     line_bytes = layout.shape[1 - axis] * layout.itemsize
-    return max(_longest(layout.edges[axis]), min(lines, 8 * PANEL_BYTES // line_bytes))
+    return max(widest(layout.edges[axis]), min(lines, 8 * PANEL_BYTES // line_bytes))
 
 
 def further_runs(room: float, waiting: float, count: int, slots: int) -> int:
@@ -194,7 +173,7 @@ def _chunked(budget: _Budget, count: int) -> tuple[Array, Array]:
     elif layout.copy_bytes:
         even_run = min(even_run, max(PANEL_BYTES // line_bytes, budget.tile))
     runs = panels = cuts(layout, axis, min(even_run, budget.longest_panel()))
-    panel = _longest(panels)
+    panel = widest(panels)
     if layout.access == "store" or (layout.access == "memory" and layout.copy_bytes):
         longest_run = (budget.room - budget.panel_bytes(panel)) // max(budget.run_line, 1e-9)
         count = min(max(count, math.ceil((len(panels) - 1) / max(longest_run // panel, 1))), len(panels) - 1)
@@ -214,7 +193,7 @@ def _expanded(budget: _Budget, even_run: int) -> tuple[Array, Array]:
     else:
         count = math.ceil(length / (panel if layout.is_searched(axis) else min(even_run, longest)))
         runs = np.arange(count + 1) * length // count
-    return runs, _subdivided(runs, panel)
+    return runs, subdivided(runs, panel)
 
 
 def plan_sweep(layout: Layout, resources: Resources, work: Workload) -> Sweep:
@@ -230,7 +209,7 @@ def plan_sweep(layout: Layout, resources: Resources, work: Workload) -> Sweep:
     count = run_count(resources, slots, seconds, merging, overhead)
     runs, panels = _expanded(budget, math.ceil(length / count)) if layout.is_sparse else _chunked(budget, count)
 
-    count, run, panel = len(runs) - 1, _longest(runs), _longest(panels)
+    count, run, panel = len(runs) - 1, widest(runs), widest(panels)
     concurrency = min(budget.concurrency, math.ceil(count / resources.processes))
     peak = budget.common + concurrency * budget.task_bytes(panel, run)
     # Each further run in a wave leaves its result waiting.
