@@ -54,7 +54,7 @@ def labelled(predictions: Any, x: Source, estimator: Any) -> Any:
     """What `predict` returns, given the plain NumPy or Dask array: a DataArray if there is anything to label."""
     samples, fitted = samples_of(x.schema), estimator._schemas[1]
     y = fitted if isinstance(fitted, Grid) else None
-    if not (samples and (samples.labels or samples.is_xarray)) and not (y and (y.coords or len(y.dims) > 1)):
+    if not (samples and samples.is_xarray) and not (y and (y.coords or len(y.dims) > 1)):
         return predictions
     xr = needed("xarray", "xarray", "Predicting on a grid")
     samples = samples or Samples(y.samples.dim if y else "sample")

@@ -52,7 +52,7 @@ def text_attributes(attrs: Any) -> dict[str, str]:
 
 @dataclass(frozen=True, eq=False)
 class Samples:
-    """The dimension along the rows, and its labels if it has any. `is_xarray`: they came in a DataArray."""
+    """The dimension along the rows, and its labels if it has any. `is_xarray`: predictions come in a DataArray."""
 
     dim: str
     labels: Coordinate | None = None
