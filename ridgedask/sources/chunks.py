@@ -24,7 +24,7 @@ from ridgedask.errors import StoreError
 from ridgedask.model import Array
 from ridgedask.sources.boxes import Index
 from ridgedask.sources.locations import describe
-from ridgedask.sources.retries import next_pause, pauses
+from ridgedask.sources.retries import UnreadableError, next_pause, pauses
 from ridgedask.sources.zstd import with_faster_zstd
 
 T = TypeVar("T")
@@ -99,7 +99,7 @@ class Chunks:
                 raise
             except Exception as error:  # each file system has its own exceptions
                 if (pause := next_pause(error, remaining)) is None:
-                    raise StoreError(f"Cannot read chunk {key} of {self._name}. {describe(error)}") from None
+                    raise UnreadableError(f"Cannot read chunk {key} of {self._name}. {describe(error)}") from None
             await asyncio.sleep(pause)
 
     async def fetch_one(self, index: Index) -> Buffer | None:

@@ -16,7 +16,7 @@ from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore, ZipStore
 
 from ridgedask.errors import InputError, PathNotFoundError, StoreError
-from ridgedask.sources.retries import retried
+from ridgedask.sources.retries import UnreadableError, retried
 
 Location = str | os.PathLike[str]
 StorageOptions = Mapping[str, Any] | None
@@ -128,7 +128,8 @@ def open_zarr(location: Location, storage_options: StorageOptions) -> Any:
     except (FileNotFoundError, zarr.errors.NodeTypeValidationError):
         pass
     except Exception as error:  # each file system, and each part of the metadata, has its own exceptions
-        raise StoreError(f"Cannot read the zarr metadata of {name}. {describe(error)}") from None
+        kind = StoreError if isinstance(error, ValueError | TypeError | LookupError) else UnreadableError
+        raise kind(f"Cannot read the zarr metadata of {name}. {describe(error)}") from None
     attributes = _group_attributes(store, path)
     # anndata keeps a CSR or CSC matrix as a group, whose `data` would pass for a vector.
     if attributes and attributes.get("encoding-type") in ("csr_matrix", "csc_matrix"):

@@ -4,12 +4,25 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
-from ridgedask.errors import RidgeDaskError
+from ridgedask.errors import RidgeDaskError, StoreError
 
 T = TypeVar("T")
 # The seconds to wait before each further attempt.
 PAUSES = (0.05, 0.25, 1.0)
-_LASTING = (FileNotFoundError, PermissionError, MemoryError, ImportError, TypeError, ValueError, RidgeDaskError)
+_LASTING = (
+    FileNotFoundError,
+    NotADirectoryError,
+    PermissionError,
+    MemoryError,
+    ImportError,
+    TypeError,
+    ValueError,
+    RidgeDaskError,
+)
+
+
+class UnreadableError(StoreError):
+    """A read was denied or kept failing, which says nothing of what is stored."""
 
 
 def pauses() -> Iterator[float]:

@@ -10,12 +10,12 @@ from typing import Any
 import fsspec
 import numpy as np
 
-from ridgedask.errors import InputError, PathNotFoundError, StoreError
+from ridgedask.errors import InputError, PathNotFoundError
 from ridgedask.planning.layout import COLUMNS, ROWS
 from ridgedask.sources.arrays.grid import Grid, samples_of, with_samples
 from ridgedask.sources.base import Source
 from ridgedask.sources.concatenated import Concatenated
-from ridgedask.sources.locations import Location, StorageOptions, describe, is_url, redacted
+from ridgedask.sources.locations import Location, StorageOptions, cannot_open, is_url, redacted
 from ridgedask.sources.request import Use
 from ridgedask.sources.retries import retried
 
@@ -45,7 +45,7 @@ def matches(location: Location, storage_options: StorageOptions) -> list[str] | 
             files.invalidate_cache()
             paths = [files.unstrip_protocol(each) for each in retried(lambda: files.glob(path))]
         except Exception as error:  # each file system has its own exceptions
-            raise StoreError(f"Cannot list {redacted(pattern)}. {describe(error)}") from None
+            raise cannot_open(pattern, error) from None
     else:
         paths = glob.glob(pattern, recursive=True)
     if not paths:

@@ -24,7 +24,17 @@ from zarr.codecs import Crc32cCodec, ZstdCodec
 from ridgedask.errors import InputError, OutputExistsError, PathNotFoundError, RidgeDaskError, StoreError
 from ridgedask.model import Array
 from ridgedask.sources.lazy import as_dask
-from ridgedask.sources.locations import Location, StorageOptions, describe, is_url, local_path, open_zarr, redacted
+from ridgedask.sources.locations import (
+    Location,
+    StorageOptions,
+    cannot_open,
+    describe,
+    is_url,
+    local_path,
+    open_zarr,
+    redacted,
+)
+from ridgedask.sources.retries import UnreadableError, retried
 from ridgedask.sources.stored import StoredArray, ZarrSource
 
 FORMAT_VERSION = 1
@@ -100,20 +110,24 @@ class _Place:
         try:
             found = fsspec.url_to_fs(self.url, **self.options or {}) if is_url(location) else None
         except (ImportError, ValueError, TypeError) as error:
-            raise StoreError(f"Cannot open {self.name}. {describe(error)}") from None
+            raise cannot_open(location, error) from None
         self.files: Any
         self.root: str
         self.files, self.root = found or (LocalFileSystem(), self.url)
 
     def entries(self) -> list[str]:
-        if not self.files.isdir(self.root):
+        """As they are now. fsspec's own isdir would take a refusal for an absence, and answer from its cache."""
+        self.files.invalidate_cache()
+        try:
+            found = retried(lambda: self.files.ls(self.root, detail=False))
+        except FileNotFoundError:
             return []
-        return [entry.rstrip("/").rpartition("/")[2] for entry in self.files.ls(self.root, detail=False)]
+        return [entry.rstrip("/").rpartition("/")[2] for entry in found]
 
     def header(self) -> dict[str, Any] | None:
         """None where there is no record. Raises ValueError if the root is not JSON, as it is not with a NaN."""
         try:
-            document = json.loads(self.files.cat_file(f"{self.root}/zarr.json"), parse_constant=int)
+            document = json.loads(retried(lambda: self.files.cat_file(f"{self.root}/zarr.json")), parse_constant=int)
         except (FileNotFoundError, NotADirectoryError):
             return None
         attributes = document.get("attributes") if isinstance(document, dict) else None
@@ -145,7 +159,7 @@ def check_destination(location: Location, kind: str, overwrite: bool, storage_op
 
 def _check_contents(place: _Place, kind: str, overwrite: bool) -> None:
     # Folders of arrays with no root are what a killed write leaves.
-    if not place.files.isfile(place.root) and all(_FOLDER.fullmatch(entry) for entry in place.entries()):
+    if all(_FOLDER.fullmatch(entry) for entry in place.entries()) and not place.files.isfile(place.root):
         return
     try:
         found = (place.header() or {}).get("kind")
@@ -171,7 +185,8 @@ def check_folder(path: Any, name: str) -> None:
 def write_record(record: Record, location: Location, overwrite: bool, storage_options: StorageOptions) -> None:
     check_destination(location, record.kind, overwrite, storage_options)
     place, folder = _Place(location, storage_options), f"arrays-{uuid.uuid4().hex[:12]}"
-    existed = place.files.exists(place.root)
+    # A bucket has no empty folders, and there someone else may write beside us, so only our own folder is cleared.
+    existed = not isinstance(place.files, LocalFileSystem) or place.files.exists(place.root)
     digests = {}
     try:
         # As a URL, a local path would get no new folders, and "::" in it would be misread.
@@ -188,14 +203,17 @@ def write_record(record: Record, location: Location, overwrite: bool, storage_op
         unfinished = f"{place.root}/{folder}" if existed else place.root
         # A store that refused the write may refuse this too, and the first error is the one to tell.
         with suppress(Exception):
+            place.files.invalidate_cache()
             if not existed or (place.header() or {}).get("folder") != folder:
                 place.files.rm(unfinished, recursive=True)
         if isinstance(error, Exception) and not isinstance(error, MemoryError | RidgeDaskError):
             raise StoreError(f"Cannot write {place.name}; nothing there has changed. {describe(error)}") from None
         raise
-    for entry in place.entries():
-        if _FOLDER.fullmatch(entry) and entry != folder:
-            place.files.rm(f"{place.root}/{entry}", recursive=True)
+    # The new record is whole. Where old arrays may not be deleted, they only take room.
+    with suppress(OSError):
+        for entry in place.entries():
+            if _FOLDER.fullmatch(entry) and entry != folder:
+                place.files.rm(f"{place.root}/{entry}", recursive=True)
 
 
 def _commit(place: _Place, folder: str, document: bytes) -> None:
@@ -217,6 +235,7 @@ def read_record(location: Location, storage_options: StorageOptions) -> Record:
             header = place.header()
         except ValueError:
             raise damaged("its zarr.json is not JSON") from None
+        place.files.invalidate_cache()
         if header is None and not place.files.exists(place.root):
             raise PathNotFoundError(f"{place.name} does not exist.")
     if header is None or header.get("kind") == "predictions":
@@ -236,6 +255,8 @@ def read_record(location: Location, storage_options: StorageOptions) -> Record:
                 arrays[name] = as_dask(ZarrSource(stored, f"{name} in {place.name}", "raise"))
                 continue
             arrays[name] = np.require(StoredArray(stored, name, "raise")[()], requirements="W")
+        except UnreadableError:
+            raise
         except RidgeDaskError as error:
             raise damaged(str(error).partition(". ")[0]) from None
         if _digest(arrays[name], [arrays[name]]) != digest:

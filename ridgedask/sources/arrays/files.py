@@ -10,7 +10,7 @@ from typing import Any
 import fsspec
 
 from ridgedask.errors import PathNotFoundError, RidgeDaskError, StoreError
-from ridgedask.sources.locations import Location, StorageOptions, describe, is_url, local_path, redacted
+from ridgedask.sources.locations import Location, StorageOptions, cannot_open, describe, is_url, local_path, redacted
 from ridgedask.sources.retries import retried
 
 _AT_URL = re.compile(r"([^?]*?\.(?:npy|h5|hdf5|he5|h5ad|nc|nc4))(?:/([^?]*))?(\?.*)?", re.IGNORECASE)
@@ -77,7 +77,7 @@ def opening(name: str) -> Iterator[None]:
             raise StoreError(f"Cannot open {name}. {describe(error.__cause__ or error)}") from None
         raise PathNotFoundError(f"{redacted(name)} does not exist.") from None
     except Exception as error:
-        raise StoreError(f"Cannot open {name}. {describe(error)}") from None
+        raise cannot_open(name, error) from None
 
 
 def listed(names: list[str], inside: str) -> str:

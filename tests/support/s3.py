@@ -1,0 +1,41 @@
+"""A server on loopback that speaks the S3 protocol, and can be told to refuse some requests."""
+
+import logging
+import threading
+from collections import Counter
+from contextlib import contextmanager
+
+from moto.moto_server.werkzeug_app import create_backend_app
+from werkzeug.serving import make_server
+
+SECRET = "dummy-hunter2"
+# Without keys, a client would ask a cloud's metadata address for some.
+ENVIRONMENT = {"AWS_ACCESS_KEY_ID": "dummy", "AWS_SECRET_ACCESS_KEY": SECRET, "AWS_EC2_METADATA_DISABLED": "true"}
+
+
+class Gate:
+    """`denied` holds the endings of paths that get 403. `reads` counts the requests for each path."""
+
+    def __init__(self):
+        self._app, self.denied, self.reads = create_backend_app("s3"), set(), Counter()
+
+    def __call__(self, environ, start_response):
+        self.reads[environ["PATH_INFO"]] += environ["REQUEST_METHOD"] == "GET"
+        if not environ["PATH_INFO"].endswith(tuple(self.denied)):
+            return self._app(environ, start_response)
+        environ["wsgi.input"].read(int(environ.get("CONTENT_LENGTH") or 0))
+        start_response("403 Forbidden", [("Content-Type", "application/xml")])
+        return [b"<Error><Code>AccessDenied</Code><Message>Access Denied</Message></Error>"]
+
+
+@contextmanager
+def serving_s3():
+    """Yields the storage options that reach it, and its gate."""
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    server = make_server("127.0.0.1", 0, gate := Gate(), threaded=True)
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    options = {"key": "dummy", "secret": SECRET, "endpoint_url": f"http://127.0.0.1:{server.server_port}"}
+    try:
+        yield options, gate
+    finally:
+        server.shutdown()
