@@ -10,15 +10,15 @@ import ridgedask as rd
 from ridgedask.cli import flags
 from ridgedask.cli.choice import Choice, KernelChoice
 from ridgedask.cli.cluster import connected
-from ridgedask.cli.inputs import Opener, storage_options
+from ridgedask.cli.inputs import Opener
 from ridgedask.cli.printing import progress_for, show
 from ridgedask.errors import InputError
 
 
 def fit(
     context: typer.Context,
-    x: Annotated[flags.Text, typer.Argument(metavar="X", help="A zarr array, samples x features.")] = None,
-    y: Annotated[flags.Text, typer.Argument(metavar="Y", help="A zarr array with a row for each sample.")] = None,
+    x: Annotated[flags.Text, typer.Argument(metavar="X", help="An array, samples x features, or a table.")] = None,
+    y: flags.Targets = None,
     output: Annotated[flags.Text, typer.Option("--output", "-o", metavar="MODEL", help="Where to save it.")] = None,
     summaries: Annotated[
         list[str] | None, typer.Option("--summary", metavar="S", help="Fit summaries instead of X and Y. Repeatable.")
@@ -27,6 +27,7 @@ def fit(
     no_intercept: flags.NoIntercept = False,
     standardize: flags.Standardize = False,
     penalty_factor: flags.PenaltyFactor = None,
+    covariates: flags.Covariates = None,
     solver: flags.Solver = "auto",
     form: flags.Form = "auto",
     classify: flags.Classify = False,
@@ -43,7 +44,17 @@ def fit(
     scoring: flags.Scoring = None,
     alpha_per_target: flags.AlphaPerTarget = False,
     weights: flags.Weights = None,
+    missing: flags.Missing = "raise",
+    target: flags.Target = None,
+    features: flags.Columns = None,
+    drop: flags.Drop = None,
+    categorical: flags.Categorical = None,
+    where: flags.Where = None,
+    read_option: flags.ReadOption = None,
     transpose: flags.Transpose = False,
+    sample_dim: flags.SampleDim = None,
+    sum_axis: flags.SumAxis = None,
+    missing_value: flags.MissingValue = None,
     rows: flags.Rows = None,
     missing_chunks: flags.MissingChunks = "warn",
     storage_option: flags.StorageOption = None,
@@ -56,17 +67,18 @@ def fit(
     overwrite: flags.Overwrite = False,
 ) -> None:
     """`plan` and `fit` take the same arguments, so one function serves both."""
+    from ridgedask.cli.data import open_data
     from ridgedask.reporting.models import model_as_dict, model_as_text
     from ridgedask.storage.records import check_destination
 
-    opener = Opener(transpose, rows, missing_chunks, storage_options(storage_option))
+    opener = Opener.of(context.params)
     only_plan = context.info_name == "plan"
     if not only_plan:
         if output is None:
             raise InputError("Say where to save the model, with -o MODEL.")
         check_destination(output, "model", overwrite, opener.options)
     settings = {"fit_intercept": not no_intercept, "standardize": standardize, "solver": solver, "form": form}
-    settings |= {"memory_limit": memory_limit, "progress": progress_for(quiet)}
+    settings |= {"missing": missing, "memory_limit": memory_limit, "progress": progress_for(quiet)}
     if penalty_factor is not None:
         settings["penalty_factor"] = opener.numbers_or_array("--penalty-factor", penalty_factor)
     choice = Choice(alpha, classify, balance_classes, cv, alphas, groups, scoring, alpha_per_target)
@@ -75,16 +87,20 @@ def fit(
     if summaries:
         if classify or cv or kernel:
             raise InputError("--summary cannot go with --cv, --classify or --kernel, which need the rows.")
-        if only_plan or any((x, weights, rows, transpose)):
-            raise InputError(
-                "--summary goes with `fit`, and takes the place of X, Y, --weights, --rows and --transpose."
-            )
+        if only_plan or x or opener.given():
+            others = ", ".join(["X", "Y", *opener.given()])
+            raise InputError(f"--summary goes with `fit`, and takes the place of {others}.")
         model.fit_summary(reduce(add, (_summary(each, opener) for each in summaries)))
-    elif x is None or y is None:
-        raise InputError("Give the arrays X and Y, or --summary.")
+    elif x is None:
+        raise InputError("Give the arrays X and Y, a table and --target, or --summary.")
+    elif covariates and kernel:
+        raise InputError("--covariates are unpenalised features, which a kernel does not have. Leave one of them out.")
     else:
         with connected(scheduler, scheduler_file, workers):
-            arrays = opener.aligned(x, y=y, sample_weight=weights, **({"groups": groups} if groups else {}))
+            data = open_data(opener, x, y)
+            arrays = [data.x, data.y, data.weights, *([data.groups] if groups else [])]
+            if data.penalised is not None:
+                model.set_params(penalty_factor=_with_covariates(model.penalty_factor, data.penalised))
             if only_plan:
                 plan = model.plan(*arrays)
                 return show(as_json, plan.to_dict(), repr(plan))
@@ -92,6 +108,20 @@ def fit(
     assert output is not None
     model.set_params(memory_limit=None, progress="auto").save(output, overwrite, opener.options)
     show(as_json, model_as_dict(model), None if quiet else model_as_text(model))
+
+
+def _with_covariates(factors: Any, penalised: Any) -> Any:
+    """--penalty-factor speaks of the features that are not covariates."""
+    if factors is None:
+        return penalised
+    if len(factors) != penalised.sum():
+        raise InputError(
+            f"--penalty-factor has {len(factors):,} values, but there are {int(penalised.sum()):,} features besides "
+            "the covariates. Give one for each."
+        )
+    joined = penalised.copy()
+    joined[penalised > 0] = factors
+    return joined
 
 
 def _summary(location: str, opener: Opener) -> "rd.Summary":
@@ -106,12 +136,24 @@ def summary_as_dict(summary: "rd.Summary") -> dict[str, Any]:
 
 
 def summarize(
+    context: typer.Context,
     x: flags.Features,
-    y: flags.Targets,
+    y: flags.Targets = None,
+    *,
     output: Annotated[str, typer.Option("--output", "-o", metavar="S", help="Where to save the summary.")],
     solver: Annotated[str, typer.Option(metavar="auto|qr", help="qr keeps twice the digits.")] = "auto",
     weights: flags.Weights = None,
+    missing: flags.Missing = "raise",
+    target: flags.Target = None,
+    features: flags.Columns = None,
+    drop: flags.Drop = None,
+    categorical: flags.Categorical = None,
+    where: flags.Where = None,
+    read_option: flags.ReadOption = None,
     transpose: flags.Transpose = False,
+    sample_dim: flags.SampleDim = None,
+    sum_axis: flags.SumAxis = None,
+    missing_value: flags.MissingValue = None,
     rows: flags.Rows = None,
     missing_chunks: flags.MissingChunks = "warn",
     storage_option: flags.StorageOption = None,
@@ -124,12 +166,14 @@ def summarize(
     overwrite: flags.Overwrite = False,
 ) -> None:
     """Read the data once, and save all that a fit needs from it."""
+    from ridgedask.cli.data import open_data
     from ridgedask.storage.records import check_destination
 
-    opener = Opener(transpose, rows, missing_chunks, storage_options(storage_option))
+    opener = Opener.of(context.params)
     check_destination(output, "summary", overwrite, opener.options)
     with connected(scheduler, scheduler_file, workers):
-        arrays = opener.aligned(x, y=y, sample_weight=weights)
-        summary = rd.summarize(*arrays, solver=solver, memory_limit=memory_limit, progress=progress_for(quiet))
+        data = open_data(opener, x, y)
+        settings: dict[str, Any] = {"solver": solver, "missing": missing, "memory_limit": memory_limit}
+        summary = rd.summarize(data.x, data.y, data.weights, progress=progress_for(quiet), **settings)
     summary.save(output, overwrite, opener.options)
     show(as_json, summary_as_dict(summary), None if quiet else repr(summary))
