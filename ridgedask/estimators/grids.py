@@ -59,10 +59,10 @@ def labelled(predictions: Any, x: Source, estimator: Any) -> Any:
     xr = needed("xarray", "xarray", "Predicting on a grid")
     samples = samples or Samples(y.samples.dim if y else "sample")
     is_vector = predictions.ndim == 1
-    targets = _apart(_targets(estimator, 1 if is_vector else predictions.shape[1], is_vector), {samples.dim})
-    coords = _coords(targets)
-    if samples.labels:
-        coords[samples.dim] = samples.dim, samples.labels.values, samples.labels.attrs
+    targets = _apart(
+        _targets(estimator, 1 if is_vector else predictions.shape[1], is_vector), {samples.dim, *samples.coords}
+    )
+    coords = {name: (samples.dim, each.values, each.attrs) for name, each in samples.coords.items()} | _coords(targets)
     values = predictions.reshape(predictions.shape[0], *targets.shape)
     attrs = y.attrs if y and not is_classifier(estimator) else None
     return xr.DataArray(values, coords, (samples.dim, *targets.dims), attrs=attrs).rename(y and y.name)

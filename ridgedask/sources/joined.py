@@ -44,14 +44,15 @@ def _side_by_side(blocks: Sequence[Any], use: Use) -> Source:
         if one.shape[ROWS] != other.shape[ROWS]:
             raise InputError(
                 f"Blocks side by side need the same rows, but {first} has {one.shape[ROWS]:,} and {second} has "
-                f"{other.shape[ROWS]:,}. If one is stored as features x samples, use open_array(transpose=True)."
+                f"{other.shape[ROWS]:,}. If its samples are not along its first axis, open a block with "
+                "open_array and transpose=True or sample_dim."
             )
         check_sample_labels(one.schema, other.schema, (first, second))
     widths = tuple(each.shape[COLUMNS] for each in parts)
     if like and widths != like.widths:
         raise _other_blocks(use.role, f"blocks of {list(widths)} columns", like)
     known = [found for each in parts if (found := samples_of(each.schema))]
-    samples = max(known, key=lambda each: each.labels is not None, default=None)
+    samples = max(known, key=lambda each: (each.labels is not None, len(each.coords)), default=None)
     joined = Concatenated(parts, COLUMNS)
     joined.schema = Stacked(
         widths,

@@ -20,6 +20,7 @@ from ridgedask.planning.layout import COLUMNS, ROWS, Layout, between, inside, ov
 from ridgedask.sources.base import Graph, Reader, Source
 from ridgedask.sources.embedded import ORIGINAL, original_of, with_checked_stores
 from ridgedask.sources.request import Use
+from ridgedask.sources.stacked import suits
 
 Reopen = Callable[[Use], Source]
 
@@ -135,8 +136,7 @@ def wrapped_by(array: da.Array, use: Use) -> Any:
     origin = layers.get(ORIGINAL + array.name, layers.get(array.name))
     if isinstance(origin, _Origin):
         # Which axis holds the samples, and the order of the columns, may depend on the model or on X.
-        depends = origin.source.schema is not None and (use.like or use.along or not use.numeric)
-        return origin.reopen(use) if origin.reopen and depends else origin.source
+        return origin.source if origin.reopen is None or suits(origin.source.schema, use) else origin.reopen(use)
     original = original_of(array)
     if isinstance(original, _Facade):
         return original.source

@@ -88,7 +88,7 @@ def _read_metadata(store: Store, path: str) -> "zarr.Array[Any]":
         except PermissionError:
             # A bucket that may be read but not listed denies the other format's files, which are not there.
             for zarr_format in (3, 2):
-                with suppress(PermissionError):
+                with suppress(PermissionError, FileNotFoundError):
                     return zarr.open_array(store, path=path, mode="r", zarr_format=zarr_format)
             raise
 

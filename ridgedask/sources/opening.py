@@ -15,6 +15,7 @@ from ridgedask.errors import InputError, InputTypeError
 from ridgedask.model import Array
 from ridgedask.sources.arrays.flat import Held
 from ridgedask.sources.arrays.formats import from_dataset, from_file
+from ridgedask.sources.arrays.grid import check_column_names
 from ridgedask.sources.arrays.hdf5 import is_hdf5
 from ridgedask.sources.arrays.named import from_xarray, from_zarr, is_xarray
 from ridgedask.sources.arrays.variables import Variable, source_of
@@ -178,6 +179,7 @@ def open_source(
 def _source(request: Request, value: Any, use: Use, numeric: bool = False) -> Source:
     """With `numeric`, anything but real numbers is refused."""
     opened, role = _resolve(value, request, use), use.role
+    check_column_names(opened.schema if isinstance(opened, Source) else None, use.like, role)
     if numeric and isinstance(opened, np.ndarray) and opened.dtype == object:
         opened = _objects_as_numbers(opened, role)
     if numeric and opened.dtype.kind == "c":

@@ -12,7 +12,7 @@ import numpy as np
 
 from ridgedask.errors import InputError, PathNotFoundError
 from ridgedask.planning.layout import COLUMNS, ROWS
-from ridgedask.sources.arrays.grid import Grid, samples_of, with_samples
+from ridgedask.sources.arrays.grid import Coordinate, Grid, samples_of, with_samples
 from ridgedask.sources.base import Source
 from ridgedask.sources.concatenated import Concatenated
 from ridgedask.sources.locations import Location, StorageOptions, cannot_open, is_url, redacted
@@ -79,14 +79,21 @@ def one_below_another(values: Sequence[Any], opened: Callable[[Any, Use], Source
             )
     if len(parts) == 1:
         return first
-    joined, samples = Concatenated(parts, ROWS), samples_of(first.schema)
-    labels = [found.labels for each in parts if (found := samples_of(each.schema)) and found.labels]
-    if samples:
-        # Numbers that count from different dates cannot be compared, but must not pass for no labels either.
-        is_whole = len(labels) == len(parts)
-        values = [each.values for each in labels]
-        if len({(each.values.dtype.kind in "mM", each.attrs.get("units")) for each in labels}) > 1:
-            values = [np.array([f"{x} {each.attrs.get('units', '')}" for x in each.values]) for each in labels]
-        samples = replace(samples, labels=replace(labels[0], values=np.concatenate(values)) if is_whole else None)
+    joined, found = Concatenated(parts, ROWS), [samples_of(each.schema) for each in parts]
+    if samples := samples_of(first.schema):
+        shared = {
+            name: [each.coords[name] for each in found if each and name in each.coords] for name in samples.coords
+        }
+        samples = replace(
+            samples, coords={name: _end_to_end(each) for name, each in shared.items() if len(each) == len(parts)}
+        )
     joined.schema = with_samples(first.schema, samples)
     return joined
+
+
+def _end_to_end(parts: list[Coordinate]) -> Coordinate:
+    values = [each.values for each in parts]
+    # Labels of different kinds, or that count from different dates, must still differ from any others.
+    if len({(each.values.dtype.kind in "mM", each.attrs.get("units")) for each in parts}) > 1:
+        values = [np.array([f"{x} {each.attrs.get('units', '')}" for x in each.values]) for each in parts]
+    return replace(parts[0], values=np.concatenate(values))

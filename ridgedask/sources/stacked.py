@@ -1,9 +1,10 @@
 """What the columns of several blocks side by side mean."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from ridgedask.sources.arrays.grid import Samples
+from ridgedask.sources.arrays.grid import Grid, Samples
+from ridgedask.sources.request import Use
 from ridgedask.sources.schema import Schema
 
 
@@ -43,7 +44,20 @@ class Stacked(Schema):
     def categories(self) -> dict[str, list[str]]:
         return {name: levels for each in self.parts if each for name, levels in each.categories().items()}
 
+    def suits(self, use: Use) -> bool:
+        """As for a grid. A table is always opened again, to get the model's columns and levels."""
+        like = use.like if isinstance(use.like, Stacked) else None
+        uses = (replace(use, like=each) for each in (like.parts if like else [None] * len(self.parts)))
+        return (like is None or like.widths == self.widths) and all(map(suits, self.parts, uses))
+
     def same_as(self, other: Schema | None) -> bool:
         if not isinstance(other, Stacked) or self.widths != other.widths:
             return False
         return all(not (one and two) or one.same_as(two) for one, two in zip(self.parts, other.parts, strict=True))
+
+
+def suits(schema: Schema | None, use: Use) -> bool:
+    """Whether a source that was opened with no model in view can be used as it is."""
+    if isinstance(schema, Grid | Stacked):
+        return schema.suits(use)
+    return schema is None or (use.like is None and use.numeric)

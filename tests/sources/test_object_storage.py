@@ -92,7 +92,7 @@ def test_a_denied_read_is_never_a_missing_chunk(s3, problem, tmp_path, anywhere)
             rd.Ridge().fit(x, problem[1])
         assert "PermissionError" in str(caught.value)
         assert SECRET not in "".join(traceback.format_exception(caught.value))
-    assert s3.gate.reads[f"{s3.url[4:]}/x.zarr/c/1/0"] == 1
+    assert s3.gate.reads[f"{s3.url.removeprefix('s3:/')}/x.zarr/c/1/0"] == 1
 
 
 def test_what_is_absent_and_what_is_denied_are_told_apart(s3, problem, tmp_path):

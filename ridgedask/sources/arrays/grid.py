@@ -8,6 +8,7 @@ import numpy as np
 
 from ridgedask.errors import InputError
 from ridgedask.model import Array
+from ridgedask.sources.request import Use
 from ridgedask.sources.schema import Schema
 
 
@@ -52,14 +53,29 @@ def text_attributes(attrs: Any) -> dict[str, str]:
 
 @dataclass(frozen=True, eq=False)
 class Samples:
-    """The dimension along the rows, and its labels if it has any. `is_xarray`: predictions come in a DataArray."""
+    """The dimension along the rows, and its coordinates. With `is_xarray`, predictions come in a DataArray."""
 
     dim: str
-    labels: Coordinate | None = None
+    coords: dict[str, Coordinate] = field(default_factory=dict)
     is_xarray: bool = False
 
+    @property
+    def labels(self) -> Coordinate | None:
+        """Its index, or what VCF Zarr has in place of one."""
+        return self.coords.get(self.dim) or self.coords.get("sample_id")
+
     def picked(self, selection: Any) -> "Samples":
-        return replace(self, labels=self.labels and replace(self.labels, values=self.labels.values[selection]))
+        coords = {name: replace(each, values=each.values[selection]) for name, each in self.coords.items()}
+        return replace(self, coords=coords)
+
+    def difference(self, other: "Samples") -> str | None:
+        """Two indexes decide alone. Without them, every coordinate that both have must agree."""
+        pairs = {name: (each, other.coords[name]) for name, each in self.coords.items() if name in other.coords}
+        if self.labels and other.labels:
+            pairs = {self.dim: (self.labels, other.labels)}
+        return next(
+            (f"{name} is {found}" for name, (one, two) in pairs.items() if (found := one.difference(two))), None
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +117,17 @@ class Grid(Schema):
         }
         dims, shape = tuple(fields["dims"]), tuple(fields["shape"])
         return cls(Samples(fields["sample_dim"]), dims, shape, coords, fields["name"], fields["attrs"])
+
+    def column_names(self) -> list[str] | None:
+        index = self.coords.get(self.dims[0]) if len(self.dims) == 1 else None
+        return as_text(index.values).tolist() if index and index.values.dtype.kind in "OSTU" else None
+
+    def suits(self, use: Use) -> bool:
+        """Whether opening the same array for this use would give the same rows and columns, and no error."""
+        like = use.like if isinstance(use.like, Grid) else None
+        return use.along not in self.dims and (
+            like is None or (like.samples.dim not in self.dims and self.same_as(like))
+        )
 
     def same_as(self, other: Schema | None) -> bool:
         return isinstance(other, Grid) and self.difference(other) is None
@@ -149,9 +176,18 @@ def check_sample_dims(first: Schema | None, second: Schema | None, roles: tuple[
 
 def check_sample_labels(first: Schema | None, second: Schema | None, roles: tuple[str, str]) -> None:
     one, other = samples_of(first), samples_of(second)
-    if one and other and one.labels and other.labels and (found := one.labels.difference(other.labels)):
+    if one and other and (found := one.difference(other)):
         raise InputError(
-            f"{roles[0]} and {roles[1]} label their samples ({one.dim}) differently: {found}. Align them with "
+            f"{roles[0]} and {roles[1]} label their samples differently: {found}. Align them with "
             f"xarray's sel or align. If they are meant to pair by position, use assign_coords to give {roles[1]} "
             f"the labels of {roles[0]}."
         )
+
+
+def check_column_names(schema: Schema | None, like: Schema | None, role: str) -> None:
+    """A table and a labelled array go by position with one another, unless their names say that this is wrong."""
+    if schema is None or like is None or type(schema) is type(like):
+        return
+    found, wanted = schema.column_names() or [], like.column_names() or []
+    if found != wanted and sorted(found) == sorted(wanted):
+        raise InputError(f"{role} has the model's columns in another order. It must begin {', '.join(wanted[:5])}.")

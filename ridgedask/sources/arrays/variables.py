@@ -77,11 +77,14 @@ def _sample_axis(variable: Variable, kept: list[int], request: Request, use: Use
 
 def _grid(variable: Variable, axes: list[int]) -> Grid:
     along, *dims = (variable.dims[axis] for axis in axes)
-    labels = variable.coords.get(along) or variable.coords.get("sample_id")
-    samples = Samples(
-        along, labels if labels and labels.dims == (along,) else None, variable.is_xarray or along in variable.coords
-    )
-    coords = {name: each for name, each in variable.coords.items() if each.dims and set(each.dims) <= set(dims)}
+    beside = {name: each for name, each in variable.coords.items() if each.dims == (along,)}
+    samples = Samples(along, beside, variable.is_xarray or along in beside)
+    # The tuples of a stacked dimension cannot be saved, and its levels are among the other coordinates.
+    coords = {
+        name: each
+        for name, each in variable.coords.items()
+        if set(each.dims) <= set(dims) and not isinstance(next(each.values.flat, None), tuple)
+    }
     shape = tuple(int(variable.data.shape[axis]) for axis in axes[1:])
     return Grid(samples, tuple(dims), shape, coords, variable.name, variable.attrs)
 

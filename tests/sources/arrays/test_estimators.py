@@ -10,7 +10,6 @@ import xarray as xr
 from sklearn.base import clone
 
 import ridgedask as rd
-from ridgedask.sources.joined import hstack
 from tests.support.fields import write_vcf_zarr
 from tests.support.reference import relative_error
 from tests.support.stores import write
@@ -57,7 +56,7 @@ SOURCES = {
     "list": lambda x, folder, chunks: rd.open_array(
         [write(folder / "a", x[:33], chunks), write(folder / "b", x[33:], chunks)]
     ),
-    "hstack": lambda x, folder, chunks: hstack([x[:, :2], write(folder / "x", x[:, 2:].astype("i1"), chunks)]),
+    "hstack": lambda x, folder, chunks: rd.hstack([x[:, :2], write(folder / "x", x[:, 2:].astype("i1"), chunks)]),
 }
 FITS = {
     "tall": (

@@ -9,7 +9,6 @@ import xarray as xr
 import zarr
 
 import ridgedask as rd
-from ridgedask.sources.joined import hstack
 from ridgedask.sources.opening import open_source
 from tests.support.fields import calls, write_vcf_zarr
 from tests.support.reference import relative_error, svd_ridge
@@ -105,7 +104,7 @@ def test_wheat_as_vcf_zarr_with_gaps_and_covariates(tmp_path, anywhere):
     alleles = np.repeat(np.where(is_gap, -1, markers).astype("i1").T[:, :, None], 2, axis=2)
     genotypes = rd.open_array(write_vcf_zarr(tmp_path / "wheat.vcz", alleles, (500, 250, 2)), **AS_DOSAGES)
     model = rd.Ridge(missing="mean", penalty_factor=np.r_[np.zeros(3), np.ones(markers.shape[1])])
-    model.fit(hstack([covariates, genotypes]), y)
+    model.fit(rd.hstack([covariates, genotypes]), y)
 
     dosages = np.where(is_gap, np.nan, 2.0 * markers)
     dosages = np.where(is_gap, np.nanmean(dosages, axis=0), dosages)

@@ -140,6 +140,26 @@ def test_chosen_rows_keep_their_labels(route, rows, model, tmp_path):
         rd.Ridge().fit(x, Y[: x.shape[0]])
 
 
+def test_samples_with_no_index_are_compared_by_their_other_coordinates(model):
+    x, y = (each.rename(time="case").assign_coords(day=("case", X.time.values)).drop_vars("case") for each in (X, Y))
+    np.testing.assert_array_equal(model.predict(x).day, X.time)
+    assert rd.RidgeCV([1.0], cv=2).fit(x, y, groups=x.day.dt.dayofweek).alpha_ == 1
+    with pytest.raises(rd.InputError, match=r"day is 2001-01-01.*assign_coords"):
+        rd.Ridge().fit(x, y[::-1])
+
+
+def test_stacked_cells_can_be_put_back_on_their_grid():
+    coef = rd.Ridge().fit(X.stack(cell=("lon", "lat")), Y[:, 0, 0]).coef_xarray()
+    assert relative_error(coef.set_index(cell=["lat", "lon"]).unstack().values, COEF[0]) <= 1e-8
+
+
+def test_named_columns_are_not_paired_with_a_table_in_another_order():
+    x = X[:, :, 0].drop_vars("lon").assign_coords(lat=list("abcde"))
+    for fitted_on, later in ((x, x.to_pandas().iloc[:, ::-1]), (x.to_pandas(), x[:, ::-1])):
+        with pytest.raises(rd.InputError, match="another order"):
+            rd.Ridge().fit(fitted_on, flat(Y)).predict(later)
+
+
 def test_a_square_array_is_not_paired_along_the_wrong_dimension():
     x, y = X[:5, :, 0].T, Y[:5, 0, 0]
     with pytest.raises(rd.InputError, match="sample_dim='time'"):

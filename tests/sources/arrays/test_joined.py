@@ -6,7 +6,6 @@ import pytest
 import xarray as xr
 
 import ridgedask as rd
-from ridgedask.sources.joined import hstack
 from tests.support.checks import assert_exact
 from tests.support.fields import field, flat, given
 from tests.support.stores import write
@@ -30,7 +29,7 @@ def parts_of(x, folder, axis, kinds):
 @pytest.mark.parametrize("kinds", ["zarr NumPy npy", "NumPy NumPy NumPy", "NumPy zarr Dask"])
 def test_parts_of_any_kind(axis, kinds, problem, tmp_path, finely_cut):
     x, y = problem
-    joined = (rd.open_array, hstack)[axis](parts_of(x, tmp_path, axis, kinds))
+    joined = (rd.open_array, rd.hstack)[axis](parts_of(x, tmp_path, axis, kinds))
     np.testing.assert_array_equal(joined[5:50:2, 1:], x[5:50:2, 1:])
     for form in ("primal", "dual"):
         assert_exact(model := rd.Ridge(form=form).fit(joined, y), x, y)
@@ -41,7 +40,7 @@ def test_parts_of_any_kind(axis, kinds, problem, tmp_path, finely_cut):
 @pytest.mark.parametrize("kinds", ["zarr NumPy npy", "NumPy zarr Dask"])
 def test_parts_on_workers(kinds, problem, tmp_path, client):
     x, y = problem
-    joined = hstack([rd.open_array(parts_of(x[:, 1:], tmp_path, 0, kinds)), x[:, 0]])
+    joined = rd.hstack([rd.open_array(parts_of(x[:, 1:], tmp_path, 0, kinds)), x[:, 0]])
     assert_exact(model := rd.Ridge().fit(joined, y), np.roll(x, -1, axis=1), y)
     np.testing.assert_allclose(model.predict(joined).compute(), model.predict(joined.compute()), rtol=1e-12)
 
@@ -86,9 +85,9 @@ def test_years_of_a_field_keep_their_grid_and_their_dates(tmp_path):
 
 def test_each_block_is_held_to_its_own_grid_after_loading(tmp_path):
     x, covariates, y = field(), np.arange(60.0).reshape(30, 2) ** 0.5, field(seed=1)[:, 0, 0]
-    rd.Ridge().fit(hstack([covariates, x]), y).save(tmp_path / "model")
+    rd.Ridge().fit(rd.hstack([covariates, x]), y).save(tmp_path / "model")
     model = rd.load(tmp_path / "model")
-    predicted = model.predict(hstack([covariates, x.transpose("lon", "time", "lat")]))
+    predicted = model.predict(rd.hstack([covariates, x.transpose("time", "lon", "lat")]))
     xr.testing.assert_allclose(
         predicted, y.copy(data=model.predict(np.hstack([covariates, flat(x)]))).reset_coords(drop=True)
     )
@@ -98,7 +97,7 @@ def test_each_block_is_held_to_its_own_grid_after_loading(tmp_path):
         ([x], "the same blocks in the same order"),
     ]:
         with pytest.raises(rd.InputError, match=message):
-            model.predict(hstack(blocks))
+            model.predict(rd.hstack(blocks))
 
 
 @pytest.mark.parametrize(
@@ -106,11 +105,11 @@ def test_each_block_is_held_to_its_own_grid_after_loading(tmp_path):
     [
         (lambda: rd.open_array([np.eye(2), np.eye(3)]), "the same columns"),
         (lambda: rd.open_array([np.ones(2), np.array(["a"])]), "Numbers cannot be joined"),
-        (lambda: hstack([np.eye(2), np.eye(3)]), "the same rows"),
-        (lambda: hstack([np.eye(2), np.array(["a", "b"])]), "block 1 of hstack has dtype"),
-        (lambda: hstack([field(), field()[::-1]]), "assign_coords"),
-        (lambda: hstack([]), "a list of one or more"),
-        (lambda: hstack(np.eye(2)), "a list of one or more"),
+        (lambda: rd.hstack([np.eye(2), np.eye(3)]), "the same rows"),
+        (lambda: rd.hstack([np.eye(2), np.array(["a", "b"])]), "block 1 of hstack has dtype"),
+        (lambda: rd.hstack([field(), field()[::-1]]), "assign_coords"),
+        (lambda: rd.hstack([]), "a list of one or more"),
+        (lambda: rd.hstack(np.eye(2)), "a list of one or more"),
     ],
 )
 def test_parts_that_do_not_fit(call, message):
