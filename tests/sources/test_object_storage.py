@@ -121,7 +121,8 @@ def test_a_model_is_saved_replaced_and_loaded(s3, problem):
     with pytest.raises(rd.OutputExistsError):
         model.save(url, storage_options=s3.options)
     model.save(url, overwrite=True, storage_options=s3.options)
-    assert (loaded := rd.load(url, s3.options)).alpha == 1.0
+    loaded = rd.load(url, s3.options)
+    assert loaded.alpha == 1.0
     assert_exact(loaded, x, y)
     assert len(s3.files.ls(url)) == 2 and SECRET.encode() not in s3.files.cat_file(f"{url}/zarr.json")
 

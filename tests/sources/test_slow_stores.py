@@ -73,7 +73,7 @@ def test_a_tight_limit_has_fewer_reads_in_flight(tmp_path):
 def test_the_next_panel_is_fetched_while_this_one_is_used(problem, tmp_path):
     x, store = distant(tmp_path / "x", problem[0], (15, 8))
     reader = open_source(x, "X").standalone_reader(slice(0, 45), slice(0, 8))
-    for panel in range(3):
+    for panel, begun in enumerate([2, 3, 3]):
         rows = slice(15 * panel, 15 * panel + 15)
         np.testing.assert_array_equal(reader.read(rows, slice(0, 8)), problem[0][rows])
-        wait_until(lambda begun=min(panel + 2, 3): store.reads.total() == begun)
+        wait_until(lambda begun=begun: store.reads.total() == begun)

@@ -28,8 +28,9 @@ def even_chunks(shape: Index, strides: Index, itemsize: int, whole_lines: bool =
     for axis in order[:-1]:
         chunks[axis] = max(shape[axis] if whole_lines else min(shape[axis], PAGE_BYTES // size), 1)
         size *= chunks[axis]
+    # A plan allows for two chunks, which then cover the mapped pages.
     for axis in order[-1:]:
-        chunks[axis] = max(min(shape[axis], MAPPED_BYTES // max(strides[axis], 1)), 1)
+        chunks[axis] = max(min(shape[axis], MAPPED_BYTES // 2 // max(strides[axis], 1)), 1)
     return tuple(chunks)
 
 

@@ -62,9 +62,9 @@ FITS = {
     "tall": (
         (12_000, 30),
         (1000, 30),
-        [rd.RidgeCV(cv=3), rd.RidgeClassifier(), rd.KernelRidge(n_components=20, random_state=0)],
+        [rd.RidgeCV(cv=3), rd.KernelRidge(n_components=20, random_state=0)],
     ),
-    "wide": ((50, 8000), (50, 400), [rd.Ridge(missing="mean"), rd.KernelRidge(kernel="rbf")]),
+    "wide": ((50, 8000), (50, 400), [rd.Ridge(missing="mean"), rd.RidgeClassifierCV()]),
 }
 
 

@@ -1,7 +1,8 @@
 """.npy files and HDF5 datasets."""
 
-import subprocess
+import re
 import sys
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -14,6 +15,7 @@ from ridgedask.sources.arrays import strided
 from ridgedask.sources.opening import open_source
 from tests.support import fields
 from tests.support.checks import assert_exact
+from tests.support.reference import relative_error
 
 
 def hdf5(path, values, **options):
@@ -153,21 +155,18 @@ def test_without_h5py_the_message_gives_the_command(tmp_path, monkeypatch):
         rd.open_array(path)
 
 
-RESIDENT = """
-import re, sys, numpy as np, ridgedask as rd
-def peak(): return 1024 * int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
-for form in ("primal", "dual"): rd.Ridge(form=form).fit(np.random.rand(3000 if form == "primal" else 99, 99), np.ones(3000 if form == "primal" else 99))
-before = peak()
-for path in sys.argv[1:]:
-    x = rd.open_array(path)
-    rd.Ridge(memory_limit="16MiB").fit(x, np.arange(len(x)) % 7)
-print(peak() - before)
-"""
+def resident(field):
+    return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_mapped_pages_do_not_stay_resident(tmp_path):
-    values = np.random.default_rng(0).random((160_000, 50))
-    paths = npy(tmp_path / "tall.npy", values), npy(tmp_path / "wide.npy", values.reshape(100, -1))
-    grown = subprocess.run([sys.executable, "-c", RESIDENT, *paths], capture_output=True, check=True).stdout
-    assert int(grown) <= 16 * 2**20 < values.nbytes / 3
+@pytest.mark.parametrize("shape", [(160_000, 50), (100, 80_000)], ids=["tall", "wide"])
+def test_mapped_pages_do_not_stay_resident(shape, tmp_path):
+    x, y, model = np.random.default_rng(0).random(shape), np.arange(shape[0]) % 7, rd.Ridge(memory_limit=2**24)
+    # BLAS takes its own buffers on first use.
+    expected, path = model.fit(x, y).coef_, npy(tmp_path / "x.npy", x)
+    Path("/proc/self/clear_refs").write_text("5")  # The peak starts again from the present size.
+    before = resident("VmRSS")
+    model.fit(path, y)
+    assert resident("VmHWM") - before <= 2**24 < x.nbytes / 3
+    assert relative_error(model.coef_, expected) <= 1e-8
