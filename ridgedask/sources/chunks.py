@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import zarr
-from zarr.abc.store import ByteRequest, RangeByteRequest, SuffixByteRequest
+from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, SuffixByteRequest
 from zarr.codecs import ShardingCodec
 from zarr.codecs._v2 import V2Codec
 from zarr.core.array_spec import ArrayConfig, ArraySpec
@@ -64,6 +64,9 @@ class Chunks:
     def __init__(self, array: "zarr.Array[Any]", name: str) -> None:
         metadata: Any = array.metadata
         self._metadata, self._folder, self._name = metadata, array.store_path, name
+        # s3fs asks for an object's size first, which doubles the wait, unless it is given a range.
+        is_s3 = "s3" in getattr(getattr(array.store, "fs", None), "protocol", ())
+        self._whole = OffsetByteRequest(0) if is_s3 else None
         self._sharding: ShardingCodec | None = None
         self._shard_tables: dict[str, asyncio.Future[Array | None]] = {}
         self.shape: Index = array.shards or array.chunks
@@ -105,7 +108,7 @@ class Chunks:
     async def fetch_one(self, index: Index) -> Buffer | None:
         """The stored bytes of a chunk, or None where it is absent."""
         if self._sharding is None:
-            return await self._get(self.key(index))
+            return await self._get(self.key(index), self._whole)
         return await self._inner(index, await self._known_table(self.key(index)))
 
     async def fetch(self, indices: list[Index]) -> list[Buffer | None]:

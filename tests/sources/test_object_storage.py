@@ -43,7 +43,9 @@ def s3(server, tmp_path):
     def opened(path, **keywords):
         return rd.open_array(f"s3://{name}/{path}", storage_options=options, **keywords)
 
-    return SimpleNamespace(url=f"s3://{name}", options=options, gate=gate, files=files, upload=upload, open=opened)
+    return SimpleNamespace(
+        name=name, url=f"s3://{name}", options=options, gate=gate, files=files, upload=upload, open=opened
+    )
 
 
 @pytest.fixture
@@ -68,6 +70,8 @@ def test_each_format_in_a_bucket(s3, problem, tmp_path, anywhere):
     s3.upload()
     for path in paths:
         assert_exact(model := rd.Ridge().fit(s3.open(path), problem[1]), *problem)
+    # One request wrote the chunk, and one read it.
+    assert s3.gate.reads[f"/{s3.name}/x.zarr/c/1/0"] == 2
     np.testing.assert_allclose(model.predict(s3.open("x.zarr")).compute(), model.predict(problem[0]), rtol=1e-12)
 
 
@@ -92,13 +96,16 @@ def test_a_denied_read_is_never_a_missing_chunk(s3, problem, tmp_path, anywhere)
             rd.Ridge().fit(x, problem[1])
         assert "PermissionError" in str(caught.value)
         assert SECRET not in "".join(traceback.format_exception(caught.value))
-    assert s3.gate.reads[f"{s3.url.removeprefix('s3:/')}/x.zarr/c/1/0"] == 1
+    assert s3.gate.reads[f"/{s3.name}/x.zarr/c/1/0"] == 2
 
 
 def test_what_is_absent_and_what_is_denied_are_told_apart(s3, problem, tmp_path):
     write_each_format(tmp_path, problem[0])
     (tmp_path / "x.zarr/c/1/0").unlink()
+    (tmp_path / "part-2.zarr/X/0.0").write_bytes(b"")
     s3.upload()
+    with pytest.raises(rd.StoreError, match=r"Chunk 0\.0 of .* is corrupt"):
+        s3.open("part-2.zarr/X").compute()
     # Where a bucket may not be listed, files that are not there are denied.
     s3.gate.denied |= {".zarray", ".zattrs"}
     with pytest.warns(rd.MissingChunkWarning, match="c/1/0"):
@@ -143,7 +150,7 @@ def test_what_another_client_wrote_is_never_replaced(s3, problem):
     s3.files.pipe_file(f"{s3.url}/second/notes.txt", b"mine")
     with pytest.raises(rd.OutputExistsError, match="never replaced"):
         model.save(f"{s3.url}/second", overwrite=True, storage_options=s3.options)
-    s3.gate.denied = {s3.url[5:], f"{s3.url[5:]}/"}
+    s3.gate.denied = {s3.name, f"{s3.name}/"}
     with pytest.raises(rd.StoreError, match="PermissionError"):
         model.save(f"{s3.url}/second", overwrite=True, storage_options=s3.options)
 

@@ -20,7 +20,7 @@ class Gate:
         self._app, self.denied, self.reads = create_backend_app("s3"), set(), Counter()
 
     def __call__(self, environ, start_response):
-        self.reads[environ["PATH_INFO"]] += environ["REQUEST_METHOD"] == "GET"
+        self.reads[environ["PATH_INFO"]] += 1
         if not environ["PATH_INFO"].endswith(tuple(self.denied)):
             return self._app(environ, start_response)
         environ["wsgi.input"].read(int(environ.get("CONTENT_LENGTH") or 0))
