@@ -20,7 +20,7 @@ from ridgedask.sources.tables.names import Header
 
 # Each column of an open Parquet reader holds a page and a dictionary, so a wide table is read in parts.
 COLUMNS_AT_ONCE = 16
-BATCH_BYTES, MOST_BATCH_ROWS = 2**20, 2**16
+BATCH_BYTES, MOST_BATCH_ROWS = 2**21, 2**16
 
 Batch = list[pa.Array]
 

@@ -1,6 +1,7 @@
 """What a cell means: as a number, as a list of numbers, or as a level."""
 
 import re
+import unicodedata
 from dataclasses import dataclass
 
 import numpy as np
@@ -76,13 +77,13 @@ def parsed(text: pa.Array, notation: Notation) -> tuple[pa.Array, Array | None]:
     return pc.if_else(is_good, text, NO_TEXT).cast(pa.float64()), strays if strays.any() else None
 
 
-def stray_remedy(cell: str) -> str:
+def stray_remedy(cell: str, otherwise: str = "") -> str:
     if re.fullmatch(r"[+-]?[\d.,' \xa0\u202f]*\d[.,' \xa0\u202f]\d+([eE][+-]?\d+)?", cell.strip()):
         return (
             'If a CSV file has decimal commas, pass read_options={"decimal_separator": ","}. If it groups thousands, '
             'name their mark, as in read_options={"thousands": ","}. Otherwise correct the cell.'
         )
-    return "Correct the cell, or empty it."
+    return f"Correct the cell, or empty it.{otherwise}"
 
 
 def numbers(cells: pa.Array, notation: Notation, is_flag: bool = False) -> Array:
@@ -152,25 +153,36 @@ def vectors(cells: pa.Array, length: int, notation: Notation) -> Array:
     return padded
 
 
-def level_text(cells: pa.Array, exact: bool = False) -> pa.Array:
-    """Null in the gaps. Unless `exact`, 2 and 2.0 are one level, as are True and true, as formats differ in them."""
+def _level(text: str | None, exact: bool) -> str | None:
+    text = (text or "").strip()
+    if not exact:
+        text = re.sub(r"^(-?[0-9]+)\.0+$", r"\1", unicodedata.normalize("NFC", text))
+        text = text.lower() if text.lower() in ("true", "false") else text
+    return text or None
+
+
+def level_text(cells: pa.Array, exact: bool = False) -> list[str | None]:
+    """None in the gaps. Unless `exact`, 2 and 2.0 are one level, as are True and true, since formats differ in them."""
     cells = plain(cells)
     if pa.types.is_floating(cells.type):
         cells = pc.if_else(pc.is_nan(cells), pa.scalar(None, cells.type), cells)
+    if is_number(cells.type):  # Arrow would write a large whole number with an exponent.
+        values = zip(cells.to_pylist(), cells.cast(pa.string()).to_pylist(), strict=True)
+        return [_level(str(int(each)) if each is not None and each % 1 == 0 else text, exact) for each, text in values]
+    if pa.types.is_timestamp(cells.type):  # Its unit decides how many zeros Arrow writes.
+        return [text and re.sub(r"( 00:00:00)?(\.0+)?$", "", text) for text in cells.cast(pa.string()).to_pylist()]
     try:
-        text = pc.utf8_trim_whitespace(cells.cast(pa.string()))
+        return [_level(text, exact) for text in cells.cast(pa.string()).to_pylist()]
     except pa.ArrowException:
         raise BadCell(0, f"has the type {cells.type} where levels belong", "Convert it to text.") from None
-    if not exact:
-        text = pc.replace_substring_regex(text, r"^(-?\d+)\.0+$", r"\1")
-        text = pc.if_else(matches(text, FLAG), pc.utf8_lower(text), text)
-    return pc.if_else(pc.equal(text, ""), NO_TEXT, text)
 
 
 def level_codes(cells: pa.Array, exact: bool = False) -> tuple[list[str | None], Array]:
     """Levels, with None for a gap, and each cell's place among them. A categorical type gives all that it declares."""
     if not isinstance(cells, pa.DictionaryArray):
         cells = plain(cells)
-        cells = (level_text(cells) if pa.types.is_nested(cells.type) else cells).dictionary_encode()
-    levels = level_text(cells.dictionary, exact).to_pylist()
+        if pa.types.is_nested(cells.type):
+            raise BadCell(0, f"has the type {cells.type} where levels belong", "Convert it to text.")
+        cells = cells.dictionary_encode()
+    levels = level_text(cells.dictionary, exact)
     return [*levels, None], pc.fill_null(cells.indices.cast(pa.int64()), len(levels)).to_numpy()

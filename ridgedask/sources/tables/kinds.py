@@ -1,6 +1,7 @@
 """Decide how each column becomes numbers, and refuse those for which any choice would be a guess."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -28,10 +29,10 @@ def _in_order(levels: set[str]) -> tuple[str, ...]:
 
 
 def _given_levels(name: str, levels: Sequence[Any]) -> tuple[str, ...]:
-    texts = [] if isinstance(levels, str) else cells.level_text(pa.array(map(str, levels), pa.string())).to_pylist()
+    texts = [] if isinstance(levels, str) else cells.level_text(pa.array(map(str, levels), pa.string()))
     if not texts or None in texts or len(set(texts)) < len(texts) or len(texts) > MOST_ASKED_LEVELS:
         raise InputError(f"The levels of {name!r} must be a list of 1 to {MOST_ASKED_LEVELS:,} different values.")
-    return tuple(texts)
+    return tuple(filter(None, texts))
 
 
 def _is_mostly_numbers(facts: Facts) -> bool:
@@ -58,7 +59,7 @@ def _refuse_strays(name: str, facts: Facts, otherwise: str) -> None:
         cell, place = facts.stray
         raise InputError(
             f"The column {name!r} is mostly numbers, but holds {quoted([cell])} at {place}. "
-            f"{cells.stray_remedy(cell)} If its values are {otherwise}, {ASK}."
+            + cells.stray_remedy(cell, f" If its values are {otherwise}, {ASK}.")
         )
 
 
@@ -95,12 +96,13 @@ def feature_columns(table: Table, names: Sequence[str], categorical: Categorical
     for name, levels in categorical.items():
         if levels is not None:
             known[name] = Column(name, "category", levels=_given_levels(name, levels))
-    limits = {name: MOST_ASKED_LEVELS if name in categorical else MOST_LEVELS for name in names if not known.get(name)}
+    asked, other = Facts(MOST_ASKED_LEVELS, is_declared_categorical=True), Facts(MOST_LEVELS)
+    blank = {name: replace(asked if name in categorical else other) for name in names if not known.get(name)}
 
     def decide(name: str, facts: Facts) -> Column:
         return _feature(name, facts, name in categorical)
 
-    found = survey(table, limits, decide)
+    found = survey(table, blank, decide)
     return [known.get(name) or decide(name, found[name]) for name in names]
 
 
@@ -119,7 +121,7 @@ def target_columns(
     with `lenient` so does text that is mostly numbers.
     """
     unknown = [name for name in names if name not in labels and not pa.types.is_floating(table.types[name])]
-    found = survey(table, dict.fromkeys(unknown, 0), _numeric)
+    found = survey(table, {name: Facts(0) for name in unknown}, _numeric)
     columns = []
     for name in names:
         column = None if name in labels else _numeric(name, found[name]) if name in found else Column(name, "number")

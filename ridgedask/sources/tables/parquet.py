@@ -1,7 +1,9 @@
 """Parquet files as one table. A task decodes its own row groups, a batch at a time."""
 
 import hashlib
+import threading
 import uuid
+from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -115,14 +117,32 @@ class _Cursor:
         return batch.column(name).slice(start, count)
 
 
-class _Reader:
-    def __init__(self, parts: Sequence[_Part], row_bytes: dict[str, float]) -> None:
-        self._parts, self._row_bytes = parts, row_bytes
-        # The cursor that the last read left inside a row group. Taking it out keeps it from other threads.
-        self._left: dict[str, _Cursor] = {}
+class _Paused:
+    """Cursors that reads left inside a row group, so that the next rows need no decoding of those before them."""
+
+    def __init__(self) -> None:
+        self._cursors: deque[_Cursor] = deque(maxlen=2)  # for X and y
+        self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Reader, (self._parts, self._row_bytes)
+        return _Paused, ()
+
+    def take(self, rows: slice, names: Sequence[str]) -> _Cursor | None:
+        with self._lock:
+            cursor = next((each for each in reversed(self._cursors) if each.can_serve(rows, names)), None)
+            if cursor:
+                self._cursors.remove(cursor)
+        return cursor
+
+    def keep(self, cursor: _Cursor) -> None:
+        if cursor.row < cursor.stop:
+            with self._lock:
+                self._cursors.append(cursor)
+
+
+class _Reader:
+    def __init__(self, parts: Sequence[_Part], row_bytes: dict[str, float], paused: _Paused) -> None:
+        self._parts, self._row_bytes, self._paused = parts, row_bytes, paused
 
     def batches(self, rows: slice, names: Sequence[str]) -> Iterator[Batch]:
         rows_at_once = batch_rows(sum(self._row_bytes[name] for name in names))
@@ -134,12 +154,9 @@ class _Reader:
                 if lines.start == lines.stop:
                     continue
                 with reading(part.piece.file.name, part.piece.remedy):
-                    cursor = self._left.pop("cursor", None)
-                    if cursor is None or not cursor.can_serve(lines, names):
-                        cursor = _Cursor(part, group, names, rows_at_once)
+                    cursor = self._paused.take(lines, names) or _Cursor(part, group, names, rows_at_once)
                     yield from cursor.read(lines)
-                if cursor.row < cursor.stop:
-                    self._left["cursor"] = cursor
+                self._paused.keep(cursor)
 
     def place(self, row: int) -> str:
         part = next(each for each in self._parts if row < each.edges[-1])
@@ -177,7 +194,7 @@ class ParquetTable(Table):
     access = "store"
 
     def __init__(self, pieces: Sequence[Piece], name: str, note: str = "") -> None:
-        self.name, self.types = name, {}
+        self.name, self.types, self._paused = name, {}, _Paused()
         self._parts: list[_Part] = []
         self._row_bytes: dict[str, float] = {}
         self._held: dict[str, int] = {}
@@ -205,7 +222,8 @@ class ParquetTable(Table):
             self._parts.append(_Part(piece, first + np.cumsum([0, *footer.groups]), footer.stamp))
 
     def window(self, rows: slice, graph: Graph) -> Task:
-        return Task(None, _Reader, [self._parts[index] for index in overlapping(self._starts, rows)], self._row_bytes)
+        parts = [self._parts[index] for index in overlapping(self._starts, rows)]
+        return Task(None, _Reader, parts, self._row_bytes, self._paused)
 
     def decoding_bytes(self, names: Sequence[str]) -> int:
         row = sum(sorted(self._row_bytes[name] for name in names)[-COLUMNS_AT_ONCE:])

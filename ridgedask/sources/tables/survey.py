@@ -1,6 +1,7 @@
 """Read whole columns to learn what they hold, since a sample would miss the one stray cell."""
 
 from collections.abc import Callable, Iterator, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -59,7 +60,8 @@ class Facts:
     @property
     def is_settled(self) -> bool:
         """Whether more cells would change nothing but the wording of a refusal."""
-        is_hopeless = self.most_levels > 0 and self.levels is None and self.words + self.dates > 0
+        needs_levels = self.words or self.dates or self.is_declared_categorical
+        is_hopeless = self.most_levels > 0 and self.levels is None and needs_levels
         return bool(self.list_length or self.other_type or is_hopeless)
 
     def _add_levels(self, levels: set[str] | None) -> None:
@@ -88,7 +90,7 @@ class Facts:
             distinct = cells.dictionary if isinstance(cells, pa.DictionaryArray) else pc.unique(values)
             # Spellings that differ only in spaces or a trailing .0 are one level, but there are never many of them.
             is_many = len(distinct) > 4 * self.most_levels
-            self._add_levels(None if is_many else set(cell.level_text(distinct).drop_null().to_pylist()))
+            self._add_levels(None if is_many else {level for level in cell.level_text(distinct) if level})
 
     def _add_lists(self, lists: pa.Array) -> None:
         lengths, inner = cell.list_lengths(lists), lists.type.value_type
@@ -131,20 +133,29 @@ def number_like_levels(levels: set[str]) -> int:
     return int(pc.sum(cell.matches(pa.array(levels, pa.string()), _NUMBER_LIKE)).as_py() or 0)
 
 
-def _survey_rows(reader: TableReader, rows: slice, limits: dict[str, int], notation: cell.Notation) -> dict[str, Facts]:
-    facts, names = {name: Facts(most) for name, most in limits.items()}, list(limits)
+def _until_one_settles(reader: TableReader, rows: slice, facts: dict[str, Facts], notation: cell.Notation) -> int:
+    """The row that was reached. From there on the settled column, which may be a long embedding, need not be read."""
+    first = rows.start
+    for batch in reader.batches(rows, list(facts)):
+        for (name, each), cells in zip(facts.items(), batch, strict=True):
+            try:
+                each.add(cells, notation, lambda position: reader.place(first + position))  # noqa: B023
+            except cell.BadCell as bad:
+                raise refusal(bad, name, reader, first) from None
+        first += len(batch[0])
+        if any(each.is_settled for each in facts.values()):
+            break
+    return first
+
+
+def _survey_rows(
+    reader: TableReader, rows: slice, blank: dict[str, Facts], notation: cell.Notation
+) -> dict[str, Facts]:
+    facts, names = deepcopy(blank), list(blank)
     for start in range(0, len(names), COLUMNS_AT_ONCE):
         some, first = names[start : start + COLUMNS_AT_ONCE], rows.start
-        for batch in reader.batches(rows, some):
-            for name, cells in zip(some, batch, strict=True):
-                try:
-                    if not facts[name].is_settled:
-                        facts[name].add(cells, notation, lambda position: reader.place(first + position))  # noqa: B023
-                except cell.BadCell as bad:
-                    raise refusal(bad, name, reader, first) from None
-            first += len(batch[0])
-            if all(facts[name].is_settled for name in some):
-                break
+        while first < rows.stop and (pending := {name: facts[name] for name in some if not facts[name].is_settled}):
+            first = _until_one_settles(reader, slice(first, rows.stop), pending, notation)
     return facts
 
 
@@ -165,9 +176,9 @@ def waves(table: Table) -> Iterator[list[slice]]:
         parts, size = parts[size:], min(16 * size, LARGEST_WAVE)
 
 
-def survey(table: Table, limits: dict[str, int], check: Callable[[str, Facts], object]) -> dict[str, Facts]:
-    """`limits` has the most levels to keep for each column. `check` sees a column as soon as it is settled."""
-    facts, pending = {name: Facts(most) for name, most in limits.items()}, dict(limits)
+def survey(table: Table, blank: dict[str, Facts], check: Callable[[str, Facts], object]) -> dict[str, Facts]:
+    """`blank` has the columns, and what is known of each beforehand. `check` sees a column as soon as it is settled."""
+    facts, pending = deepcopy(blank), dict(blank)
     for parts in waves(table):
         if not pending:
             break
@@ -182,7 +193,7 @@ def survey(table: Table, limits: dict[str, int], check: Callable[[str, Facts], o
 
 def _equal_rows(reader: TableReader, rows: slice, name: str, values: list[str]) -> tuple[Any, list[str]]:
     found, seen = [], set[str]()
-    wanted = {*cell.level_text(pa.array(values, pa.string())).to_pylist()}
+    wanted = {*cell.level_text(pa.array(values, pa.string()))}
     for (cells,) in reader.batches(rows, [name]):
         try:
             levels, codes = cell.level_codes(cells)

@@ -1,0 +1,182 @@
+"""A CSV file as people save it gives the clean file's numbers, or a message that names the cause."""
+
+import gc
+import gzip
+import sys
+
+import dask
+import duckdb
+import numpy as np
+import pandas as pd
+import pytest
+
+import ridgedask as rd
+from ridgedask.sources.tables import delimited, dialect
+from tests.support.checks import assert_exact
+from tests.support.tables import houses, matrix, to_csv
+
+CLEAN = "area,city,price\n50.5,Oslo,1200\n61.25,Århus,1350.5\n-7,Oslo,990\n80,Lima,2100\n"
+EXPECTED = [[50.5, 0, 1, 0, 1200], [61.25, 0, 0, 1, 1350.5], [-7, 0, 1, 0, 990], [80, 1, 0, 0, 2100]]
+EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
+SAVED = {
+    "clean": CLEAN,
+    "semicolons": CLEAN.replace(",", ";"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "byte-order mark": "\ufeff" + CLEAN,
+    "CRLF": CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
+    "blank lines": CLEAN.replace("\n", "\n\n"),
+    "rows of separators": CLEAN.replace("\n", "\n,,\n"),
+    "title": "House prices\n\n" + CLEAN,
+    "padded title": "House prices,,\n,,\n" + CLEAN,
+    "names": CLEAN.replace("area,city,price", " Area, CITY ,Price "),
+    "spaces": CLEAN.replace(",", " , "),
+    "trailing separator": CLEAN.replace("\n", ",\n"),
+    "trailing separator in the rows": CLEAN.replace("\n", ",\n").replace("price,", "price"),
+    "quotes": "".join(f'"{line}"\n'.replace(",", '","') for line in CLEAN.splitlines()),
+    "minus sign": CLEAN.replace("-", "−"),
+    "decomposed accents": CLEAN.replace("Å", "A\u030a"),
+}
+
+
+def opened(folder, content, name="table.csv", **options):
+    (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    x, y = rd.open_table(folder / name, **{"target": "price"} | options)
+    return np.column_stack([x.compute(), y.compute()])
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_a_file_as_it_was_saved(way, tmp_path):
+    np.testing.assert_array_equal(opened(tmp_path, SAVED[way]), EXPECTED)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"), [("t.CSV.gz", gzip.compress(CLEAN.encode(), mtime=0)), ("[a] b*.csv", CLEAN), ("data", CLEAN)]
+)
+def test_file_names(name, content, tmp_path):
+    np.testing.assert_array_equal(opened(tmp_path, content, name), EXPECTED)
+
+
+@pytest.mark.parametrize(
+    ("content", "message", "options"),
+    [
+        (EUROPEAN, "holds '1350,5' at row 1.*decimal_separator", {"decimal_separator": ","}),
+        (EUROPEAN.replace(";1", ";1.", 2), "decimal_separator", {"decimal_separator": ",", "thousands": "."}),
+        (CLEAN.replace("1200", '"1,200"'), "'price' is mostly numbers, but holds '1,200'", {"thousands": ","}),
+        (CLEAN.encode("cp1252"), "not text in the encoding utf-8.*encoding", {"encoding": "cp1252"}),
+        (CLEAN.encode("utf-16"), "not text in the encoding utf-8", {"encoding": "utf-16"}),
+        ("Made,today,\n" + CLEAN, "no column 'price'.*without a name.*skip", {"skip": 1}),
+    ],
+    ids=range(6),
+)
+def test_a_message_names_the_option_that_reads_the_file(content, message, options, tmp_path):
+    with pytest.raises(rd.InputError, match=message):
+        opened(tmp_path, content)
+    np.testing.assert_array_equal(opened(tmp_path, content, read_options=options), EXPECTED)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CLEAN.replace("61.25", "12 kg"), r"'area' is mostly numbers, but holds '12 kg' at row 1 \("),
+        (CLEAN.replace("61.25", "#DIV/0!"), "'area' is mostly numbers, but holds '#DIV/0!'"),
+        (CLEAN.replace("61.25", "TRUE"), "holds 'TRUE'"),
+        ("area,price\n5%,1\n6%,2\n5%,3\n", "holds '5%'"),
+        ("area,price\n" + "-,1\n" * 9 + "1.5,2\n2.5,3\n", "holds '-'"),
+        (CLEAN.replace("1350.5", "1,350.5"), "Line 3 of .* cannot be split like the others: '61.25,Århus,1,350.5'"),
+        (CLEAN.replace("Århus,", ""), "Line 3 of"),
+        (CLEAN.replace("2100", "2,100"), "Line 5 of|line 5"),
+        (CLEAN + CLEAN, "holds 'price'"),
+        (CLEAN.replace("price", "prize"), "no column 'price'. The nearest names are 'prize'"),
+        (CLEAN.replace("area", "price"), "two columns named 'price'"),
+        (CLEAN.replace("area", ""), "no name for 'column0'.*--drop"),
+        ("1,2\n3,4\n", "numbers where its header should be"),
+        ("area,price\n", "no rows"),
+        ("", "is empty"),
+        *(
+            (f"day,price\n{day},1\n", "'day' holds dates.*--drop")
+            for day in ("2024-01-31", "31.01.2024", "Jan 5, 2024")
+        ),
+        ("id,price\n" + "".join(f"k{row},1\n" for row in range(101)), "more than 100 .*--drop.*--categorical"),
+    ],
+    ids=lambda text: text[-25:],
+)
+def test_what_would_be_misread_is_refused(content, message, tmp_path):
+    with pytest.raises(rd.InputError, match=message):
+        opened(tmp_path, content)
+
+
+def test_a_point_is_no_number_beside_decimal_commas(tmp_path):
+    with pytest.raises(rd.InputError, match=r"holds '1\.200'"):
+        opened(tmp_path, EUROPEAN.replace("1200", "1.200"), read_options={"decimal_separator": ","})
+
+
+def test_a_damaged_archive_and_options_that_lose_rows_are_refused(tmp_path):
+    with pytest.raises(rd.StoreError, match=r"Cannot read .*t\.csv\.gz"):
+        opened(tmp_path, gzip.compress(CLEAN.encode())[:-12], "t.csv.gz")
+    with pytest.raises(rd.InputError, match="no option 'ignore_errors'"):
+        opened(tmp_path, CLEAN, read_options={"ignore_errors": True})
+
+
+def test_na_is_a_gap_among_numbers_and_a_level_among_words(tmp_path):
+    found = opened(tmp_path, "area,land,price\nNA,NA,1\n#N/A,DE,2\n3,,-999\n", read_options={"nullstr": -999})
+    np.testing.assert_array_equal(found, [[np.nan, 0, 1, 1], [np.nan, 1, 0, 2], [3, np.nan, np.nan, np.nan]])
+
+
+def test_the_limit_on_levels_gives_way_to_categorical(tmp_path):
+    rows = [f"k{row:03},{row}\n" for row in range(101)]
+    np.testing.assert_array_equal(opened(tmp_path, "id,price\n" + "".join(rows[:100]))[:, :-1], np.eye(100))
+    found = opened(tmp_path, "id,price\n" + "".join(rows), categorical="id")
+    np.testing.assert_array_equal(found[:, :-1], np.eye(101))
+
+
+def test_a_stray_cell_far_down_is_found(tmp_path):
+    with pytest.raises(rd.InputError, match="holds '12 kg' at row 30000"):
+        opened(tmp_path, "area,price\n" + "1.5,2\n" * 30_000 + "12 kg,2\n")
+
+
+def test_a_stray_cell_at_predict_is_named(tmp_path):
+    (tmp_path / "new.csv").write_text(CLEAN.replace("80", "eighty"))
+    model = rd.Ridge().fit(pd.DataFrame({"area": [1.0, 2]}), [1, 2])
+    with pytest.raises(rd.InputError, match=r"'area' holds 'eighty' where a number belongs, at row 3 .*new\.csv"):
+        model.predict(tmp_path / "new.csv").compute()
+
+
+def test_a_large_file_goes_through_a_copy_that_is_removed(tmp_path, monkeypatch, anywhere):
+    monkeypatch.setattr(delimited, "HELD_BYTES", 0)
+    monkeypatch.setattr(delimited, "PIECE_BYTES", 1)
+    monkeypatch.setattr(dialect, "BATCH_ROWS", 20)
+    frame, scratch = houses(), tmp_path / "scratch"
+    with dask.config.set({"temporary-directory": str(scratch)}):
+        model = rd.Ridge().fit(*rd.open_table(to_csv(frame, tmp_path / "t.csv"), target="price"))
+        predictions = model.predict(tmp_path / "t.csv")
+    gc.collect()
+    assert len(list(scratch.glob("*/*.parquet"))) == 4
+    assert_exact(model, matrix(frame), frame["price"])
+    assert ("worker" in model.plan_.runs_on) == (anywhere is not None)
+    np.testing.assert_allclose(predictions, model.predict(matrix(frame)))
+    del predictions
+    gc.collect()
+    assert not list(scratch.iterdir())
+
+
+def test_duckdb_may_fetch_no_extension(tmp_path, monkeypatch):
+    found, connect = [], duckdb.connect
+
+    def watched(**options):
+        connection = connect(**options)
+        found.append(connection.sql("SELECT value FROM duckdb_settings() WHERE name LIKE 'auto%known%'").fetchall())
+        return connection
+
+    monkeypatch.setattr(duckdb, "connect", watched)
+    opened(tmp_path, CLEAN)
+    assert found == [[("false",), ("false",)]]
+
+
+def test_an_absent_library_gives_the_install_command(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "duckdb", None)
+    for module in (delimited, dialect):
+        monkeypatch.delitem(sys.modules, module.__name__)
+    with pytest.raises(rd.InputError, match=r"needs duckdb.*pip install 'ridgedask\[tables\]'"):
+        opened(tmp_path, CLEAN)
