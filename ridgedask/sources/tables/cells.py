@@ -57,7 +57,8 @@ def is_text(kind: pa.DataType) -> bool:
 
 def plain(cells: pa.Array) -> pa.Array:
     """The values themselves, with all text of one type."""
-    if isinstance(cells, pa.ExtensionArray):
+    # Other extension types, such as pandas' periods, are not the numbers that they are stored as.
+    if isinstance(cells, pa.ExtensionArray) and is_list(cells.type.storage_type):
         cells = cells.storage
     if isinstance(cells, pa.DictionaryArray):
         cells = cells.dictionary_decode()

@@ -24,6 +24,8 @@ def _cells(series: Any) -> pa.Array:
         levels = _cells(series.cat.categories.to_series())
         levels = levels if not isinstance(levels, pa.ExtensionArray) else pa.array(map(str, series.cat.categories))
         return pa.DictionaryArray.from_arrays(pa.array(codes, mask=codes < 0), levels)
+    if str(series.dtype).startswith("period"):
+        series = series.dt.to_timestamp()
     if str(series.dtype).startswith("Sparse"):
         series = series.sparse.to_dense()
     try:

@@ -26,6 +26,7 @@ _DATE = (
     rf"|\d\d?:\d\d(:[\d.]+)?( ?[ap]m)?|(\w+,? )?(\d\d?\.?[- ])?{_MONTH}[- ](\d\d?,? )?\d\d(\d\d)?([ ,].*)?)$"
 )
 _LIST = r"^\[\s*[-+.\d][^\]]*\]$"
+_PRINTED_ARRAY = r"^[^,]*[\d.]\s+[-+.\d]"
 FIRST_WAVE, LARGEST_WAVE = 1, 256
 
 
@@ -113,12 +114,13 @@ class Facts:
         if strays is None:
             return
         self.stray = self.stray or (words[0].as_py(), place(int(strays.argmax())))
-        if (
-            count(words, _LIST) == len(words)
-            and not numbers
-            and "," in words[0].as_py()
-            and not self.is_declared_categorical
-        ):
+        if count(words, _LIST) == len(words) and not numbers and not self.is_declared_categorical:
+            if count(words, _PRINTED_ARRAY):
+                raise cell.BadCell(
+                    int(strays.argmax()),
+                    "holds arrays as NumPy prints them, which loses digits",
+                    "Save them as lists, or as Parquet. For Dask, set dataframe.convert-string to False.",
+                )
             self.list_length = int(cell.list_lengths(cell.lists(words))[0])
         flags, dates = count(words, cell.FLAG), count(words, _DATE)
         self.flags, self.dates, self.words = (

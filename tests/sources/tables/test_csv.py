@@ -92,11 +92,12 @@ def test_a_message_names_the_option_that_reads_the_file(content, message, option
         (CLEAN.replace("area", "price"), "two columns named 'price'"),
         (CLEAN.replace("area", ""), "no name for 'column0'.*--drop"),
         ("1,2\n3,4\n", "numbers where its header should be"),
+        ("photo,price\n[0.1 0.2],1\n", "'photo' holds arrays as NumPy prints them"),
         ("area,price\n", "no rows"),
         ("", "is empty"),
         *(
             (f"day,price\n{day},1\n", "'day' holds dates.*--drop")
-            for day in ("2024-01-31", "31.01.2024", "Jan 5, 2024")
+            for day in ("2024-01-31", "31.01.2024", "5 Jan 2024")
         ),
         ("id,price\n" + "".join(f"k{row},1\n" for row in range(101)), "more than 100 .*--drop.*--categorical"),
     ],

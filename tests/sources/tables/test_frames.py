@@ -21,7 +21,7 @@ X, Y = matrix(FRAME), FRAME["price"].to_numpy()
 def test_a_dask_dataframe_and_its_column(persist, tmp_path, anywhere):
     frame = saved_as("dask", FRAME, tmp_path)
     # The middle partition ends up empty.
-    frame, kept = frame[(frame.index < 20) | (frame.index >= 40)], np.r_[:20, 40:60]
+    frame, kept = frame.query("index < 20 or index >= 40"), np.r_[:20, 40:60]
     frame = frame.persist() if persist else frame
     model = rd.Ridge().fit(frame.drop(columns="price"), frame["price"])
     assert_exact(model, X[kept], Y[kept])
