@@ -162,12 +162,16 @@ class _Opening:
         likes = like.parts if getattr(like, "kind", "") == "blocks" else (None, like)
         x, own = self.arrays.get("X"), covariates if holder is opened else []
         if opened:
-            names = list(dict.fromkeys(opened.names(flags.features) + own)) if flags.features else None
+            names = (
+                list(dict.fromkeys(opened.names(flags.features) + own)) if flags.features and not likes[-1] else None
+            )
             drop = [] if likes[-1] else opened.names(flags.drop)
-            x = opened.features(None if likes[-1] else names, drop, categorical, likes[-1])
+            x = opened.features(names, drop, categorical, likes[-1])
         if flags.covariates is None:
             return x, None
         if opened and own:
+            if idle := [name for name in own if name not in x._source.names]:
+                raise InputError(f"The covariate {idle[0]!r} is not a feature, since it is dropped or has another use.")
             return x, opened.penalised(x, own)
         beside = holder or self.tables.get("C")
         block = beside.features(covariates or None, [], categorical, likes[0]) if beside else self.arrays["C"]

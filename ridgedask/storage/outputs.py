@@ -1,9 +1,10 @@
 """Predictions and scores, at a path or a URL. An output gets its name only once it is whole."""
 
+import csv
+import io
 import json
 import math
 import os
-import re
 import shutil
 import uuid
 from contextlib import suppress
@@ -22,7 +23,6 @@ from ridgedask.storage.writers import MARK, Blocks, Output, write_csv, write_npy
 
 FILES = {".npy": write_npy, ".csv": write_csv, ".parquet": write_parquet}
 SCORE_HEADINGS = ["target", "score"]
-_OWN_HEADER = re.compile(rb'(prediction|"?predicted_.*|target,score)\r\n', re.DOTALL)
 
 
 def _suffix(place: _Place) -> str:
@@ -34,16 +34,19 @@ def _may_replace(place: _Place) -> bool:
     files, root, suffix = place.files, place.root, _suffix(place)
     if suffix != ".zarr" and not files.isfile(root):
         return False
-    with suppress(OSError, ValueError, KeyError):
+    with suppress(OSError, ValueError, KeyError, csv.Error):
         if suffix == ".zarr":
             return bool(json.loads(files.cat_file(f"{root}/zarr.json"))["attributes"]["ridgedask"] == MARK["ridgedask"])
         with files.open(root, "rb") as file:
             if suffix == ".parquet":
                 import pyarrow.parquet as pq
 
-                # pandas carries this mark along to a table that a user has added to, but adds its own.
+                # A table that pandas has saved again has metadata of its own too.
                 return list(pq.read_schema(file).metadata or ()) == [b"ridgedask"]
-            return suffix == ".npy" or bool(_OWN_HEADER.fullmatch(file.readline()))
+            if suffix == ".npy":
+                return True
+            headings = next(csv.reader(io.TextIOWrapper(file, "utf-8", newline="")), [""])
+            return headings in (["prediction"], SCORE_HEADINGS) or {each[:10] for each in headings} == {"predicted_"}
     return False
 
 

@@ -1,0 +1,91 @@
+"""Predictions as tables, and every format at a URL."""
+
+import io
+import uuid
+
+import fsspec
+import numpy as np
+import pandas as pd
+import pytest
+import zarr
+
+import ridgedask as rd
+from ridgedask.storage import writers
+from ridgedask.storage.outputs import write_output, write_scores
+
+VALUES = np.random.default_rng(0).standard_normal((10, 3))
+FORMATS = pytest.mark.parametrize("suffix", [".csv", ".parquet", ".npy", ".zarr"])
+
+
+@pytest.fixture(params=["disk", "url"])
+def folder(request, tmp_path):
+    return str(tmp_path) if request.param == "disk" else f"memory://{uuid.uuid4().hex}"
+
+
+def put(location, values, overwrite=False, targets=None):
+    blocks = [(rows, values[rows]) for rows in (slice(0, 3), slice(3, len(values)))]
+    write_output(location, overwrite, blocks, values.shape, values.dtype, None, targets)
+
+
+def read(location):
+    if location.endswith(".zarr"):
+        return zarr.open_array(location, mode="r")[...]
+    with fsspec.open(location) as file:
+        content = io.BytesIO(file.read())
+    if location.endswith(".csv"):
+        return pd.read_csv(content, float_precision="round_trip")
+    return np.load(content) if location.endswith(".npy") else pd.read_parquet(content)
+
+
+def names_in(folder):
+    system, root = fsspec.url_to_fs(folder)
+    return {path.removeprefix(root).split("/")[1] for path in system.find(root)}
+
+
+@FORMATS
+def test_an_output_is_whole_or_as_it_was(suffix, folder, monkeypatch):
+    def interrupted():
+        yield slice(0, 3), VALUES[:3]
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(writers, "CSV_CELLS", 7), monkeypatch.setattr(writers, "ROW_GROUP_CELLS", 7)
+    location = f"{folder}/out{suffix}"
+    with pytest.raises(KeyboardInterrupt):
+        write_output(location, False, interrupted(), VALUES.shape, float)
+    assert not names_in(folder)
+    put(location, VALUES + 1)
+    with pytest.raises(rd.OutputExistsError, match="--overwrite"):
+        put(location, VALUES)
+    with pytest.raises(KeyboardInterrupt):
+        write_output(location, True, interrupted(), VALUES.shape, float)
+    np.testing.assert_array_equal(read(location), VALUES + 1)
+    put(location, VALUES, overwrite=True)
+    np.testing.assert_array_equal(read(location), VALUES)
+    assert names_in(folder) == {f"out{suffix}"}
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".parquet"])
+def test_columns_are_named_after_the_targets(suffix, tmp_path):
+    location = str(tmp_path / f"out{suffix}")
+    for values, targets, headings in (
+        (VALUES[:, 0], None, ["prediction"]),
+        (VALUES[:, :2], ['a,"b"', "c\nd"], ['predicted_a,"b"', "predicted_c\nd"]),
+        (VALUES[:, :2], None, ["predicted_0", "predicted_1"]),
+    ):
+        put(location, values, True, targets)
+        assert list(read(location)) == headings
+
+
+def test_no_name_becomes_a_formula(tmp_path):
+    names, location = ["=A1", "+A1", "-A1", "@A1", " =A1", "-1.5", "a=b"], str(tmp_path / "scores.csv")
+    write_scores(location, False, -np.arange(7.0), None, names)
+    assert read(location)["target"].tolist() == [f"'{name}" for name in names[:5]] + names[5:]
+    assert read(location)["score"].tolist() == [0, -1, -2, -3, -4, -5, -6]
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".parquet"])
+def test_an_output_that_was_added_to_is_never_replaced(suffix, tmp_path):
+    put(location := str(tmp_path / f"out{suffix}"), VALUES)
+    getattr(read(location).assign(note="mine"), f"to_{suffix[1:]}")(location, index=False)
+    with pytest.raises(rd.OutputExistsError, match="never replaced"):
+        put(location, VALUES, overwrite=True)
