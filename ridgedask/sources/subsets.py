@@ -9,7 +9,7 @@ from scipy.sparse import vstack
 
 from ridgedask.linalg.sparse.tiles import Sparse
 from ridgedask.model import Array
-from ridgedask.planning.layout import COLUMNS, ROWS, between, inside, regular_edges, shifted
+from ridgedask.planning.layout import COLUMNS, ROWS, between, inside, regular_edges, shifted, subdivided
 from ridgedask.sources.base import Graph, Source, SparseReader, spans_holding
 
 # The kept rows are counted in steps of this many, so that finding one needs no index for each.
@@ -47,12 +47,14 @@ class _Reader:
     edges: Array
     bits: Array
     first: int
+    is_sparse: bool
 
     def read(self, rows: slice, columns: slice) -> Array:
         mask, start = Mask(np.unpackbits(self.bits).view(bool)), int(self.edges[0])
         parts = []
         # A chunk's rows at a time, since those that are left out may be far more than those kept.
-        for strip in between(inside(self.edges - start, mask.span(shifted(rows, -self.first)))):
+        edges = inside(self.edges - start, mask.span(shifted(rows, -self.first)))
+        for strip in between(subdivided(edges, rows.stop - rows.start) if self.is_sparse else edges):
             if (kept := mask.kept[strip]).any():
                 parts.append(self.inner.read(shifted(strip, start), columns)[kept])
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
@@ -91,4 +93,5 @@ class RowSubset(Source):
     def window(self, rows: slice, columns: slice, graph: Graph) -> Any:
         span = self._mask.span(rows)
         edges, bits = inside(self._inner.layout.edges[ROWS], span), np.packbits(self._mask.kept[span])
-        return Task(None, _Reader, self._inner.window(span, columns, graph), edges, bits, rows.start)
+        inner = self._inner.window(span, columns, graph)
+        return Task(None, _Reader, inner, edges, bits, rows.start, self.layout.is_sparse)

@@ -110,15 +110,15 @@ def test_without_an_intercept_and_with_penalties(form):
     assert relative_error(model.coef_, svd_ridge(x / scales, y, 1.0)[0] / scales) <= 1e-8
 
 
-@pytest.mark.parametrize(("form", "alpha"), [("primal", 1e-9), ("dual", 1e-9)])
-def test_refinement(form, alpha):
+@pytest.mark.parametrize("form", SHAPES)
+def test_refinement(form):
     x, y = sparse_problem(*SHAPES[form])
     random = np.random.default_rng(5)
     if form == "primal":
         x[:, 1], x[:, 2] = x[:, 0] * (1 + 1e-5 * random.standard_normal(len(x))), 1e6 + random.standard_normal(len(x))
     else:
         x[1] = x[0] * (1 + 1e-4 * random.standard_normal(x.shape[1]))
-    model = rd.Ridge(alpha).fit(sp.csr_array(x), y)
+    model = rd.Ridge(1e-9).fit(sp.csr_array(x), y)
     assert set(model.report_.steps) == {"cholesky", "refinement"}
     assert_exact(model, x, y)
 

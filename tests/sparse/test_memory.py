@@ -3,6 +3,7 @@
 import tracemalloc
 
 import dask
+import dask.array as da
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -67,6 +68,12 @@ def test_fit_and_score(shape, form, is_stored, model, tmp_path):
     peak = peak_of(model.set_params(memory_limit=LIMIT).fit, x, y, weights)
     assert peak <= max(model.plan_.peak_bytes, model.plan_.central_bytes) <= LIMIT
     assert peak_of(model.score, x, y) <= LIMIT
+
+
+def test_a_few_rows_of_a_dask_block_are_not_expanded_with_the_others():
+    x = skewed(30_000, 100)
+    some = rd.open_array(da.from_array(x, -1, asarray=False), rows=slice(0, None, 50))
+    assert peak_of(rd.Ridge(solver="svd", memory_limit=LIMIT).fit, some, np.arange(600.0)) <= LIMIT
 
 
 def test_two_million_rows_of_five_thousand_columns_are_planned_within_a_gibibyte(tmp_path):
