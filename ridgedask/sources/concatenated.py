@@ -6,11 +6,23 @@ from typing import Any, TypeVar
 
 import numpy as np
 from dask.task_spec import List, Task
+from scipy import sparse
 
 from ridgedask.errors import InputError
+from ridgedask.linalg.sparse.tiles import FASTER_DENSE, Sparse
 from ridgedask.model import Array
-from ridgedask.planning.layout import Layout, between, inside, overlapping, regular_edges, shifted
-from ridgedask.sources.base import Graph, Reader, Source
+from ridgedask.planning.layout import (
+    COLUMNS,
+    ROWS,
+    Layout,
+    Nonzeros,
+    between,
+    inside,
+    overlapping,
+    regular_edges,
+    shifted,
+)
+from ridgedask.sources.base import Graph, Source
 
 T = TypeVar("T")
 
@@ -26,51 +38,98 @@ def _pieces(edges: Array, span: slice) -> list[tuple[int, slice]]:
 
 
 @dataclass(frozen=True)
+class _Unopened:
+    """A reader may keep its latest chunks, so of stores one below the other, only one has a reader at a time."""
+
+    window: Task
+
+
 class _Reader:
-    parts: Sequence[Reader]
-    edges: Array
-    axis: int
-    dtype: np.dtype[Any]
+    def __init__(self, parts: Sequence[Any], are_sparse: Sequence[bool], edges: Array, axis: int, dtype: Any) -> None:
+        self._parts, self._are_sparse, self._edges, self._axis, self._dtype = parts, are_sparse, edges, axis, dtype
+        self._latest: tuple[int, Any] = -1, None
+
+    def _reader(self, part: int) -> Any:
+        if not isinstance(self._parts[part], _Unopened):
+            return self._parts[part]
+        if (latest := self._latest)[0] != part:
+            self._latest = latest = part, self._parts[part].window()
+        return latest[1]
+
+    def _windows(self, rows: slice, columns: slice) -> list[tuple[int, tuple[slice, slice]]]:
+        along, across = _window(self._axis, rows, columns)
+        return [(part, _window(self._axis, lines, across)) for part, lines in _pieces(self._edges, along)]
 
     def read(self, rows: slice, columns: slice) -> Array:
-        along, across = _window(self.axis, rows, columns)
-        pieces, out = _pieces(self.edges, along), None
-        for part, lines in pieces:
-            values = self.parts[part].read(*_window(self.axis, lines, across))
-            if len(pieces) == 1:
-                return values.astype(self.dtype, copy=False)
-            if out is None:
-                out = np.empty((rows.stop - rows.start, columns.stop - columns.start), self.dtype)
-            out[_window(self.axis, shifted(lines, int(self.edges[part]) - along.start), slice(None))] = values
-            del values
-        assert out is not None
+        windows, first = self._windows(rows, columns), 0
+        if len(windows) == 1:
+            return np.asarray(self._reader(windows[0][0]).read(*windows[0][1]), self._dtype)
+        out = np.empty((rows.stop - rows.start, columns.stop - columns.start), self._dtype)
+        for part, window in windows:
+            lines = shifted(window[self._axis], first - window[self._axis].start)
+            out[_window(self._axis, lines, slice(None))], first = self._reader(part).read(*window), lines.stop
         return out
+
+    def counts(self, axis: int, rows: slice, columns: slice) -> Array:
+        def own(part: int, window: tuple[slice, slice]) -> Any:
+            lines, breadth = _window(axis, *(span.stop - span.start for span in window))
+            return self._reader(part).counts(axis, *window) if self._are_sparse[part] else np.full(lines, breadth)
+
+        found = (own(*each) for each in self._windows(rows, columns))
+        return np.concatenate(list(found)) if axis == self._axis else sum(found, next(found))
+
+    def read_sparse(self, rows: slice, columns: slice) -> Sparse:
+        tiles = [
+            self._reader(part).read_sparse(*window)
+            if self._are_sparse[part]
+            else sparse.csr_array(np.asarray(self._reader(part).read(*window), np.float64))
+            for part, window in self._windows(rows, columns)
+        ]
+        if len(tiles) == 1:
+            return tiles[0]
+        return (sparse.hstack if self._axis else sparse.vstack)([each.tocsr() for each in tiles], format="csr")
+
+
+def _nonzeros(parts: Sequence[Layout]) -> Nonzeros | None:
+    """None if so much is dense that all of it had better be."""
+    sizes = [each.shape[ROWS] * each.shape[COLUMNS] for each in parts]
+    dense = sum(size for size, each in zip(sizes, parts, strict=True) if not each.nonzeros)
+    if dense >= FASTER_DENSE * sum(sizes):
+        return None
+    found = [each.nonzeros for each in parts if each.nonzeros]
+    counts = [each.count for each in found if each.count is not None]
+    grain = next((each.grain for each in found if each.grain is not None), None)
+    total = dense + sum(counts) if len(counts) == len(found) else None
+    return Nonzeros(total, max(each.value_bytes for each in found), grain)
 
 
 def _layout(parts: Sequence[Layout], axis: int, itemsize: int) -> Layout:
     """Across the join, the cuts are those of the part that is dearest to read twice."""
-    starts = np.cumsum([0, *(each.shape[axis] for each in parts)])
-    copies = max(each.copy_bytes + (each.access != "memory") * each.itemsize for each in parts)
-    chunked = [each for each in parts if each.access != "memory"]
+    starts, nonzeros = np.cumsum([0, *(each.shape[axis] for each in parts)]), _nonzeros(parts)
+    accesses = {each.access for each in parts}
+    access: Any = next(each for each in ("graph", "store", "memory") if each in accesses)
+    chunked = [each for each in parts if each.is_sparse or (each.access != "memory" and not nonzeros)]
+    copies = max(each.copy_bytes + (each.access != "memory" or each.is_sparse) * each.itemsize for each in parts)
     if not chunked:
         edges = _window(axis, starts[[0, -1]], parts[0].edges[1 - axis])
         return Layout(edges, itemsize, "memory", (0, 0), copy_bytes=copies + itemsize)
     main = max(chunked, key=lambda each: each.shape[axis] * each.itemsize)
-    largest = max(chunked, key=lambda each: each.chunk_bytes)
-    cuts = [
-        regular_edges(each.shape[axis], main.chunk_shape[axis]) if each.access == "memory" else each.edges[axis]
-        for each in parts
-    ]
+    step = int(np.diff(main.edges[axis]).max(initial=1))
+    cuts = [each.edges[axis] if each.access != "memory" else regular_edges(each.shape[axis], step) for each in parts]
     along = np.append(
         np.concatenate([each[:-1] + start for each, start in zip(cuts, starts, strict=False)]), starts[-1]
     )
-    edges = _window(axis, along, main.edges[1 - axis])
-    rows, columns = largest.chunk_shape
-    chunk_shape = rows, max(columns, -(-columns * largest.itemsize // itemsize))
-    access: Any = "graph" if any(each.access == "graph" for each in parts) else "store"
-    # The joined copy is counted here only where a plan would take a panel of one chunk to be free.
-    copies += itemsize * (min(map(len, edges)) == 2)
-    return Layout(edges, itemsize, access, chunk_shape, max(each.in_flight for each in parts), copy_bytes=copies)
+    # Readers side by side hold their chunks at the same time.
+    held = (sum if axis else max)(each.decoding_bytes for each in parts)
+    if nonzeros or access == "memory":
+        edges = _window(axis, starts[[0, -1]] if main.is_searched(axis) else along, main.edges[1 - axis])
+        return Layout(edges, itemsize, access, main.chunk_shape, copy_bytes=copies, sparse_bytes=held).offering(
+            nonzeros
+        )
+    edges, rows = _window(axis, along, main.edges[1 - axis]), max(main.chunk_shape[ROWS], 1)
+    # A plan allows for two chunks, and takes a panel of one chunk to need no copy.
+    chunk_shape = rows, max(main.chunk_shape[COLUMNS], -(-held // (2 * rows * itemsize)))
+    return Layout(edges, itemsize, access, chunk_shape, copy_bytes=copies + itemsize * (min(map(len, edges)) == 2))
 
 
 class Concatenated(Source):
@@ -81,18 +140,22 @@ class Concatenated(Source):
         self._edges = np.cumsum([0, *(each.shape[axis] for each in self._parts)])
         if len({each.dtype.kind in "biufc" for each in parts}) > 1:
             raise InputError(f"Numbers cannot be joined with other values: {', '.join(str(x.dtype) for x in parts)}.")
-        self.dtype = np.result_type(*(each.dtype for each in parts))
+        self.dtype = np.result_type(*{each.dtype for each in parts})
         names = [each.name for each in parts]
         self.name = (" beside " if axis else ", ").join(names if len(names) < 4 else [names[0], "...", names[-1]])
         self.is_vector = not axis and all(each.is_vector for each in parts)
         # An array in memory is sent to the workers in windows, but a store in this process cannot be.
-        unsendable = any(each.is_local and each.layout.access != "memory" for each in parts)
+        unsendable = any(each.is_local and each.layout.access == "store" for each in parts)
         self.is_local = unsendable or all(each.is_local for each in parts)
         self.layout = _layout([each.layout for each in self._parts], axis, self.dtype.itemsize)
 
     def window(self, rows: slice, columns: slice, graph: Graph) -> Task:
         along, across = _window(self._axis, rows, columns)
-        pieces = _pieces(self._edges, along)
-        readers = [self._parts[part].window(*_window(self._axis, lines, across), graph) for part, lines in pieces]
+        pieces, readers = _pieces(self._edges, along), []
+        for part, lines in pieces:
+            window = self._parts[part].window(*_window(self._axis, lines, across), graph)
+            can_wait = self._axis == ROWS and isinstance(window, Task) and not window.dependencies
+            readers.append(_Unopened(window) if can_wait else window)
+        are_sparse = tuple(self._parts[part].layout.nonzeros is not None for part, _ in pieces)
         edges = self._edges[pieces[0][0] : pieces[-1][0] + 2]
-        return Task(None, _Reader, List(*readers), edges, self._axis, self.dtype)
+        return Task(None, _Reader, List(*readers), are_sparse, edges, self._axis, self.dtype)
