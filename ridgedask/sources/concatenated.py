@@ -123,9 +123,12 @@ def _layout(parts: Sequence[Layout], axis: int, itemsize: int) -> Layout:
     held = (sum if axis else max)(each.decoding_bytes for each in parts)
     if nonzeros or access == "memory":
         edges = _window(axis, starts[[0, -1]] if main.is_searched(axis) else along, main.edges[1 - axis])
-        return Layout(edges, itemsize, access, main.chunk_shape, copy_bytes=copies, sparse_bytes=held).offering(
-            nonzeros
+        # The largest part may be in memory, and have no chunks, though another is stored.
+        rows, columns = (
+            size or int(np.diff(each).max(initial=1)) for size, each in zip(main.chunk_shape, edges, strict=True)
         )
+        chunk_shape = (0, 0) if access == "memory" else (rows, columns)
+        return Layout(edges, itemsize, access, chunk_shape, copy_bytes=copies, sparse_bytes=held).offering(nonzeros)
     edges, rows = _window(axis, along, main.edges[1 - axis]), max(main.chunk_shape[ROWS], 1)
     # A plan allows for two chunks, and takes a panel of one chunk to need no copy.
     chunk_shape = rows, max(main.chunk_shape[COLUMNS], -(-held // (2 * rows * itemsize)))

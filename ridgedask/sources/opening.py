@@ -22,13 +22,14 @@ from ridgedask.sources.arrays.variables import Variable, source_of
 from ridgedask.sources.base import Source
 from ridgedask.sources.embedded import with_checked_stores
 from ridgedask.sources.lazy import DaskSource, as_dask, has_unknown_sizes, with_known_sizes, wrapped_by
-from ridgedask.sources.locations import StorageOptions, open_zarr, redacted
+from ridgedask.sources.locations import StorageOptions, is_url, open_zarr, redacted
 from ridgedask.sources.memory import MemorySource
 from ridgedask.sources.request import Request, Use
 from ridgedask.sources.schema import Schema
 from ridgedask.sources.selection import selected, selection_of
 from ridgedask.sources.several import is_list_of_stores, matches, one_below_another
 from ridgedask.sources.sparse.opening import sparse_source
+from ridgedask.sources.tables.files import names_a_table
 from ridgedask.sources.tables.opening import table_source
 from ridgedask.sources.views import Transposed
 
@@ -97,6 +98,8 @@ def _reopened(value: Any, request: Request, rows: Any, use: Use) -> Source:
 
 def _resolve(value: Any, request: Request, use: Use) -> Opened:
     """A source, or else a plain Dask or NumPy array, with the samples along the first of one or two dimensions."""
+    if request.storage_options and isinstance(value, str) and is_url(value) and names_a_table(value):
+        raise InputError(f"{redacted(value)} is a table, so give it and its storage_options to open_table.")
     if (table := table_source(value, use.role, use.numeric, use.like)) is not None:
         return _as_it_is(table, request)
     if isinstance(value, str | os.PathLike) and (paths := matches(value, request.storage_options)) is not None:

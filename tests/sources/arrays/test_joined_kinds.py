@@ -4,13 +4,13 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
-import zarr
 from scipy import sparse
 
 import ridgedask as rd
 from ridgedask.sources.opening import open_source
 from tests.support.checks import assert_exact
 from tests.support.reference import random_problem
+from tests.support.sparse import write_group
 from tests.support.stores import write
 
 COUNTS = sparse.random_array((60, 50), density=0.1, format="csr", rng=0)
@@ -18,15 +18,8 @@ COVARIATES, Y = random_problem(60, 2, offset=1e4)
 KEEPERS = {
     "memory": lambda matrix, path: matrix.tocsc(),
     "Dask": lambda matrix, path: da.from_array(sparse.csr_matrix(matrix), (16, 20), asarray=False),
-    "zarr": lambda matrix, path: csr_group(matrix, path),
+    "zarr": lambda matrix, path: write_group(path, matrix),
 }
-
-
-def csr_group(matrix, path):
-    group = zarr.create_group(path, attributes={"encoding-type": "csr_matrix", "shape": matrix.shape})
-    for name in ("data", "indices", "indptr"):
-        group.create_array(name, data=getattr(matrix, name), chunks=(100,))
-    return path
 
 
 @pytest.mark.parametrize("kind", KEEPERS)
@@ -73,3 +66,8 @@ def test_tables_in_a_list_need_the_same_columns_and_levels():
     for other in (table[["herd", "age"]], table.replace("b", "c")):
         with pytest.raises(rd.InputError, match="give the whole list to open_table"):
             rd.open_array([table, other])
+
+
+def test_storage_options_are_never_dropped_for_a_table():
+    with pytest.raises(rd.InputError, match="storage_options to open_table"):
+        rd.open_array("memory://herds.csv", storage_options={"key": "mine"})
