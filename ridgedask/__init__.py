@@ -17,6 +17,7 @@ from ridgedask.errors import (
     RidgeDaskWarning,
     SingularError,
     StoreError,
+    UnseenLevelWarning,
 )
 
 if TYPE_CHECKING:
@@ -29,7 +30,9 @@ if TYPE_CHECKING:
     from ridgedask.estimators.summary import Summary, summarize
     from ridgedask.reporting.plan import Plan
     from ridgedask.reporting.report import Report
+    from ridgedask.sources.joined import hstack
     from ridgedask.sources.opening import open_array
+    from ridgedask.sources.tables.opening import open_table
 
 __version__ = "0.1.0"
 
@@ -44,8 +47,10 @@ _HOMES = {
     "RidgeClassifier": "estimators.classifiers",
     "RidgeClassifierCV": "estimators.classifiers",
     "Summary": "estimators.summary",
+    "hstack": "sources.joined",
     "load": "estimators.loading",
     "open_array": "sources.opening",
+    "open_table": "sources.tables.opening",
     "summarize": "estimators.summary",
 }
 
@@ -72,8 +77,11 @@ __all__ = [
     "SingularError",
     "StoreError",
     "Summary",
+    "UnseenLevelWarning",
+    "hstack",
     "load",
     "open_array",
+    "open_table",
     "summarize",
 ]
 

@@ -1,7 +1,7 @@
 """How an array is cut, and what the machine offers."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Literal
 
@@ -39,6 +39,18 @@ def shifted(span: slice, offset: int) -> slice:
 
 
 @dataclass(frozen=True)
+class Nonzeros:
+    """How many values a sparse array stores, if that is known, and the bytes of each with its index.
+
+    With a `grain`, only whole lines along that axis can be read without a search of all the values.
+    """
+
+    count: int | None
+    value_bytes: int
+    grain: int | None
+
+
+@dataclass(frozen=True)
 class Layout:
     """Chunk boundaries along each axis, and how a chunk is had.
 
@@ -54,6 +66,21 @@ class Layout:
     in_flight: int = 1
     # The width of the features that each row is mapped to as it is read, if it is.
     mapped_width: int = 0
+    # What a view takes for each value that it reads, besides the value itself.
+    copy_bytes: float = 0.0
+    # Set if windows are expanded from sparse values, to what a reader holds in place of dense chunks.
+    sparse_bytes: int | None = None
+    # Set if readers give sparse tiles too. `replace` drops it, so a view offers them only by saying so.
+    nonzeros: Nonzeros | None = field(default=None, init=False)
+
+    def offering(self, nonzeros: Nonzeros | None) -> "Layout":
+        layout = replace(self)
+        object.__setattr__(layout, "nonzeros", nonzeros)
+        return layout
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.sparse_bytes is not None
 
     @classmethod
     def in_memory(cls, shape: tuple[int, int], itemsize: int) -> "Layout":
@@ -65,21 +92,36 @@ class Layout:
 
     @property
     def chunk_bytes(self) -> int:
+        if self.sparse_bytes is not None:
+            return self.sparse_bytes
         return self.chunk_shape[0] * self.chunk_shape[1] * self.itemsize
 
     @property
     def decoding_bytes(self) -> int:
         """A chunk, the compressed copy that may be as large, and the others that are fetched with it."""
+        if self.sparse_bytes is not None:
+            return self.sparse_bytes
         chunks = (len(self.edges[ROWS]) - 1) * (len(self.edges[COLUMNS]) - 1)
         return (1 + min(self.in_flight, chunks)) * self.chunk_bytes
 
     def transposed(self) -> "Layout":
-        return replace(self, edges=self.edges[::-1], chunk_shape=self.chunk_shape[::-1])
+        nonzeros = self.nonzeros
+        if nonzeros and nonzeros.grain is not None:
+            nonzeros = replace(nonzeros, grain=1 - nonzeros.grain)
+        return replace(self, edges=self.edges[::-1], chunk_shape=self.chunk_shape[::-1]).offering(nonzeros)
+
+    def is_searched(self, axis: int) -> bool:
+        """Whether any slab along `axis` costs a read of a whole sparse store."""
+        is_uncut = len(self.edges[axis]) == 2 < len(self.edges[1 - axis])
+        return self.is_sparse and self.access == "store" and is_uncut
 
     def touched(self, axis: int, cuts: Array) -> tuple[Array, Array]:
         """For each interval between `cuts` along `axis`: the chunks that it touches there, and their lines."""
         if self.access == "memory":
             return np.zeros(len(cuts) - 1, dtype=np.int64), np.diff(cuts)
+        if self.access == "store" and self.is_sparse:  # Its chunks are known only by their average shape.
+            lines = np.full(len(cuts) - 1, self.shape[axis]) if self.is_searched(axis) else np.diff(cuts)
+            return np.diff(-(-np.cumsum(np.append(0, lines)) // self.chunk_shape[axis])), lines
         edges = self.edges[axis]
         first, last = edges.searchsorted(cuts[:-1], "right") - 1, edges.searchsorted(cuts[1:], "left")
         return last - first, edges[last] - edges[first]
@@ -87,7 +129,8 @@ class Layout:
     def reads(self, axis: int, cuts: Array) -> tuple[int, int]:
         """The chunks and the bytes read when the array is taken in slabs between `cuts` along `axis`."""
         chunks, lines = (int(each.sum()) for each in self.touched(axis, cuts))
-        return chunks * (len(self.edges[1 - axis]) - 1), lines * self.shape[1 - axis] * self.itemsize
+        across = int(self.touched(1 - axis, self.edges[1 - axis][[0, -1]])[0].sum())
+        return chunks * across, lines * self.shape[1 - axis] * self.itemsize
 
 
 @dataclass(frozen=True)
@@ -105,3 +148,24 @@ class Resources:
     description: str
     room_for_tiles: Callable[[], int] = int
     central_threads: int = 1
+
+
+def cuts(layout: Layout, axis: int, lines: int) -> Array:
+    """Boundaries at most `lines` apart: whole chunks, or else the fewest equal parts of each."""
+    edges = layout.edges[axis]
+    if lines >= widest(edges):
+        return np.append(edges[: -1 : lines // widest(edges)], edges[-1])
+    return subdivided(edges, lines)
+
+
+def subdivided(edges: Array, lines: int) -> Array:
+    """Each interval in the fewest equal parts of at most `lines`."""
+    lengths = np.diff(edges)
+    parts = -(-lengths // lines)
+    chunk = np.repeat(np.arange(len(parts)), parts)
+    part = np.arange(len(chunk)) - np.repeat(np.cumsum(parts) - parts, parts)
+    return np.append(edges[chunk] + part * lengths[chunk] // parts[chunk], edges[-1])
+
+
+def widest(edges: Array) -> int:
+    return int(np.diff(edges).max())

@@ -7,6 +7,8 @@ import numpy as np
 from ridgedask.reporting.sheet import Rows, as_text, listed
 from ridgedask.units import counted
 
+MOST_NAMED = 50
+
 
 def _values(values: Any) -> str:
     if hasattr(values, "dask"):
@@ -42,6 +44,31 @@ def _coefficient_rows(model: Any) -> Rows:
     return [*rows, ("coefficients", _values(model.coef_))]
 
 
+def _names(model: Any) -> list[list[str] | None]:
+    """Of the features and of the targets, where the data gave them."""
+    return [schema.column_names() if schema else None for schema in model._schemas]
+
+
+def _name_rows(model: Any) -> Rows:
+    named = zip(("features", "targets"), _names(model), strict=True)
+    return [(label, listed([*map(repr, names)], MOST_NAMED)) for label, names in named if names]
+
+
+def _coefficient_table(model: Any) -> list[str]:
+    names, coef = _names(model)[0], getattr(model, "coef_", None) if not hasattr(model, "kernel_") else None
+    if not names or len(names) > MOST_NAMED or not isinstance(coef, np.ndarray) or coef.size > 6 * len(names):
+        return []
+    columns = np.atleast_2d(coef).T
+    rows = [(repr(name), "".join(f"{each:>14.6g}" for each in row)) for name, row in zip(names, columns, strict=True)]
+    return [as_text("Coefficients", rows)]
+
+
+def _plain(value: Any) -> Any:
+    """JSON has no NaN, which is the intercept of a target with no values."""
+    values = np.asarray(value)
+    return np.where(np.isfinite(values), values, None).tolist() if values.dtype.kind == "f" else values.tolist()  # type: ignore[call-overload]
+
+
 def model_as_dict(model: Any) -> dict[str, Any]:
     """Everything but the coefficients, as values that JSON can hold."""
     facts = {
@@ -56,16 +83,17 @@ def model_as_dict(model: Any) -> dict[str, Any]:
     for name in ("classes", "scoring", "best_score", "alphas", "cv_scores", "gammas", "grid_scores"):
         if hasattr(model, f"{name}_"):
             facts[name] = getattr(model, f"{name}_")
-    plain = {name: np.asarray(value).tolist() for name, value in facts.items()}
+    plain = {name: _plain(value) for name, value in facts.items()}
+    plain |= {key: names for key, names in zip(("feature_names", "target_names"), _names(model), strict=True) if names}
     return plain | {"plan": model.plan_ and model.plan_.to_dict(), "report": model.report_.to_dict()}
 
 
 def model_as_text(model: Any) -> str:
     size = f"{counted(model.n_features_in_, 'feature')}, {counted(model._model().targets, 'target')}"
     alpha = _values(_alpha(model)) + ", on standardised features" * getattr(model, "standardize", False)
-    rows = [("size", size), ("alpha", alpha), *_coefficient_rows(model)]
+    rows = [("size", size), *_name_rows(model), ("alpha", alpha), *_coefficient_rows(model)]
     rows += [("intercept", _values(model.intercept_) if model.fit_intercept else "none")]
-    parts = [as_text(type(model).__name__, rows), repr(model.report_)]
+    parts = [as_text(type(model).__name__, rows), *_coefficient_table(model), repr(model.report_)]
     if hasattr(model, "cv_scores_"):
         parts.append(_validation_table(model))
     return "\n".join(parts)

@@ -1,13 +1,18 @@
 """What a fit did, and how far it can be trusted."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ridgedask.fitting.job import TOLERANCE
 from ridgedask.model import Diagnostics
 from ridgedask.reporting.sheet import Rows, Sheet, listed
 from ridgedask.units import counted, format_bytes
+
+GAPS = (
+    "{in_X:,} in X and {in_y:,} in y; rows dropped: {rows_dropped:,}; empty features set aside: "
+    "{features_set_aside:,}; empty targets: {targets_set_aside:,}"
+)
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,8 @@ class Report(Sheet):
     bytes_read: int
     seconds: float
     warnings: list[str]
+    categories: dict[str, list[str]] = field(default_factory=dict)
+    gaps: dict[str, int] = field(default_factory=dict)
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Report":
@@ -65,6 +72,9 @@ class Report(Sheet):
             ("constant columns", listed(self.constant_columns) or "none"),
             ("work", f"{reading}, {self.seconds:.3g} s" if self.passes else "solved from a summary"),
         ]
+        rows += [("one-hot", f"{name!r}: {listed([*map(repr, levels)])}") for name, levels in self.categories.items()]
+        if self.gaps:
+            rows.append(("gaps", GAPS.format(**self.gaps)))
         return rows + [("warning", text) for text in self.warnings]
 
 

@@ -8,9 +8,11 @@ import numpy as np
 
 from ridgedask.errors import InputError
 from ridgedask.model import Array
+from ridgedask.sources.arrays.grid import check_sample_dims, check_sample_labels, samples_of
 from ridgedask.sources.base import Source
 from ridgedask.sources.memory import MemorySource
 from ridgedask.sources.opening import open_source
+from ridgedask.sources.schema import Schema, Schemas
 
 ALL_ZERO = "Every sample weight is zero. At least one must be positive."
 
@@ -22,12 +24,16 @@ class Dataset:
     weights: Source | None
 
     @property
+    def schemas(self) -> Schemas:
+        return self.x.schema, self.y.schema
+
+    @property
     def sources(self) -> list[Source]:
         return [each for each in (self.x, self.y, self.weights) if each is not None]
 
 
-def open_features(value: Any) -> Source:
-    x = open_source(value, "X")
+def open_features(value: Any, like: Schema | None = None) -> Source:
+    x = open_source(value, "X", like=like)
     if x.is_vector:
         raise InputError(
             f"X must be 2-D, samples x features, but it has shape ({x.shape[0]},). Reshape your data: "
@@ -39,9 +45,11 @@ def open_features(value: Any) -> Source:
     return x
 
 
-def open_aligned(value: Any, role: str, x: Source, *, numeric: bool = True) -> Source:
+def open_aligned(value: Any, role: str, x: Source, *, numeric: bool = True, like: Schema | None = None) -> Source:
     """An array with a row for each row of X."""
-    source = open_source(value, role, numeric=numeric)
+    samples = samples_of(x.schema)
+    source = open_source(value, role, numeric=numeric, like=like, along=samples.dim if samples else None)
+    check_sample_dims(x.schema, source.schema, ("X", role))
     if source.shape[0] != x.shape[0]:
         hint = "They must have one row for each sample."
         if source.shape[0] == x.shape[1]:
@@ -51,6 +59,7 @@ def open_aligned(value: Any, role: str, x: Source, *, numeric: bool = True) -> S
         raise InputError(f"X has {x.shape[0]:,} rows, but {role} has {source.shape[0]:,}. {hint}")
     if not source.shape[1]:
         raise InputError(f"{role} has no columns.")
+    check_sample_labels(x.schema, source.schema, ("X", role))
     return source
 
 
@@ -62,7 +71,13 @@ def open_column(value: Any, role: str, x: Source, *, numeric: bool = True) -> So
 
 
 def open_dataset(
-    x_value: Any, y_value: Any, weight_value: Any, *, numeric: bool = True, allow_weightless: bool = False
+    x_value: Any,
+    y_value: Any,
+    weight_value: Any,
+    *,
+    numeric: bool = True,
+    allow_weightless: bool = False,
+    like: Schemas = (None, None),
 ) -> Dataset:
     """Reads metadata only, but checks at once the weights that are in memory.
 
@@ -70,13 +85,14 @@ def open_dataset(
     """
     if y_value is None:
         raise InputError("This estimator requires y to be passed, but the target y is None.")
-    x = open_features(x_value)
-    y = open_aligned(y_value, "y", x, numeric=numeric)
+    x = open_features(x_value, like[0])
+    y = open_aligned(y_value, "y", x, numeric=numeric, like=like[1])
     if weight_value is None:
         return Dataset(x, y, None)
     if isinstance(weight_value, numbers.Real):
         weight_value = np.broadcast_to(float(weight_value), x.shape[0])
     weights = open_column(weight_value, "sample_weight", x)
+    check_sample_labels(y.schema, weights.schema, ("y", "sample_weight"))
     if isinstance(weights, MemorySource) and not checked_weights(weights.values, 0).any() and not allow_weightless:
         raise InputError(ALL_ZERO)
     return Dataset(x, y, weights)

@@ -63,7 +63,7 @@ def search_nystrom(job: SearchJob, kernels: list[Kernel], landmarks: Landmarks) 
         scores.append(selection.scores)
         if best_of(scores) == len(scores) - 1:
             chosen = selection.alphas[selection.scores.argmax(axis=0)]
-            best = replace(selection, fit=mapping.finished(selection.fit, features, chosen))
+            best = replace(selection, fit=selection.fit and mapping.finished(selection.fit, features, chosen))
         job, doubt = replace(job, alphas=selection.alphas), max(doubt, selection.doubt)
         del mapped, features, selection
     assert best is not None

@@ -1,0 +1,212 @@
+"""Read whole columns to learn what they hold, since a sample would miss the one stray cell."""
+
+from collections.abc import Callable, Iterator, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, field
+from typing import Any
+
+import dask.base
+import dask.threaded
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ridgedask.planning.layout import between
+from ridgedask.sources.base import Graph
+from ridgedask.sources.tables import cells as cell
+from ridgedask.sources.tables.base import COLUMNS_AT_ONCE, Table, TableReader, refusal
+
+# A number with a unit, a currency or marks of its own.
+_NUMBER_LIKE = (
+    r"^[-+−(<>~']?\s*[$€£¥]?\s*[-+−]?[.,]?\d[\d.,'\s\x{a0}\x{202f}]*([eE][-+]?\d+)?(\s*[%$€£)-]|\s\pL{1,3})?$"
+)
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE = (
+    r"(?i)^(\d{4}[-/.]\d\d?[-/.]\d\d?([ t,].*)?|\d\d?[-/.]\d\d?[-/.](\d{4}|\d\d)([ t,].*)?|(19|20)\d\d[-/](0\d|1[0-2])"
+    rf"|\d\d?:\d\d(:[\d.]+)?( ?[ap]m)?|(\w+,? )?(\d\d?\.?[- ])?{_MONTH}[- ](\d\d?,? )?\d\d(\d\d)?([ ,].*)?)$"
+)
+_LIST = r"^\[\s*[-+.\d][^\]]*\]$"
+_PRINTED_ARRAY = r"^[^,]*[\d.]\s+[-+.\d]"
+FIRST_WAVE, LARGEST_WAVE = 1, 256
+
+
+@dataclass
+class Facts:
+    """Counts of a column's cells. `levels` is None once there are more than `most_levels`."""
+
+    most_levels: int
+    gaps: int = 0
+    numbers: int = 0
+    whole_numbers: int = 0
+    flags: int = 0
+    dates: int = 0
+    words: int = 0
+    # Of the words, those that look like numbers.
+    number_like: int = 0
+    # The first cell that is no number, and where it is.
+    stray: tuple[str, str] | None = None
+    levels: set[str] | None = field(default_factory=set)
+    list_length: int = 0
+    is_declared_categorical: bool = False
+    other_type: str = ""
+
+    def __iadd__(self, later: "Facts") -> "Facts":
+        for name in ("gaps", "numbers", "whole_numbers", "flags", "dates", "words", "number_like"):
+            setattr(self, name, getattr(self, name) + getattr(later, name))
+        for name in ("stray", "list_length", "is_declared_categorical", "other_type"):
+            setattr(self, name, getattr(self, name) or getattr(later, name))
+        self._add_levels(later.levels)
+        return self
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether more cells would change nothing but the wording of a refusal."""
+        needs_levels = self.words or self.dates or self.is_declared_categorical
+        is_hopeless = self.most_levels > 0 and self.levels is None and needs_levels
+        return bool(self.list_length or self.other_type or is_hopeless)
+
+    def _add_levels(self, levels: set[str] | None) -> None:
+        joined = None if self.levels is None or levels is None else self.levels | levels
+        self.levels = joined if joined is not None and len(joined) <= self.most_levels else None
+
+    def add(self, cells: pa.Array, notation: cell.Notation, place: Callable[[int], str]) -> None:
+        self.is_declared_categorical |= isinstance(cells, pa.DictionaryArray)
+        values = cell.plain(cells)
+        kind, filled = values.type, len(values) - values.null_count
+        self.gaps += values.null_count
+        if cell.is_list(kind):
+            self._add_lists(values)
+        elif cell.is_text(kind):
+            self._add_text(values, notation, place)
+        elif cell.is_number(kind):
+            self.numbers += filled
+            self.whole_numbers += filled * (pa.types.is_integer(kind) and kind != pa.uint64())
+        elif pa.types.is_boolean(kind):
+            self.flags += filled
+        elif pa.types.is_temporal(kind):
+            self.dates += filled
+        else:
+            self.other_type = str(kind)
+        if self.levels is not None and not self.is_settled and not cell.is_list(kind):
+            distinct = cells.dictionary if isinstance(cells, pa.DictionaryArray) else pc.unique(values)
+            # Spellings that differ only in spaces or a trailing .0 are one level, but there are never many of them.
+            is_many = len(distinct) > 4 * self.most_levels
+            self._add_levels(None if is_many else {level for level in cell.level_text(distinct) if level})
+
+    def _add_lists(self, lists: pa.Array) -> None:
+        lengths, inner = cell.list_lengths(lists), lists.type.value_type
+        if not (cell.is_number(inner) or inner in (pa.bool_(), pa.null())):
+            self.other_type = str(lists.type)
+        elif lengths.any():
+            self.list_length = int(lengths[lengths > 0][0])
+
+    def _add_text(self, text: pa.Array, notation: cell.Notation, place: Callable[[int], str]) -> None:
+        def count(cells: pa.Array, pattern: str) -> int:
+            return int(pc.sum(cell.matches(cells, pattern)).as_py() or 0)
+
+        values, strays = cell.parsed(text, notation)
+        numbers = len(values) - int(pc.sum(values.is_null(nan_is_null=True)).as_py())
+        if self.whole_numbers == self.numbers and numbers and not self.most_levels:
+            self.whole_numbers += count(text, r"^\s*-?\d{1,18}\s*$")
+        self.numbers += numbers
+        words = pc.utf8_trim_whitespace(text.filter(strays)) if strays is not None else text.slice(0, 0)
+        self.gaps += len(text) - text.null_count - numbers - len(words)
+        if strays is None:
+            return
+        self.stray = self.stray or (words[0].as_py(), place(int(strays.argmax())))
+        if count(words, _LIST) == len(words) and not numbers and not self.is_declared_categorical:
+            if count(words, _PRINTED_ARRAY):
+                raise cell.BadCell(
+                    int(strays.argmax()),
+                    "holds arrays as NumPy prints them, which loses digits",
+                    "Save them as lists, or as Parquet. For Dask, set dataframe.convert-string to False.",
+                )
+            self.list_length = int(cell.list_lengths(cell.lists(words))[0])
+        flags, dates = count(words, cell.FLAG), count(words, _DATE)
+        self.flags, self.dates, self.words = (
+            self.flags + flags,
+            self.dates + dates,
+            self.words + len(words) - flags - dates,
+        )
+        self.number_like += count(words.filter(pc.invert(cell.matches(words, _DATE))), _NUMBER_LIKE)
+
+
+def number_like_levels(levels: set[str]) -> int:
+    return int(pc.sum(cell.matches(pa.array(levels, pa.string()), _NUMBER_LIKE)).as_py() or 0)
+
+
+def _until_one_settles(reader: TableReader, rows: slice, facts: dict[str, Facts], notation: cell.Notation) -> int:
+    """The row that was reached. From there on the settled column, which may be a long embedding, need not be read."""
+    first = rows.start
+    for batch in reader.batches(rows, list(facts)):
+        for (name, each), cells in zip(facts.items(), batch, strict=True):
+            try:
+                each.add(cells, notation, lambda position: reader.place(first + position))  # noqa: B023
+            except cell.BadCell as bad:
+                raise refusal(bad, name, reader, first) from None
+        first += len(batch[0])
+        if any(each.is_settled for each in facts.values()):
+            break
+    return first
+
+
+def _survey_rows(
+    reader: TableReader, rows: slice, blank: dict[str, Facts], notation: cell.Notation
+) -> dict[str, Facts]:
+    facts, names = deepcopy(blank), list(blank)
+    for start in range(0, len(names), COLUMNS_AT_ONCE):
+        some, first = names[start : start + COLUMNS_AT_ONCE], rows.start
+        while first < rows.stop and (pending := {name: facts[name] for name in some if not facts[name].is_settled}):
+            first = _until_one_settles(reader, slice(first, rows.stop), pending, notation)
+    return facts
+
+
+def over_parts(table: Table, parts: Sequence[slice], function: Callable[..., Any], *arguments: Any) -> Sequence[Any]:
+    """`function(reader, rows, *arguments)` for each part, where the rows are: on the cluster, if it can read them."""
+    graph = Graph()
+    keys = [graph.add("survey", function, table.window(rows, graph), rows, *arguments).key for rows in parts]
+    get = (None if table.is_local() else dask.base.get_scheduler()) or dask.threaded.get
+    results: Sequence[Any] = get(graph.tasks, keys)
+    return results
+
+
+def waves(table: Table) -> Iterator[list[slice]]:
+    """The first is small, since it often settles everything."""
+    parts, size = between(table.edges), FIRST_WAVE
+    while parts:
+        yield parts[:size]
+        parts, size = parts[size:], min(16 * size, LARGEST_WAVE)
+
+
+def survey(table: Table, blank: dict[str, Facts], check: Callable[[str, Facts], object]) -> dict[str, Facts]:
+    """`blank` has the columns, and what is known of each beforehand. `check` sees a column as soon as it is settled."""
+    facts, pending = deepcopy(blank), dict(blank)
+    for parts in waves(table):
+        if not pending:
+            break
+        for found in over_parts(table, parts, _survey_rows, dict(pending), table.notation):
+            for name, each in found.items():
+                facts[name] += each
+        for name in [name for name in pending if facts[name].is_settled]:
+            check(name, facts[name])
+            del pending[name]
+    return facts
+
+
+def _equal_rows(reader: TableReader, rows: slice, name: str, values: list[str]) -> tuple[Any, list[str]]:
+    found, seen = [], set[str]()
+    wanted = {*cell.level_text(pa.array(values, pa.string()))}
+    for (cells,) in reader.batches(rows, [name]):
+        try:
+            levels, codes = cell.level_codes(cells)
+        except cell.BadCell as bad:
+            raise refusal(bad, name, reader, rows.start) from None
+        found.append(np.array([level in wanted for level in levels])[codes])
+        seen |= {level for level in levels[:8] if level and len(seen) < 8}
+    return np.concatenate(found), sorted(seen)
+
+
+def rows_with(table: Table, name: str, values: list[str]) -> tuple[Any, list[str]]:
+    """Which rows have one of these values in a column, and some of the values that it has."""
+    results = [each for parts in waves(table) for each in over_parts(table, parts, _equal_rows, name, values)]
+    return np.concatenate([mask for mask, _ in results]), sorted({level for _, seen in results for level in seen})
