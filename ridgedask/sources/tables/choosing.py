@@ -17,7 +17,8 @@ from ridgedask.sources.tables.files import find_files, reading
 from ridgedask.sources.tables.frames import DaskTable, PandasTable
 from ridgedask.sources.tables.names import as_names, quoted
 from ridgedask.sources.tables.numeric import is_dask_frame, is_pandas
-from ridgedask.sources.tables.parquet import ParquetTable, Piece
+from ridgedask.sources.tables.parquet import ParquetTable
+from ridgedask.sources.tables.pieces import Piece
 from ridgedask.sources.tables.schema import FITTED_ON, TableSchema
 from ridgedask.sources.tables.source import TableSource
 from ridgedask.sources.tables.survey import rows_with

@@ -14,9 +14,9 @@ import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
 from ridgedask.errors import InputError, PathNotFoundError, RidgeDaskError, StoreError
-from ridgedask.sources.locations import Location, StorageOptions, describe, is_url, local_path, redacted
+from ridgedask.sources.locations import Location, StorageOptions, cannot_open, describe, is_url, local_path, redacted
 
-_PARQUET = re.compile(r"\.(parquet|parq|pq)$", re.IGNORECASE)
+_PARQUET = re.compile(r"\.(parquet|parq|pq)(\.(gz|gzip|snappy|zstd))?$", re.IGNORECASE)
 _CSV = re.compile(r"\.(csv|tsv|txt)(\.(gz|bz2|xz|zip))?$", re.IGNORECASE)
 ZARR_FILES = ("zarr.json", ".zarray", ".zgroup")
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
@@ -74,7 +74,10 @@ def is_plain_folder(location: Location, storage_options: StorageOptions, or_file
 def _system(location: Location, storage_options: StorageOptions) -> tuple[Any, str]:
     if not is_url(location):
         return LocalFileSystem(), local_path(location).as_posix()
-    system, root = fsspec.url_to_fs(os.fspath(location), **storage_options or {})
+    try:
+        system, root = fsspec.url_to_fs(os.fspath(location), **storage_options or {})
+    except (ImportError, ValueError, TypeError) as error:
+        raise cannot_open(location, error) from None
     # An earlier listing may be out of date.
     system.invalidate_cache()
     return system, root.rstrip("/")
@@ -99,7 +102,9 @@ def _partition(relative: str) -> dict[str, str | None]:
 
 
 def _in_folder(system: Any, root: str, name: str) -> list[str]:
-    paths = [path.removeprefix(root).lstrip("/") for path in system.find(root)]
+    # By default, a folder that cannot be listed is passed over in silence.
+    options = {"on_error": "raise"} if isinstance(system, LocalFileSystem) else {}
+    paths = [path.removeprefix(root).lstrip("/") for path in system.find(root, **options)]
     if any(path.startswith(("_delta_log/", ".hoodie/")) or path.endswith(".metadata.json") for path in paths):
         raise InputError(
             f"{name} is a versioned table (Delta, Hudi or Iceberg), whose folder also holds deleted rows. "

@@ -49,7 +49,9 @@ def open_table(
         from ridgedask.sources.tables.choosing import split_columns, table_of, with_rows
 
     table, order = with_rows(table_of(source, storage_options, read_options), rows)
-    spent = [str(name) for name in rows] if isinstance(rows, Mapping) else []
+    # A column that is held to one value tells nothing.
+    conditions = rows.items() if isinstance(rows, Mapping) else ()
+    spent = [str(name) for name, value in conditions if not isinstance(value, list | tuple | set) or len(value) == 1]
     x, y = split_columns(table, target, features, drop, categorical, spent)
     return TableArray.of(x, order), y and TableArray.of(y, order)
 

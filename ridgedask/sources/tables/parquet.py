@@ -1,166 +1,25 @@
-"""Parquet files as one table. A task decodes its own row groups, a batch at a time."""
+"""Parquet files as one table. Opening them reads their footers alone."""
 
-import hashlib
-import threading
-import uuid
-from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
-from functools import lru_cache
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from dask.task_spec import Task
-from fsspec.implementations.local import LocalFileSystem
 
-from ridgedask.errors import InputError, StoreError
-from ridgedask.model import Array
-from ridgedask.planning.layout import between, inside, overlapping
+from ridgedask.errors import InputError
+from ridgedask.planning.layout import overlapping
 from ridgedask.sources.base import Graph
-from ridgedask.sources.tables.base import BATCH_BYTES, COLUMNS_AT_ONCE, Batch, Table, batch_rows
-from ridgedask.sources.tables.files import File, reading
+from ridgedask.sources.tables.base import BATCH_BYTES, COLUMNS_AT_ONCE, Table
+from ridgedask.sources.tables.files import reading
 from ridgedask.sources.tables.names import Header
+from ridgedask.sources.tables.pieces import Piece
+from ridgedask.sources.tables.row_groups import Part, Paused, Reader
 
-# What is fetched at once for each column, and the usual size of a page. DuckDB writes far larger ones.
-LOCAL_BUFFER_BYTES, REMOTE_BUFFER_BYTES = 2**18, 2**23
+# The usual size of a page. DuckDB writes far larger ones.
 PAGE_BYTES, DUCKDB_PAGE_BYTES = 2**20, 100 * 2**20
-STAMP_BYTES = 2**15
-
-
-@dataclass(frozen=True)
-class Piece:
-    """One Parquet file, or its `content`. It holds the rows of what the user knows as `file.name` from `first` on."""
-
-    file: File
-    first: int = 0
-    content: bytes | None = None
-    # Anything that must live as long as the file is needed.
-    keeper: Any = None
-    remedy: str = ""
-    token: str = field(default_factory=lambda: uuid.uuid4().hex)
-
-    @property
-    def is_on_disk(self) -> bool:
-        return isinstance(self.file.system, LocalFileSystem)
-
-    @property
-    def buffer_bytes(self) -> int:
-        return LOCAL_BUFFER_BYTES if self.is_on_disk else REMOTE_BUFFER_BYTES
-
-    def open(self) -> Any:
-        if self.content is not None:
-            return pa.BufferReader(self.content)
-        if self.is_on_disk:
-            return pa.OSFile(self.file.path)
-        return pa.PythonFile(self.file.system.open(self.file.path, cache_type="none"), "r")
-
-    def stamp(self, stream: Any) -> tuple[int, bytes]:
-        """The size and the end of the footer. Unlike a time, these are the same in every worker's copy of a file."""
-        size = stream.size()
-        count = min(size, STAMP_BYTES) * self.is_on_disk
-        return size, hashlib.sha256(stream.read_at(count, size - count) if count else b"").digest()
-
-
-@dataclass(frozen=True)
-class _Part:
-    """A piece, with the table's rows at which its row groups start."""
-
-    piece: Piece
-    edges: Array
-    stamp: tuple[int, bytes]
-
-
-@lru_cache(maxsize=4)
-def _slot(token: str) -> list[Any]:
-    """Room for a file's footer, since parsing one can take as long as a task."""
-    return []
-
-
-class _Cursor:
-    """Reads on through one row group, since Parquet cannot start inside one."""
-
-    def __init__(self, part: _Part, group: int, names: Sequence[str], rows_at_once: int) -> None:
-        piece, footer = part.piece, _slot(part.piece.token)
-        stream = piece.open()
-        if piece.stamp(stream) != part.stamp:
-            raise StoreError(f"{piece.file.name} has changed since it was opened. Open it again.")
-        options = {"buffer_size": piece.buffer_bytes, "pre_buffer": False, "page_checksum_verification": True}
-        file = pq.ParquetFile(stream, metadata=footer[0] if footer else None, **options)
-        footer[:] = [file.metadata]
-        stored = [name for name in names if name not in piece.file.partition]
-        if absent := set(stored) - set(file.schema_arrow.names):
-            raise InputError(
-                f"{piece.file.name} has no column {min(absent)!r}, which the table's other files have. "
-                "Leave out the file, or the column with drop= (--drop)."
-            )
-        self._batches = file.iter_batches(rows_at_once, [group], stored, use_threads=False)
-        self._names, self._partition, self._rest = list(names), piece.file.partition, None
-        self.row, self.stop = int(part.edges[group]), int(part.edges[group + 1])
-
-    def can_serve(self, rows: slice, names: Sequence[str]) -> bool:
-        return self._names == list(names) and self.row <= rows.start < self.stop
-
-    def read(self, rows: slice) -> Iterator[Batch]:
-        while self.row < rows.stop:
-            batch: Any = next(self._batches) if self._rest is None else self._rest
-            start, stop = max(rows.start - self.row, 0), min(rows.stop - self.row, len(batch))
-            self._rest, self.row = batch.slice(stop) if stop < len(batch) else None, self.row + stop
-            if start < stop:
-                yield [self._cells(batch, name, start, stop - start) for name in self._names]
-
-    def _cells(self, batch: Any, name: str, start: int, count: int) -> pa.Array:
-        if name in self._partition:
-            return pa.repeat(pa.scalar(self._partition[name], pa.string()), count)
-        return batch.column(name).slice(start, count)
-
-
-class _Paused:
-    """Cursors that reads left inside a row group, so that the next rows need no decoding of those before them."""
-
-    def __init__(self) -> None:
-        self._cursors: deque[_Cursor] = deque(maxlen=2)  # for X and y
-        self._lock = threading.Lock()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Paused, ()
-
-    def take(self, rows: slice, names: Sequence[str]) -> _Cursor | None:
-        with self._lock:
-            cursor = next((each for each in reversed(self._cursors) if each.can_serve(rows, names)), None)
-            if cursor:
-                self._cursors.remove(cursor)
-        return cursor
-
-    def keep(self, cursor: _Cursor) -> None:
-        if cursor.row < cursor.stop:
-            with self._lock:
-                self._cursors.append(cursor)
-
-
-class _Reader:
-    def __init__(self, parts: Sequence[_Part], row_bytes: dict[str, float], paused: _Paused) -> None:
-        self._parts, self._row_bytes, self._paused = parts, row_bytes, paused
-
-    def batches(self, rows: slice, names: Sequence[str]) -> Iterator[Batch]:
-        rows_at_once = batch_rows(sum(self._row_bytes[name] for name in names))
-        for part in self._parts:
-            span = slice(max(rows.start, int(part.edges[0])), min(rows.stop, int(part.edges[-1])))
-            if span.start >= span.stop:
-                continue
-            for group, lines in zip(overlapping(part.edges, span), between(inside(part.edges, span)), strict=True):
-                if lines.start == lines.stop:
-                    continue
-                with reading(part.piece.file.name, part.piece.remedy):
-                    cursor = self._paused.take(lines, names) or _Cursor(part, group, names, rows_at_once)
-                    yield from cursor.read(lines)
-                self._paused.keep(cursor)
-
-    def place(self, row: int) -> str:
-        part = next(each for each in self._parts if row < each.edges[-1])
-        return f"row {row - part.edges[0] + part.piece.first} (counting from 0) of {part.piece.file.name}"
 
 
 @dataclass(frozen=True)
@@ -174,7 +33,7 @@ class _Footer:
 
 
 def _footer(piece: Piece) -> _Footer:
-    with reading(piece.file.name), piece.open() as stream:
+    with reading(piece.file.name), piece.open()[0] as stream:
         file = pq.ParquetFile(stream)
         metadata, schema, stamp = file.metadata, file.schema_arrow, piece.stamp(stream)
     groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
@@ -194,8 +53,8 @@ class ParquetTable(Table):
     access = "store"
 
     def __init__(self, pieces: Sequence[Piece], name: str, note: str = "") -> None:
-        self.name, self.types, self._paused = name, {}, _Paused()
-        self._parts: list[_Part] = []
+        self.name, self.types, self._paused = name, {}, Paused()
+        self._parts: list[Part] = []
         self._row_bytes: dict[str, float] = {}
         self._held: dict[str, int] = {}
         with ThreadPoolExecutor(1 if pieces[0].is_on_disk else 16) as pool:
@@ -219,11 +78,11 @@ class ParquetTable(Table):
         self.index |= {name for name in index if isinstance(name, str)}
         if sum(footer.groups):
             first = int(self._parts[-1].edges[-1]) if self._parts else 0
-            self._parts.append(_Part(piece, first + np.cumsum([0, *footer.groups]), footer.stamp))
+            self._parts.append(Part(piece, first + np.cumsum([0, *footer.groups]), footer.stamp))
 
     def window(self, rows: slice, graph: Graph) -> Task:
         parts = [self._parts[index] for index in overlapping(self._starts, rows)]
-        return Task(None, _Reader, parts, self._row_bytes, self._paused)
+        return Task(None, Reader, parts, self._row_bytes, self._paused)
 
     def decoding_bytes(self, names: Sequence[str]) -> int:
         row = sum(sorted(self._row_bytes[name] for name in names)[-COLUMNS_AT_ONCE:])

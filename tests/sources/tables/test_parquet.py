@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import ridgedask as rd
-from ridgedask.sources.tables import parquet
+from ridgedask.sources.tables import row_groups
 from tests.support.checks import assert_exact
 from tests.support.tables import houses, matrix, to_csv
 from tests.support.web import serving
@@ -126,13 +126,13 @@ def test_a_row_group_larger_than_the_limit_is_decoded_in_batches(tmp_path, monke
     lists = pa.FixedSizeListArray.from_arrays(values.reshape(-1), 24)
     pq.write_table(pa.table({"x": lists, "y": y}), tmp_path / "t.parquet", use_dictionary=False, compression="none")
     rd.Ridge().fit(X, Y)
-    held, before, cells = [], pa.total_allocated_bytes(), parquet._Cursor._cells
+    held, before, cells = [], pa.total_allocated_bytes(), row_groups._Cursor._cells
 
     def watched(*arguments):
         held.append(pa.total_allocated_bytes() - before + tracemalloc.get_traced_memory()[0])
         return cells(*arguments)
 
-    monkeypatch.setattr(parquet._Cursor, "_cells", watched)
+    monkeypatch.setattr(row_groups._Cursor, "_cells", watched)
     tracemalloc.start()
     try:
         with dask.config.set(num_workers=2):

@@ -1,5 +1,7 @@
 """Every form of a table gives the model of its matrix."""
 
+import warnings
+
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -85,7 +87,7 @@ def test_labels_groups_and_weights_come_from_columns(form, tmp_path):
     frame = FRAME.assign(site=[f"site {row % 7}" for row in range(60)], weight=np.arange(1, 61))
     table = saved_as(form, frame, tmp_path)
     x, y = rd.open_table(table, target="city", drop=["site", "weight", "price"])
-    features, alphas = matrix(FRAME.drop(columns="city")), [1e-3, 1e3, 1e9]
+    features = matrix(FRAME.drop(columns="city"))
     model = rd.RidgeClassifier().fit(x, y, x.column("weight"))
     peer = linear_model.RidgeClassifier().fit(features, frame["city"], frame["weight"])
     assert relative_error(model.coef_, peer.coef_) <= 1e-8
@@ -96,8 +98,7 @@ def test_labels_groups_and_weights_come_from_columns(form, tmp_path):
 
     x, y = rd.open_table(table, target="price", drop=["site", "weight"])
     splits, alphas = list(GroupKFold(3).split(X, Y, frame["site"])), [1e-9, 1e-2, 1e3]
-    with np.testing.suppress_warnings() as quiet:
-        quiet.filter(rd.GridEdgeWarning)
+    with warnings.catch_warnings(action="ignore", category=rd.GridEdgeWarning):
         found = rd.RidgeCV(alphas, cv=3).fit(x, y, groups=x.column("site")).best_score_
     assert found == pytest.approx(linear_model.RidgeCV(alphas, cv=splits).fit(X, Y).best_score_)
 
@@ -129,8 +130,8 @@ def test_rows_that_are_left_out_give_no_levels_and_no_errors(tmp_path):
     x, y = rd.open_table(
         saved_as("csv", frame, tmp_path), target="price", rows={"grade": "a", "city": ["Oslo", "Lima"]}
     )
-    kept = FRAME.query("grade == 'a' and city != 'Århus'").drop(columns=["grade", "city"])
-    assert_exact(rd.Ridge().fit(x, y), matrix(kept), kept["price"])
+    kept = FRAME.query("grade == 'a' and city != 'Århus'").drop(columns="grade")
+    assert_exact(rd.Ridge().fit(x, y), matrix(kept, levels={"city": ["Lima", "Oslo"]}), kept["price"])
 
 
 def test_scikit_learn_splits_an_opened_table(tmp_path):
