@@ -135,9 +135,14 @@ class Reader:
             for group, lines in zip(overlapping(part.edges, span), between(inside(part.edges, span)), strict=True):
                 if lines.start == lines.stop:
                     continue
-                with reading(part.piece.file.name, part.piece.remedy):
-                    cursor = self._paused.take(lines, names) or self._start(part, group, names)
-                    yield from cursor.read(lines)
+                try:
+                    with reading(part.piece.file.name, part.piece.remedy):
+                        cursor = self._paused.take(lines, names) or self._start(part, group, names)
+                        yield from cursor.read(lines)
+                except StoreError as error:
+                    # A worker pickles an error with its context, and a network library's may not allow that.
+                    error.__context__ = None
+                    raise
                 self._paused.keep(cursor)
 
     def place(self, row: int) -> str:

@@ -95,10 +95,7 @@ def test_a_message_names_the_option_that_reads_the_file(content, message, option
         ("photo,price\n[0.1 0.2],1\n", "'photo' holds arrays as NumPy prints them"),
         ("area,price\n", "no rows"),
         ("", "is empty"),
-        *(
-            (f"day,price\n{day},1\n", "'day' holds dates.*--drop")
-            for day in ("2024-01-31", "31.01.2024", "5 Jan 2024")
-        ),
+        *((f"day,price\n{day},1\n", "'day' holds dates.*--drop") for day in ("2024-01-31", "31.01.2024", "5 Jan 2024")),
         ("id,price\n" + "".join(f"k{row},1\n" for row in range(101)), "more than 100 .*--drop.*--categorical"),
     ],
     ids=lambda text: text[-25:],
@@ -144,7 +141,7 @@ def test_a_stray_cell_at_predict_is_named(tmp_path):
         model.predict(tmp_path / "new.csv").compute()
 
 
-def test_a_large_file_goes_through_a_copy_that_is_removed(tmp_path, monkeypatch, anywhere):
+def test_a_large_file_goes_through_a_copy_that_is_removed(tmp_path, monkeypatch, client):
     monkeypatch.setattr(delimited, "HELD_BYTES", 0)
     monkeypatch.setattr(delimited, "PIECE_BYTES", 1)
     monkeypatch.setattr(dialect, "BATCH_ROWS", 20)
@@ -155,7 +152,7 @@ def test_a_large_file_goes_through_a_copy_that_is_removed(tmp_path, monkeypatch,
     gc.collect()
     assert len(list(scratch.glob("*/*.parquet"))) == 4
     assert_exact(model, matrix(frame), frame["price"])
-    assert ("worker" in model.plan_.runs_on) == (anywhere is not None)
+    assert "worker" in model.plan_.runs_on
     np.testing.assert_allclose(predictions, model.predict(matrix(frame)))
     del predictions
     gc.collect()

@@ -18,7 +18,7 @@ X, Y = matrix(FRAME), FRAME["price"].to_numpy()
 
 
 @pytest.mark.parametrize("persist", [False, True])
-def test_a_dask_dataframe_and_its_column(persist, tmp_path, anywhere):
+def test_a_dask_dataframe_and_its_column(persist, tmp_path, client):
     frame = saved_as("dask", FRAME, tmp_path)
     # The middle partition ends up empty.
     frame, kept = frame.query("index < 20 or index >= 40"), np.r_[:20, 40:60]

@@ -29,7 +29,7 @@ def server():
         yield options, gate, files
 
 
-def test_the_tasks_read_a_folder_and_a_denied_file_is_an_error(server, anywhere):
+def test_the_tasks_read_a_folder_and_a_denied_file_is_an_error(server, client):
     options, gate, _ = server
     x, y = rd.open_table("s3://tables/set", target="price", storage_options=options)
     assert_exact(rd.Ridge().fit(x, y), X, Y)

@@ -97,7 +97,7 @@ def test_faults_name_the_file(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["t.parquet", "t.csv"])
-def test_a_url_with_a_password(name, tmp_path, anywhere):
+def test_a_url_with_a_password(name, tmp_path):
     FRAME.to_parquet(tmp_path / "t.parquet", row_group_size=25), to_csv(FRAME, tmp_path / "t.csv")
     with serving(tmp_path, "ada:hunter2") as host:
         model = rd.Ridge().fit(*rd.open_table(f"http://ada:hunter2@{host}/{name}?key=hunter2", target="price"))
