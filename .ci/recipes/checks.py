@@ -21,11 +21,11 @@ from ridgedask.cli.main import app
 
 ROOT = Path(__file__).parents[2]
 PROGRAMS = ("dask", "ridgedask", "sbatch", "srun", "python deploy/slurm/adaptive.py", "docker compose", "kubectl")
-SETTINGS = {"DATA": "/stores", "SLURM_CONF": str(Path(__file__).with_name("slurm.conf"))}
 
 
 def run(*words: str, stdin: str = "") -> str:
-    done = subprocess.run(words, input=stdin, env=os.environ | SETTINGS, capture_output=True, text=True, timeout=60)
+    environment = os.environ | {"DATA": "/stores"}
+    done = subprocess.run(words, input=stdin, env=environment, capture_output=True, text=True, timeout=60)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
@@ -68,7 +68,7 @@ def shell(text: str) -> None:
     for path in re.findall(r"deploy/[\w/.-]*\w", text):
         assert (ROOT / path).exists(), f"{path} does not exist"
     lines = text.replace("\\\n", " ").replace("#SBATCH", "sbatch")
-    found = re.findall(rf"^(?:\$ )?(?:\w+=\w+ )?((?:{'|'.join(PROGRAMS)}) .*?)&?$", lines, re.MULTILINE)
+    found = re.findall(rf"^(?:\$ )?(?:\w+=\w+ )?((?:{'|'.join(PROGRAMS)}) .*?)(?: >>.*)?$", lines, re.MULTILINE)
     assert found
     for line in found:
         # Any flag that is given a variable would accept a number.

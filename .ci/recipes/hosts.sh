@@ -17,7 +17,7 @@ export PYTHONPATH=$root${PYTHONPATH:+:$PYTHONPATH} HOME=$TMPDIR
 cd "$HOME"
 ln -s "$root/deploy" deploy
 mkdir logs
-trap '[ $? -eq 0 ] || tail -n 40 logs/* slurm-*.out >&2' EXIT
+trap '[ $? -eq 0 ] || tail -n 40 logs/* ./*.{log,out} >&2' EXIT
 
 # `ip netns` keeps its names here.
 mount -t tmpfs tmpfs /run

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Run the page's commands for plain hosts, with a worker on each of two nodes. Needs root and iproute2.
+# Run the page's commands for plain hosts, with a worker on each of two nodes. Needs root, and the tools that .ci/deploy sets up.
 # shellcheck source=.ci/recipes/hosts.sh
 source "$(dirname "$0")/hosts.sh"
 

@@ -1,14 +1,12 @@
 #!/usr/bin/env bash
-# Run the page's two SLURM commands on two nodes. Needs root, iproute2, SLURM, munge and dask-jobqueue.
+# Run the page's two SLURM commands on two nodes. Needs root, and the tools that .ci/deploy sets up.
 # shellcheck source=.ci/recipes/hosts.sh
 source "$(dirname "$0")/hosts.sh"
 
 mkdir /run/munge /run/state
 mungekey --create --keyfile /run/munge/key
-munged --force --key-file /run/munge/key --log-file "$HOME/logs/munge" --seed-file /run/munge/seed
+on head munged --force --key-file /run/munge/key --log-file "$HOME/logs/munge" --seed-file /run/munge/seed
 
-export SLURM_CONF=$HOME/slurm.conf
-cat "$root/.ci/recipes/slurm.conf" - >"$SLURM_CONF" <<<"${SLURM_PLUGINS:+PluginDir=$SLURM_PLUGINS}"
 on head slurmctld -D >logs/slurmctld 2>&1 &
 for node in node1 node2; do
     on "$node" slurmd -D -d "$(command -v slurmstepd)" >"logs/$node" 2>&1 &
@@ -33,10 +31,11 @@ on head scontrol show job 2 | grep "ExitCode=1:0"
 grep "error: .*model.zarr" slurm-2.out
 
 echo "dask-jobqueue"
-# A toy fit must look long enough to deserve more workers.
+# A toy fit must look long enough to deserve more workers, and folds cut it into several tasks.
 export DASK_DISTRIBUTED__ADAPTIVE__{TARGET_DURATION=1ms,INTERVAL=20ms}
-on head bash -c "$(from_page "python deploy/slurm/adaptive.py") --max-jobs 2 --alpha 5 --json --overwrite" >report.json
-judge model --alpha 5 --runs-on "1 worker with 8 threads each"
+adaptive="$(from_page "python deploy/slurm/adaptive.py") --max-jobs 2 --job-cores 1"
+on head bash -c "$adaptive --cv 10 --alphas 5 --json --overwrite" >report.json
+judge model --alpha 5 --runs-on "1 worker with 1 thread each"
 queue_empties
 jobs=$(on head squeue --noheader --states all --name ridgedask-worker | wc -l)
 echo "It submitted $jobs jobs, and left none."

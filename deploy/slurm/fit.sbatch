@@ -19,9 +19,12 @@ fi
 # The first node holds both a worker and the solve, so each gets half.
 half=$((${SLURM_MEM_PER_NODE:?Ask for memory with --mem.} / 2))MiB
 folder=$(mktemp -d)
+# Dask's own messages would bury the fit's.
+log=dask-$SLURM_JOB_ID.log
+echo "The scheduler and the workers write to $log." >&2
 
 dask scheduler --protocol tls --host "$(hostname)" --port 0 --scheduler-file "$folder/scheduler.json" \
-    --no-dashboard --dashboard-address 127.0.0.1:0 &
+    --no-dashboard --dashboard-address 127.0.0.1:0 >>"$log" 2>&1 &
 scheduler=$!
 # A scheduler that stops closes its workers.
 trap 'kill "$scheduler" 2>/dev/null || true; wait; rm -rf "$folder"' EXIT
@@ -34,7 +37,7 @@ address=$(python -c 'import json, sys; print(json.load(sys.stdin)["address"])' <
 # The fit outlives a worker, so one that ends must not end the others.
 srun --cpus-per-task="$SLURM_CPUS_PER_TASK" --kill-on-bad-exit=0 --wait=0 \
     dask worker "$address" --nthreads "$SLURM_CPUS_PER_TASK" --memory-limit "${WORKER_MEMORY:-$half}" \
-    --death-timeout 60 --no-dashboard --dashboard-address 127.0.0.1:0 &
+    --death-timeout 60 --no-dashboard --dashboard-address 127.0.0.1:0 >>"$log" 2>&1 &
 
 # The plan is made for the workers that are present, so wait for them all.
 python - "$address" "$SLURM_JOB_NUM_NODES" <<'PYTHON'
