@@ -6,7 +6,7 @@ set -euo pipefail
 if [ $$ -ne 1 ]; then
     scratch=$(mktemp -d)
     trap 'rm -rf "$scratch"' EXIT
-    TMPDIR=$scratch timeout --foreground --signal KILL 300 \
+    TMPDIR=$scratch timeout --foreground --signal KILL 600 \
         unshare --net --mount --pid --mount-proc --kill-child bash "$0" "$@"
     exit
 fi

@@ -6,6 +6,7 @@ import ssl
 from pathlib import Path
 from typing import Annotated
 
+import numpy as np
 import psutil
 import typer
 
@@ -16,29 +17,33 @@ NODES = {"10.0.0.2", "10.0.0.3"}
 def problem():
     from tests.support.reference import random_problem
 
-    return random_problem(20_000, 300)
+    x, y = random_problem(4000, 600)
+    return np.round(10 * x).astype(np.int8), y
 
 
 @app.command()
-def write() -> None:
+def write(copies: int = 1) -> None:
     import zarr
 
     x, y = problem()
-    data = zarr.create_group("data.zarr")
-    data.create_array("X", data=x, chunks=(500, 100))
-    data.create_array("y", data=y)
+    data = zarr.create_group("data.zarr", overwrite=True)
+    data.create_array("X", data=np.tile(x, (copies, 1)), chunks=(100 * copies, 100))
+    data.create_array("y", data=np.tile(y, (copies, 1)))
 
 
 @app.command()
 def model(
-    alpha: Annotated[float, typer.Option()], runs_on: Annotated[str, typer.Option()], rows: int | None = None
+    alpha: Annotated[float, typer.Option()],
+    runs_on: Annotated[str, typer.Option()],
+    rows: int | None = None,
+    copies: int = 1,
 ) -> None:
     """model.zarr is the SVD solution, and report.json says that the cluster made it."""
     import ridgedask as rd
     from tests.support.reference import relative_error, svd_ridge
 
     x, y = problem()
-    coef, intercept = svd_ridge(x[:rows], y[:rows], alpha)
+    coef, intercept = svd_ridge(x[:rows], y[:rows], alpha / copies)
     found = rd.load("model.zarr")
     error = max(relative_error(found.coef_, coef), relative_error(found.intercept_, intercept))
     ran_on = json.loads(Path("report.json").read_text())["plan"]["runs_on"]

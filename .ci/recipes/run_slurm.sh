@@ -31,11 +31,12 @@ on head scontrol show job 2 | grep "ExitCode=1:0"
 grep "error: .*model.zarr" slurm-2.out
 
 echo "dask-jobqueue"
-# A toy fit must look long enough to deserve more workers, and folds cut it into several tasks.
+# A fit of a few seconds has several tasks, and with these settings it deserves more workers.
+judge write --copies 64
 export DASK_DISTRIBUTED__ADAPTIVE__{TARGET_DURATION=1ms,INTERVAL=20ms}
 adaptive="$(from_page "python deploy/slurm/adaptive.py") --max-jobs 2 --job-cores 1"
-on head bash -c "$adaptive --cv 10 --alphas 5 --json --overwrite" >report.json
-judge model --alpha 5 --runs-on "1 worker with 1 thread each"
+on head bash -c "$adaptive --alpha 5 --json --overwrite" >report.json
+judge model --alpha 5 --copies 64 --runs-on "1 worker with 1 thread each"
 queue_empties
 jobs=$(on head squeue --noheader --states all --name ridgedask-worker | wc -l)
 echo "It submitted $jobs jobs, and left none."
