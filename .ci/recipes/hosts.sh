@@ -7,8 +7,11 @@ if [ $$ -ne 1 ]; then
     scratch=$(mktemp -d)
     trap 'rm -rf "$scratch"' EXIT
     TMPDIR=$scratch timeout --foreground --signal KILL 600 \
-        unshare --net --mount --pid --mount-proc --kill-child bash "$0" "$@"
-    exit
+        unshare --net --mount --pid --mount-proc --kill-child bash "$0" && exit
+    echo "$0 failed with status $?. The ends of its logs:" >&2
+    shopt -s nullglob
+    tail -n 20 /dev/null "$scratch"/{logs/*,*.log,*.out} >&2
+    exit 1
 fi
 trap 'exit 130' INT TERM
 
@@ -17,7 +20,6 @@ export PYTHONPATH=$root${PYTHONPATH:+:$PYTHONPATH} HOME=$TMPDIR
 cd "$HOME"
 ln -s "$root/deploy" deploy
 mkdir logs
-trap '[ $? -eq 0 ] || tail -n 40 logs/* ./*.{log,out} >&2' EXIT
 
 # `ip netns` keeps its names here.
 mount -t tmpfs tmpfs /run

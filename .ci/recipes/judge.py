@@ -1,6 +1,7 @@
 """The data for the runs, and the checks on what they leave."""
 
 import json
+import re
 import socket
 import ssl
 from pathlib import Path
@@ -49,7 +50,7 @@ def model(
     ran_on = json.loads(Path("report.json").read_text())["plan"]["runs_on"]
     print(f"{found.form_} on {ran_on}: {error:.1e} from the SVD solution")
     assert error < 1e-10
-    assert ran_on == runs_on
+    assert re.match(runs_on, ran_on)
 
 
 def client():

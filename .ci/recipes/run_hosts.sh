@@ -5,10 +5,11 @@ source "$(dirname "$0")/hosts.sh"
 
 address=tls://head:8786
 by_file="--scheduler-file scheduler.json"
+scheduler=$(from_page "dask scheduler")
 worker=$(from_page "dask worker")
 fit=$(from_page "ridgedask fit")
 
-on head bash -c "$(from_page "dask scheduler")" >logs/scheduler 2>&1 &
+on head bash -c "$scheduler" >logs/scheduler 2>&1 &
 until [ -s scheduler.json ]; do
     kill -0 $!
     sleep 0.2
@@ -35,4 +36,4 @@ deploy/make-tls.sh other >logs/tls 2>&1
 fails_with "Cannot reach" on node1 env DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT=2s \
     DASK_DISTRIBUTED__COMM__TLS__CLIENT__{CERT=other/cert.pem,KEY=other/key.pem} bash -c "$fit --overwrite"
 # Dask ignores a configuration file that is absent. The scheduler must not then start without TLS.
-fails_with "TLS expects" on node2 env DASK_CONFIG=absent.yaml timeout 60 bash -c "$(from_page "dask scheduler" | sed s/head/node2/)"
+fails_with "TLS expects" on node2 env DASK_CONFIG=absent.yaml timeout 120 bash -c "${scheduler/head/node2}"

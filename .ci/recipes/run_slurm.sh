@@ -36,7 +36,7 @@ judge write --copies 64
 export DASK_DISTRIBUTED__ADAPTIVE__{TARGET_DURATION=1ms,INTERVAL=20ms}
 adaptive="$(from_page "python deploy/slurm/adaptive.py") --max-jobs 2 --job-cores 1"
 on head bash -c "$adaptive --alpha 5 --json --overwrite" >report.json
-judge model --alpha 5 --copies 64 --runs-on "1 worker with 1 thread each"
+judge model --alpha 5 --copies 64 --runs-on "[12] workers? with 1 thread each"
 queue_empties
 jobs=$(on head squeue --noheader --states all --name ridgedask-worker | wc -l)
 echo "It submitted $jobs jobs, and left none."

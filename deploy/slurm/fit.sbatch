@@ -36,7 +36,7 @@ address=$(python -c 'import json, sys; print(json.load(sys.stdin)["address"])' <
 
 # The fit outlives a worker, so one that ends must not end the others.
 srun --cpus-per-task="$SLURM_CPUS_PER_TASK" --kill-on-bad-exit=0 --wait=0 \
-    dask worker "$address" --nthreads "$SLURM_CPUS_PER_TASK" --memory-limit "${WORKER_MEMORY:-$half}" \
+    dask worker "$address" --nthreads "$SLURM_CPUS_PER_TASK" --memory-limit "$half" \
     --death-timeout 60 --no-dashboard --dashboard-address 127.0.0.1:0 >>"$log" 2>&1 &
 
 # The plan is made for the workers that are present, so wait for them all.
