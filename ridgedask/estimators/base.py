@@ -16,6 +16,7 @@ from ridgedask.estimators.gaps.applying import predictions_of, rule_for
 from ridgedask.estimators.gaps.fits import Call
 from ridgedask.estimators.gaps.preparing import prepare_with_gaps
 from ridgedask.estimators.outcomes import Outcome, Prepared
+from ridgedask.estimators.resuming import folder_for, resume
 from ridgedask.estimators.running import effort_of, running, warn
 from ridgedask.estimators.saving import save_estimator
 from ridgedask.fitting.applying import Model
@@ -30,7 +31,7 @@ from ridgedask.planning.layout import ROWS
 from ridgedask.reporting.plan import Plan, describe_schedule, unknown_plan
 from ridgedask.reporting.report import Effort, Report, accuracy_message, describe_fit
 from ridgedask.sources.base import Source
-from ridgedask.sources.dataset import Dataset, open_features
+from ridgedask.sources.dataset import Dataset, open_column, open_features
 from ridgedask.sources.locations import Location, StorageOptions
 from ridgedask.sources.opening import has_unknown_sizes
 from ridgedask.sources.schema import Schemas
@@ -114,11 +115,15 @@ class Estimator(BaseEstimator, ABC):
         with running(data.sources, self.memory_limit, False, self._sends_rows()) as runner:
             return describe_schedule(self._prepared(data, runner, X, **keywords).schedule, data.x.name)
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, **keywords: Any) -> Self:
+    def _fit(self, X: Any, y: Any, sample_weight: Any, checkpoint: Any, **keywords: Any) -> Self:
         self._check_choices()
-        data = self._open(X, y, sample_weight)
+        data, folder = self._open(X, y, sample_weight), folder_for(checkpoint)
+        if keywords.get("groups") is not None:
+            keywords["groups"] = open_column(keywords["groups"], "groups", data.x, numeric=False)
         with running(data.sources, self.memory_limit, self.progress, self._sends_rows()) as runner:
             prepared = self._prepared(data, runner, X, **keywords)
+            if folder:
+                resume(folder, self, data, keywords.get("groups"), prepared.schedule, runner)
             outcome = prepared.run()
         # Only now does the earlier model go, so that a fit that fails leaves it whole.
         self._forget()
@@ -130,6 +135,9 @@ class Estimator(BaseEstimator, ABC):
         self._adopt(replace(outcome, rows=outcome.rows or data.x.shape[0]), form, is_vector, effort_of(runner), notes)
         for each in outcome.warnings:
             warn(str(each), type(each))
+        # A checkpoint that stayed would answer for data that has changed where its check cannot see.
+        if folder and not folder.outlives_fit:
+            folder.remove()
         return self
 
     def _forget(self) -> None:
@@ -226,6 +234,10 @@ class Estimator(BaseEstimator, ABC):
         self._model()
         save_estimator(self, path, overwrite, storage_options)
 
+    @classmethod
+    def _own_class(cls) -> Any:
+        """A user's subclass is saved, and resumed, as the estimator that it extends."""
+        return next(each for each in cls.__mro__ if each.__module__.startswith("ridgedask."))
+
     def _saved_parameters(self) -> dict[str, Any]:
-        own = next(each for each in type(self).__mro__ if each.__module__.startswith("ridgedask."))
-        return {name: getattr(self, name) for name in own._get_param_names()}  # type: ignore[attr-defined]
+        return {name: getattr(self, name) for name in self._own_class()._get_param_names()}

@@ -61,9 +61,9 @@ class RidgeClassifier(Classifier):
         """What `fit` would do, and why. It scans the labels, but reads no chunk of X."""
         return self._plan(X, y, sample_weight)
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, checkpoint: Any = None) -> Self:
         """Fit X (n, p) to labels y (n,), of numbers or text, or to a multilabel matrix (n, labels)."""
-        return self._fit(X, y, sample_weight)
+        return self._fit(X, y, sample_weight, checkpoint)
 
     def _prepare(self, data: Dataset, runner: Runner, X: Any, **keywords: Any) -> Prepared:
         encoded = self._encode(data, runner)
@@ -118,9 +118,9 @@ class RidgeClassifierCV(Classifier):
         """What `fit` would do, and why. It scans the labels, but reads no chunk of X."""
         return self._plan(X, y, sample_weight, groups=groups)
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, *, checkpoint: Any = None) -> Self:
         """Choose alpha, and fit all rows with it. Rows with the same value in `groups` (n,) stay together."""
-        return self._fit(X, y, sample_weight, groups=groups)
+        return self._fit(X, y, sample_weight, checkpoint, groups=groups)
 
     def _prepare(self, data: Dataset, runner: Runner, X: Any, **keywords: Any) -> Prepared:
         encoded, is_multilabel = self._encode(data, runner), data.y.shape[1] > 1

@@ -99,9 +99,13 @@ class Ridge(Regressor, LinearEstimator):
         """What `fit` would do, and why. Reads no chunk of X."""
         return self._plan(X, y, sample_weight)
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit X (n, p) to y (n,) or (n, t). Each is a path, a URL, or a NumPy, Dask or zarr array."""
-        return self._fit(X, y, sample_weight)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, checkpoint: Any = None) -> Self:
+        """Fit X (n, p) to y (n,) or (n, t). Each is a path, a URL, or a NumPy, Dask or zarr array.
+
+        checkpoint: a folder or URL in which the passes keep their results, so that the same call resumes after an
+        interruption. It is removed when the fit succeeds.
+        """
+        return self._fit(X, y, sample_weight, checkpoint)
 
     def _prepare(self, data: Dataset, runner: Runner, X: Any, **keywords: Any) -> Prepared:
         schedule, fit_data = schedule_plain(self, data, runner)

@@ -72,9 +72,9 @@ class RidgeCV(Regressor, LinearEstimator):
         """What `fit` would do, and why. It may scan the weights and groups, but reads no chunk of X."""
         return self._plan(X, y, sample_weight, groups=groups)
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, *, checkpoint: Any = None) -> Self:
         """Choose alpha, and fit all rows with it. Rows with the same value in `groups` (n,) stay together."""
-        return self._fit(X, y, sample_weight, groups=groups)
+        return self._fit(X, y, sample_weight, checkpoint, groups=groups)
 
     def _prepare(self, data: Dataset, runner: Runner, X: Any, **keywords: Any) -> Prepared:
         folds, scoring = regression_task(self, data, runner, X, keywords["groups"])

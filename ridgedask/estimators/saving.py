@@ -85,10 +85,7 @@ def _record_of(estimator: Any) -> Record:
         parameters["cv"] = f"<{type(parameters['cv']).__name__}, not saved>"
     attributes = {name: getattr(estimator, name) for name in estimator._saved if hasattr(estimator, name)}
     values = {
-        # A subclass is saved as the estimator that it extends.
-        "estimator": next(
-            each.__name__ for each in type(estimator).__mro__ if each.__module__.startswith("ridgedask.")
-        ),
+        "estimator": estimator._own_class().__name__,
         "written_by": ridgedask.__version__,
         "parameters": {name: _packed(name, value, arrays) for name, value in parameters.items()},
         "attributes": {name: _packed(name, value, arrays) for name, value in attributes.items()},

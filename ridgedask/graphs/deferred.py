@@ -7,7 +7,7 @@ import dask.array as da
 import numpy as np
 from dask.task_spec import Task
 
-from ridgedask.graphs.executors import is_large
+from ridgedask.graphs.base import is_large
 from ridgedask.graphs.passes import Pass, add_tree
 from ridgedask.model import Array
 from ridgedask.planning.layout import ROWS, between

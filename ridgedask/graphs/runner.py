@@ -2,38 +2,61 @@
 
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from dask.task_spec import TaskRef
 
-from ridgedask.graphs.executors import Batch, Executor
+from ridgedask.graphs.base import Advance, Batch, Executor
 from ridgedask.graphs.passes import Pass, add_tree
 from ridgedask.graphs.tasks import merge, read_rows
 from ridgedask.model import Array
-from ridgedask.planning.layout import between
+from ridgedask.planning.layout import between, inside
 from ridgedask.planning.products import plan_reading
 from ridgedask.planning.sweep import Sweep
 from ridgedask.sources.base import Graph, Source
-from ridgedask.sources.log import ReadLog
+from ridgedask.sources.log import Logged, ReadLog
 from ridgedask.sources.memory import MemorySource
 
 AddTask = Callable[[Graph, slice], TaskRef]
 
 
 class Progress:
-    """Follows the passes. This one shows nothing."""
+    """Follows the passes. This one shows nothing, and so needs no `advance`."""
+
+    advance: Advance = None
 
     def begin(self, name: str, total_bytes: int) -> None: ...
 
-    def advance(self, size: int) -> None: ...
-
     def close(self) -> None: ...
+
+
+class Ledger:
+    """Keeps the finished results of one pass, whose first `done` lines an earlier run left. This one keeps nothing."""
+
+    done = 0
+
+    def earlier(self) -> Iterator[tuple[slice, Logged]]:
+        return iter(())
+
+    def keep(self, lines: slice, result: Logged) -> None:
+        """It replaces any that began at the same line."""
 
 
 def _waves(sweep: Sweep) -> Iterator[list[slice]]:
     for first in range(0, len(sweep.runs) - 1, sweep.wave):
         yield between(sweep.runs[first : first + sweep.wave + 1])
+
+
+def _rest_of(sweep: Sweep, done: int) -> Sweep:
+    """Under the plan that did the first lines, these are its remaining waves."""
+    if not done:
+        return sweep
+    length = int(sweep.runs[-1])
+    runs = inside(sweep.runs, slice(done, length)) if done < length else sweep.runs[-1:]
+    chunks, size = (count * (length - done) // length for count in (sweep.chunk_reads, sweep.bytes_read))
+    return replace(sweep, runs=runs, chunk_reads=chunks, bytes_read=size)
 
 
 class Runner:
@@ -44,6 +67,7 @@ class Runner:
         self.resources = executor.resources
         self.sweeps: list[Sweep] = []
         self.log = ReadLog()
+        self.ledger_for: Callable[[Pass], Ledger] = lambda work: Ledger()
 
     @property
     def seconds(self) -> float:
@@ -56,55 +80,66 @@ class Runner:
     def count(self, sweep: Sweep, x: Source) -> None:
         """Note that a pass over X begins."""
         self.sweeps.append(sweep)
-        self.progress.begin(f"Pass {len(self.sweeps)}: {sweep.name}", x.size_of(*x.whole))
+        first, length = sweep.runs[[0, -1]].tolist()
+        self.progress.begin(f"Pass {len(self.sweeps)}: {sweep.name}", x.size_of(*x.whole) * (length - first) // length)
 
-    def _begin(self, work: Pass) -> AddTask:
-        self.count(work.sweep, work.x)
+    def _begin(self, work: Pass) -> tuple[Sweep, AddTask, Ledger]:
+        ledger = self.ledger_for(work)
+        sweep = _rest_of(work.sweep, ledger.done)
+        self.count(sweep, work.x)
         start = self.executor.share(work.start)
-        return lambda graph, lines: work.add_task(graph, lines, start)
+        return sweep, lambda graph, lines: work.add_task(graph, lines, start), ledger
 
-    def _value(self, handle: Any) -> Any:
-        result = self.executor.fetch(handle)
+    def _value(self, result: Logged) -> Any:
         self.log.update(result.log)
         return result.value
 
-    def reduce(self, work: Pass) -> Any:
-        """The sum of the tasks' results."""
-        add_task, sweep = self._begin(work), work.sweep
-        previous: Batch | None = None
-        for runs in _waves(sweep):
-            graph = Graph()
-            total = add_tree(graph, [add_task(graph, lines) for lines in runs], sweep.blas_threads)
-            if previous is not None:
-                total = graph.add("merge", merge, sweep.blas_threads, previous.handles[0], total)
-            # A wave goes out before the last one is awaited, so that no worker idles between them.
-            batch = self.executor.submit(graph, [total], sweep, self.progress.advance)
-            if previous is not None:
-                previous.wait()
-            previous = batch
-        assert previous is not None
-        previous.wait()
-        return self._value(previous.handles[0])
+    def _finished(self, sweep: Sweep, add_task: AddTask, merged: bool) -> Iterator[tuple[list[slice], list[Any]]]:
+        """Each wave's runs, and the handles of their results or of the sum of those.
 
-    def stream(self, work: Pass) -> Iterator[tuple[slice, Any]]:
-        """Each run and its result, in order."""
-        return self._stream(work.sweep, self._begin(work))
-
-    def _stream(self, sweep: Sweep, add_task: AddTask) -> Iterator[tuple[slice, Any]]:
+        No wave refers to another, so the scheduler can forget each one, and a lost worker costs no earlier one.
+        """
         pending: list[tuple[list[slice], Batch]] = []
+
+        def oldest() -> tuple[list[slice], list[Any]]:
+            runs, batch = pending.pop(0)
+            batch.wait()
+            return runs, batch.handles
+
         for runs in _waves(sweep):
             graph = Graph()
             outputs = [add_task(graph, lines) for lines in runs]
+            outputs = [add_tree(graph, outputs, sweep.blas_threads)] if merged else outputs
             pending.append((runs, self.executor.submit(graph, outputs, sweep, self.progress.advance)))
+            # On a cluster a wave goes out before the last one is awaited, so that no worker idles between them.
             if len(pending) > self.resources.is_cluster:
-                yield from self._drain(*pending.pop(0))
+                yield oldest()
         while pending:
-            yield from self._drain(*pending.pop(0))
+            yield oldest()
 
-    def _drain(self, runs: list[slice], batch: Batch) -> Iterator[tuple[slice, Any]]:
-        batch.wait()
-        for lines in runs:
-            yield lines, self._value(batch.handles.pop(0))
+    def reduce(self, work: Pass) -> Any:
+        """The sum of the tasks' results."""
+        sweep, add_task, ledger = self._begin(work)
+        total = [result for _, result in ledger.earlier()]
+        for runs, handles in self._finished(sweep, add_task, merged=True):
+            total.append(self.executor.fetch(handles.pop()))
+            total = [merge(sweep.blas_threads, *total)] if len(total) > 1 else total
+            ledger.keep(slice(0, runs[-1].stop), total[0])
+        return self._value(total[0])
+
+    def stream(self, work: Pass) -> Iterator[tuple[slice, Any]]:
+        """Each run and its result, in order."""
+        return self._stream(*self._begin(work))
+
+    def _stream(self, sweep: Sweep, add_task: AddTask, ledger: Ledger) -> Iterator[tuple[slice, Any]]:
+        for lines, result in ledger.earlier():
+            yield lines, self._value(result)
+        for runs, handles in self._finished(sweep, add_task, merged=False):
+            for lines in runs:
+                result = self.executor.fetch(handles.pop(0))
+                ledger.keep(lines, result)
+                yield lines, self._value(result)
+                del result
 
     def scan(self, source: Source, columns: slice, digest: Callable[[Array, int], Any]) -> Iterator[tuple[slice, Any]]:
         """`digest(block, first_row)` for runs of rows of an array other than X."""
@@ -114,8 +149,19 @@ class Runner:
         def add_task(graph: Graph, rows: slice) -> TaskRef:
             return graph.add("read", read_rows, source.window(rows, columns, graph), rows, columns, digest)
 
-        return self._stream(plan_reading(source.layout, columns.stop - columns.start, self.resources), add_task)
+        sweep = plan_reading(source.layout, columns.stop - columns.start, self.resources)
+        return self._stream(sweep, add_task, Ledger())
 
     def load(self, source: Source, columns: slice, check: Callable[[Array, int], Array]) -> Array:
         """Some whole columns of an array other than X, as `check` returns them."""
         return np.concatenate([block for _, block in self.scan(source, columns, check)])
+
+    def sample(
+        self, source: Source, windows: list[tuple[slice, slice]], digest: Callable[[Array, int], Any]
+    ) -> list[Any]:
+        """`digest(block, first_row)` for a few small windows, one at a time."""
+        graph, pace = Graph(), replace(plan_reading(source.layout, 1, self.resources), concurrency=1)
+        outputs = [graph.add("read", read_rows, source.window(*each, graph), *each, digest) for each in windows]
+        batch = self.executor.submit(graph, outputs, pace, None)
+        batch.wait()
+        return [each.value for each in self.executor.fetch_all(batch.handles)]

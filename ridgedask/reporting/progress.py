@@ -16,6 +16,7 @@ class ProgressBar(Progress):
         columns = bars.TextColumn("{task.description}", markup=False), bars.BarColumn()
         figures = (bars.DownloadColumn(binary_units=True), bars.TransferSpeedColumn(), bars.TimeRemainingColumn())
         self._bars = bars.Progress(*columns, *figures, console=console, redirect_stdout=False)
+        self.advance = self._advance
         self._timer = threading.Timer(delay, self._bars.start)
         self._timer.daemon = True
         self._timer.start()
@@ -28,7 +29,7 @@ class ProgressBar(Progress):
         # The rate is measured from the first advance. Tasks end in bursts, so let that be the start.
         self._bars.advance(self._bars.add_task(name, total=total_bytes), 0)
 
-    def advance(self, size: int) -> None:
+    def _advance(self, size: int) -> None:
         if size:
             self._bars.advance(self._bars.task_ids[-1], size)
 

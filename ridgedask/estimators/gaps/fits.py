@@ -63,7 +63,7 @@ class Call:
         folds = find_folds(cv, groups, self.X, data, data.y, False, self.runner)
         assert folds is not None
         if mask and folds.labels:
-            folds = replace(folds, labels=RowSubset(folds.labels, mask))
+            folds = Folds(folds.splits, RowSubset(folds.labels, mask))
         elif mask:
             counts = folds.splits.counts
             folds = Folds(replace(folds.splits, labels=len(mask), counts=lambda k: counts(k)[:, mask.kept]), None)

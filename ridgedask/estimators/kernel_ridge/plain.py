@@ -80,9 +80,9 @@ class KernelRidge(KernelEstimator):
         """What `fit` would do, and why. Reads no chunk of X."""
         return self._plan(X, y, sample_weight)
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, checkpoint: Any = None) -> Self:
         """Fit X (n, p), or a precomputed kernel (n, n), to y (n,) or (n, t). Each may be anything `Ridge` takes."""
-        return self._fit(X, y, sample_weight)
+        return self._fit(X, y, sample_weight, checkpoint)
 
     def _prepare(self, data: Dataset, runner: Runner, X: Any, **keywords: Any) -> Prepared:
         kernel, alphas = kernel_of(self, self.gamma, data.x), alpha_per_target(self.alpha, data.y.shape[1])

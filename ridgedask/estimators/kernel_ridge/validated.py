@@ -89,9 +89,9 @@ class KernelRidgeCV(KernelEstimator):
         """What `fit` would do, and why. It may scan the weights and groups, but reads no chunk of X."""
         return self._plan(X, y, sample_weight, groups=groups)
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, *, checkpoint: Any = None) -> Self:
         """Choose alpha and gamma, and fit all rows with them. Rows with the same value in `groups` stay together."""
-        return self._fit(X, y, sample_weight, groups=groups)
+        return self._fit(X, y, sample_weight, checkpoint, groups=groups)
 
     def _prepare(self, data: Dataset, runner: Runner, X: Any, **keywords: Any) -> Prepared:
         kernels, per_target = kernels_to_try(self, data.x), flag("alpha_per_target", self.alpha_per_target)

@@ -50,7 +50,9 @@ def check_leave_one_out(data: Dataset, runner: Runner) -> None:
 
 def checked(folds: Folds, data: Dataset, scoring: str, runner: Runner) -> Folds:
     """The splits that have something to test on, once all are known to have something to train on."""
-    present, kept = _weighted_rows(data, folds.labels, folds.splits.labels, runner), []
+    present, kept = folds.sizes, []
+    if present is None or data.weights is not None:
+        present = _weighted_rows(data, folds.labels, folds.splits.labels, runner)
     if not present.any():
         raise InputError(ALL_ZERO)
     for number in folds.splits.numbers:

@@ -19,18 +19,22 @@ from ridgedask.units import counted
 
 @dataclass(frozen=True)
 class Folds:
-    """`labels` gives each row's label in `splits`. It is None where each row is its own label."""
+    """`labels` gives each row's label in `splits`. It is None where each row is its own label.
+
+    `sizes` counts the rows with each label, if that is known.
+    """
 
     splits: Splits
     labels: Source | None
+    sizes: Array | None = None
 
 
 def _fold_counts(fold_of: Array, fold: int) -> Array:
     return np.array([fold_of != fold, fold_of == fold], dtype=np.uint8)
 
 
-def _partition(fold_of: Array, labels: Source) -> Folds:
-    return Folds(Splits(list(range(fold_of.max() + 1)), len(fold_of), partial(_fold_counts, fold_of)), labels)
+def _partition(fold_of: Array, labels: Source, sizes: Array | None = None) -> Folds:
+    return Folds(Splits(list(range(fold_of.max() + 1)), len(fold_of), partial(_fold_counts, fold_of)), labels, sizes)
 
 
 def _fold_by_position(stops: Array, rows: slice, columns: slice, blank: Array) -> Array:
@@ -40,8 +44,10 @@ def _fold_by_position(stops: Array, rows: slice, columns: slice, blank: Array) -
 def consecutive_folds(rows: int, count: int) -> Folds:
     """KFold, with nothing the size of the rows."""
     stops = np.cumsum(rows // count + (np.arange(count) < rows % count))
-    blank = MemorySource(np.broadcast_to(False, rows), "folds")
-    return _partition(np.arange(count), Mapped(partial(_fold_by_position, stops), [blank], 1, np.intp))
+    blank = MemorySource(np.empty((rows, 0), bool), "folds")
+    return _partition(
+        np.arange(count), Mapped(partial(_fold_by_position, stops), [blank], 1, np.intp), np.diff(stops, prepend=0)
+    )
 
 
 def group_folds(groups: Source, count: int | None, runner: Runner) -> Folds:
@@ -55,7 +61,7 @@ def group_folds(groups: Source, count: int | None, runner: Runner) -> Folds:
         for group in np.argsort(levels.counts, kind="stable")[::-1]:
             fold_of[group] = sizes.argmin()
             sizes[fold_of[group]] += levels.counts[group]
-    return _partition(fold_of, positions_in(levels.values, groups))
+    return _partition(fold_of, positions_in(levels.values, groups), levels.counts)
 
 
 def stratified_folds(classes: Source, count: int, runner: Runner) -> Folds:

@@ -1,0 +1,1 @@
+"""Keep the results of passes in a checkpoint, and take them up again."""

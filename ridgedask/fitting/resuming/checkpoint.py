@@ -1,0 +1,66 @@
+"""A checkpoint belongs to one fit of one data set. In it, each pass is known by all that it is given.
+
+So a pass that depends on an earlier solve is taken up only if that solve gave the same bits.
+"""
+
+import logging
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from ridgedask.errors import InputError
+from ridgedask.fitting.resuming.digests import digest_of, digest_of_data
+from ridgedask.fitting.resuming.values import NotStoredError, flattened, rebuilt
+from ridgedask.graphs.passes import Pass
+from ridgedask.graphs.runner import Ledger, Runner
+from ridgedask.model import Array
+from ridgedask.sources.base import Source
+from ridgedask.sources.log import Logged
+from ridgedask.storage.checkpoints import CheckpointFolder
+
+logger = logging.getLogger("ridgedask")
+
+
+class _StoredLedger(Ledger):
+    def __init__(self, folder: CheckpointFolder, key: str) -> None:
+        self._folder, self._key, self._lines = folder, key, list[slice]()
+        starts = folder.starts(key)
+        while self.done in starts:
+            self._lines.append(slice(*folder.read(key, self.done, with_arrays=False)[0]["lines"]))
+            self.done = self._lines[-1].stop
+
+    def earlier(self) -> Iterator[tuple[slice, Logged]]:
+        for lines in self._lines:
+            tree, arrays = self._folder.read(self._key, lines.start, with_arrays=True)
+            yield lines, rebuilt(tree["result"], arrays)
+
+    def keep(self, lines: slice, result: Logged) -> None:
+        arrays: list[Array] = []
+        with suppress(NotStoredError):  # The rows that a kernel fit gathers are read again.
+            tree = {"lines": [lines.start, lines.stop], "result": flattened(result, arrays)}
+            self._folder.write(self._key, lines.start, tree, arrays)
+
+
+def resume_from(folder: CheckpointFolder, options: dict[str, Any], inputs: dict[str, Source], runner: Runner) -> None:
+    """Make the runner's passes keep their results in the folder, and skip what it holds already."""
+    identity = {name: digest_of(value) for name, value in options.items()}
+    identity |= {role: digest_of_data(source, runner) for role, source in inputs.items()}
+    theirs, roles = folder.claim(identity), {id(source): role for role, source in inputs.items()}
+    if differing := sorted(name for name in identity.keys() | theirs.keys() if identity.get(name) != theirs.get(name)):
+        raise InputError(
+            f"The checkpoint {folder.name} belongs to a fit with another {', '.join(differing)}. Repeat that fit "
+            "exactly to resume it, or remove the checkpoint to start again."
+        )
+
+    def stand_in(value: Any) -> Any:
+        return roles.get(id(value)) or runner.executor.shared(value)
+
+    def ledger_for(work: Pass) -> Ledger:
+        given = [work.sweep.name, work.sweep.axis, work.x, work.start, [each[:2] for each in work.companions]]
+        ledger = _StoredLedger(folder, digest_of(given, stand_in))
+        if ledger.done:
+            share = ledger.done / int(work.sweep.runs[-1])
+            logger.warning(f"Resuming: the checkpoint holds {share:.0%} of the pass for {work.sweep.name}.")
+        return ledger
+
+    runner.ledger_for = ledger_for

@@ -1,0 +1,1 @@
+"""The workers of a distributed Client, any of which may be lost."""

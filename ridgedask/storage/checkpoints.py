@@ -1,0 +1,110 @@
+"""A checkpoint is a folder of files, each of which appears whole or not at all. docs/formats.md describes it."""
+
+import json
+import os
+import re
+import uuid
+import zipfile
+from contextlib import suppress
+from typing import Any
+
+import fsspec
+import numpy as np
+from fsspec.implementations.local import LocalFileSystem
+
+from ridgedask.errors import OutputExistsError, StoreError
+from ridgedask.model import Array
+from ridgedask.sources.locations import Location, StorageOptions, describe, is_url, local_path, redacted
+from ridgedask.storage.records import explained
+
+CHECKPOINT_VERSION = 1
+HEADER = "checkpoint.json"
+_RESULT = re.compile(r"pass-([0-9a-f]+)-(\d+)\.npz")
+_PARTIAL = re.compile(r"[0-9a-f]{32}\.partial")
+
+
+class CheckpointFolder:
+    """With `outlives_fit`, its user removes it, once the model is safe."""
+
+    def __init__(self, location: Location, storage_options: StorageOptions = None, outlives_fit: bool = False) -> None:
+        self.name, self.outlives_fit = redacted(os.fspath(location)), outlives_fit
+        self._files: Any
+        self._files, self._root = LocalFileSystem(), str(local_path(location))
+        if is_url(location):
+            with explained("open", location):
+                self._files, self._root = fsspec.url_to_fs(os.fspath(location).rstrip("/"), **storage_options or {})
+
+    def _entries(self) -> list[str]:
+        self._files.invalidate_cache()
+        if not self._files.exists(self._root):
+            return []
+        return [entry.rstrip("/").rpartition("/")[2] for entry in self._files.ls(self._root, detail=False)]
+
+    def _damaged(self, name: str, error: Exception) -> StoreError:
+        return StoreError(
+            f"{name} in the checkpoint {self.name} is damaged ({describe(error)}). Remove the checkpoint to start again."
+        )
+
+    def claim(self, identity: dict[str, str]) -> dict[str, str]:
+        """The identity of the fit that the folder belongs to, which is this one if it is new."""
+        with explained("use the checkpoint", self.name):
+            entries = [entry for entry in self._entries() if not _PARTIAL.fullmatch(entry)]
+            if not entries:
+                header = {"format_version": CHECKPOINT_VERSION, "kind": "checkpoint", "identity": identity}
+                self._files.makedirs(self._root, exist_ok=True)
+                self._write(HEADER, lambda file: file.write(json.dumps(header, indent=1).encode()))
+                return identity
+            if HEADER not in entries:
+                raise OutputExistsError(
+                    f"{self.name} exists and is not a ridgedask checkpoint. Choose an empty folder."
+                )
+            document = self._files.cat_file(f"{self._root}/{HEADER}")
+        try:
+            header = json.loads(document)
+            if header["format_version"] <= CHECKPOINT_VERSION:
+                return dict(header["identity"])
+        except (ValueError, LookupError, TypeError) as error:
+            raise self._damaged(HEADER, error) from None
+        raise StoreError(f"The checkpoint {self.name} was written by a newer ridgedask. Upgrade to resume it.")
+
+    def _write(self, name: str, write: Any) -> None:
+        is_local, partial = isinstance(self._files, LocalFileSystem), f"{self._root}/{uuid.uuid4().hex}.partial"
+        with self._files.open(partial, "wb") as file:
+            write(file)
+            if is_local:  # A machine that is switched off must not leave the name without the bytes.
+                file.flush()
+                os.fsync(file.fileno())
+        (os.replace if is_local else self._files.mv)(partial, f"{self._root}/{name}")
+
+    def starts(self, key: str) -> set[int]:
+        """The first lines of the results that are kept for a pass."""
+        with explained("read the checkpoint", self.name):
+            found = map(_RESULT.fullmatch, self._entries())
+            return {int(each[2]) for each in found if each and each[1] == key}
+
+    def write(self, key: str, start: int, tree: Any, arrays: list[Array]) -> None:
+        described = np.frombuffer(json.dumps(tree).encode(), np.uint8)
+        with explained("write the checkpoint", self.name):
+            self._write(f"pass-{key}-{start}.npz", lambda file: np.savez(file, *arrays, tree=described))
+
+    def read(self, key: str, start: int, with_arrays: bool) -> tuple[Any, list[Array]]:
+        """The zip format's own checksums cover every byte."""
+        name = f"pass-{key}-{start}.npz"
+        with explained("read the checkpoint", self.name), self._files.open(f"{self._root}/{name}", "rb") as file:
+            try:
+                stored = np.load(file, allow_pickle=False)
+                arrays = [stored[f"arr_{index}"] for index in range((len(stored) - 1) * with_arrays)]
+                return json.loads(stored["tree"].tobytes()), arrays
+            except (ValueError, LookupError, EOFError, zipfile.BadZipFile) as error:
+                raise self._damaged(name, error) from None
+
+    def remove(self) -> None:
+        """Only its own files. The header goes last, so that what a kill leaves is still a checkpoint."""
+        with explained("remove the checkpoint", self.name):
+            own = [entry for entry in self._entries() if _RESULT.fullmatch(entry) or _PARTIAL.fullmatch(entry)]
+            for entry in [*own, HEADER]:
+                with suppress(FileNotFoundError):
+                    self._files.rm_file(f"{self._root}/{entry}")
+        if isinstance(self._files, LocalFileSystem):
+            with suppress(OSError):
+                os.rmdir(self._root)
