@@ -1,9 +1,10 @@
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client
 from hypothesis import HealthCheck, settings
 
 from ridgedask.errors import MemoryLimitError
 from ridgedask.planning import choice, kernel_ridge, sweep, tiling
+from tests.support.clusters import local_cluster
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=40, suppress_health_check=list(HealthCheck)
@@ -13,9 +14,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def two_workers():
-    sizes = {"n_workers": 2, "threads_per_worker": 1, "memory_limit": "1GiB"}
-    sizes["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
-    with LocalCluster(host="127.0.0.1", processes=True, dashboard_address=None, **sizes) as cluster:
+    with local_cluster(2) as cluster:
         yield cluster
 
 
@@ -38,6 +37,13 @@ def finely_cut(monkeypatch):
     sizes |= {"PANEL_BYTES": 1, "TILE_BYTES": 1, "TILE_LINES": 5, "MOST_RUNS_PER_SLOT": 2}
     for name, value in sizes.items():
         monkeypatch.setattr(sweep, name, value)
+
+
+@pytest.fixture
+def many_waves(monkeypatch, finely_cut):
+    """A task for each strip of chunks, and a wave for each task that can run at once."""
+    monkeypatch.setattr(sweep, "DECODE_RATE", 1.0)
+    monkeypatch.setattr(sweep, "MOST_RUNS_PER_SLOT", 1)
 
 
 @pytest.fixture

@@ -42,7 +42,7 @@ class CheckpointFolder:
 
     def _damaged(self, name: str, error: Exception) -> StoreError:
         return StoreError(
-            f"{name} in the checkpoint {self.name} is damaged ({describe(error)}). Remove the checkpoint to start again."
+            f"{name} in the checkpoint {self.name} is damaged ({describe(error)}). Remove it to start again."
         )
 
     def claim(self, identity: dict[str, str]) -> dict[str, str]:

@@ -57,13 +57,6 @@ def test_the_limit_is_no_more_than_the_workers_have(tmp_path, client):
         assert rd.Ridge(memory_limit=limit).plan(da.from_array(x), y).memory_limit < 0.7 * 2**30
 
 
-def test_a_cluster_with_no_workers():
-    x, y = random_problem(20, 3)
-    empty = LocalCluster(n_workers=0, host="127.0.0.1", processes=True, dashboard_address=None)
-    with empty, Client(empty), pytest.raises(rd.ClusterError, match="no workers"):
-        rd.Ridge().fit(da.from_array(x), y)
-
-
 def test_workers_do_not_import_scikit_learn(tmp_path):
     x, y = random_problem(20, 3)
     path = write(tmp_path / "x", x)

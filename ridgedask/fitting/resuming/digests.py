@@ -59,8 +59,8 @@ def _members(value: Any) -> Any:
 def _leaves(value: Any, stand_in: Callable[[Any], Any]) -> Iterator[Any]:
     value = stand_in(value)
     value = os.fspath(value) if isinstance(value, os.PathLike) else value
-    if isinstance(value, np.ndarray):
-        yield from _array_bytes(value)
+    if hasattr(value, "__array__") and not isinstance(value, type | np.generic):
+        yield from _array_bytes(np.asarray(value))
     elif isinstance(value, slice):
         yield f"{value.start}:{value.stop};".encode()
     elif isinstance(value, int | float | np.number):

@@ -27,7 +27,8 @@ class Watch:
     """Dask notices a closed connection by itself, but waits for ever on a scheduler that is frozen."""
 
     def __init__(self, client: Client) -> None:
-        self._client, self._has_workers = client, True
+        self._client: Any = client
+        self._has_workers = True
         self._ping: Future[Any] | None = None
         self._asked = 0.0
 
