@@ -3,7 +3,10 @@
 That call returns the coefficients, or None.
 """
 
+import atexit
+import os
 import warnings
+from contextlib import ExitStack
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -17,6 +20,7 @@ from threadpoolctl import threadpool_limits
 
 import ridgedask as rd
 from benchmarks.data import CORES, windows
+from benchmarks.processes import separate_cluster
 
 ALPHA, ALPHAS = 1.0, np.logspace(-2, 6, 20)
 
@@ -63,6 +67,20 @@ def ridgedask(folder, alpha=ALPHA, **options):
         warnings.simplefilter("ignore", rd.AccuracyWarning)
     model = rd.Ridge(alpha, progress=False, **options)
     return lambda: model.fit(folder / "X", folder / "y")
+
+
+def checkpointed(folder):
+    return partial(rd.Ridge(ALPHA, progress=False).fit, folder / "X", folder / "y", checkpoint=folder / "checkpoint")
+
+
+def on_workers(folder, count):
+    """The client, the scheduler and the workers all share `count` cores."""
+    cores, stack = sorted(os.sched_getaffinity(0))[:count], ExitStack()
+    for thread in os.listdir("/proc/self/task"):
+        os.sched_setaffinity(int(thread), cores)
+    stack.enter_context(separate_cluster(count, "2GiB"))
+    atexit.register(stack.close)
+    return ridgedask(folder)
 
 
 def plain_dask(folder, blas_threads=None):
