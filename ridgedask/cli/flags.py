@@ -9,6 +9,10 @@ def _data(*names: str, **keywords: Any) -> Any:
     return Option(*names, rich_help_panel="Data", **keywords)
 
 
+def _table(*names: str, **keywords: Any) -> Any:
+    return Option(*names, rich_help_panel="Tables", **keywords)
+
+
 def _model(*names: str, **keywords: Any) -> Any:
     return Option(*names, rich_help_panel="Model", **keywords)
 
@@ -26,23 +30,38 @@ def _run(*names: str, **keywords: Any) -> Any:
 
 
 Text = str | None
-Features = Annotated[str, Argument(metavar="X", help="A zarr array, samples x features: a path or URL.")]
-Targets = Annotated[str, Argument(metavar="Y", help="A zarr array with a row for each sample.")]
+Texts = list[str] | None
+Features = Annotated[str, Argument(metavar="X", help="An array, samples x features, or a table: a path, URL or glob.")]
+Targets = Annotated[Text, Argument(metavar="Y", help="An array or table with a row for each sample. Or use --target.")]
 Model = Annotated[str, Argument(metavar="MODEL", help="A saved model.")]
 
-Weights = Annotated[Text, _data("--weights", metavar="ARRAY", help="A zarr array of sample weights.")]
+Weights = Annotated[Text, _data("--weights", metavar="W", help="Sample weights: an array, or a table's column.")]
 Transpose = Annotated[bool, _data("--transpose", help="X is stored as features x samples.")]
 Rows = Annotated[Text, _data("--rows", metavar="A:B", help="Use only these samples, as in a Python slice.")]
+SampleDim = Annotated[Text, _data(metavar="D", help="The name or number of X's axis that holds the samples.")]
+SumAxis = Annotated[Text, _data(metavar="K", help="The name or number of an axis of X to sum, such as ploidy.")]
+MissingValue = Annotated[Text, _data(metavar="V[,W...]", help="A value that marks a gap in X, such as -1.")]
+Missing = Annotated[
+    str, _data(metavar="raise|drop|mean", help="Refuse gaps, drop their rows, or fill them with means.")
+]
+Covariates = Annotated[Text, _data(metavar="C", help="Unpenalised features: an array, a table, or columns A,B.")]
 MissingChunks = Annotated[str, _data(metavar="warn|raise|fill", help="What a chunk absent from a store does.")]
 StorageOption = Annotated[
     list[str] | None, _data("--storage-option", metavar="KEY=VALUE", help="Passed to fsspec for URLs. Repeatable.")
 ]
 
+Target = Annotated[Texts, _table(metavar="A[,B...]", help="The columns to predict: of Y if it is given, or else of X.")]
+Columns = Annotated[Texts, _table("--features", metavar="A,B", help="The columns to use.", show_default="all others")]
+Drop = Annotated[Texts, _table(metavar="A,B", help="Columns to leave out.")]
+Categorical = Annotated[Texts, _table(metavar="A,B", help="Columns to one-hot encode, whatever they hold.")]
+Where = Annotated[Texts, _table(metavar="COLUMN=VALUE", help="Use only the rows with this value. Repeatable.")]
+ReadOption = Annotated[Texts, _table(metavar="KEY=VALUE", help="For CSV, such as decimal_separator=, Repeatable.")]
+
 Alpha = Annotated[Text, _model(metavar="A[,B...]", help="The penalty, or one for each target.", show_default="1")]
 NoIntercept = Annotated[bool, _model("--no-intercept", help="Fit no intercept.")]
 Standardize = Annotated[bool, _model("--standardize", help="Penalise features in units of their deviation.")]
 PenaltyFactor = Annotated[
-    Text, _model(metavar="ARRAY", help="Multipliers of alpha, 0 for unpenalised: a zarr array, or A,B,C.")
+    Text, _model(metavar="ARRAY", help="Multipliers of alpha, 0 for unpenalised: an array, or A,B,C.")
 ]
 Solver = Annotated[str, _model(metavar="auto|cholesky|qr|svd", help="Only auto takes further passes by itself.")]
 Form = Annotated[str, _model(metavar="auto|primal|dual", help="Solve a p x p (primal) or n x n (dual) system.")]
@@ -66,7 +85,7 @@ RandomState = Annotated[int | None, _kernel(metavar="SEED", help="Picks the land
 
 Cv = Annotated[Text, _search(metavar="K|loo", help="Choose alpha with K folds, or by exact leave-one-out.")]
 Alphas = Annotated[Text, _search(metavar="auto|A,B,C", help="The alphas to try.", show_default="auto")]
-Groups = Annotated[Text, _search(metavar="ARRAY", help="A zarr array of groups, whose rows stay in one fold.")]
+Groups = Annotated[Text, _search(metavar="G", help="An array or column of groups, whose rows stay in one fold.")]
 Scoring = Annotated[Text, _search(metavar="NAME", help="The score to maximise, as for `score`.")]
 AlphaPerTarget = Annotated[bool, _search("--alpha-per-target", help="Choose an alpha for each target.")]
 

@@ -7,6 +7,10 @@ from typing import Any
 
 FLAGS = {
     "missing_chunks=": "--missing-chunks ",
+    "missing=": "--missing ",
+    "drop= (--drop)": "--drop",
+    "categorical= (--categorical)": "--categorical",
+    "RidgeClassifier (--classify)": "--classify",
     "solver=": "--solver ",
     "form=": "--form ",
     "scoring=": "--scoring ",
@@ -18,9 +22,15 @@ FLAGS = {
 }
 
 
+def _as_read_flags(found: re.Match[str]) -> str:
+    pairs = re.findall(r'"(\w+)": (?:"([^"]*)"|(\w+))', found[1])
+    return " ".join(f"--read-option '{key}={text or word.lower()}'" for key, text, word in pairs)
+
+
 def tell(kind: str, message: object) -> None:
     """The library names Python arguments. Here the user typed flags."""
     text = re.sub(rf"(?<![\w/])({'|'.join(map(re.escape, FLAGS))})", lambda found: FLAGS[found[0]], str(message))
+    text = re.sub(r'read_options=(\{"\w+": [^}]*\})', _as_read_flags, text)
     print(f"{kind}: {text}", file=sys.stderr)
 
 

@@ -1,6 +1,6 @@
 """The commands that take a saved model: predict, score and inspect."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -14,10 +14,21 @@ from ridgedask.errors import InputError
 
 
 def predict(
+    context: typer.Context,
     model: flags.Model,
     x: flags.Features,
-    output: Annotated[str, typer.Option("--output", "-o", metavar="OUT", help="A .zarr or .npy path.")],
+    output: Annotated[str, typer.Option("--output", "-o", metavar="OUT", help="A .zarr, .npy, .parquet or .csv.")],
+    covariates: flags.Covariates = None,
+    target: flags.Target = None,
+    features: flags.Columns = None,
+    drop: flags.Drop = None,
+    categorical: flags.Categorical = None,
+    where: flags.Where = None,
+    read_option: flags.ReadOption = None,
     transpose: flags.Transpose = False,
+    sample_dim: flags.SampleDim = None,
+    sum_axis: flags.SumAxis = None,
+    missing_value: flags.MissingValue = None,
     rows: flags.Rows = None,
     missing_chunks: flags.MissingChunks = "warn",
     storage_option: flags.StorageOption = None,
@@ -30,28 +41,49 @@ def predict(
     overwrite: flags.Overwrite = False,
 ) -> None:
     """Write a model's predictions for X."""
+    from ridgedask.cli.data import open_data
+    from ridgedask.sources.locations import redacted
     from ridgedask.storage.outputs import check_output, write_output
 
-    check_output(output, overwrite)
-    opener = Opener(transpose, rows, missing_chunks, storage_options(storage_option))
+    opener = Opener.of(context.params)
+    check_output(output, overwrite, opener.options)
     estimator = opener.model(model).set_params(memory_limit=memory_limit, progress=progress_for(quiet))
-    with connected(scheduler, scheduler_file, workers), estimator._streamed(*opener.aligned(x)) as predictions:
-        write_output(output, overwrite, predictions.blocks, predictions.shape, predictions.dtype)
-    text = f"Wrote predictions of shape {predictions.shape} to {output}"
-    show(as_json, {"output": output, "shape": predictions.shape}, None if quiet else text)
+    with connected(scheduler, scheduler_file, workers):
+        data = open_data(opener, x, None, estimator, needs_y=False)
+        with estimator._streamed(data.x) as found:
+            write_output(output, overwrite, found.blocks, found.shape, found.dtype, opener.options, _targets(estimator))
+    text = f"Wrote predictions of shape {found.shape} to {redacted(output)}"
+    show(as_json, {"output": redacted(output), "shape": found.shape}, None if quiet else text)
+
+
+def _targets(estimator: Any) -> list[str] | None:
+    schema = estimator._schemas[1]
+    names: list[str] | None = schema.column_names() if schema else None
+    return names
 
 
 def score(
+    context: typer.Context,
     model: flags.Model,
     x: flags.Features,
-    y: flags.Targets,
+    y: flags.Targets = None,
     scoring: Annotated[flags.Text, typer.Option(metavar="NAME", help="The default is r2, or accuracy.")] = None,
     per_target: Annotated[bool, typer.Option("--per-target", help="Give each target's score.")] = False,
     output: Annotated[
-        flags.Text, typer.Option("--output", "-o", metavar="OUT", help="A .zarr or .npy path for those scores.")
+        flags.Text, typer.Option("--output", "-o", metavar="OUT", help="A .zarr, .npy, .parquet or .csv for them.")
     ] = None,
     weights: flags.Weights = None,
+    covariates: flags.Covariates = None,
+    target: flags.Target = None,
+    features: flags.Columns = None,
+    drop: flags.Drop = None,
+    categorical: flags.Categorical = None,
+    where: flags.Where = None,
+    read_option: flags.ReadOption = None,
     transpose: flags.Transpose = False,
+    sample_dim: flags.SampleDim = None,
+    sum_axis: flags.SumAxis = None,
+    missing_value: flags.MissingValue = None,
     rows: flags.Rows = None,
     missing_chunks: flags.MissingChunks = "warn",
     storage_option: flags.StorageOption = None,
@@ -64,23 +96,31 @@ def score(
     overwrite: flags.Overwrite = False,
 ) -> None:
     """Score a model on X and Y."""
-    from ridgedask.storage.outputs import check_output, write_output
+    import numpy as np
 
+    from ridgedask.cli.data import open_data
+    from ridgedask.reporting.sheet import json_number
+    from ridgedask.storage.outputs import check_output, write_scores
+
+    opener = Opener.of(context.params)
     if output is not None:
         if not per_target:
             raise InputError("-o holds a score for each target, so it needs --per-target.")
-        check_output(output, overwrite)
-    opener = Opener(transpose, rows, missing_chunks, storage_options(storage_option))
+        check_output(output, overwrite, opener.options)
     estimator = opener.model(model).set_params(memory_limit=memory_limit, progress=progress_for(quiet))
     with connected(scheduler, scheduler_file, workers):
-        arrays = opener.aligned(x, y=y, sample_weight=weights)
-        scores = estimator.score(*arrays, scoring=scoring, per_target=per_target)
-    facts = {"scoring": scoring or estimator._default_scoring, "score": float(scores.mean()) if per_target else scores}
-    lines = [facts["score"]]
+        data = open_data(opener, x, y, estimator)
+        scores = estimator.score(data.x, data.y, data.weights, scoring=scoring, per_target=per_target)
+    # A target with no values has no score.
+    lines = [float(np.nanmean(scores)) if per_target else scores]
+    facts = {"scoring": scoring or estimator._default_scoring, "score": json_number(lines[0])}
     if output is not None:
-        write_output(output, overwrite, [(slice(None), scores)], scores.shape, scores.dtype)
+        names = _targets(estimator)
+        if getattr(estimator, "multilabel_", True) is False:  # Its scores are those of the classes.
+            names = [str(each) for each in estimator.classes_[-len(scores) :]]
+        write_scores(output, overwrite, scores, opener.options, names)
     elif per_target:
-        facts["per_target"] = lines = scores.tolist()
+        facts["per_target"], lines = [json_number(each) for each in scores], scores.tolist()
     show(as_json, facts, "\n".join(map(str, lines)))
 
 

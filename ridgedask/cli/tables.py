@@ -1,0 +1,97 @@
+"""The flags that pick a table's rows and columns. Imported only for a table."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from ridgedask.errors import InputError
+from ridgedask.model import Array
+from ridgedask.sources.tables.arrays import TableArray
+from ridgedask.sources.tables.base import Selected, Table
+from ridgedask.sources.tables.choosing import all_but, rows_where, table_of, targets_like
+from ridgedask.sources.tables.names import quoted
+from ridgedask.sources.tables.schema import FITTED_ON, TableSchema
+from ridgedask.sources.tables.source import TableSource
+
+
+def pairs_of(flag: str, form: str, texts: list[str] | None) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for text in texts or ():
+        key, separator, value = text.partition("=")
+        if not separator:
+            raise InputError(f"{flag} takes {form}, not {text!r}.")
+        found.setdefault(key, []).append(value)
+    return found
+
+
+def read_options(texts: list[str] | None) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    for key, values in pairs_of("--read-option", "KEY=VALUE", texts).items():
+        options[key] = values if key == "nullstr" else values[-1]
+        if key in ("skip", "max_line_size") and values[-1].isdecimal():
+            options[key] = int(values[-1])
+        elif key == "header":
+            options[key] = {"true": True, "false": False}.get(values[-1].lower())
+    return options
+
+
+class OpenTable:
+    """A table on the command line. Its columns that serve as something else are `spent`, and are not features."""
+
+    def __init__(self, location: str, storage_options: dict[str, Any], options: dict[str, Any]) -> None:
+        self.table: Table = table_of(location, storage_options, options)
+        self.spent: list[str] = []
+        self._targets: list[str] = []
+
+    @property
+    def listing(self) -> str:
+        return quoted(self.table.header.names, 12)
+
+    def names(self, texts: Iterable[str] | None) -> list[str]:
+        """Commas separate names, unless the whole text is one."""
+        header = self.table.header
+        return [header.find(name) for text in texts or () for name in ([text] if text in header else text.split(","))]
+
+    def has(self, text: str) -> bool:
+        return text in self.table.header or all(name in self.table.header for name in text.split(","))
+
+    def where(self, texts: list[str]) -> Array:
+        conditions = pairs_of("--where", "COLUMN=VALUE", texts)
+        self.spent += [name for name, values in conditions.items() if len(values) == 1]
+        return rows_where(self.table, conditions)
+
+    def keep(self, kept: Array) -> None:
+        self.table = Selected(self.table, kept)
+
+    def column(self, name: str) -> Any:
+        self.spent.append(name := self.table.header.find(name))
+        return TableArray.of(TableSource.targets(self.table, [name], (), True, lenient=True))
+
+    def targets(self, texts: list[str] | None, labels: list[str], like: Any) -> Any:
+        """By default the model's, or else all the columns."""
+        if texts or not isinstance(like, TableSchema) or len(self.table.header.names) == 1:
+            names = self.table.header.find_all(self.names(texts)) or all_but(self.table, self.names(self.spent))
+        else:
+            names = self.table.header.find_all(like.input_names(), FITTED_ON)
+        self.spent, self._targets = self.spent + names, names
+        if isinstance(like, TableSchema):
+            return TableArray.of(targets_like(self.table, names, len(names) == 1, like))
+        return TableArray.of(TableSource.targets(self.table, names, labels, len(names) == 1))
+
+    def features(self, names: list[str] | None, drop: list[str], categorical: list[str], like: Any) -> Any:
+        """A model that knows its columns picks them itself."""
+        if isinstance(like, TableSchema):
+            return TableArray.of(TableSource.features_like(self.table, like))
+        names = names or all_but(self.table, self.names([*self.spent, *drop]))
+        if both := [name for name in names if name in self._targets]:
+            raise InputError(f"The column {both[0]!r} cannot be both a target and a feature.")
+        names = [name for name in names if name not in drop]
+        return TableArray.of(
+            TableSource.features(self.table, names, {name: None for name in names if name in categorical})
+        )
+
+    @staticmethod
+    def penalised(x: Any, covariates: list[str]) -> Array:
+        """0 for the features that come from these columns, and 1 for the rest."""
+        return np.array([float(name not in covariates) for name in x._source.schema.owner_names()])
