@@ -6,8 +6,8 @@ That call returns the coefficients, or None.
 import atexit
 import os
 import warnings
-from contextlib import ExitStack
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from functools import partial
 
 import dask.array as da

@@ -14,7 +14,16 @@ def separate_cluster(workers, memory_limit):
     with tempfile.TemporaryDirectory(prefix="ridgedask-benchmark-") as folder, ExitStack() as stack:
         file = f"{folder}/scheduler.json"
         loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-        worker = ["worker", "--nthreads", "1", "--no-nanny", "--memory-limit", memory_limit, "--local-directory", folder]
+        worker = [
+            "worker",
+            "--nthreads",
+            "1",
+            "--no-nanny",
+            "--memory-limit",
+            memory_limit,
+            "--local-directory",
+            folder,
+        ]
         pids = []
         for command in [["scheduler", "--port", "0"], *[worker] * workers]:
             arguments = [sys.executable, "-m", "dask", *command, *loopback, "--scheduler-file", file]

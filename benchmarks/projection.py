@@ -66,7 +66,16 @@ def projected(workers, row_seconds, client_seconds, scheduler_seconds):
     seconds = wave * (client_seconds + scheduler_seconds) + max(reading + merging, busy)
     efficiency, rate = ROWS * row_seconds / workers / seconds, 4 * ROWS * FEATURES / seconds / 1e9
     moved = f"{wave * summary / 2**30:.1f}"
-    return [workers, plan.tasks, waves, moved, f"{seconds:.0f}", f"{efficiency:.0%}", f"{busy / seconds:.0%}", f"{rate:.1f}"]
+    return [
+        workers,
+        plan.tasks,
+        waves,
+        moved,
+        f"{seconds:.0f}",
+        f"{efficiency:.0%}",
+        f"{busy / seconds:.0%}",
+        f"{rate:.1f}",
+    ]
 
 
 if __name__ == "__main__":

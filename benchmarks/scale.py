@@ -56,7 +56,9 @@ def terabytes(options):
         for model in (rd.Ridge(), rd.RidgeCV(cv=5), rd.RidgeCV())[: 1 if options.toy else None]:
             start = time.perf_counter()
             model.plan(folder / "X", folder / "y")
-            rows.append([model, f"{time.perf_counter() - start:.2f}", *_until_the_first_task(model, arrays, client, pids)])
+            rows.append(
+                [model, f"{time.perf_counter() - start:.2f}", *_until_the_first_task(model, arrays, client, pids)]
+            )
     header = ["", "plan, s", "first task, s", "scheduler's tasks", "client MiB", "scheduler MiB"]
     print_table(f"1e9 x 1,000 float32 in a million chunks; open_array takes {opening:.2f} s", header, rows)
 
@@ -98,7 +100,9 @@ def workers(options):
     with data.scratch(workload.size) as folder:
         data.write(folder, workload)
         results = compare(folder, contenders | {"local threads": ("ridgedask", {})}, options.repeats)
-    rows = [[label, each.timing, f"{each.seconds / results['two workers'].seconds:.2f}"] for label, each in results.items()]
+    rows = [
+        [label, each.timing, f"{each.seconds / results['two workers'].seconds:.2f}"] for label, each in results.items()
+    ]
     print_table("tall", ["", "seconds", "over two workers"], rows)
 
 

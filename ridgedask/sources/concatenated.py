@@ -12,7 +12,6 @@ from ridgedask.model import Array
 from ridgedask.planning.layout import Layout, between, inside, overlapping, regular_edges, shifted
 from ridgedask.sources.base import Graph, Reader, Source
 
-
 T = TypeVar("T")
 
 
