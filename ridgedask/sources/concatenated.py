@@ -22,7 +22,7 @@ from ridgedask.planning.layout import (
     regular_edges,
     shifted,
 )
-from ridgedask.sources.base import Graph, Reader, Source
+from ridgedask.sources.base import Graph, Source
 
 T = TypeVar("T")
 
