@@ -39,7 +39,7 @@ def anywhere(request):
 def finely_cut(monkeypatch):
     """Makes small data take the paths of large data: many tiles, panels, tasks and waves."""
     sizes = {"RUN_SECONDS": 1e-9, "CLUSTER_RUN_SECONDS": 1e-9, "PARALLEL_SECONDS": 0, "OVERHEAD_SHARE": 1}
-    sizes |= {"PANEL_BYTES": 1, "TILE_BYTES": 1, "TILE_LINES": 5, "MOST_RUNS_PER_SLOT": 2}
+    sizes |= {"PANEL_BYTES": 1, "TILE_BYTES": 1, "TILE_LINES": 5, "MOST_RUNS_PER_SLOT": 2, "SECONDS_PER_SLOT": 0}
     for name, value in sizes.items():
         monkeypatch.setattr(sweep, name, value)
 

@@ -21,8 +21,11 @@ def connected(scheduler: str | None, scheduler_file: str | None, workers: int | 
         return
     # BLAS must load first: starting workers sets its thread variables to 1 in this process too.
     import dask
+    import distributed  # noqa: F401  Importing it sets the level of its log.
     import scipy.linalg  # noqa: F401
 
+    # A fault of the cluster becomes one error of ours. Dask would log its own tracebacks as well.
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)
     with ExitStack() as stack:
         if workers is not None:
             with _interrupts_held():

@@ -1,7 +1,9 @@
 """The commands that read the data to learn from it: plan, fit and summarize."""
 
+import os
 from functools import reduce
 from operator import add
+from pathlib import PurePath
 from typing import Annotated, Any
 
 import typer
@@ -58,6 +60,7 @@ def fit(
     rows: flags.Rows = None,
     missing_chunks: flags.MissingChunks = "warn",
     storage_option: flags.StorageOption = None,
+    checkpoint: flags.Checkpoint = None,
     memory_limit: flags.MemoryLimit = None,
     scheduler: flags.Scheduler = None,
     scheduler_file: flags.SchedulerFile = None,
@@ -72,11 +75,12 @@ def fit(
     from ridgedask.storage.records import check_destination
 
     opener = Opener.of(context.params)
-    only_plan = context.info_name == "plan"
+    only_plan, folder = context.info_name == "plan", None
     if not only_plan:
         if output is None:
             raise InputError("Say where to save the model, with -o MODEL.")
         check_destination(output, "model", overwrite, opener.options)
+        folder = None if checkpoint is None else _checkpoint_folder(checkpoint, output, opener)
     settings = {"fit_intercept": not no_intercept, "standardize": standardize, "solver": solver, "form": form}
     settings |= {"missing": missing, "memory_limit": memory_limit, "progress": progress_for(quiet)}
     if penalty_factor is not None:
@@ -85,8 +89,8 @@ def fit(
     model = choice.estimator(settings, KernelChoice(kernel, gamma, degree, coef0, n_components, random_state))
 
     if summaries:
-        if classify or cv or kernel:
-            raise InputError("--summary cannot go with --cv, --classify or --kernel, which need the rows.")
+        if classify or cv or kernel or checkpoint:
+            raise InputError("--summary cannot go with --cv, --classify, --kernel or --checkpoint, which need rows.")
         if only_plan or x or opener.given():
             others = ", ".join(["X", "Y", *opener.given()])
             raise InputError(f"--summary goes with `fit`, and takes the place of {others}.")
@@ -104,10 +108,22 @@ def fit(
             if only_plan:
                 plan = model.plan(*arrays)
                 return show(as_json, plan.to_dict(), repr(plan))
-            model.fit(*arrays)
+            model.fit(*arrays, checkpoint=folder)
     assert output is not None
     model.set_params(memory_limit=None, progress="auto").save(output, overwrite, opener.options)
+    if folder:
+        folder.remove()
     show(as_json, model_as_dict(model), None if quiet else model_as_text(model))
+
+
+def _checkpoint_folder(location: str, output: str, opener: Opener) -> Any:
+    """It outlives the fit, so that a save that fails loses no work."""
+    from ridgedask.storage.checkpoints import CheckpointFolder
+
+    first, second = (PurePath(os.path.abspath(each)) for each in (location, output))
+    if not location or first.is_relative_to(second) or second.is_relative_to(first):
+        raise InputError("--checkpoint needs a folder of its own, apart from the model's.")
+    return CheckpointFolder(location, opener.options, outlives_fit=True)
 
 
 def _with_covariates(factors: Any, penalised: Any) -> Any:

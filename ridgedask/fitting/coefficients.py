@@ -61,9 +61,14 @@ class _Expansion:
 
 
 class _Checksummed(CoefficientAccumulator):
-    """Returns the checksum of the run of X, and leaves its coefficients behind."""
+    """Returns the checksum of the run of X, and leaves its coefficients behind.
 
-    _checksum = 0
+    A checksum holds only for the same `cuts`. As an argument, they keep a checkpoint from serving another plan.
+    """
+
+    def __init__(self, cuts: tuple[Array, Array, int], *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._checksum = 0
 
     def add(self, x: Array, start: int) -> None:
         super().add(x, start)
@@ -124,7 +129,8 @@ class LazyCoefficients(Coefficients):
     def step(self, view: ColumnView, dual: Array, with_fitted: bool, central: float) -> Pass:
         empty = _Expansion(view, np.zeros(dual.shape), np.empty(0), np.empty(0))
         self._expansions.setdefault(self._targets.start, empty).dual += dual
-        return Pass(self._sweep, self._job.data.x, partial(_Checksummed, view, dual, with_fitted))
+        cuts = self._sweep.runs, self._sweep.panels, self._sweep.tile
+        return Pass(self._sweep, self._job.data.x, partial(_Checksummed, cuts, view, dual, with_fitted))
 
     def take(self, columns: slice, result: Any) -> CoefficientRun:
         run: CoefficientRun

@@ -34,7 +34,7 @@ def deferred(work: Pass, finish: Callable[[Array], Array], example: Array, summe
     blocks = [work.add_task(graph, lines, start) for lines in between(sweep.runs)]
     lengths = tuple(np.diff(sweep.runs).tolist())
     if summed:
-        blocks, lengths = [add_tree(graph, blocks, sweep.blas_threads)], (work.x.shape[ROWS],)
+        blocks, lengths = [add_tree(graph, blocks, sweep)], (work.x.shape[ROWS],)
     name = graph.new_key("predict")[0]
     for index, block in enumerate(blocks):
         key = (name, index, 0)[: 1 + example.ndim]

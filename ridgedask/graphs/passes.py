@@ -63,11 +63,10 @@ def over_rows(sweep: Sweep, data: Dataset, targets: slice, start: Start) -> Pass
     return Pass(sweep, data.x, start, companions)
 
 
-def add_tree(graph: Graph, parts: list[Any], threads: int) -> TaskRef:
+def add_tree(graph: Graph, parts: list[Any], sweep: Sweep) -> TaskRef:
     """Merge in pairs, in an order that depends on nothing but their number, so that the bits do not either."""
     if len(parts) == 1:
         return parts[0]
     half = (len(parts) + 1) // 2
-    return graph.add(
-        "merge", merge, threads, add_tree(graph, parts[:half], threads), add_tree(graph, parts[half:], threads)
-    )
+    halves = add_tree(graph, parts[:half], sweep), add_tree(graph, parts[half:], sweep)
+    return graph.add("merge", merge, sweep.concurrency, sweep.blas_threads, *halves)

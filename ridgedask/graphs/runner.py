@@ -109,7 +109,7 @@ class Runner:
         for runs in _waves(sweep):
             graph = Graph()
             outputs = [add_task(graph, lines) for lines in runs]
-            outputs = [add_tree(graph, outputs, sweep.blas_threads)] if merged else outputs
+            outputs = [add_tree(graph, outputs, sweep)] if merged else outputs
             pending.append((runs, self.executor.submit(graph, outputs, sweep, self.progress.advance)))
             # On a cluster a wave goes out before the last one is awaited, so that no worker idles between them.
             if len(pending) > self.resources.is_cluster:
@@ -123,7 +123,7 @@ class Runner:
         total = [result for _, result in ledger.earlier()]
         for runs, handles in self._finished(sweep, add_task, merged=True):
             total.append(self.executor.fetch(handles.pop()))
-            total = [merge(sweep.blas_threads, *total)] if len(total) > 1 else total
+            total = [merge(sweep.concurrency, sweep.blas_threads, *total)] if len(total) > 1 else total
             ledger.keep(slice(0, runs[-1].stop), total[0])
         return self._value(total[0])
 

@@ -1,19 +1,19 @@
 """What one task does: read a run a panel at a time, and feed it to an accumulator in tiles."""
 
+import socket
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
 
-from ridgedask.errors import InputError
+import ridgedask
+from ridgedask.errors import ClusterError, InputError
+from ridgedask.graphs.turns import taking_turns
 from ridgedask.linalg.blas import spans
 from ridgedask.linalg.sparse.tiles import Sparse
-from ridgedask.linalg.threads import blas_threads
 from ridgedask.model import Array
 from ridgedask.planning.layout import ROWS, between, shifted
 from ridgedask.sources.base import Reader, spans_holding
@@ -50,6 +50,7 @@ class Run:
     blas_threads: int
     # The most non-zeros in a tile, if the tiles are sparse.
     nonzeros: int = 0
+    version: str = field(default_factory=lambda: ridgedask.__version__)
 
     def window(self, lines: slice) -> tuple[slice, slice]:
         across = slice(0, self.breadth)
@@ -74,20 +75,17 @@ def stop_on(event: threading.Event) -> None:
     _thread.stop = event
 
 
-@cache
-def _slots(concurrency: int) -> threading.Semaphore:
-    """Dask's own restrictions on workers would turn off its queuing, so the tasks take turns themselves."""
-    return threading.Semaphore(concurrency)
-
-
-@contextmanager
-def taking_turns(concurrency: int, threads: int) -> Iterator[None]:
-    # Bad values are found in the small result, and only then sought in the tile.
-    with _slots(concurrency), blas_threads(threads), np.errstate(all="ignore"):
-        yield
+def other_version(ours: str, theirs: str, where: str) -> ClusterError:
+    return ClusterError(
+        f"ridgedask is {ours} here, but {theirs} on {where}. Install the same version everywhere, and restart the "
+        "cluster."
+    )
 
 
 def accumulate(start: Start, run: Run, x: Reader, companions: Sequence[Companion | None]) -> Logged:
+    # A worker that joins in mid-fit was not there to be checked.
+    if run.version != ridgedask.__version__:
+        raise other_version(run.version, ridgedask.__version__, f"a worker on {socket.gethostname()}")
     with taking_turns(run.concurrency, run.blas_threads):
         return logged(_accumulate, start(run.lines), run, x, companions)
 
@@ -140,8 +138,8 @@ def _add_panel(accumulator: Accumulator, run: Run, x: Reader, lines: slice, bloc
         del tile
 
 
-def merge(threads: int, first: Logged, second: Logged) -> Logged:
-    with blas_threads(threads), np.errstate(all="ignore"):
+def merge(concurrency: int, threads: int, first: Logged, second: Logged) -> Logged:
+    with taking_turns(concurrency, threads):
         return first + second
 
 

@@ -18,6 +18,8 @@ from ridgedask.units import format_bytes
 FLOPS, DECODE_RATE, COPY_RATE = 30e9, 400e6, 2e9
 # A task is long enough to hide the scheduler, and short enough to balance the load.
 RUN_SECONDS, CLUSTER_RUN_SECONDS, PARALLEL_SECONDS = 0.25, 1.0, 0.02
+# The scheduler needs a few milliseconds for each run, so runs grow with the number that it must keep going.
+SECONDS_PER_SLOT = 0.03
 # Reading or merging for a task may take this share of its time.
 OVERHEAD_SHARE = 1 / 30
 PANEL_BYTES = 8 * 2**20
@@ -144,6 +146,7 @@ def refusal(cause: str, needed: float, limit: int, remedy: str) -> MemoryLimitEr
 def run_count(resources: Resources, slots: int, seconds: float, merging: float, overhead: float) -> int:
     """How many tasks should share `seconds` of work, when each adds `overhead`, of which `merging` is a part."""
     target = max(CLUSTER_RUN_SECONDS if resources.is_cluster else RUN_SECONDS, overhead / OVERHEAD_SHARE)
+    target = max(target, SECONDS_PER_SLOT * slots * resources.is_cluster)
     return slots * math.ceil(seconds / target / slots) if seconds > max(PARALLEL_SECONDS, 2 * merging) else 1
 
 

@@ -5,7 +5,6 @@ import io
 import json
 import math
 import os
-import shutil
 import uuid
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -72,67 +71,71 @@ def check_output(location: Location, overwrite: bool, storage_options: StorageOp
     return place
 
 
-def _staging_name(name: str) -> str:
-    return f".{name}.{uuid.uuid4().hex[:12]}.partial"
+def _move(place: _Place, source: str, target: str) -> None:
+    """The target appears, or is replaced, in one step."""
+    if isinstance(place.files, LocalFileSystem):
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        os.replace(source, target)
+    else:
+        place.files.cp_file(source, target)
 
 
-def _write_locally(path: Path, suffix: str, output: Output) -> None:
-    staging = path.with_name(_staging_name(path.name))
+def _spare_separator(place: _Place) -> str:
+    """zarr names a chunk c/0/0 or c.0.0. This is the way that the array in place, if there is one, does not use."""
     try:
-        staging.mkdir(parents=True)
-        if suffix == ".zarr":
-            write_zarr(staging / "new", output, None)
-        else:
-            with (staging / "new").open("wb") as file:
-                FILES[suffix](file, output)
-        if path.is_dir():
-            path.rename(staging / "old")
-        os.replace(staging / "new", path)
+        document = json.loads(place.files.cat_file(f"{place.root}/zarr.json"))
+    except FileNotFoundError:
+        return "/"
+    return "." if document["chunk_key_encoding"]["configuration"]["separator"] == "/" else "/"
+
+
+def _remove_spare_chunks(place: _Place) -> None:
+    separator = _spare_separator(place)
+    for entry in place.entries():
+        if f"{entry}/".startswith(f"c{separator}"):
+            place.files.rm(f"{place.root}/{entry}", recursive=True)
+
+
+def _move_array(place: _Place, staging: str) -> None:
+    """Two folders cannot be swapped in one step. So the new chunks go beside the old, and the metadata switches."""
+    files, separator = place.files, _spare_separator(place)
+    document = json.loads(files.cat_file(f"{staging}/zarr.json"))
+    document["chunk_key_encoding"]["configuration"]["separator"] = separator
+    files.pipe_file(f"{staging}/zarr.json", json.dumps(document, indent=1).encode())
+    _remove_spare_chunks(place)
+    try:
+        for path in files.find(f"{staging}/c"):
+            _move(place, path, f"{place.root}/{path.removeprefix(f'{staging}/').replace('/', separator)}")
+        _move(place, f"{staging}/zarr.json", f"{place.root}/zarr.json")
     finally:
-        if (staging / "old").exists() and not path.exists():
-            (staging / "old").rename(path)
-        shutil.rmtree(staging, ignore_errors=True)
+        with suppress(Exception):
+            _remove_spare_chunks(place)
 
 
-def _write_remotely(place: _Place, suffix: str, output: Output) -> None:
-    """An object store renames one object at a time. So an array's metadata is the first to go and the last to come."""
-    files, (parent, _, name) = place.files, place.root.rpartition("/")
-    staged = _staging_name(name)
-    staging = f"{parent}/{staged}"
+def _write(location: Location, overwrite: bool, storage_options: StorageOptions, output: Output) -> None:
+    place = check_output(location, overwrite, storage_options)
+    files, suffix, name = place.files, _suffix(place), PurePosixPath(place.root).name
+    staged, is_local = f".{name}.{uuid.uuid4().hex[:12]}.partial", isinstance(files, LocalFileSystem)
+    staging = place.root.removesuffix(name) + staged
     try:
-        if suffix != ".zarr":
-            with files.open(staging, "wb") as file:
-                FILES[suffix](file, output)
-            files.mv(staging, place.root)
-            return
-        write_zarr(staged.join(place.url.rsplit(name, 1)), output, place.options)
-        files.invalidate_cache()
-        keys = sorted(path.removeprefix(staging) for path in files.find(staging))
-        if files.exists(place.root):
-            files.rm_file(f"{place.root}/zarr.json")
-            with suppress(FileNotFoundError):
-                files.rm(place.root, recursive=True)
-        try:
-            for key in sorted(keys, key=lambda key: key == "/zarr.json"):
-                files.cp_file(staging + key, place.root + key)
-        except BaseException:
-            with suppress(Exception):
-                files.rm(place.root, recursive=True)
-            raise
+        with explained("write", location):
+            if is_local:
+                Path(staging).parent.mkdir(parents=True, exist_ok=True)
+            if suffix == ".zarr":
+                write_zarr(Path(staging) if is_local else staged.join(place.url.rsplit(name, 1)), output, place.options)
+            else:
+                with files.open(staging, "wb") as file:
+                    FILES[suffix](file, output)
+            files.invalidate_cache()
+            if suffix == ".zarr" and (not is_local or files.exists(place.root)):
+                _move_array(place, staging)
+            else:
+                _move(place, staging, place.root)
     finally:
         # A store that refused the write may refuse this too, and the first error is the one to tell.
         with suppress(Exception):
             files.invalidate_cache()
             files.rm(staging, recursive=True)
-
-
-def _write(location: Location, overwrite: bool, storage_options: StorageOptions, output: Output) -> None:
-    place = check_output(location, overwrite, storage_options)
-    with explained("write", location):
-        if isinstance(place.files, LocalFileSystem):
-            _write_locally(Path(place.root), _suffix(place), output)
-        else:
-            _write_remotely(place, _suffix(place), output)
 
 
 def _names(names: list[str] | None, count: int) -> list[str]:

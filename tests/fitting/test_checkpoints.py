@@ -3,19 +3,24 @@
 import itertools
 import json
 import os
+from unittest import mock
 
 import dask
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 import zarr
+from scipy import sparse
 from sklearn.base import clone
 from sklearn.model_selection import KFold
 
 import ridgedask as rd
+from ridgedask.planning import sweep
 from ridgedask.storage.checkpoints import CHECKPOINT_VERSION, CheckpointFolder
 from tests.support import hard
 from tests.support.checks import assert_exact
+from tests.support.command import attempt
 from tests.support.gaps import gappy_problem
 from tests.support.reference import random_problem
 from tests.support.stores import counted, write
@@ -121,6 +126,45 @@ def test_another_fit_is_refused_and_nothing_is_lost(tmp_path):
     with pytest.raises(rd.InputError, match="another X"):
         rd.Ridge().fit(path, y, checkpoint=folder)
     assert sorted(os.listdir(folder)) == kept
+
+
+@pytest.mark.parametrize("kind", ["sparse", "frame", "parquet"])
+def test_other_sources_resume_and_are_told_apart(kind, tmp_path):
+    def source(x):
+        frame = pd.DataFrame(x, columns=list("abcde"))
+        frame.to_parquet(tmp_path / "t.parquet", row_group_size=10)
+        return {"sparse": sparse.csr_array(x), "frame": frame, "parquet": tmp_path / "t.parquet"}[kind]
+
+    x, y, folder = TALL[0] * (np.arange(600).reshape(120, 5) % 7 == 0), TALL[1], tmp_path / "checkpoint"
+    changed = x.copy()
+    changed[0 if kind == "parquet" else 35, 0] += 1
+    expected = outcome(rd.Ridge().fit(source(x), y))
+    assert interrupt(rd.Ridge(), (source(x), y), folder, 1)
+    with pytest.raises(rd.InputError, match="another X"):
+        rd.Ridge().fit(source(changed), y, checkpoint=folder)
+    np.testing.assert_equal(outcome(rd.Ridge().fit(source(x), y, checkpoint=folder)), expected)
+
+
+def test_lazy_coefficients_resume_under_another_plan(tmp_path, monkeypatch):
+    x, y = random_problem(12, 1500, targets=40)
+    arrays, model = (write(tmp_path / "x", x, (12, 150)), y), rd.Ridge(memory_limit="500kB")
+    with dask.config.set(num_workers=1):
+        assert interrupt(model, arrays, tmp_path / "checkpoint", 13)
+        monkeypatch.setattr(sweep, "TILE_LINES", 4)
+        model.fit(*arrays, checkpoint=tmp_path / "checkpoint")
+    assert isinstance(model.coef_, da.Array)
+    np.testing.assert_allclose(model.coef_.compute(), rd.Ridge().fit(x, y).coef_, atol=1e-10)
+
+
+def test_the_command_keeps_its_checkpoint_until_the_model_is_saved(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    fit = ["fit", write(tmp_path / "x", TALL[0], (10, 5)), write(tmp_path / "y", TALL[1]), "-o", "m", "--checkpoint"]
+    assert "a folder of its own" in attempt(*fit, "m/kept").error
+    with mock.patch.object(rd.Ridge, "save", side_effect=rd.StoreError("The disk is full.")):
+        assert attempt(*fit, "kept").status == 1
+    assert attempt(*fit, "kept").status == 0 and not os.path.exists("kept")
+    assert_exact(rd.load("m"), *TALL)
+    assert rd.load("m").report_.chunk_reads == 0
 
 
 def test_splits_that_differ_are_not_mixed(tmp_path):

@@ -6,12 +6,14 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from unittest import mock
 
 import numpy as np
 import pytest
 from distributed import Client
 
 import ridgedask as rd
+from ridgedask.graphs.cluster import workers
 from ridgedask.graphs.cluster.executor import Cluster
 from tests.support.checks import assert_exact, wait_until
 from tests.support.clusters import endless, local_cluster
@@ -53,9 +55,13 @@ def test_another_version_on_one_worker_is_refused_before_any_task(tmp_path, clie
     try:
         with pytest.raises(rd.ClusterError, match=f"but 0.0.1 on worker {worker[0]}"):
             Cluster(client, None).share(np.zeros(2**18))
+        monkeypatch.undo()
+        # As for workers that join after the check.
+        client.run(pretend, "0.0.1")
+        with mock.patch.object(workers, "check_versions"), pytest.raises(rd.ClusterError, match=r"0\.1 on a worker"):
+            rd.Ridge().fit(write(tmp_path / "late", x), y)
     finally:
-        client.run(pretend, rd.__version__, workers=worker)
-    monkeypatch.undo()
+        client.run(pretend, rd.__version__)
     assert_exact(rd.Ridge().fit(write(tmp_path / "x", x), y), x, y)
 
 

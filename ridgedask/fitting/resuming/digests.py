@@ -14,8 +14,7 @@ from ridgedask.graphs.runner import Runner
 from ridgedask.linalg.blas import spans
 from ridgedask.model import Array
 from ridgedask.planning.layout import COLUMNS, ROWS, Layout
-from ridgedask.sources.base import Source
-from ridgedask.sources.memory import MemorySource
+from ridgedask.sources.base import Source, spans_holding
 from ridgedask.sources.schema import Schema
 
 PIECE_VALUES, SAMPLE_VALUES = 2**16, 2**18
@@ -96,10 +95,23 @@ def _sample_windows(layout: Layout) -> list[tuple[slice, slice]]:
     return windows
 
 
+def _in_pieces(source: Source) -> Iterator[Any]:
+    """All the values of a source in memory. A sparse one gives only those that it stores."""
+    reader: Any = source.standalone_reader(*source.whole)
+    (rows, columns), nonzeros = source.whole, source.layout.nonzeros
+    if nonzeros is None:
+        yield from (reader.read(span, columns) for span in spans(rows.stop, SAMPLE_VALUES // columns.stop + 1))
+        return
+    axis = nonzeros.grain or ROWS
+    for span in spans_holding(reader.counts(axis, rows, columns), SAMPLE_VALUES, SAMPLE_VALUES):
+        tile = reader.read_sparse(*((span, columns) if axis == ROWS else (rows, span)))
+        yield tile.data, tile.indices, tile.indptr
+
+
 def digest_of_data(source: Source, runner: Runner) -> str:
-    """Of all of an array in memory. Of anything else: its name, shape, type and columns, and three samples."""
-    if isinstance(source, MemorySource):
-        return digest_of(source.values)
-    samples = runner.sample(source, _sample_windows(source.layout), _digest_block)
+    """Of all the values in memory. Of anything else: its name, shape, type and columns, and three samples."""
     schema = source.schema and source.schema.fields()
+    if source.layout.access == "memory":
+        return digest_of([schema, [digest_of(piece) for piece in _in_pieces(source)]])
+    samples = runner.sample(source, _sample_windows(source.layout), _digest_block)
     return digest_of([source.name, source.shape[ROWS], source.shape[COLUMNS], source.dtype.name, schema, samples])

@@ -11,7 +11,8 @@ from dask.task_spec import Task
 from distributed import Client
 
 import ridgedask
-from ridgedask.errors import ClusterError, RidgeDaskError, StoreError
+from ridgedask.errors import RidgeDaskError, StoreError
+from ridgedask.graphs.tasks import other_version
 from ridgedask.sources.base import Graph, Source
 from ridgedask.sources.log import logged
 
@@ -46,10 +47,7 @@ def check_versions(client: Client) -> None:
     found |= {f"worker {name}": each for name, each in client.run(version, on_error="ignore").items()}
     for where, theirs in found.items():
         if theirs != ridgedask.__version__:
-            raise ClusterError(
-                f"ridgedask is {ridgedask.__version__} here, but {theirs} on {where}. Install the same version "
-                "everywhere, and restart the cluster."
-            )
+            raise other_version(ridgedask.__version__, theirs, where)
 
 
 def _first_fault(windows: list[Any]) -> str:

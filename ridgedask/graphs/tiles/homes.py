@@ -14,7 +14,7 @@ from dask.task_spec import Task, TaskRef
 from ridgedask.errors import StoreError
 from ridgedask.graphs.executors import Batch, Executor, Threads, scratch_parent
 from ridgedask.graphs.runner import Progress, Runner
-from ridgedask.graphs.tasks import taking_turns
+from ridgedask.graphs.turns import taking_turns
 from ridgedask.model import Array
 from ridgedask.planning.tiling import Tiling
 from ridgedask.sources.base import Graph
