@@ -23,7 +23,7 @@ spec:
           image: &image YOUR_IMAGE
           # The operator sets this variable.
           command: [ridgedask, fit, --scheduler, $(DASK_SCHEDULER_ADDRESS)]
-          args: [/data/data.zarr/X, /data/data.zarr/y, --alpha, "10", -o, /data/model.zarr]
+          args: [/data/data.zarr/X, /data/data.zarr/y, --alpha, "10", -o, /data/model.zarr, --checkpoint, /data/checkpoint]
           env:
             # This pod may start well before the scheduler's.
             - {name: DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT, value: 300s}

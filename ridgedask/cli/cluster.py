@@ -25,7 +25,8 @@ def connected(scheduler: str | None, scheduler_file: str | None, workers: int | 
     import scipy.linalg  # noqa: F401
 
     # A fault of the cluster becomes one error of ours. Dask would log its own tracebacks as well.
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    for name in ("distributed", "distributed.client"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     with ExitStack() as stack:
         if workers is not None:
             with _interrupts_held():

@@ -19,8 +19,7 @@ from ridgedask.estimators.outcomes import Outcome, Prepared
 from ridgedask.estimators.resuming import folder_for, resume
 from ridgedask.estimators.running import effort_of, running, warn
 from ridgedask.estimators.saving import save_estimator
-from ridgedask.fitting.applying import Model
-from ridgedask.fitting.gaps.predictions import stream_predictions
+from ridgedask.fitting.applying import Model, stream_predictions
 from ridgedask.fitting.job import Fit
 from ridgedask.graphs.deferred import deferred
 from ridgedask.graphs.executors import active_executor
@@ -178,6 +177,7 @@ class Estimator(BaseEstimator, ABC):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = self.missing != "raise"
+        tags.input_tags.sparse = True
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:

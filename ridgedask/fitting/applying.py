@@ -77,10 +77,9 @@ def prediction_pass(model: Model, x: Source, resources: Resources) -> Pass:
     return model.applied(slice(0, model.targets), x, sweep, resources)
 
 
-def stream_predictions(model: Model, x: Source, runner: Runner) -> Iterator[tuple[slice, Array]]:
+def stream_predictions(work: Pass, runner: Runner) -> Iterator[tuple[slice, Array]]:
     """Runs of rows in order, each with its predictions (m, t)."""
-    work = prediction_pass(model, x, runner.resources)
-    return runner.stream(work) if work.sweep.axis == ROWS else iter([(x.whole[ROWS], runner.reduce(work))])
+    return runner.stream(work) if work.sweep.axis == ROWS else iter([(work.x.whole[ROWS], runner.reduce(work))])
 
 
 def score_sums(

@@ -158,7 +158,7 @@ def _as_it_is(source: Source, request: Request) -> Source:
 
 def _in_memory(value: Any, role: str) -> Array:
     if hasattr(value, "nnz"):
-        raise InputTypeError(f"{role} is sparse, and sparse input is not supported. Pass a dense array.")
+        raise InputTypeError(f"{role} is a sparse array, but not SciPy's. Convert it, as with `.tocsr()`.")
     if dask.is_dask_collection(value):
         raise InputTypeError(f"{role} is a lazy {type(value).__name__}. Pass a Dask array, or compute it first.")
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):

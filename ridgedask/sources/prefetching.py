@@ -27,7 +27,7 @@ async def fetched(
 ) -> AsyncGenerator[tuple[Index, Any], None]:
     """The stored bytes of each wanted chunk. `pending` brings fetches that have begun, and keeps those of `ahead`."""
     order = [*wanted, *ahead[:depth]]
-    for stale in pending.keys() - set(order[: depth + 1]):
+    for stale in pending.keys() - set(order):
         del pending[stale]
     for position, index in enumerate(wanted):
         for upcoming in order[position : position + depth + 1]:

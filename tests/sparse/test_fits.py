@@ -212,3 +212,13 @@ def test_the_counts_in_the_scanpy_store(monkeypatch):
     x = sp.csr_array(tuple(vectors), shape=(700, 765)).toarray()
     for form in SHAPES:
         assert_exact(rd.Ridge(form=form).fit(path / "layers/counts", path / "obs/S_score"), x, y)
+
+
+@pytest.mark.parametrize("missing", ["drop", "mean"])
+@pytest.mark.parametrize("layout", ["csr", "csc"])
+def test_counts_are_predicted_under_a_rule_for_gaps(missing, layout):
+    counts = np.random.default_rng(0).poisson(0.05, (200, 30))
+    x, y = sp.csr_array(counts).asformat(layout), counts @ np.arange(30.0)
+    model = rd.Ridge(missing=missing).fit(x, y)
+    assert_exact(model, counts, y)
+    np.testing.assert_allclose(model.predict(x), counts @ model.coef_ + model.intercept_, atol=1e-10)

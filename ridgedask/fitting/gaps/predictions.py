@@ -1,16 +1,15 @@
 """Predictions that are NaN for a row with a gap, and for a target that had no values."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import or_
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
 from ridgedask.fitting.applying import Model
 from ridgedask.graphs.passes import Pass
-from ridgedask.graphs.runner import Runner
 from ridgedask.graphs.tasks import Start
 from ridgedask.model import Array, LinearModel
 from ridgedask.planning.layout import ROWS
@@ -25,7 +24,8 @@ class _Blanking:
         self._incomplete: list[Array] = []
 
     def add(self, x: Array, *others: Any) -> None:
-        gaps = np.isnan(x)
+        # Only integers come as sparse tiles here, and they have no gaps.
+        gaps = np.zeros((x.shape[0], 1), bool) if issparse(x) else np.isnan(x)
         found: Any = gaps.any(axis=1)
         self._incomplete = [*self._incomplete, found] if self._by_rows else [reduce(or_, self._incomplete, found)]
         self._inner.add(np.where(gaps, 0.0, x) if found.any() else x, *others)
@@ -61,8 +61,3 @@ class ModelWithGaps:
             return model
         source = Targets(model.source, targets) if model.source and not model.kernel else model.source
         return replace(model, linear=LinearModel(linear.coef[:, targets], linear.intercept[targets]), source=source)
-
-
-def stream_predictions(work: Pass, runner: Runner) -> Iterator[tuple[slice, Array]]:
-    """Runs of rows in order, each with its predictions (m, t)."""
-    return runner.stream(work) if work.sweep.axis == ROWS else iter([(work.x.whole[ROWS], runner.reduce(work))])
