@@ -44,7 +44,7 @@ class Kernels:
         # From here on nothing is refused, so the last stage can make room.
         self.__dict__.pop("system", None)
         self.view = ColumnView(self.view.objective, self.view.weights, self.view.used, block)
-        start = partial(KernelAccumulator, self.view, is_root)
+        start = partial(KernelAccumulator, self.view, is_root, in_float32=sweep.in_float32)
         sums: KernelSums = self._job.runner.reduce(Pass(sweep, self._job.data.x, start))
         return sums
 

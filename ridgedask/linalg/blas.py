@@ -32,28 +32,30 @@ def _routine(name: str, arity: int) -> Callable[..., None]:
 def _call(name: str, *arguments: Array | bytes | float) -> None:
     """Call a Fortran routine. A 2-D array stands for two arguments: itself and its leading dimension."""
     pointers: list[object] = []
+    real, dtype = (ctypes.c_float, np.float32) if name[0] == "s" else (ctypes.c_double, np.float64)
     for argument in arguments:
         if isinstance(argument, np.ndarray):
             pointers.append(argument.ctypes.data)
             if argument.ndim == 2:
-                pointers.append(ctypes.byref(ctypes.c_int(_leading_dimension(argument))))
+                pointers.append(ctypes.byref(ctypes.c_int(_leading_dimension(argument, dtype))))
         elif isinstance(argument, bytes):
             pointers.append(argument)
         else:
-            scalar = ctypes.c_double(argument) if isinstance(argument, float) else ctypes.c_int(argument)
+            scalar = real(argument) if isinstance(argument, float) else ctypes.c_int(argument)
             pointers.append(ctypes.byref(scalar))
     _routine(name, len(pointers))(*pointers)
 
 
 def _is_column_major(matrix: Array) -> bool:
     rows, columns = matrix.shape
-    return (rows <= 1 or matrix.strides[0] == 8) and (columns <= 1 or matrix.strides[1] >= 8 * rows)
+    size = matrix.itemsize
+    return (rows <= 1 or matrix.strides[0] == size) and (columns <= 1 or matrix.strides[1] >= size * rows)
 
 
-def _leading_dimension(matrix: Array) -> int:
-    if matrix.dtype != np.float64 or (matrix.size and not _is_column_major(matrix)):
-        raise TypeError("BLAS needs a column-major float64 matrix")
-    return max(1, matrix.shape[0], matrix.strides[1] // 8 if matrix.shape[1] > 1 else 0)
+def _leading_dimension(matrix: Array, dtype: type) -> int:
+    if matrix.dtype != dtype or (matrix.size and not _is_column_major(matrix)):
+        raise TypeError(f"BLAS needs a column-major {dtype.__name__} matrix")
+    return max(1, matrix.shape[0], matrix.strides[1] // matrix.itemsize if matrix.shape[1] > 1 else 0)
 
 
 def _operand(matrix: Array) -> tuple[bytes, Array]:
@@ -66,17 +68,22 @@ def spans(stop: int, step: int) -> Iterator[slice]:
     return (slice(start, min(start + step, stop)) for start in range(0, stop, step))
 
 
+def _typed(routine: str, total: Array) -> str:
+    return ("s" if total.dtype == np.float32 else "d") + routine
+
+
 def add_product(total: Array, left: Array, right: Array, factor: float = 1.0) -> None:
     """total (m, n) += factor * left (m, k) @ right (k, n)."""
     (left_flag, a), (right_flag, b) = _operand(left), _operand(right)
-    _call("dgemm", left_flag, right_flag, *total.shape, left.shape[1], float(factor), a, b, 1.0, total)
+    _call(_typed("gemm", total), left_flag, right_flag, *total.shape, left.shape[1], float(factor), a, b, 1.0, total)
 
 
 def add_gram(total: Array, rows: Array, factor: float = 1.0) -> None:
     """Lower triangle of total (p, p) += factor * rowsᵀ rows, for rows (m, p). Costs m p² flops."""
     for span in spans(len(total), threads.LARGEST_THREADED):
         flag, a = _operand(rows[:, span].T)
-        _call("dsyrk", b"L", flag, span.stop - span.start, len(rows), float(factor), a, 1.0, total[span, span])
+        corner = total[span, span]
+        _call(_typed("syrk", total), b"L", flag, len(corner), len(rows), float(factor), a, 1.0, corner)
         if span.stop < len(total):
             add_product(total[span.stop :, span], rows[:, span.stop :].T, rows[:, span], factor)
 

@@ -7,6 +7,7 @@ import numpy as np
 from ridgedask.linalg import blas
 from ridgedask.linalg.accumulate import TileBuffer
 from ridgedask.linalg.column_tiles import Block, ColumnView, Tile, prepare_tiles
+from ridgedask.linalg.integers import IntegerGram
 from ridgedask.linalg.sparse.pairs import add_sparse_gram
 from ridgedask.model import Array
 
@@ -80,9 +81,11 @@ def _absorb(upper: Array, rows: Array) -> None:
 
 
 class KernelAccumulator:
-    """Costs n² flops a column, or 2 n² as a root."""
+    """Costs n² flops a column, or 2 n² as a root. `in_float32` is for an X of bytes, and takes 4 n² bytes more."""
 
-    def __init__(self, view: ColumnView, is_root: bool, columns: slice, side: int | None = None) -> None:
+    def __init__(
+        self, view: ColumnView, is_root: bool, columns: slice, side: int | None = None, in_float32: bool = False
+    ) -> None:
         rows = len(view.weights)
         self._view, self._is_root, self._buffer = view, is_root, TileBuffer()
         self._matrix = np.zeros((rows, rows) if side is None else (side, side), order="F")
@@ -90,8 +93,17 @@ class KernelAccumulator:
         self._largest = Largest(2 * rows, np.empty(0, dtype=np.intp), np.empty(0))
         self._offset_squares, self._fingerprint = 0.0, np.zeros(3)
         self._trace = self._scaled_trace = 0.0
-        # Centring the sparse tiles takes v uᵀ + u vᵀ from their product, where u marks the used rows. This is v.
+        self._integers = IntegerGram(self._matrix) if in_float32 else None
+        # Centring sparse and integer tiles takes v uᵀ + u vᵀ from their product, where u marks the used rows. This is v.
         self._centring = np.zeros(len(self._matrix))
+
+    def _multiply_integers(self, integers: IntegerGram, tile: Tile) -> None:
+        """Shifted by the integers nearest their means, the columns stay whole, and lose under two bits to centring."""
+        offsets = (tile.mean.shift - np.rint(tile.mean.value) + tile.mean.remainder) * tile.scales
+        whole = np.add(tile.z, offsets, out=np.empty_like(tile.z, np.float32), casting="same_kind")
+        whole[~self._view.used] = 0.0
+        integers.add(np.rint(whole, out=whole))
+        self._centring += tile.z @ offsets + (offsets @ offsets / 2) * self._view.used
 
     def _multiply(self, tile: Tile) -> None:
         if tile.offsets is not None:
@@ -103,11 +115,15 @@ class KernelAccumulator:
             blas.add_gram(self._matrix, tile.z.T)
 
     def add(self, x: Array, start: int) -> None:
+        is_bytes = isinstance(x, np.ndarray) and x.itemsize == 1
         for tile in prepare_tiles(x, start, self._view, self._buffer):
-            self._add(tile)
+            if self._integers and is_bytes and np.isin(tile.scales, (0.0, 1.0)).all():
+                self._multiply_integers(self._integers, tile)
+            else:
+                self._multiply(tile)
+            self._note(tile)
 
-    def _add(self, tile: Tile) -> None:
-        self._multiply(tile)
+    def _note(self, tile: Tile) -> None:
         if tile.block.columns.size or not self._blocks:
             self._blocks.append(tile.block)
         varying = np.flatnonzero(tile.squares)
@@ -121,6 +137,8 @@ class KernelAccumulator:
         return bool(np.isfinite(self._fingerprint).all() and np.isfinite(self._matrix.diagonal()).all())
 
     def result(self) -> KernelSums:
+        if self._integers:
+            self._integers.flush()
         if self._centring.any():
             pair = np.array([self._centring, self._view.used])
             blas.add_product(self._matrix, pair.T, pair[::-1].copy(), -1.0)

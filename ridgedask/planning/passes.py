@@ -1,7 +1,9 @@
 """What each kind of pass, and each central solve, costs in memory and flops."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from ridgedask.errors import MemoryLimitError
 from ridgedask.linalg.gradient import MOST_EXACT_ROWS
 from ridgedask.planning.layout import COLUMNS, ROWS, USABLE, Layout, Resources
 from ridgedask.planning.sparse import SparseCost, plan_either
@@ -102,7 +104,20 @@ class Planner:
             result_bytes=count * 8 * n * (n + 2 * block + 8),
             merge_flops=4 * n**3 if is_root else 0,
         )
-        return self.sweep(work, None if is_root else SparseCost(8 * count, 256, count * 128 * n, has_pairs=True))
+        plain = self.sweep(work, None if is_root else SparseCost(8 * count, 256, count * 128 * n, has_pairs=True))
+        return plain if is_root or count > 1 or plain.nonzeros or self.x.itemsize > 1 else self._in_float32(work, plain)
+
+    def _in_float32(self, work: Workload, plain: Sweep) -> Sweep:
+        """Values of one byte are integers. Their float32 sums need room, which may cost more than they save."""
+        n = self.x.shape[ROWS]
+        work = replace(
+            work, line_flops=work.line_flops / 2, tile_line_bytes=work.tile_line_bytes + 4 * n, scratch_bytes=4 * n**2
+        )
+        with suppress(MemoryLimitError):
+            faster = self.sweep(work)
+            if faster.chunk_reads <= plain.chunk_reads and faster.seconds < plain.seconds:
+                return replace(faster, in_float32=True)
+        return plain
 
     def columns(self, block: int) -> Sweep:
         """The columns' means and scales, with `block` columns kept apart."""

@@ -68,6 +68,8 @@ class Sweep:
     tasks_per_run: int = 1
     # The most non-zeros in a tile, if the tiles are sparse.
     nonzeros: int = 0
+    # Whether there is room for exact float32 products of small integers.
+    in_float32: bool = False
 
     @property
     def tasks(self) -> int:

@@ -35,12 +35,12 @@ class DualSearch:
 
     def _kernels(self, weightings: list[Array]) -> Iterator[Kernels]:
         """A kernel with the means and scales of each weighting, as many in a pass as the schedule allows."""
-        job = self._job
+        job, sweep = self._job, self._job.schedule.passes[0][0]
         for first in range(0, len(weightings), job.schedule.kernels):
             batch = weightings[first : first + job.schedule.kernels]
             views = [ColumnView(job.objective, each, self._used, job.objective.unpenalised()) for each in batch]
-            start = partial(SideBySide, [partial(KernelAccumulator, view, False) for view in views])
-            sums = job.runner.reduce(Pass(job.schedule.passes[0][0], job.data.x, start))
+            starts = [partial(KernelAccumulator, view, False, in_float32=sweep.in_float32) for view in views]
+            sums = job.runner.reduce(Pass(sweep, job.data.x, partial(SideBySide, starts)))
             for index, weights in enumerate(batch):
                 yield Kernels(job, weights, self._used, sums.pop(index))
 
