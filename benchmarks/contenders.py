@@ -9,6 +9,7 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
+from unittest import mock
 
 import dask.array as da
 import numcodecs
@@ -21,6 +22,7 @@ from threadpoolctl import threadpool_limits
 import ridgedask as rd
 from benchmarks.data import CORES, windows
 from benchmarks.processes import separate_cluster
+from ridgedask.planning.passes import Planner
 
 ALPHA, ALPHAS = 1.0, np.logspace(-2, 6, 20)
 
@@ -69,6 +71,29 @@ def ridgedask(folder, alpha=ALPHA, **options):
     return lambda: model.fit(folder / "X", folder / "y")
 
 
+def transposed(folder, in_float32):
+    """Otherwise the planner is kept from choosing float32."""
+    if not in_float32:
+        mock.patch.object(Planner, "_in_float32", lambda planner, work, plain: plain).start()
+    model = rd.Ridge(ALPHA, progress=False)
+    return lambda: model.fit(rd.open_array(folder / "X", transpose=True), folder / "y")
+
+
+def applying(folder, method):
+    model = rd.load(folder / "model").set_params(progress=False)
+
+    def apply():
+        model.score(folder / "X", folder / "y") if method == "score" else model.predict(folder / "X").compute()
+
+    return apply
+
+
+def repeated(folder, is_ours, times):
+    (x, y), estimator = _loaded(folder), (rd if is_ours else linear_model).Ridge
+    estimator(ALPHA).fit(x, y)
+    return lambda: [estimator(ALPHA).fit(x, y) for _ in range(times)][-1]
+
+
 def checkpointed(folder):
     return partial(rd.Ridge(ALPHA, progress=False).fit, folder / "X", folder / "y", checkpoint=folder / "checkpoint")
 
@@ -105,6 +130,32 @@ def scikit_learn(folder, dtype):
     x, y = _open(folder)
     model = linear_model.Ridge(ALPHA, solver="cholesky", copy_X=False)
     return lambda: model.fit(x[:].astype(dtype, copy=False), y[:].astype(dtype, copy=False))
+
+
+def intelex(folder):
+    """A strip of chunks at a time, in float64."""
+    from sklearnex.linear_model import IncrementalRidge
+
+    (x, y), model = _open(folder), IncrementalRidge(alpha=ALPHA, copy_X=False)
+
+    def fit():
+        for rows, _ in windows(x.shape, (x.chunks[0], x.shape[1])):
+            model.partial_fit(x[rows].astype(np.float64, copy=False), y[rows].astype(np.float64, copy=False))
+        return model.coef_
+
+    return fit
+
+
+def dask_ml(folder):
+    """Its L-BFGS, with the C at which its objective would be ours if it left the intercept alone."""
+    from dask_ml.linear_model import LinearRegression
+
+    x, y = (da.from_array(each, (-(-len(each) // CORES), -1)[: each.ndim]) for each in _loaded(folder))
+    return partial(LinearRegression(C=1 / (2 * ALPHA), solver="lbfgs").fit, x, y)
+
+
+def in_memory(folder):
+    return partial(rd.Ridge(ALPHA, progress=False).fit, *_loaded(folder))
 
 
 def _loaded(folder):

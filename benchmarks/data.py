@@ -88,6 +88,19 @@ def write(folder, workload):
     zarr.create_array(folder / "y", data=y, chunks=(workload.chunks[0], min(t, 1000))[: y.ndim])
 
 
+def write_genotypes(folder, workload):
+    """Counts of 0, 1 and 2, stored as variants x samples."""
+    (n, p), random = workload.shape, np.random.default_rng(0)
+    x = zarr.create_array(folder / "X", shape=(p, n), chunks=workload.chunks[::-1], dtype="i1")
+    y = random.standard_normal(n)
+    for variants, _ in windows((p, 1), (workload.chunks[1], 1)):
+        frequencies = random.uniform(0.05, 0.5, (len(range(p)[variants]), 1)).astype(np.float32)
+        calls = sum((random.random((len(frequencies), n), np.float32) < frequencies).view("i1") for _ in range(2))
+        x[variants] = calls
+        y += random.standard_normal(len(calls), np.float32) @ calls / np.sqrt(p)
+    zarr.create_array(folder / "y", data=y)
+
+
 def lengthen(source, target, axis, times):
     """An array `times` as long, whose chunks are hard links to the source's whole chunks, in rotation."""
     array = zarr.open_array(source, mode="r")

@@ -66,11 +66,19 @@ def _result(runs):
     )
 
 
-def blas_rate(folder, options):
-    """The float64 flops a second of the symmetric product on all cores, threaded or side by side."""
+def blas_contenders(options):
     side, rows = (64, 256) if options.toy else (2048, 8192)
-    ways = {threaded: ("blas", {"side": side, "rows": rows, "threaded": threaded}) for threaded in (False, True)}
-    return CORES * rows * side**2 / min(each.seconds for each in compare(folder, ways, options.repeats).values())
+    return {threaded: ("blas", {"side": side, "rows": rows, "threaded": threaded}) for threaded in (False, True)}
+
+
+def take_blas_rate(results, options):
+    """The float64 flops a second of the symmetric product on all cores, threaded or side by side."""
+    sizes = blas_contenders(options)[True][1]
+    return CORES * sizes["rows"] * sizes["side"] ** 2 / min(results.pop(each).seconds for each in (False, True))
+
+
+def blas_rate(folder, options):
+    return take_blas_rate(compare(folder, blas_contenders(options), options.repeats), options)
 
 
 def print_table(title, header, rows):

@@ -94,7 +94,7 @@ class KernelAccumulator:
         self._offset_squares, self._fingerprint = 0.0, np.zeros(3)
         self._trace = self._scaled_trace = 0.0
         self._integers = IntegerGram(self._matrix) if in_float32 else None
-        # Centring sparse and integer tiles takes v uᵀ + u vᵀ from their product, where u marks the used rows. This is v.
+        # This is v: centring a sparse or integer tile takes v uᵀ + u vᵀ from its product, with u for the used rows.
         self._centring = np.zeros(len(self._matrix))
 
     def _multiply_integers(self, integers: IntegerGram, tile: Tile) -> None:

@@ -41,7 +41,7 @@ def test_products_accumulate_in_place_from_any_view(tiles, view, count, width):
 
 @pytest.mark.parametrize("total", [np.zeros((3, 3)), np.zeros((3, 3), np.float32, order="F")])
 def test_an_output_that_blas_would_misread_is_refused(total):
-    with pytest.raises(TypeError, match="column-major float(32|64)"):
+    with pytest.raises(TypeError, match=r"column-major float(32|64)"):
         blas.add_gram(total, normal(5, 3))
 
 
