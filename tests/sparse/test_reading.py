@@ -13,8 +13,8 @@ from zarr.storage import LocalStore
 
 import ridgedask as rd
 from ridgedask.sources.base import Graph
+from ridgedask.sources.concatenated import Concatenated
 from ridgedask.sources.opening import open_source
-from ridgedask.sources.sparse.joined import concatenated
 from ridgedask.sources.subsets import Mask, RowSubset
 from tests.support.checks import assert_exact
 from tests.support.sparse import in_blocks, scrambled, sparse_problem, write_group
@@ -56,7 +56,7 @@ def test_windows_of_some_rows():
 def test_joined_sources_stay_sparse(axis, kept, tmp_path):
     first, second, third = np.split(X, [2, 17], axis)
     parts = first, kept(second), write_group(tmp_path / "third", sp.csr_array(third))
-    joined = concatenated([open_source(each, "X") for each in parts], axis)
+    joined = Concatenated([open_source(each, "X") for each in parts], axis)
     assert_windows(joined, X)
     model = rd.Ridge().fit(joined, Y)
     assert "from the non-zeros" in model.plan_.steps[0]
