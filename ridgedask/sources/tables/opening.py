@@ -9,8 +9,10 @@ import dask.array as da
 
 from ridgedask.errors import InputError
 from ridgedask.sources.base import Source
+from ridgedask.sources.lazy import ORIGINAL
 from ridgedask.sources.locations import StorageOptions
 from ridgedask.sources.schema import Schema
+from ridgedask.sources.stacked import Stacked
 from ridgedask.sources.tables.extras import needing_tables
 from ridgedask.sources.tables.files import names_a_table
 from ridgedask.sources.tables.numeric import is_dask_frame, is_pandas, numeric_source, series_source
@@ -100,10 +102,8 @@ def _whole(value: Any, role: str, like: Schema | None) -> Source:
 def _reopened(array: da.Array, role: str, like: Schema | None) -> Source | None:
     """What `open_table` gave, with the model's columns and levels in place of its own."""
     arrays = sys.modules.get("ridgedask.sources.tables.arrays")
-    if arrays is None:
-        return None
-    if not isinstance(array, arrays.TableArray) or not array._is_unchanged:
-        if role not in BESIDE_X and isinstance(like, TableSchema):
+    if arrays is None or not isinstance(array, arrays.TableArray) or not array._is_unchanged:
+        if role not in BESIDE_X:
             _refuse_other_columns(array, like)
         return None
     from ridgedask.sources.tables.choosing import targets_like
@@ -119,15 +119,30 @@ def _reopened(array: da.Array, role: str, like: Schema | None) -> Source | None:
     return arranged
 
 
-def _refuse_other_columns(array: da.Array, like: TableSchema) -> None:
+def _feature_names(schema: Schema | None, width: int) -> list[str | None]:
+    """None for each feature that is not a table's."""
+    if isinstance(schema, Stacked):
+        return [name for each in zip(schema.parts, schema.widths, strict=True) for name in _feature_names(*each)]
+    return [*schema.column_names()] if isinstance(schema, TableSchema) else [None] * width
+
+
+def _refuse_other_columns(array: da.Array, like: Schema | None) -> None:
     """An array computed from a table goes by position, which is wrong if that table's order or levels differ."""
-    for layer in array.dask.layers.values():
+    if not isinstance(like, TableSchema | Stacked):
+        return
+    for key, layer in array.dask.layers.items():
         source = getattr(layer, "source", None)
-        if source is None or not isinstance(source.schema, TableSchema) or source.shape[1:] != array.shape[1:]:
+        if source is None or source.shape[1:] != array.shape[1:]:
             continue
-        for theirs, mine in zip(source.schema.column_names(), like.column_names(), strict=False):
-            if theirs.casefold() != mine.casefold():
+        # An array that is as it was opened will be opened again, with the model's columns.
+        if key.removeprefix(ORIGINAL) == array.name and layer.reopen and type(source.schema) is type(like):
+            continue
+        for theirs, mine in zip(
+            *(_feature_names(each, source.shape[1]) for each in (source.schema, like)), strict=False
+        ):
+            if theirs and mine and theirs.casefold() != mine.casefold():
                 raise InputError(
                     f"X is computed from {source.name}, which has the feature {theirs!r} where the model has "
-                    f"{mine!r}. Pass the table itself, or give open_table the model's features and levels."
+                    f"{mine!r}. Pass the table itself, or give open_table the model's features and levels. "
+                    "To choose rows, use rows= in open_array or open_table."
                 )

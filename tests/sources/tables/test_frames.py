@@ -96,3 +96,14 @@ def test_numbers_need_no_pyarrow():
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout == "a b\n" and "pip install 'ridgedask[tables]'" in done.stderr
+
+
+def test_a_slice_of_blocks_is_refused_if_its_table_differs_from_the_models():
+    frame, block = houses(), np.arange(60.0)
+    y = frame.pop("price")
+    model, turned = rd.Ridge().fit(rd.hstack([block, frame]), y), rd.hstack([block, frame[list(frame)[::-1]]])
+    expected = np.column_stack([block, matrix(frame)])[:9] @ model.coef_ + model.intercept_
+    for x in (rd.hstack([block, frame])[:9], rd.open_array(turned, rows=slice(9))):
+        np.testing.assert_allclose(model.predict(x), expected)
+    with pytest.raises(rd.InputError, match="'grade=a' where the model has 'area'"):
+        model.predict(turned[:9])
