@@ -19,6 +19,8 @@ from ridgedask.sources.tables.names import Header
 
 
 def _cells(series: Any) -> pa.Array:
+    if series.dtype.kind == "c":  # Arrow has no such type, and as text they would become levels.
+        raise InputError(f"The column {series.name!r} holds complex numbers. Give it real ones, or leave it out.")
     if str(series.dtype) == "category":
         codes = series.cat.codes.to_numpy()
         levels = _cells(series.cat.categories.to_series())

@@ -107,3 +107,8 @@ def test_a_slice_of_blocks_is_refused_if_its_table_differs_from_the_models():
         np.testing.assert_allclose(model.predict(x), expected)
     with pytest.raises(rd.InputError, match="'grade=a' where the model has 'area'"):
         model.predict(turned[:9])
+
+
+def test_complex_numbers_do_not_become_levels():
+    with pytest.raises(rd.InputError, match="'wave' holds complex numbers"):
+        rd.open_table(houses().assign(wave=np.arange(60) * 1j), target="price")
