@@ -186,3 +186,9 @@ def test_a_mistake_is_one_message_and_leaves_nothing(command, message):
     assert (outcome.status, outcome.out) == (1, "")
     assert outcome.error.startswith("error: ") and outcome.error.count("\n") == 1 and message in outcome.error
     assert sorted(Path().rglob("*")) == before
+
+
+@pytest.mark.parametrize("targets", ["price", "price,rooms"])
+def test_the_models_targets_are_not_scored_in_place_of_those_that_were_asked_for(targets):
+    rd.Ridge().fit(FRAME[["lift"]], FRAME[["price", "area"]]).save("m")
+    assert "The model predicts 'price', 'area'" in attempt("score", "m", "t.parquet", "--target", targets).error

@@ -130,6 +130,11 @@ def targets_like(table: Table, names: Sequence[str], is_vector: bool, like: Sche
     if not isinstance(like, TableSchema):
         return TableSource.targets(table, names, (), is_vector)
     if len(names) > 1 or len(like.columns) > 1:
-        names = table.header.find_all(like.input_names(), FITTED_ON)
+        given, names = names, table.header.find_all(like.input_names(), FITTED_ON)
+        if not {*names} <= {*given}:
+            raise InputError(
+                f"The model predicts {quoted(names)}, but the targets that were chosen are {quoted(given)}. "
+                "Choose the model's targets."
+            )
     labels = [name for name, column in zip(names, like.columns, strict=True) if column.kind == "label"]
     return TableSource.targets(table, names, labels, is_vector).renamed(like)
