@@ -159,7 +159,8 @@ class _Opening:
 
     def _features(self, holder: "OpenTable | None", covariates: list[str], categorical: list[str]) -> tuple[Any, Any]:
         flags, opened, like = self.flags, self.tables.get("X"), self.like[0]
-        likes = like.parts if getattr(like, "kind", "") == "blocks" else (None, like)
+        is_stacked = getattr(like, "kind", "") == "blocks"
+        likes = like.parts if is_stacked else (None, like)
         x, own = self.arrays.get("X"), covariates if holder is opened else []
         if opened:
             names = (
@@ -169,9 +170,8 @@ class _Opening:
             x = opened.features(names, drop, categorical, likes[-1])
         if flags.covariates is None:
             return x, None
-        if opened and own:
-            if idle := [name for name in own if name not in x._source.names]:
-                raise InputError(f"The covariate {idle[0]!r} is not a feature, since it is dropped or has another use.")
+        # A model of blocks has its covariates in the first, wherever they are found now.
+        if opened and own and not is_stacked:
             return x, opened.penalised(x, own)
         beside = holder or self.tables.get("C")
         block = beside.features(covariates or None, [], categorical, likes[0]) if beside else self.arrays["C"]

@@ -94,4 +94,6 @@ class OpenTable:
     @staticmethod
     def penalised(x: Any, covariates: list[str]) -> Array:
         """0 for the features that come from these columns, and 1 for the rest."""
+        if idle := [name for name in covariates if name not in x._source.names]:
+            raise InputError(f"The covariate {idle[0]!r} is not a feature, since it is dropped or has another use.")
         return np.array([float(name not in covariates) for name in x._source.schema.owner_names()])

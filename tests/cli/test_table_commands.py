@@ -192,3 +192,11 @@ def test_a_mistake_is_one_message_and_leaves_nothing(command, message):
 def test_the_models_targets_are_not_scored_in_place_of_those_that_were_asked_for(targets):
     rd.Ridge().fit(FRAME[["lift"]], FRAME[["price", "area"]]).save("m")
     assert "The model predicts 'price', 'area'" in attempt("score", "m", "t.parquet", "--target", targets).error
+
+
+def test_covariates_from_another_table_may_be_columns_of_x_at_predict():
+    FRAME[["area", "rooms"]].to_parquet("x.parquet")
+    run("fit", "x.parquet", "t.parquet", "--target", "price", "--covariates", "lift", "-o", "m")
+    run("predict", "m", "t.parquet", "--covariates", "lift", "-o", "out.npy")
+    model, x = rd.load("m"), FRAME[["lift", "area", "rooms"]].to_numpy(float)
+    np.testing.assert_allclose(np.load("out.npy"), x @ model.coef_ + model.intercept_)
