@@ -136,6 +136,16 @@ class _Opening:
                 names += tables[0].names([name])
         return names
 
+    def _share_uses(self) -> None:
+        """A column that a flag names may be in several tables, and is a feature of none unless it is asked for."""
+        flags = self.flags
+        conditions = [text.partition("=")[0] for text in flags.where or ()]
+        names = [flags.weights, flags.groups, *(name for name in conditions if conditions.count(name) == 1)]
+        holder = self.tables.get("y") or self.tables.get("X")
+        for opened in (self.tables[role] for role in ("X", "C") if role in self.tables):
+            opened.spent += [name for name in names if name and name in opened.table.header]
+            opened.named_as_targets = holder.targets_read if holder and flags.target else []
+
     def data(self, x: str, y: str | None, needs_y: bool) -> Data:
         flags = self.flags
         self._open_all(x, y, needs_y)
@@ -152,6 +162,7 @@ class _Opening:
                 targets = opened.targets(flags.target, categorical, self.like[1])
             else:
                 opened.spent += opened.names(text for text in flags.target or () if opened.has(text))
+        self._share_uses()
         features, penalised = self._features(holder, covariates, categorical)
         if getattr(self.like[0], "kind", "") == "blocks" and features.shape[1:] == self.like[0].widths[1:]:
             raise InputError("The model was fitted with covariates, so give those of these rows with --covariates.")

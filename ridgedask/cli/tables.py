@@ -42,7 +42,9 @@ class OpenTable:
     def __init__(self, location: str, storage_options: dict[str, Any], options: dict[str, Any]) -> None:
         self.table: Table = table_of(location, storage_options, options)
         self.spent: list[str] = []
-        self._targets: list[str] = []
+        self.targets_read: list[str] = []
+        # Those of --target, which may have been read from another table.
+        self.named_as_targets: list[str] = []
 
     @property
     def listing(self) -> str:
@@ -74,7 +76,7 @@ class OpenTable:
             names = self.table.header.find_all(self.names(texts)) or all_but(self.table, self.names(self.spent))
         else:
             names = self.table.header.find_all(like.input_names(), FITTED_ON)
-        self.spent, self._targets = self.spent + names, names
+        self.spent, self.targets_read = self.spent + names, names
         if isinstance(like, TableSchema):
             return TableArray.of(targets_like(self.table, names, len(names) == 1, like))
         return TableArray.of(TableSource.targets(self.table, names, labels, len(names) == 1))
@@ -83,8 +85,15 @@ class OpenTable:
         """A model that knows its columns picks them itself."""
         if isinstance(like, TableSchema):
             return TableArray.of(TableSource.features_like(self.table, like))
-        names = names or all_but(self.table, self.names([*self.spent, *drop]))
-        if both := [name for name in names if name in self._targets]:
+        if not names:
+            names, header = all_but(self.table, self.names([*self.spent, *drop])), self.table.header
+            # It may be the target itself or, say, last year's, so neither keeping nor dropping it is safe.
+            if twins := [name for name in self.named_as_targets if name in header and header.find(name) in names]:
+                raise InputError(
+                    f"The target {twins[0]!r} is also a column of {self.table.name}, so it would be a feature. Leave "
+                    "it out, with --drop if that is X. If it holds other values, list it in --features."
+                )
+        if both := [name for name in names if name in self.targets_read]:
             raise InputError(f"The column {both[0]!r} cannot be both a target and a feature.")
         names = [name for name in names if name not in drop]
         return TableArray.of(

@@ -200,3 +200,12 @@ def test_covariates_from_another_table_may_be_columns_of_x_at_predict():
     run("predict", "m", "t.parquet", "--covariates", "lift", "-o", "out.npy")
     model, x = rd.load("m"), FRAME[["lift", "area", "rooms"]].to_numpy(float)
     np.testing.assert_allclose(np.load("out.npy"), x @ model.coef_ + model.intercept_)
+
+
+def test_a_column_with_another_use_is_no_feature_of_a_second_table():
+    fit = "fit", "t.csv", "t.parquet", "--target", "price", "--weights", "rooms", "--where", "grade=a", "-o", "m"
+    assert "'price' is also a column of t.csv" in attempt(*fit).error
+    beside = "fit", "t.parquet", "--target", "price", "--covariates", "t.csv", "-o", "m"
+    assert "'price' is also a column of t.csv" in attempt(*beside).error
+    run(*fit, "--drop", "price")
+    assert list(rd.load("m").feature_names_in_) == ["area", "city", "photo", "lift"]
