@@ -164,6 +164,11 @@ class _Opening:
                 opened.spent += opened.names(text for text in flags.target or () if opened.has(text))
         self._share_uses()
         features, penalised = self._features(holder, covariates, categorical)
+        used = {name for opened in self.tables.values() for name in (*opened.features_read, *opened.targets_read)}
+        if not any(self.like) and (idle := [name for name in categorical if name not in used]):
+            raise InputError(
+                f"The column {idle[0]!r} is named as categorical, but it is neither a feature nor a target."
+            )
         if getattr(self.like[0], "kind", "") == "blocks" and features.shape[1:] == self.like[0].widths[1:]:
             raise InputError("The model was fitted with covariates, so give those of these rows with --covariates.")
         return Data(features, targets, weights, groups, penalised)

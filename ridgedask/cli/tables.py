@@ -42,6 +42,7 @@ class OpenTable:
     def __init__(self, location: str, storage_options: dict[str, Any], options: dict[str, Any]) -> None:
         self.table: Table = table_of(location, storage_options, options)
         self.spent: list[str] = []
+        self.features_read: list[str] = []
         self.targets_read: list[str] = []
         # Those of --target, which may have been read from another table.
         self.named_as_targets: list[str] = []
@@ -95,7 +96,7 @@ class OpenTable:
                 )
         if both := [name for name in names if name in self.targets_read]:
             raise InputError(f"The column {both[0]!r} cannot be both a target and a feature.")
-        names = [name for name in names if name not in drop]
+        self.features_read = names = [name for name in names if name not in drop]
         return TableArray.of(
             TableSource.features(self.table, names, {name: None for name in names if name in categorical})
         )

@@ -209,3 +209,8 @@ def test_a_column_with_another_use_is_no_feature_of_a_second_table():
     assert "'price' is also a column of t.csv" in attempt(*beside).error
     run(*fit, "--drop", "price")
     assert list(rd.load("m").feature_names_in_) == ["area", "city", "photo", "lift"]
+
+
+def test_a_categorical_column_must_be_used():
+    outcome = attempt("plan", "t.parquet", "--target", "price", "--features", "area", "--categorical", "rooms")
+    assert "'rooms' is named as categorical" in outcome.error
