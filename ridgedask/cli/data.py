@@ -136,6 +136,16 @@ class _Opening:
                 names += tables[0].names([name])
         return names
 
+    def _share_uses(self) -> None:
+        """A column that a flag names may be in several tables, and is a feature of none unless it is asked for."""
+        flags = self.flags
+        conditions = [text.partition("=")[0] for text in flags.where or ()]
+        names = [flags.weights, flags.groups, *(name for name in conditions if conditions.count(name) == 1)]
+        holder = self.tables.get("y") or self.tables.get("X")
+        for opened in (self.tables[role] for role in ("X", "C") if role in self.tables):
+            opened.spent += [name for name in names if name and name in opened.table.header]
+            opened.named_as_targets = holder.targets_read if holder and flags.target else []
+
     def data(self, x: str, y: str | None, needs_y: bool) -> Data:
         flags = self.flags
         self._open_all(x, y, needs_y)
@@ -152,14 +162,21 @@ class _Opening:
                 targets = opened.targets(flags.target, categorical, self.like[1])
             else:
                 opened.spent += opened.names(text for text in flags.target or () if opened.has(text))
+        self._share_uses()
         features, penalised = self._features(holder, covariates, categorical)
+        used = {name for opened in self.tables.values() for name in (*opened.features_read, *opened.targets_read)}
+        if not any(self.like) and (idle := [name for name in categorical if name not in used]):
+            raise InputError(
+                f"The column {idle[0]!r} is named as categorical, but it is neither a feature nor a target."
+            )
         if getattr(self.like[0], "kind", "") == "blocks" and features.shape[1:] == self.like[0].widths[1:]:
             raise InputError("The model was fitted with covariates, so give those of these rows with --covariates.")
         return Data(features, targets, weights, groups, penalised)
 
     def _features(self, holder: "OpenTable | None", covariates: list[str], categorical: list[str]) -> tuple[Any, Any]:
         flags, opened, like = self.flags, self.tables.get("X"), self.like[0]
-        likes = like.parts if getattr(like, "kind", "") == "blocks" else (None, like)
+        is_stacked = getattr(like, "kind", "") == "blocks"
+        likes = like.parts if is_stacked else (None, like)
         x, own = self.arrays.get("X"), covariates if holder is opened else []
         if opened:
             names = (
@@ -169,9 +186,8 @@ class _Opening:
             x = opened.features(names, drop, categorical, likes[-1])
         if flags.covariates is None:
             return x, None
-        if opened and own:
-            if idle := [name for name in own if name not in x._source.names]:
-                raise InputError(f"The covariate {idle[0]!r} is not a feature, since it is dropped or has another use.")
+        # A model of blocks has its covariates in the first, wherever they are found now.
+        if opened and own and not is_stacked:
             return x, opened.penalised(x, own)
         beside = holder or self.tables.get("C")
         block = beside.features(covariates or None, [], categorical, likes[0]) if beside else self.arrays["C"]

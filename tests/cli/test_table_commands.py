@@ -186,3 +186,31 @@ def test_a_mistake_is_one_message_and_leaves_nothing(command, message):
     assert (outcome.status, outcome.out) == (1, "")
     assert outcome.error.startswith("error: ") and outcome.error.count("\n") == 1 and message in outcome.error
     assert sorted(Path().rglob("*")) == before
+
+
+@pytest.mark.parametrize("targets", ["price", "price,rooms"])
+def test_the_models_targets_are_not_scored_in_place_of_those_that_were_asked_for(targets):
+    rd.Ridge().fit(FRAME[["lift"]], FRAME[["price", "area"]]).save("m")
+    assert "The model predicts 'price', 'area'" in attempt("score", "m", "t.parquet", "--target", targets).error
+
+
+def test_covariates_from_another_table_may_be_columns_of_x_at_predict():
+    FRAME[["area", "rooms"]].to_parquet("x.parquet")
+    run("fit", "x.parquet", "t.parquet", "--target", "price", "--covariates", "lift", "-o", "m")
+    run("predict", "m", "t.parquet", "--covariates", "lift", "-o", "out.npy")
+    model, x = rd.load("m"), FRAME[["lift", "area", "rooms"]].to_numpy(float)
+    np.testing.assert_allclose(np.load("out.npy"), x @ model.coef_ + model.intercept_)
+
+
+def test_a_column_with_another_use_is_no_feature_of_a_second_table():
+    fit = "fit", "t.csv", "t.parquet", "--target", "price", "--weights", "rooms", "--where", "grade=a", "-o", "m"
+    assert "'price' is also a column of t.csv" in attempt(*fit).error
+    beside = "fit", "t.parquet", "--target", "price", "--covariates", "t.csv", "-o", "m"
+    assert "'price' is also a column of t.csv" in attempt(*beside).error
+    run(*fit, "--drop", "price")
+    assert list(rd.load("m").feature_names_in_) == ["area", "city", "photo", "lift"]
+
+
+def test_a_categorical_column_must_be_used():
+    outcome = attempt("plan", "t.parquet", "--target", "price", "--features", "area", "--categorical", "rooms")
+    assert "'rooms' is named as categorical" in outcome.error
