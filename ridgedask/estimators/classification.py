@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
 
-from ridgedask.errors import InputError
+from ridgedask.errors import InputError, RidgeDaskWarning
 from ridgedask.estimators.base import Finish
 from ridgedask.estimators.class_weights import class_weighted
 from ridgedask.estimators.gaps.applying import scores_of
@@ -138,4 +138,7 @@ class Classifier(ClassifierMixin, LinearEstimator):
             raise InputError(
                 f"y has the label {unseen.tolist()[0]!r}, but the classes are {self.classes_.tolist()[:20]}."
             )
+        if len(unseen) == len(labels):
+            example, classes = unseen.tolist()[0], self.classes_.tolist()[:20]
+            warn(f"No label of y, such as {example!r}, is among the classes {classes}.", RidgeDaskWarning)
         return unseen

@@ -41,7 +41,8 @@ def _levels_of(piece: Array, role: str, earlier: Levels | None) -> Levels:
     except TypeError:
         has_gaps = True
     if has_gaps:
-        raise InputError(f"{role} mixes text with numbers or missing values. Give every row a label of one type.")
+        rule = ', or pass missing="drop"' * (role == "y")
+        raise InputError(f"{role} mixes text with numbers or missing values. Give every row a label of one type{rule}.")
     return levels
 
 

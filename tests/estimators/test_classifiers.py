@@ -201,3 +201,10 @@ def test_bad_labels_are_refused_before_the_pass(tmp_path, y, options, message):
     with pytest.raises(rd.InputError, match=message):
         rd.RidgeClassifierCV(**options).fit(array, y)
     assert not reads
+
+
+def test_labels_that_are_all_spelt_otherwise_give_a_warning():
+    x = np.arange(8.0)[:, None]
+    model = rd.RidgeClassifier().fit(x, ["1"] * 4 + ["2"] * 4)
+    with pytest.warns(rd.RidgeDaskWarning, match=r"No label of y, such as '1\.0'"):
+        assert model.score(x, ["1.0"] * 4 + ["2.0"] * 4) == 0

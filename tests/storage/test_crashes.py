@@ -1,8 +1,10 @@
 """A process that is killed at any step of a write, or finds the disk full, leaves the old output or the new one."""
 
 import json
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -18,8 +20,10 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs fork and 
 # One import serves many attempts, each in a forked process that meets its fault at a later step.
 ATTEMPTS = """
 import itertools, json, os, resource, shutil, signal, sys
-import pyarrow.parquet, ridgedask.cli.data, ridgedask.estimators.ridge, ridgedask.storage.outputs
+import pyarrow.pandas_compat, pyarrow.parquet
+import ridgedask.cli.data, ridgedask.estimators.loading, ridgedask.reporting.models, ridgedask.storage.outputs
 from ridgedask.cli.main import main
+import tests.support.command
 
 def kill_at(step):
     steps = itertools.count()
@@ -30,7 +34,7 @@ def kill_at(step):
     sys.addaudithook(watch)
 
 def fill_at(step):
-    resource.setrlimit(resource.RLIMIT_FSIZE, (700 * step, 700 * step))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (200 * 3**step,) * 2)
 
 for output, arguments in json.loads(sys.argv[1]).items():
     for fault in (kill_at, fill_at):
@@ -66,7 +70,8 @@ def test_the_old_output_stays_until_the_new_one_is_whole(tmp_path, monkeypatch):
     commands = {name: ["predict", "new", "x.npy"] for name in READERS} | {"model": ["fit", "x.npy", "y.npy"]}
     for name in list(READERS)[1:]:
         run("predict", "model", "x.npy", "-o", name)
-    done = subprocess.run([sys.executable, "-c", ATTEMPTS, json.dumps(commands)], capture_output=True, text=True)
+    options = {"capture_output": True, "text": True, "env": os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}}
+    done = subprocess.run([sys.executable, "-c", ATTEMPTS, json.dumps(commands)], **options)
     assert done.returncode == 0 and "Traceback" not in done.stderr and "File too large" in done.stderr, done.stderr
     attempts = [line.split() for line in done.stdout.splitlines()]
     for name, read in READERS.items():

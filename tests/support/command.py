@@ -7,9 +7,16 @@ import sys
 import warnings
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
+from functools import cache
 from unittest import mock
 
-from ridgedask.cli.main import main
+import typer.main
+
+from ridgedask.cli.main import app, main
+
+# Building the parser takes longer than a small fit.
+typer.main.get_command = cache(typer.main.get_command)
+typer.main.get_command(app)
 
 
 @dataclass
