@@ -9,7 +9,8 @@ from contextlib import suppress
 from typing import Any
 
 from ridgedask.errors import InputError
-from ridgedask.fitting.resuming.digests import digest_of, digest_of_data
+from ridgedask.fitting.resuming.digests import digest_of
+from ridgedask.fitting.resuming.inputs import digest_of_data
 from ridgedask.fitting.resuming.values import NotStoredError, flattened, rebuilt
 from ridgedask.graphs.passes import Pass
 from ridgedask.graphs.runner import Ledger, Runner

@@ -1,0 +1,127 @@
+"""A checkpoint sees the choices that made its data, and knows its own fit in another process."""
+
+import logging
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.model_selection import KFold
+
+import ridgedask as rd
+from ridgedask.fitting.resuming.digests import digest_of
+from tests.fitting.test_checkpoints import GRID, TALL, interrupt
+from tests.support.stores import write
+
+pytestmark = [pytest.mark.filterwarnings("ignore::ridgedask.GridEdgeWarning"), pytest.mark.usefixtures("many_waves")]
+X, Y = TALL
+ROWS = np.arange(len(X))
+
+
+def stored(folder, values=X, chunks=(10, 5)):
+    return str(folder) if folder.exists() else write(folder, values, chunks)
+
+
+def masked(folder, choice):
+    return rd.open_array(stored(folder / "x"), rows=14 + choice != ROWS)
+
+
+def marked(folder, choice):
+    x = X.copy()
+    x[14:16, 0] = -9, -1
+    return rd.open_array(stored(folder / "x", x), missing_value=[-9, -1][choice])
+
+
+def listed(folder, choice):
+    parts = [stored(folder / f"x{number}", part) for number, part in enumerate(np.split(X, 6))]
+    return rd.open_array([parts[each] for each in (0, 1, 2, 3 + choice, 4 - choice, 5)])
+
+
+def beside_memory(folder, choice):
+    return rd.hstack([stored(folder / "x"), 1.0 * (14 + choice == ROWS)])
+
+
+def transposed(folder, choice):
+    x = np.eye(30) + 1
+    x[0, 15] = 2
+    return rd.open_array(stored(folder / "x", x, (10, 10)), transpose=bool(choice))
+
+
+def parquet(folder, x):
+    pd.DataFrame(x, columns=list("abcde")).assign(y=ROWS).to_parquet(folder / "t.parquet", row_group_size=10)
+    return rd.open_table(folder / "t.parquet", target="y")[0]
+
+
+def table_rows(folder, choice):
+    return parquet(folder, X)[14 + choice != ROWS]
+
+
+def table_rewritten(folder, choice):
+    return parquet(folder, np.where(ROWS[:, None] == 14, 1e3 + choice, X))
+
+
+def csv_gaps(folder, choice):
+    for number, part in enumerate(np.split(X.copy(), 6)):
+        part[0, :2] = (-9, -1) if number == 1 else 0
+        frame = pd.DataFrame(part, columns=list("abcde")).assign(y=1)
+        frame.to_csv(folder / f"{number}.csv", index=False, float_format="%g")
+    return rd.open_table(str(folder / "*.csv"), target="y", read_options={"nullstr": ["-9", "-1"][choice]})[0]
+
+
+@pytest.mark.parametrize(
+    "make", [masked, marked, listed, beside_memory, transposed, table_rows, table_rewritten, csv_gaps]
+)
+def test_a_difference_outside_the_sampled_chunks_is_refused(make, tmp_path):
+    model, folder = rd.Ridge(missing="mean"), tmp_path / "checkpoint"
+    x = make(tmp_path, 0)
+    y = Y[: x.shape[0]]
+    assert interrupt(model, (x, y), folder, 2)
+    with pytest.raises(rd.InputError, match="another X"):
+        model.fit(make(tmp_path, 1), y, checkpoint=folder)
+    assert interrupt(model, (make(tmp_path, 0), y), folder, 1)
+
+
+def test_a_seeded_generator_counts_by_its_state(tmp_path):
+    def model(seed):
+        return rd.RidgeCV(GRID, cv=KFold(3, shuffle=True, random_state=np.random.RandomState(seed)))
+
+    arrays, folder, models = (stored(tmp_path / "x"), Y), tmp_path / "checkpoint", [model(0), model(1), model(0)]
+    assert interrupt(models[0], arrays, folder, 2)
+    with pytest.raises(rd.InputError, match="another cv"):
+        models[1].fit(*arrays, checkpoint=folder)
+    assert models[2].fit(*arrays, checkpoint=folder).report_.chunk_reads < 12
+
+
+def user_kernel():
+    import math
+
+    def kernel(a, b, depth=1):
+        return math.fsum(each for each in a * b) if not depth else kernel(a, b, depth - 1)
+
+    return kernel
+
+
+class Splitter:
+    def __init__(self):
+        self.owner, self.token, self.log = self, object(), logging.getLogger("a splitter")
+
+
+def test_equal_options_have_one_digest():
+    for first, second in [
+        (user_kernel(), user_kernel()),
+        (Splitter(), Splitter()),
+        ({"a": 1, "b": 2}, {"b": 2, "a": 1}),
+        ({0, 8}, {8, 0}),
+        (["qr", True], [np.str_("qr"), np.True_]),
+    ]:
+        assert digest_of(first) == digest_of(second)
+
+
+def test_callables_that_differ_have_other_digests():
+    for first, second in [
+        (lambda a: a**2.5, lambda a: a**3.5),
+        (lambda a: np.sin(a), lambda a: np.cos(a)),
+        (lambda a, power=2: a**power, lambda a, power=3: a**power),
+        (partial(np.clip, a_min=0), partial(np.clip, a_max=0)),
+    ]:
+        assert digest_of(first) != digest_of(second)
