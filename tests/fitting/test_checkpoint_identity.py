@@ -92,6 +92,14 @@ def test_a_seeded_generator_counts_by_its_state(tmp_path):
     assert models[2].fit(*arrays, checkpoint=folder).report_.chunk_reads < 12
 
 
+def test_a_new_fit_that_repeats_a_pass_does_not_say_that_it_resumes(tmp_path, caplog):
+    y = np.column_stack([Y, Y])[:12, :2]
+    y[0, 0] = np.nan
+    model = rd.RidgeCV(GRID, missing="mean").fit(X[:12], y, checkpoint=tmp_path / "checkpoint")
+    np.testing.assert_equal(model.coef_, rd.RidgeCV(GRID, missing="mean").fit(X[:12], y).coef_)
+    assert "Resuming" not in caplog.text
+
+
 def user_kernel():
     import math
 

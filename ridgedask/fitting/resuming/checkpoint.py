@@ -53,15 +53,20 @@ def resume_from(folder: CheckpointFolder, options: dict[str, Any], inputs: dict[
             "exactly to resume it, or remove the checkpoint to start again."
         )
 
+    begun: set[str] = set()
+
     def stand_in(value: Any) -> Any:
         return roles.get(id(value)) or runner.executor.shared(value)
 
     def ledger_for(work: Pass) -> Ledger:
         given = [work.sweep.name, work.sweep.axis, work.x, work.start, [each[:2] for each in work.companions]]
-        ledger = _StoredLedger(folder, digest_of(given, stand_in))
-        if ledger.done:
+        key = digest_of(given, stand_in)
+        ledger = _StoredLedger(folder, key)
+        # A pass that a fit makes twice finds its own result, which is no resumption.
+        if ledger.done and key not in begun:
             share = ledger.done / int(work.sweep.runs[-1])
             logger.warning(f"Resuming: the checkpoint holds {share:.0%} of the pass for {work.sweep.name}.")
+        begun.add(key)
         return ledger
 
     runner.ledger_for = ledger_for
