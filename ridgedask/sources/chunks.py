@@ -5,18 +5,18 @@ zarr's own indexing reads a missing chunk as the fill value, and names no chunk 
 
 import asyncio
 import math
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import numpy as np
 import zarr
+from zarr.abc.codec import BaseCodec
 from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, SuffixByteRequest
 from zarr.codecs import ShardingCodec
 from zarr.codecs._v2 import V2Codec
 from zarr.core.array_spec import ArrayConfig, ArraySpec
 from zarr.core.buffer import Buffer, default_buffer_prototype
-from zarr.core.codec_pipeline import BatchedCodecPipeline
 from zarr.core.sync import sync
 from zarr.dtype import UInt64
 
@@ -58,12 +58,32 @@ def _spec(shape: Index, dtype: Any, fill_value: Any, order: Any) -> ArraySpec:
     return ArraySpec(shape, dtype, fill_value, config, default_buffer_prototype())
 
 
+class _Decoder:
+    """Codecs undone in turn. zarr's pipeline makes a task for each, which takes longer than decoding a small chunk."""
+
+    def __init__(self, codecs: Sequence[Any], spec: ArraySpec) -> None:
+        self._steps = []
+        for codec in codecs:
+            self._steps.append((codec, spec))
+            spec = codec.resolve_metadata(spec)
+
+    async def __call__(self, value: Any) -> Array:
+        for codec, spec in reversed(self._steps):
+            # A codec defines one method or the other.
+            if type(codec).decode is BaseCodec.decode:
+                value = await codec._decode_single(value, spec)
+            else:
+                (value,) = await codec.decode([(value, spec)])
+        return value.as_numpy_array()
+
+
 class Chunks:
     """The chunks of one array, which for a sharded array are those inside the shards."""
 
     def __init__(self, array: "zarr.Array[Any]", name: str) -> None:
         metadata: Any = array.metadata
-        self._metadata, self._folder, self._name = metadata, array.store_path, name
+        self._metadata, self._store, self._name = metadata, array.store, name
+        self._prefix = f"{array.path}/" if array.path else ""
         # s3fs asks for an object's size first, which doubles the wait, unless it is given a range.
         is_s3 = "s3" in getattr(getattr(array.store, "fs", None), "protocol", ())
         self._whole = OffsetByteRequest(0) if is_s3 else None
@@ -81,8 +101,8 @@ class Chunks:
                 codecs, self.shape = list(codecs[0].codecs), codecs[0].chunk_shape
             elif any(isinstance(codec, ShardingCodec) for codec in codecs):
                 self.shape = metadata.chunk_grid.chunk_shape
-        self._pipeline = BatchedCodecPipeline.from_codecs(with_faster_zstd(codecs))
         self._spec = _spec(self.shape, metadata.dtype, metadata.fill_value, order)
+        self._decoder = _Decoder(with_faster_zstd(codecs), self._spec)
 
     def key(self, index: Index) -> str:
         """The name of the file that holds a chunk."""
@@ -97,7 +117,7 @@ class Chunks:
         remaining = pauses()
         while True:
             try:
-                return await (self._folder / key).get(self._spec.prototype, byte_range)
+                return await self._store.get(self._prefix + key, self._spec.prototype, byte_range)
             except MemoryError:
                 raise
             except Exception as error:  # each file system has its own exceptions
@@ -132,11 +152,14 @@ class Chunks:
         """A shard's index: the offset and length of each chunk in it."""
         assert self._sharding is not None
         spec = _spec((*self._per_shard, 2), UInt64(endianness="little"), ABSENT, "C")
-        pipeline = BatchedCodecPipeline.from_codecs(self._sharding.index_codecs)
-        size = pipeline.compute_encoded_size(8 * math.prod(spec.shape), spec)
+        codecs, size = self._sharding.index_codecs, 8 * math.prod(spec.shape)
+        for codec in codecs:
+            size = codec.compute_encoded_size(size, spec)
         at_start = getattr(self._sharding.index_location, "value", self._sharding.index_location) == "start"
         stored = await self._get(key, RangeByteRequest(0, size) if at_start else SuffixByteRequest(size))
-        return None if stored is None else await self._decode(pipeline, stored, spec, f"The index of shard {key}")
+        return (
+            None if stored is None else await self._decode(_Decoder(codecs, spec), stored, f"The index of shard {key}")
+        )
 
     async def _inner(self, index: Index, table: Array | None) -> Buffer | None:
         if table is None:
@@ -149,15 +172,13 @@ class Chunks:
         return stored
 
     async def decode(self, index: Index, stored: Buffer) -> Array:
-        return await self._decode(self._pipeline, stored, self._spec, f"Chunk {self.label(index)}")
+        return await self._decode(self._decoder, stored, f"Chunk {self.label(index)}")
 
-    async def _decode(self, pipeline: BatchedCodecPipeline, stored: Buffer, spec: ArraySpec, what: str) -> Array:
+    async def _decode(self, decoder: _Decoder, stored: Buffer, what: str) -> Array:
         try:
             if not len(stored):
                 raise ValueError("it is empty")
-            (decoded,) = await pipeline.decode_batch([(stored, spec)])
-            assert decoded is not None
-            return decoded.as_numpy_array()
+            return await decoder(stored)
         except MemoryError:
             raise
         except Exception as error:  # each codec has its own exceptions

@@ -1,6 +1,7 @@
 """Where a zarr store lives, and how another process gets at it."""
 
 import mmap
+import os
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -20,21 +21,25 @@ LARGE_FILE_BYTES = 4 * 2**20
 
 
 class _Folder(LocalStore):
-    """Reads a large file into pages that go back to the system at once.
+    """Reads a whole file on the calling thread, and a large one into pages that go back to the system at once.
 
     The allocator would keep them, and split them for small results, so that the process grew by a chunk.
     """
 
     async def get(self, key: str, prototype: Any = None, byte_range: Any = None) -> Any:
-        path = self.root / key
-        size = path.stat().st_size if byte_range is None and prototype is not None and path.is_file() else 0
-        if size < LARGE_FILE_BYTES or sys.platform != "linux":
+        if byte_range is not None or prototype is None:
             return await super().get(key, prototype, byte_range)
-        pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
-        with suppress(OSError):  # not every kernel has huge pages
-            pages.madvise(mmap.MADV_HUGEPAGE)
-        with path.open("rb") as file:
+        with (
+            suppress(FileNotFoundError, IsADirectoryError, NotADirectoryError),
+            open(f"{self.root}/{key}", "rb") as file,
+        ):
+            if (size := os.fstat(file.fileno()).st_size) < LARGE_FILE_BYTES or sys.platform != "linux":
+                return prototype.buffer.from_bytes(file.read())
+            pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+            with suppress(OSError):  # not every kernel has huge pages
+                pages.madvise(mmap.MADV_HUGEPAGE)
             return prototype.buffer.from_array_like(np.frombuffer(pages, np.uint8, file.readinto(pages)))
+        return None
 
 
 def _local_folder(store: Store) -> Path | None:

@@ -18,12 +18,13 @@ MAGIC = bytes.fromhex("28b52ffd")
 
 
 def declared_size(header: bytes) -> int | None:
-    """The decompressed size in a frame's first 18 bytes, if it takes four or eight of them."""
-    if len(header) < 18 or header[:4] != MAGIC or header[4] >> 6 < 2:
+    """The decompressed size in a frame's first 18 bytes, if it takes two, four or eight of them."""
+    if len(header) < 18 or header[:4] != MAGIC or not header[4] >> 6:
         return None
     # A byte for the window, unless the frame is one segment, and a dictionary's number come first.
     start = 5 + (not header[4] & 0x20) + (0, 1, 2, 4)[header[4] & 3]
-    return int.from_bytes(header[start : start + 2 ** (header[4] >> 6)], "little")
+    length = 2 ** (header[4] >> 6)
+    return int.from_bytes(header[start : start + length], "little") + 256 * (length == 2)
 
 
 class _IntoArray(ZstdCodec):
