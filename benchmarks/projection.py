@@ -38,18 +38,18 @@ def bookkeeping(options):
         return [(_cpu(pid) - start) / tasks for pid, start in zip((os.getpid(), pids[0]), before, strict=True)]
 
 
-def _sent(dask_worker):
-    return dask_worker.transfer_outgoing_bytes_total
+def _sent():
+    return psutil.net_io_counters(pernic=True)["lo"].bytes_sent
 
 
 def work(options):
-    """A worker's seconds for a row, and the bytes that workers send for each task."""
+    """A worker's seconds for a row, and the bytes that cross the network for each task."""
     workload = data.Workload((2000 if options.toy else 400_000, FEATURES), (CHUNK_ROWS, FEATURES))
-    with data.scratch(workload.size) as folder, separate_cluster(2, "2GiB") as (client, _):
+    with data.scratch(workload.size) as folder, separate_cluster(2, "2GiB"):
         data.write(folder, workload)
-        start = time.perf_counter()
+        start, before = time.perf_counter(), _sent()
         plan = rd.Ridge(progress=False).fit(folder / "X", folder / "y").plan_
-        return 2 * (time.perf_counter() - start) / workload.shape[0], sum(client.run(_sent).values()) / plan.tasks
+        return 2 * (time.perf_counter() - start) / workload.shape[0], (_sent() - before) / plan.tasks
 
 
 def projected(workers, row_seconds, client_seconds, scheduler_seconds):

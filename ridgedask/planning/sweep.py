@@ -164,7 +164,7 @@ def further_runs(room: float, waiting: float, count: int, slots: int) -> int:
 
 
 def wave_of(slots: int, further: int) -> int:
-    return min(slots * (1 + further), max(MOST_RUNS_PER_WAVE, slots))
+    return slots * min(1 + further, max(MOST_RUNS_PER_WAVE // slots, 1))
 
 
 def _chunked(budget: _Budget, count: int) -> tuple[Array, Array]:

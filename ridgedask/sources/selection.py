@@ -34,6 +34,14 @@ def selection_of(rows: Any, count: int) -> Any:
     return selection
 
 
+class Reordered(DaskSource):
+    """Rows that are repeated or out of order, which Dask's own tasks gather."""
+
+    def __init__(self, inner: Source, rows: Any) -> None:
+        super().__init__(as_dask(inner)[rows], inner.name)
+        self.inner, self.rows = inner, rows
+
+
 def selected(source: Source, rows: Any) -> Source:
     """Rows that keep their order are still read straight from the source. Others go through Dask."""
     selection = selection_of(rows, source.shape[0])
@@ -43,7 +51,7 @@ def selected(source: Source, rows: Any) -> Source:
     elif (mask := _as_mask(selection, source.shape[0])) is not None:
         kept = RowSubset(source, Mask(mask))
     else:
-        kept = DaskSource(as_dask(source)[selection], source.name)
+        kept = Reordered(source, selection)
     samples = samples_of(source.schema)
     kept.schema = with_samples(source.schema, samples and samples.picked(selection))
     return kept

@@ -68,9 +68,25 @@ def csv_gaps(folder, choice):
     return rd.open_table(str(folder / "*.csv"), target="y", read_options={"nullstr": ["-9", "-1"][choice]})[0]
 
 
-@pytest.mark.parametrize(
-    "make", [masked, marked, listed, beside_memory, transposed, table_rows, table_rewritten, csv_gaps]
-)
+def csv_edited(folder, choice):
+    for number, part in enumerate(np.split(np.where(ROWS[:, None] == 14, 1e3 + choice, X), 6)):
+        pd.DataFrame(part, columns=list("abcde")).assign(y=1).to_csv(folder / f"{number}.csv", index=False)
+    return rd.open_table(str(folder / "*.csv"), target="y")[0]
+
+
+def resampled(folder, choice):
+    return rd.open_array(stored(folder / "x"), rows=np.where(ROWS == 14, choice, ROWS))
+
+
+def table_resampled(folder, choice):
+    return parquet(folder, X)[np.where(ROWS == 14, choice, ROWS)]
+
+
+STORES = [masked, resampled, marked, listed, beside_memory, transposed]
+TABLES = [table_rows, table_resampled, table_rewritten, csv_gaps, csv_edited]
+
+
+@pytest.mark.parametrize("make", STORES + TABLES)
 def test_a_difference_outside_the_sampled_chunks_is_refused(make, tmp_path):
     model, folder = rd.Ridge(missing="mean"), tmp_path / "checkpoint"
     x = make(tmp_path, 0)

@@ -13,6 +13,7 @@ from ridgedask.planning.layout import ROWS, Layout
 from ridgedask.sources.arrays.flat import Flattened
 from ridgedask.sources.base import Source, spans_holding
 from ridgedask.sources.concatenated import Concatenated
+from ridgedask.sources.selection import Reordered
 from ridgedask.sources.subsets import RowSubset
 from ridgedask.sources.views import RowRange, Transposed
 
@@ -57,7 +58,7 @@ def _table_origins(table: Any) -> Iterator[Any]:
         yield table._mask.kept
         yield from _table_origins(table._inner)
     elif isinstance(table, CsvTable):
-        yield {*table._options.gaps}, table.notation.decimal, table.notation.thousands
+        yield {*table._options.gaps}, table.notation.decimal, table.notation.thousands, table.digests
     elif isinstance(table, ParquetTable):
         yield [(part.piece.file.partition, part.stamp) for part in table._parts]
 
@@ -71,6 +72,8 @@ def _origins(source: Source) -> Iterator[Any]:
             yield _label(part), *_origins(part)
     elif isinstance(source, RowSubset):
         yield source._mask.kept, *_origins(source._inner)
+    elif isinstance(source, Reordered):
+        yield np.arange(source.inner.shape[ROWS], dtype=np.int64)[source.rows], *_origins(source.inner)
     elif isinstance(source, Transposed):
         yield "transposed", *_origins(source._inner)
     elif isinstance(source, RowRange):  # Its name holds the range.

@@ -9,7 +9,8 @@ import numpy as np
 from ridgedask.errors import InputError
 from ridgedask.model import Array
 from ridgedask.sources.base import Source
-from ridgedask.sources.lazy import DaskSource, as_dask
+from ridgedask.sources.lazy import as_dask
+from ridgedask.sources.selection import Reordered
 from ridgedask.sources.tables.source import TableSource
 
 
@@ -56,7 +57,7 @@ class TableArray(da.Array):
         """Other columns of the same table, with this array's order of rows."""
         if self._order is None:
             return source
-        arranged = DaskSource(as_dask(source)[self._order], source.name)
+        arranged = Reordered(source, self._order)
         arranged.schema, arranged.is_local = source.schema, source.is_local
         return arranged
 

@@ -3,6 +3,7 @@
 No cell is given a type here, so none is guessed from a sample, and none is lost to a guess.
 """
 
+import hashlib
 import io
 import os
 import shutil
@@ -94,6 +95,7 @@ class CsvTable(ParquetTable):
         self._options, self._bytes = ReadOptions.of(read_options), 0
         self._pieces: list[Piece] = []
         self._notes: list[str] = []
+        self.digests: list[str] = []
         self._filled: set[str] = set()
         self._spelling: Header | None = None
         self.notation = self._options.notation
@@ -122,6 +124,8 @@ class CsvTable(ParquetTable):
     def _read(self, file: File) -> None:
         path = os.path.join(self._scratch.path, "text.csv")
         _copy_as_text(file, self._options.encoding, path)
+        with open(path, "rb") as text:
+            self.digests.append(hashlib.file_digest(text, "sha256").hexdigest())
         with split(path, file.name, self._options) as (raw, note):
             self._notes += [note] * bool(note)
             batches = filter(len, (_without_blanks(batch, self._options.gaps) for batch in raw))
