@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import json
+import os
 import re
 import subprocess
 import sys
@@ -50,6 +51,7 @@ def arguments(description, names=()):
 def compare(folder, contenders, repeats):
     """`contenders` maps a label to a function's name and its options: one in contenders.py, or "module.function"."""
     runs = {label: [] for label in contenders}
+    os.sync()  # Writing the data out would slow the first runs.
     for _ in range(repeats):
         for label, (name, options) in contenders.items():
             command = [sys.executable, "-m", "benchmarks.harness", str(folder), name, json.dumps(options)]

@@ -78,7 +78,8 @@ def _gradient(x, y, model):
 def lazy(options):
     rows, random, samples = 2**16 if options.toy else 49_000_000, da.random.default_rng(0), []
     x = random.random((rows, 256), chunks=(2**14, 256))
-    y = x.map_blocks(lambda block: np.sin(block @ np.linspace(-0.1, 0.1, 256))[:, None], chunks=(x.chunks[0], 1))
+    truth = np.linspace(-0.1, 0.1, 256)[:, None]
+    y = x.map_blocks(lambda block: np.sin(block @ truth), chunks=(x.chunks[0], 1), dtype=float)
     with separate_cluster(2, "1GiB") as (_, pids):
         processes, start = [psutil.Process(pid) for pid in (os.getpid(), *pids)], time.perf_counter()
         model = rd.Ridge(progress=False)

@@ -1,6 +1,7 @@
 """A fit from Parquet with an embedding column, under a memory limit, beside reading the same files alone."""
 
 import json
+import os
 import subprocess
 import sys
 import time
@@ -94,6 +95,7 @@ def run(name, options):
         size = sum(path.stat().st_size for path in folder.iterdir())
         (folder / "_first").mkdir()
         write(folder / "_first", 1, 50, 50, 2)
+        os.sync()
         for label in [*CONTENDERS] * options.repeats:
             command = [sys.executable, "-m", "benchmarks.tables", "measure", label, str(folder)]
             runs[label].append(json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout))

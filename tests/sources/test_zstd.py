@@ -12,7 +12,9 @@ from tests.support.stores import write
 VALUES = np.random.default_rng(0).standard_normal((4000, 8))
 
 
-@pytest.mark.parametrize(("size", "expected"), [(100, None), (256, 256), (40_000, 40_000), (70_000, 70_000), (9_000_000, 9_000_000)])
+@pytest.mark.parametrize(
+    ("size", "expected"), [(100, None), (256, 256), (40_000, 40_000), (70_000, 70_000), (9_000_000, 9_000_000)]
+)
 def test_the_size_is_read_from_the_header(size, expected):
     assert declared_size(numcodecs.Zstd().encode(np.random.default_rng(0).bytes(size))[:18]) == expected
 
