@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 from distributed import Client
 from hypothesis import HealthCheck, settings
@@ -15,6 +17,8 @@ settings.load_profile("seeded")
 def pytest_collection_modifyitems(items):
     """tracemalloc sees every thread, so memory is measured before the cluster's scheduler starts in this process."""
     items.sort(key=lambda item: item.path.name != "test_memory.py")
+    # Each full collection would visit all that has been imported.
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

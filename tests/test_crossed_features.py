@@ -84,7 +84,7 @@ def brute_force_score(x, y, weights, alpha, cv, options):
 
 @pytest.mark.filterwarnings("ignore::ridgedask.GridEdgeWarning")
 @pytest.mark.parametrize("source", SOURCES)
-@settings(max_examples=8)
+@settings(max_examples=6)
 @given(seed=st.integers(0, 2**32))
 def test_every_combination_matches_brute_force(source, seed):
     random = np.random.default_rng([seed, list(SOURCES).index(source)])

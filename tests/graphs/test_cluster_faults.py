@@ -113,19 +113,24 @@ def test_a_stopped_command_leaves_the_workers_empty(stop, tmp_path, client, two_
     assert theirs.result() == 7
 
 
-@pytest.mark.parametrize(("fault", "cause"), [(signal.SIGKILL, "connection closed"), (signal.SIGSTOP, "not answered")])
-def test_a_lost_scheduler_is_an_error(fault, cause, tmp_path):
+def test_a_frozen_scheduler_and_a_dead_one_are_errors(tmp_path):
     file = tmp_path / "scheduler.json"
     loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0", "--scheduler-file", file]
+    command = [*COMMAND, "fit", *endless(tmp_path), "-o", tmp_path / "m", "--scheduler-file", file]
+
+    def clients_with_work(dask_scheduler):
+        return sum(len(each.wants_what) > 1 for each in dask_scheduler.clients.values())
+
     with ExitStack() as stack:
         scheduler = started(stack, [sys.executable, "-m", "dask", "scheduler", "--port", "0", *loopback])
         started(stack, [sys.executable, "-m", "dask", "worker", "--nthreads", "1", "--no-nanny", *loopback])
         wait_until(lambda: file.exists() and file.stat().st_size, 90)
-        command = [*COMMAND, "fit", *endless(tmp_path), "-o", tmp_path / "m", "--scheduler-file", file]
-        process = started(stack, command, env=os.environ | {"DASK_DISTRIBUTED__SCHEDULER__WORKER_TTL": "2s"})
+        impatient = started(stack, command, env=os.environ | {"DASK_DISTRIBUTED__SCHEDULER__WORKER_TTL": "5s"})
+        patient = started(stack, command)
         with Client(scheduler_file=str(file), set_as_default=False) as client:
-            wait_until(lambda: client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks)) > 20, 90)
-        scheduler.send_signal(fault)
-        assert process.wait(60) == 1
-        shown = process.stderr.read()
-    assert "scheduler was lost" in shown and cause in shown and "Traceback" not in shown, shown
+            wait_until(lambda: client.run_on_scheduler(clients_with_work) == 2, 90)
+        for fault, process, cause in ((signal.SIGSTOP, impatient, "not answered"), (signal.SIGKILL, patient, "closed")):
+            scheduler.send_signal(fault)
+            assert process.wait(60) == 1
+            shown = process.stderr.read()
+            assert "scheduler was lost" in shown and cause in shown and "Traceback" not in shown, shown

@@ -19,11 +19,12 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs fork and 
 
 # One import serves many attempts, each in a forked process that meets its fault at a later step.
 ATTEMPTS = """
-import itertools, json, os, resource, shutil, signal, sys
+import gc, itertools, json, os, resource, shutil, signal, sys
 import pyarrow.pandas_compat, pyarrow.parquet
 import ridgedask.cli.data, ridgedask.estimators.loading, ridgedask.reporting.models, ridgedask.storage.outputs
 from ridgedask.cli.main import main
 import tests.support.command
+gc.freeze()
 
 def kill_at(step):
     steps = itertools.count()

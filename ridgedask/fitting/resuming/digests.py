@@ -19,6 +19,8 @@ from ridgedask.sources.base import Source
 from ridgedask.sources.schema import Schema
 
 PIECE_VALUES = 2**16
+# Keywords of accumulators that change no result beyond rounding.
+ONLY_FOR_SPEED = ("in_float32",)
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
 
@@ -38,8 +40,8 @@ def _is_ours(code: Any) -> bool:
 def _code_members(value: Any) -> Any:
     """A user's callable counts by its code too."""
     if isinstance(value, partial):
-        keywords = value.keywords.values() if _is_ours(value.func) else [value.keywords]
-        return [value.func, *value.args, *keywords]
+        ours = [each for name, each in value.keywords.items() if name not in ONLY_FOR_SPEED]
+        return [value.func, *value.args, *(ours if _is_ours(value.func) else [value.keywords])]
     if inspect.ismethod(value):
         return [value.__func__, value.__self__]
     if inspect.iscode(value):

@@ -13,6 +13,7 @@ from ridgedask.fitting.job import Fit
 from ridgedask.fitting.kernels import Kernels
 from ridgedask.fitting.validation.search import SearchJob, Selection
 from ridgedask.graphs.passes import Pass
+from ridgedask.graphs.tasks import Start
 from ridgedask.linalg.dual import DualSystem
 from ridgedask.linalg.kernel import ColumnView, KernelAccumulator
 from ridgedask.linalg.means import centred
@@ -39,7 +40,9 @@ class DualSearch:
         for first in range(0, len(weightings), job.schedule.kernels):
             batch = weightings[first : first + job.schedule.kernels]
             views = [ColumnView(job.objective, each, self._used, job.objective.unpenalised()) for each in batch]
-            starts = [partial(KernelAccumulator, view, False, in_float32=sweep.in_float32) for view in views]
+            starts: list[Start] = [
+                partial(KernelAccumulator, view, False, in_float32=sweep.in_float32) for view in views
+            ]
             sums = job.runner.reduce(Pass(sweep, job.data.x, partial(SideBySide, starts)))
             for index, weights in enumerate(batch):
                 yield Kernels(job, weights, self._used, sums.pop(index))

@@ -163,8 +163,8 @@ def resident(field):
 @pytest.mark.parametrize("shape", [(160_000, 50), (100, 80_000)], ids=["tall", "wide"])
 def test_mapped_pages_do_not_stay_resident(shape, tmp_path):
     x, y, model = np.random.default_rng(0).random(shape), np.arange(shape[0]) % 7, rd.Ridge(memory_limit=2**24)
-    # BLAS takes its own buffers on first use.
     expected, path = model.fit(x, y).coef_, npy(tmp_path / "x.npy", x)
+    model.fit(path, y)  # BLAS takes buffers of its own when each thread first uses it.
     Path("/proc/self/clear_refs").write_text("5")  # The peak starts again from the present size.
     before = resident("VmRSS")
     model.fit(path, y)
