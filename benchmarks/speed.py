@@ -79,7 +79,7 @@ def dask_ml(options):
 
 def mixed_precision(options):
     contenders = {OURS: ("ridgedask", {})}
-    contenders |= {f"float32, {count} refinements": ("mixed.fit", {"refinements": count}) for count in (1, 2)}
+    contenders |= {f"float32, {count} refinements": ("mixed.fit", {"refinements": count}) for count in (2, 3)}
     show("mixed precision", measure(data.Workload((200_000, 4096), (4096, 4096)), contenders, options)[1], OURS)
 
 
