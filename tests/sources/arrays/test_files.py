@@ -1,8 +1,7 @@
 """.npy files and HDF5 datasets."""
 
-import re
+import subprocess
 import sys
-from pathlib import Path
 
 import h5py
 import numpy as np
@@ -15,7 +14,6 @@ from ridgedask.sources.arrays import strided
 from ridgedask.sources.opening import open_source
 from tests.support import fields
 from tests.support.checks import assert_exact
-from tests.support.reference import relative_error
 
 
 def hdf5(path, values, **options):
@@ -155,18 +153,27 @@ def test_without_h5py_the_message_gives_the_command(tmp_path, monkeypatch):
         rd.open_array(path)
 
 
+# In a process of its own, since resident memory also counts other tests' threads and the heaps that they left.
+RESIDENT = """
+import pathlib, sys, numpy as np, ridgedask as rd
+
 def resident(field):
-    return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+    return 1024 * int(pathlib.Path("/proc/self/status").read_text().partition(field)[2].split()[0])
+
+for shape in [(160_000, 50), (100, 80_000)]:
+    x, y, model = np.random.default_rng(0).random(shape), np.arange(shape[0]) % 7, rd.Ridge(memory_limit=2**24)
+    np.save(sys.argv[1], x)
+    expected = model.fit(x, y).coef_  # BLAS takes its own buffers on first use.
+    pathlib.Path("/proc/self/clear_refs").write_text("5")  # The peak starts again from the present size.
+    before = resident("VmRSS:")
+    model.fit(sys.argv[1], y)
+    print(resident("VmHWM:") - before, np.linalg.norm(model.coef_ - expected) / np.linalg.norm(expected))
+"""
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-@pytest.mark.parametrize("shape", [(160_000, 50), (100, 80_000)], ids=["tall", "wide"])
-def test_mapped_pages_do_not_stay_resident(shape, tmp_path):
-    x, y, model = np.random.default_rng(0).random(shape), np.arange(shape[0]) % 7, rd.Ridge(memory_limit=2**24)
-    expected, path = model.fit(x, y).coef_, npy(tmp_path / "x.npy", x)
-    model.fit(path, y)  # BLAS takes buffers of its own when each thread first uses it.
-    Path("/proc/self/clear_refs").write_text("5")  # The peak starts again from the present size.
-    before = resident("VmRSS")
-    model.fit(path, y)
-    assert resident("VmHWM") - before <= 2**24 < x.nbytes / 3
-    assert relative_error(model.coef_, expected) <= 1e-8
+def test_mapped_pages_do_not_stay_resident(tmp_path):
+    """Each file is nearly four times the limit."""
+    shown = subprocess.check_output([sys.executable, "-c", RESIDENT, tmp_path / "x.npy"], text=True)
+    peaks, errors = np.loadtxt(shown.splitlines()).T
+    assert len(peaks) == 2 and peaks.max() <= 2**24 and errors.max() <= 1e-8, shown
