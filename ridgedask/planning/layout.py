@@ -62,8 +62,6 @@ class Layout:
     itemsize: int
     access: Literal["memory", "store", "graph"]
     chunk_shape: tuple[int, int]
-    # The stored chunks that a task fetches together.
-    in_flight: int = 1
     # The width of the features that each row is mapped to as it is read, if it is.
     mapped_width: int = 0
     # What a view takes for each value that it reads, besides the value itself.
@@ -98,11 +96,11 @@ class Layout:
 
     @property
     def decoding_bytes(self) -> int:
-        """A chunk, the compressed copy that may be as large, and the others that are fetched with it."""
+        """A chunk, and the compressed copy that may be as large."""
         if self.sparse_bytes is not None:
             return self.sparse_bytes
         chunks = (len(self.edges[ROWS]) - 1) * (len(self.edges[COLUMNS]) - 1)
-        return (1 + min(self.in_flight, chunks)) * self.chunk_bytes
+        return (1 + min(1, chunks)) * self.chunk_bytes
 
     def transposed(self) -> "Layout":
         nonzeros = self.nonzeros

@@ -131,9 +131,6 @@ class Chunks:
             return await self._get(self.key(index), self._whole)
         return await self._inner(index, await self._known_table(self.key(index)))
 
-    async def fetch(self, indices: list[Index]) -> list[Buffer | None]:
-        return await asyncio.gather(*map(self.fetch_one, indices))
-
     async def _known_table(self, key: str) -> Array | None:
         """Chunks of one shard that are fetched together wait for the same table."""
         if key not in self._shard_tables:

@@ -5,8 +5,8 @@ import re
 import threading
 import warnings
 import zipfile
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from zarr.abc.store import Store
 from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore, ZipStore
 
-from ridgedask.errors import InputError, PathNotFoundError, StoreError
+from ridgedask.errors import InputError, PathNotFoundError, RidgeDaskError, StoreError
 from ridgedask.sources.retries import UnreadableError, retried
 
 Location = str | os.PathLike[str]
@@ -43,6 +43,18 @@ def cannot_open(location: Location, error: Exception) -> StoreError:
     lacks_s3 = isinstance(error, ImportError) and re.search(r"\bs3a?://", os.fspath(location))
     cause = "S3 needs s3fs. Install it with: pip install 'ridgedask[s3]'" if lacks_s3 else describe(error)
     return StoreError(f"Cannot open {redacted(location)}. {cause}")
+
+
+@contextmanager
+def explained(action: str, location: Location, remedy: str = "") -> Iterator[None]:
+    """Each file system has its own exceptions, and their text may hold credentials."""
+    try:
+        yield
+    except (RidgeDaskError, MemoryError):
+        raise
+    except Exception as error:
+        name = redacted(os.fspath(location))
+        raise StoreError(f"Cannot {action} {name}. {describe(error).strip()}{remedy}") from None
 
 
 def local_path(location: Location) -> Path:

@@ -34,8 +34,6 @@ from ridgedask.sources.locations import describe, read_metadata, redacted
 from ridgedask.sources.prefetching import Pending, depth_for, fetched
 from ridgedask.sources.residence import is_in_this_process, portable, read_directly
 
-BYTES_TOGETHER = 4 * 2**20
-
 
 class StoredArray(Boxed):
     """A zarr array of any rank, read with checks. It is reopened, and compared, after it is pickled."""
@@ -49,9 +47,6 @@ class StoredArray(Boxed):
         self.missing_chunks, self.markers = missing_chunks, list[float]()
         self.is_local = is_in_this_process(array.store)
         self.is_remote = not isinstance(array.store, LocalStore | MemoryStore | ZipStore)
-        # For a reader that takes a few chunks at a time: how many, so that their fetches overlap.
-        together = depth_for(BYTES_TOGETHER, math.prod(self.chunks) * self.dtype.itemsize)
-        self.in_flight = max(together, 1) if self.is_remote else 1
         self._pending: Pending = {}
         self._store: Any = array.store
         self._path = array.path

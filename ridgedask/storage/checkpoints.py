@@ -14,8 +14,7 @@ from fsspec.implementations.local import LocalFileSystem
 
 from ridgedask.errors import OutputExistsError, StoreError
 from ridgedask.model import Array
-from ridgedask.sources.locations import Location, StorageOptions, describe, is_url, local_path, redacted
-from ridgedask.storage.records import explained
+from ridgedask.sources.locations import Location, StorageOptions, describe, explained, is_url, local_path, redacted
 
 CHECKPOINT_VERSION = 1
 HEADER = "checkpoint.json"

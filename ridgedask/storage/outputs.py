@@ -15,9 +15,9 @@ from fsspec.implementations.local import LocalFileSystem
 
 from ridgedask.errors import InputError, OutputExistsError, StoreError
 from ridgedask.model import Array
-from ridgedask.sources.locations import Location, StorageOptions
+from ridgedask.sources.locations import Location, StorageOptions, explained
 from ridgedask.sources.tables.extras import needing_tables
-from ridgedask.storage.records import _Place, check_folder, explained
+from ridgedask.storage.records import _Place, check_folder
 from ridgedask.storage.writers import MARK, Blocks, Output, write_csv, write_npy, write_parquet, write_zarr
 
 FILES = {".npy": write_npy, ".csv": write_csv, ".parquet": write_parquet}

@@ -10,7 +10,7 @@ import os
 import re
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,6 +29,7 @@ from ridgedask.sources.locations import (
     StorageOptions,
     cannot_open,
     describe,
+    explained,
     is_url,
     local_path,
     open_zarr,
@@ -133,17 +134,6 @@ class _Place:
         attributes = document.get("attributes") if isinstance(document, dict) else None
         header = attributes.get("ridgedask") if isinstance(attributes, dict) else None
         return header if isinstance(header, dict) else None
-
-
-@contextmanager
-def explained(action: str, location: Location) -> Iterator[None]:
-    """Each file system has its own exceptions, and their text may hold credentials."""
-    try:
-        yield
-    except (RidgeDaskError, MemoryError):
-        raise
-    except Exception as error:
-        raise StoreError(f"Cannot {action} {redacted(os.fspath(location))}. {describe(error)}") from None
 
 
 def check_destination(location: Location, kind: str, overwrite: bool, storage_options: StorageOptions) -> None:

@@ -1,41 +1,34 @@
 """Stores whose reads take time, or fail."""
 
 import asyncio
-from collections import Counter
 
 import dask
 import numpy as np
 import pytest
 import zarr
-from zarr.storage import LocalStore, WrapperStore
+from zarr.storage import LocalStore
 
 import ridgedask as rd
 from ridgedask.sources import retries
 from ridgedask.sources.opening import open_source
 from tests.support.checks import assert_exact, wait_until
 from tests.support.reference import random_problem
-from tests.support.stores import write
+from tests.support.stores import CountingStore, write
 
 
-class Distant(WrapperStore):
+class Distant(CountingStore):
     """Chunk c/1/0 fails its first `failures` reads. `most` is the most reads that were ever in flight."""
 
     failures, error, waiting, most = 0, ConnectionResetError, 0, 0
 
-    def __init__(self, store):
-        super().__init__(store)
-        self.reads = Counter()
-
-    async def get(self, key, prototype, byte_range=None):
-        if key.startswith("c/"):
-            self.reads[key] += 1
-            if key == "c/1/0" and self.reads[key] <= self.failures:
-                raise self.error("the line dropped")
-            self.waiting += 1
-            self.most = max(self.most, self.waiting)
-            await asyncio.sleep(0.02)
-            self.waiting -= 1
-        return await super().get(key, prototype, byte_range)
+    async def note_read(self, key):
+        await super().note_read(key)
+        if key == "c/1/0" and self.reads[key] <= self.failures:
+            raise self.error("the line dropped")
+        self.waiting += 1
+        self.most = max(self.most, self.waiting)
+        await asyncio.sleep(0.02)
+        self.waiting -= 1
 
 
 def distant(path, values, chunks, **options):

@@ -18,9 +18,12 @@ class CountingStore(WrapperStore):
         super().__init__(store)
         self.reads = Counter()
 
+    async def note_read(self, key):
+        self.reads[key] += 1
+
     async def get(self, key, prototype, byte_range=None):
         if key.startswith("c/"):
-            self.reads[key] += 1
+            await self.note_read(key)
         return await super().get(key, prototype, byte_range)
 
 

@@ -3,8 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,8 +12,16 @@ from urllib.parse import unquote
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
-from ridgedask.errors import InputError, PathNotFoundError, RidgeDaskError, StoreError
-from ridgedask.sources.locations import Location, StorageOptions, cannot_open, describe, is_url, local_path, redacted
+from ridgedask.errors import InputError, PathNotFoundError
+from ridgedask.sources.locations import (
+    Location,
+    StorageOptions,
+    cannot_open,
+    explained,
+    is_url,
+    local_path,
+    redacted,
+)
 
 _PARQUET = re.compile(r"\.(parquet|parq|pq)(\.(gz|gzip|snappy|zstd))?$", re.IGNORECASE)
 _CSV = re.compile(r"\.(csv|tsv|txt)(\.(gz|bz2|xz|zip))?$", re.IGNORECASE)
@@ -39,15 +46,8 @@ class File:
             return bool(stream.read(4) == b"PAR1")
 
 
-@contextmanager
-def reading(name: str, remedy: str = "") -> Iterator[None]:
-    """Each file system has its own exceptions, and their text may hold credentials."""
-    try:
-        yield
-    except (RidgeDaskError, MemoryError):
-        raise
-    except Exception as error:
-        raise StoreError(f"Cannot read {name}. {describe(error).strip()}{remedy}") from None
+def reading(name: str, remedy: str = "") -> AbstractContextManager[None]:
+    return explained("read", name, remedy)
 
 
 def names_a_table(location: Location) -> bool:
