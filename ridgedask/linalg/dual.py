@@ -60,8 +60,6 @@ class BorderedFactor:
 class DualSystem:
     """The part of a dual problem that does not depend on y, on rows whose weights (n,) are positive."""
 
-    name = "cholesky"
-
     def __init__(
         self,
         kernel: Array,

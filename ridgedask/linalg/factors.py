@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 from scipy.linalg import lapack
@@ -95,9 +95,12 @@ def _pivoted(matrix: Array) -> tuple[Array, Array, int, Array]:
     return lower, scales, *blas.pivoted_cholesky_in_place(lower, 4 * blas.EPS * max(len(matrix), 64))
 
 
+@lru_cache(maxsize=1)
 def probes(rows: int) -> Array:
     """A few fixed random columns, scaled so that |M probes| estimates M's Frobenius norm."""
-    return np.random.default_rng(0).standard_normal((rows, 8)) / np.sqrt(8)
+    columns = np.random.default_rng(0).standard_normal((rows, 8)) / np.sqrt(8)
+    columns.flags.writeable = False
+    return columns
 
 
 def leans_on_ridge(factor: Factor, ridge: Array) -> bool:
@@ -190,6 +193,9 @@ class FactorFamily:
 
         The factor comes behind a call, so that a loop's variable does not keep the previous one alive.
         """
+        if len(alphas) == 1:
+            yield alphas[0], np.arange(1), partial(self.at, alphas[0])
+            return
         distinct, group = np.unique(alphas, return_inverse=True)
         members = np.split(np.argsort(group, kind="stable"), np.cumsum(np.bincount(group))[:-1])
         left = np.arange(len(distinct))

@@ -129,8 +129,8 @@ class Refinement:
         coef = np.vstack([embed(self.solution.coef), self._offset])
         return ShiftedModel(embed(self._x_shift), self._y_shift, np.append(embed(self._sizes), 1.0), coef)
 
-    def step(self, sums: Array) -> Array:
-        """Apply the step that the gradient's data term (p + 1, t) calls for, and return it."""
+    def step(self, sums: Array) -> None:
+        """Apply the step that the gradient's data term (p + 1, t) calls for."""
         problem, coef = self._problem, self.solution.coef
         gradient = sums[problem.active] - np.outer(self._x_mean, sums[-1])
         gradient -= np.outer(problem.penalty, self._alphas) * coef
@@ -142,7 +142,6 @@ class Refinement:
         if isinstance(self._system, RootSystem):
             error += self._system.space.drift_of(coef)
         self.solution = replace(self.solution, coef=coef, error=error)
-        return step.coef
 
     def model(self) -> LinearModel:
         coef = self.solution.coef
