@@ -42,7 +42,7 @@ def predict(
 ) -> None:
     """Write a model's predictions for X."""
     from ridgedask.cli.data import open_data
-    from ridgedask.sources.locations import redacted
+    from ridgedask.sources.redaction import redacted
     from ridgedask.storage.outputs import check_output, write_output
 
     opener = Opener.of(context.params)

@@ -10,7 +10,8 @@ from ridgedask.estimators.ridge import Ridge
 from ridgedask.estimators.ridge_cv import RidgeCV
 from ridgedask.estimators.saving import restore
 from ridgedask.estimators.summary import summary_from
-from ridgedask.sources.locations import Location, StorageOptions, redacted
+from ridgedask.sources.locations import Location, StorageOptions
+from ridgedask.sources.redaction import redacted
 from ridgedask.storage.records import read_record
 
 ESTIMATORS = {

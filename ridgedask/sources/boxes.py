@@ -79,6 +79,9 @@ class Boxed(ABC):
         """What is sent to a task that reads within `box`."""
         return self
 
+    def read_all(self) -> Array:
+        return self.read_box(all_of(self.shape))
+
     def read_box(self, box: Box, ahead: Box | None = None) -> Array:
         out: Array | None = None
 

@@ -23,7 +23,7 @@ from zarr.dtype import UInt64
 from ridgedask.errors import StoreError
 from ridgedask.model import Array
 from ridgedask.sources.boxes import Index
-from ridgedask.sources.locations import describe
+from ridgedask.sources.redaction import describe
 from ridgedask.sources.retries import UnreadableError, next_pause, pauses
 from ridgedask.sources.zstd import with_faster_zstd
 

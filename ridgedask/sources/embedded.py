@@ -12,7 +12,7 @@ import zarr
 from dask.blockwise import Blockwise
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 
-from ridgedask.sources.stored import StoredArray
+from ridgedask.sources.indexed import IndexedArray
 
 ORIGINAL = "original-"
 # Dask's names for the layers that move values about, and compute no new ones.
@@ -20,7 +20,7 @@ REARRANGING = ("getitem-", "transpose-", "rechunk-", "reshape-", "concatenate-",
 # With inline_array=True, a reading layer holds its array itself.
 READING = ("from-zarr-", "array-", "open_dataset-")
 
-Wrap = Callable[["zarr.Array[Any]"], StoredArray]
+Wrap = Callable[["zarr.Array[Any]"], IndexedArray]
 
 
 def original_of(array: da.Array) -> Any:
@@ -46,7 +46,7 @@ def _substituted(holder: Any, wrap: Wrap) -> Any:
 
     class Taker(cloudpickle.Pickler):
         def persistent_id(self, value: Any) -> int | None:
-            if not isinstance(value, zarr.Array | np.ndarray | StoredArray):
+            if not isinstance(value, zarr.Array | np.ndarray | IndexedArray):
                 return None
             kept.append(value)
             return len(kept) - 1
@@ -67,10 +67,10 @@ def _substituted(holder: Any, wrap: Wrap) -> Any:
 def with_checked_stores(array: da.Array, missing_chunks: str = "warn", masked: tuple[float, ...] = ()) -> da.Array:
     """The same array, with the zarr arrays that Dask or xarray put in its graph read through the checks."""
 
-    def encoded(store: "zarr.Array[Any]") -> StoredArray:
-        return StoredArray(store, missing_chunks=missing_chunks)
+    def encoded(store: "zarr.Array[Any]") -> IndexedArray:
+        return IndexedArray(store, missing_chunks=missing_chunks)
 
-    def plain(store: "zarr.Array[Any]") -> StoredArray:
+    def plain(store: "zarr.Array[Any]") -> IndexedArray:
         return encoded(store).as_plain_values(masked)
 
     layers, undecoded = dict(array.dask.layers), _undecoded(array)

@@ -13,7 +13,7 @@ from ridgedask.planning.layout import COLUMNS, ROWS
 from ridgedask.sources.arrays.grid import check_sample_dims, check_sample_labels, samples_of
 from ridgedask.sources.base import Source
 from ridgedask.sources.concatenated import Concatenated
-from ridgedask.sources.lazy import as_dask
+from ridgedask.sources.facade import as_dask
 from ridgedask.sources.opening import open_source
 from ridgedask.sources.request import Use
 from ridgedask.sources.stacked import Stacked

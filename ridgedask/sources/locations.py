@@ -5,8 +5,8 @@ import re
 import threading
 import warnings
 import zipfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,8 @@ from zarr.abc.store import Store
 from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore, ZipStore
 
-from ridgedask.errors import InputError, PathNotFoundError, RidgeDaskError, StoreError
+from ridgedask.errors import InputError, PathNotFoundError, StoreError
+from ridgedask.sources.redaction import describe, redacted
 from ridgedask.sources.retries import UnreadableError, retried
 
 Location = str | os.PathLike[str]
@@ -29,32 +30,10 @@ def is_url(location: Location) -> bool:
     return "://" in os.fspath(location)
 
 
-def redacted(text: object) -> str:
-    """`text` without the passwords and signed queries of any URLs in it."""
-    without_users = re.sub(r"(?<=://)[^/\s]*@", "", str(text))
-    return re.sub(r"(://[^\s?]*)\?[^\s'\"]*", r"\1", without_users)
-
-
-def describe(error: BaseException) -> str:
-    return redacted(f"{type(error).__name__}: {error}".removesuffix(": "))
-
-
 def cannot_open(location: Location, error: Exception) -> StoreError:
     lacks_s3 = isinstance(error, ImportError) and re.search(r"\bs3a?://", os.fspath(location))
     cause = "S3 needs s3fs. Install it with: pip install 'ridgedask[s3]'" if lacks_s3 else describe(error)
     return StoreError(f"Cannot open {redacted(location)}. {cause}")
-
-
-@contextmanager
-def explained(action: str, location: Location, remedy: str = "") -> Iterator[None]:
-    """Each file system has its own exceptions, and their text may hold credentials."""
-    try:
-        yield
-    except (RidgeDaskError, MemoryError):
-        raise
-    except Exception as error:
-        name = redacted(os.fspath(location))
-        raise StoreError(f"Cannot {action} {name}. {describe(error).strip()}{remedy}") from None
 
 
 def local_path(location: Location) -> Path:

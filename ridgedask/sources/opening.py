@@ -21,9 +21,11 @@ from ridgedask.sources.arrays.named import from_xarray, from_zarr, is_xarray
 from ridgedask.sources.arrays.variables import Variable, source_of
 from ridgedask.sources.base import Source
 from ridgedask.sources.embedded import with_checked_stores
-from ridgedask.sources.lazy import DaskSource, as_dask, has_unknown_sizes, with_known_sizes, wrapped_by
-from ridgedask.sources.locations import StorageOptions, is_url, open_zarr, redacted
+from ridgedask.sources.facade import as_dask, wrapped_by
+from ridgedask.sources.lazy import DaskSource, has_unknown_sizes, with_known_sizes
+from ridgedask.sources.locations import StorageOptions, is_url, open_zarr
 from ridgedask.sources.memory import MemorySource
+from ridgedask.sources.redaction import redacted
 from ridgedask.sources.request import Request, Use
 from ridgedask.sources.schema import Schema
 from ridgedask.sources.selection import selected, selection_of

@@ -7,7 +7,8 @@ import numpy as np
 from ridgedask.errors import InputError
 from ridgedask.sources.arrays.grid import samples_of, with_samples
 from ridgedask.sources.base import Source
-from ridgedask.sources.lazy import DaskSource, as_dask
+from ridgedask.sources.facade import as_dask
+from ridgedask.sources.lazy import DaskSource
 from ridgedask.sources.subsets import Mask, RowSubset
 from ridgedask.sources.views import RowRange
 

@@ -15,7 +15,8 @@ from ridgedask.planning.layout import COLUMNS, ROWS
 from ridgedask.sources.arrays.grid import Coordinate, Grid, samples_of, with_samples
 from ridgedask.sources.base import Source
 from ridgedask.sources.concatenated import Concatenated
-from ridgedask.sources.locations import Location, StorageOptions, cannot_open, is_url, redacted
+from ridgedask.sources.locations import Location, StorageOptions, cannot_open, is_url
+from ridgedask.sources.redaction import redacted
 from ridgedask.sources.request import Use
 from ridgedask.sources.retries import retried
 

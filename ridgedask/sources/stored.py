@@ -1,7 +1,6 @@
-"""zarr arrays as sources."""
+"""zarr arrays, read in boxes with checks."""
 
 import copy
-import itertools
 import math
 from contextlib import aclosing
 from pathlib import Path
@@ -15,7 +14,6 @@ from zarr.storage import LocalStore, MemoryStore, ZipStore
 from ridgedask.errors import StoreError
 from ridgedask.model import Array
 from ridgedask.sources import encodings
-from ridgedask.sources.arrays.flat import Flattened
 from ridgedask.sources.boxes import (
     Box,
     Boxed,
@@ -30,8 +28,9 @@ from ridgedask.sources.boxes import (
     relative,
 )
 from ridgedask.sources.chunks import Chunks, run_here
-from ridgedask.sources.locations import describe, read_metadata, redacted
+from ridgedask.sources.locations import read_metadata
 from ridgedask.sources.prefetching import Pending, depth_for, fetched
+from ridgedask.sources.redaction import describe, redacted
 from ridgedask.sources.residence import is_in_this_process, portable, read_directly
 
 
@@ -42,7 +41,7 @@ class StoredArray(Boxed):
         array = read_directly(array)
         self.name = name or redacted(array.store_path).removeprefix("file://")
         encodings.refuse_pickle(array, self.name)
-        self.shape, self.dtype, self.ndim = array.shape, array.dtype, array.ndim
+        self.shape, self.dtype = array.shape, array.dtype
         self.chunks: Index = Chunks(array, self.name).shape
         self.missing_chunks, self.markers = missing_chunks, list[float]()
         self.is_local = is_in_this_process(array.store)
@@ -62,8 +61,8 @@ class StoredArray(Boxed):
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_store": portable(self._store), "_array": None, "_pending": {}}
 
-    def __dask_tokenize__(self) -> object:
-        return id(self)
+    def not_found(self) -> StoreError:
+        return out_of_reach(self.name)
 
     def _reopen(self) -> "zarr.Array[Any]":
         """Without this check, an array that is not there would read as its fill value."""
@@ -71,7 +70,7 @@ class StoredArray(Boxed):
             store = ZipStore(self._store, mode="r") if isinstance(self._store, Path) else self._store
             array = read_metadata(store, self._path)
         except FileNotFoundError:
-            raise out_of_reach(self.name) from None
+            raise self.not_found() from None
         except Exception as error:  # each file system has its own exceptions
             raise StoreError(f"Cannot read the zarr metadata of {self.name}. {describe(error)}") from None
         if (array.shape, array.dtype, Chunks(array, self.name).shape) != (self.shape, self.dtype, self.chunks):
@@ -151,50 +150,3 @@ class StoredArray(Boxed):
                 f'Set "dimension_separator": "{"/" if "." in key else "."}" in its metadata file.'
             )
         note_absent(self.name, map(chunks.label, absent), self._fill_value(), self.missing_chunks)
-
-    def bounded(self, selection: Any) -> tuple[Array, list[Any]]:
-        """The box that bounds some slices, integers and lists, and the same selection within it."""
-        selection = selection if isinstance(selection, tuple) else (selection,)
-        box, rest = [], []
-        for length, part in itertools.zip_longest(self.shape, selection, fillvalue=slice(None)):
-            assert isinstance(length, int)
-            picked: Any = range(length)[part] if isinstance(part, slice) else np.asarray(part, np.intp) % length
-            ends = np.array([*picked[:1], *picked[-1:]]) if isinstance(picked, range) else picked
-            first, stop = (int(ends.min()), int(ends.max()) + 1) if ends.size else (0, 0)
-            box.append(slice(first, stop))
-            rest.append(slice(None, None, picked.step) if isinstance(picked, range) else picked - first)
-        return self.read_box(tuple(box)), rest
-
-    def __getitem__(self, selection: Any) -> Array:
-        values, rest = self.bounded(selection)
-        return values[tuple(rest)]
-
-    # xarray reads through zarr's two other ways of indexing as well.
-    @property
-    def vindex(self) -> Self:
-        return self
-
-    @property
-    def oindex(self) -> "_AxisByAxis":
-        return _AxisByAxis(self)
-
-    def read(self, rows: slice, columns: slice) -> Array:
-        return self.read_box((rows,))[:, None] if self.ndim == 1 else self.read_box((rows, columns))
-
-
-class _AxisByAxis:
-    def __init__(self, stored: StoredArray) -> None:
-        self._stored = stored
-
-    def __getitem__(self, selection: Any) -> Array:
-        values, rest = self._stored.bounded(selection)
-        for axis in reversed(range(len(rest))):
-            values = values[(*[slice(None)] * axis, rest[axis])]
-        return values
-
-
-class ZarrSource(Flattened):
-    """An array of one or two dimensions, whose values are used as they are stored."""
-
-    def __init__(self, array: "zarr.Array[Any]", name: str, missing_chunks: str) -> None:
-        super().__init__(StoredArray(array, name, missing_chunks).as_plain_values(), range(array.ndim))

@@ -8,13 +8,13 @@ import zipfile
 from contextlib import suppress
 from typing import Any
 
-import fsspec
 import numpy as np
-from fsspec.implementations.local import LocalFileSystem
 
 from ridgedask.errors import OutputExistsError, StoreError
 from ridgedask.model import Array
-from ridgedask.sources.locations import Location, StorageOptions, describe, explained, is_url, local_path, redacted
+from ridgedask.sources.locations import Location, StorageOptions
+from ridgedask.sources.redaction import describe, explained
+from ridgedask.storage.places import Place
 
 CHECKPOINT_VERSION = 1
 HEADER = "checkpoint.json"
@@ -26,18 +26,8 @@ class CheckpointFolder:
     """With `outlives_fit`, its user removes it, once the model is safe."""
 
     def __init__(self, location: Location, storage_options: StorageOptions = None, outlives_fit: bool = False) -> None:
-        self.name, self.outlives_fit = redacted(os.fspath(location)), outlives_fit
-        self._files: Any
-        self._files, self._root = LocalFileSystem(), str(local_path(location))
-        if is_url(location):
-            with explained("open", location):
-                self._files, self._root = fsspec.url_to_fs(os.fspath(location).rstrip("/"), **storage_options or {})
-
-    def _entries(self) -> list[str]:
-        self._files.invalidate_cache()
-        if not self._files.exists(self._root):
-            return []
-        return [entry.rstrip("/").rpartition("/")[2] for entry in self._files.ls(self._root, detail=False)]
+        self._place, self.outlives_fit = Place(location, storage_options), outlives_fit
+        self.name, self._files, self._root = self._place.name, self._place.files, self._place.root
 
     def _damaged(self, name: str, error: Exception) -> StoreError:
         return StoreError(
@@ -47,7 +37,7 @@ class CheckpointFolder:
     def claim(self, identity: dict[str, str]) -> dict[str, str]:
         """The identity of the fit that the folder belongs to, which is this one if it is new."""
         with explained("use the checkpoint", self.name):
-            entries = [entry for entry in self._entries() if not _PARTIAL.fullmatch(entry)]
+            entries = [entry for entry in self._place.entries() if not _PARTIAL.fullmatch(entry)]
             if not entries:
                 header = {"format_version": CHECKPOINT_VERSION, "kind": "checkpoint", "identity": identity}
                 self._files.makedirs(self._root, exist_ok=True)
@@ -67,7 +57,7 @@ class CheckpointFolder:
         raise StoreError(f"The checkpoint {self.name} was written by a newer ridgedask. Upgrade to resume it.")
 
     def _write(self, name: str, write: Any) -> None:
-        is_local, partial = isinstance(self._files, LocalFileSystem), f"{self._root}/{uuid.uuid4().hex}.partial"
+        is_local, partial = self._place.is_local, f"{self._root}/{uuid.uuid4().hex}.partial"
         with self._files.open(partial, "wb") as file:
             write(file)
             if is_local:  # A machine that is switched off must not leave the name without the bytes.
@@ -78,7 +68,7 @@ class CheckpointFolder:
     def starts(self, key: str) -> set[int]:
         """The first lines of the results that are kept for a pass."""
         with explained("read the checkpoint", self.name):
-            found = map(_RESULT.fullmatch, self._entries())
+            found = map(_RESULT.fullmatch, self._place.entries())
             return {int(each[2]) for each in found if each and each[1] == key}
 
     def write(self, key: str, start: int, tree: Any, arrays: list[Array]) -> None:
@@ -100,10 +90,10 @@ class CheckpointFolder:
     def remove(self) -> None:
         """Only its own files. The header goes last, so that what a kill leaves is still a checkpoint."""
         with explained("remove the checkpoint", self.name):
-            own = [entry for entry in self._entries() if _RESULT.fullmatch(entry) or _PARTIAL.fullmatch(entry)]
+            own = [entry for entry in self._place.entries() if _RESULT.fullmatch(entry) or _PARTIAL.fullmatch(entry)]
             for entry in [*own, HEADER]:
                 with suppress(FileNotFoundError):
                     self._files.rm_file(f"{self._root}/{entry}")
-        if isinstance(self._files, LocalFileSystem):
+        if self._place.is_local:
             with suppress(OSError):
                 os.rmdir(self._root)

@@ -11,24 +11,24 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
-from fsspec.implementations.local import LocalFileSystem
 
-from ridgedask.errors import InputError, OutputExistsError, StoreError
+from ridgedask.errors import InputError, OutputExistsError
 from ridgedask.model import Array
-from ridgedask.sources.locations import Location, StorageOptions, explained
+from ridgedask.sources.locations import Location, StorageOptions
+from ridgedask.sources.redaction import explained
 from ridgedask.sources.tables.extras import needing_tables
-from ridgedask.storage.records import _Place, check_folder
+from ridgedask.storage.places import Place
 from ridgedask.storage.writers import MARK, Blocks, Output, write_csv, write_npy, write_parquet, write_zarr
 
 FILES = {".npy": write_npy, ".csv": write_csv, ".parquet": write_parquet}
 SCORE_HEADINGS = ["target", "score"]
 
 
-def _suffix(place: _Place) -> str:
+def _suffix(place: Place) -> str:
     return PurePosixPath(place.root).suffix.lower()
 
 
-def _may_replace(place: _Place) -> bool:
+def _may_replace(place: Place) -> bool:
     """Only a .npy file, or what was written here, so that a slip cannot destroy the data."""
     files, root, suffix = place.files, place.root, _suffix(place)
     if suffix != ".zarr" and not files.isfile(root):
@@ -49,19 +49,16 @@ def _may_replace(place: _Place) -> bool:
     return False
 
 
-def check_output(location: Location, overwrite: bool, storage_options: StorageOptions = None) -> _Place:
+def check_output(location: Location, overwrite: bool, storage_options: StorageOptions = None) -> Place:
     """Raise now what `write_output` would raise after the long work."""
-    place = _Place(location, storage_options)
+    place = Place(location, storage_options)
     if _suffix(place) not in (".zarr", *FILES):
         raise InputError(f"Cannot write {place.name}: the output must end in .zarr, .npy, .parquet or .csv.")
     if _suffix(place) == ".parquet":
         with needing_tables("Writing Parquet"):
             import pyarrow.parquet  # noqa: F401
     with explained("write", location):
-        if isinstance(place.files, LocalFileSystem):
-            check_folder(Path(place.root), place.name)
-        elif "http" in place.files.protocol:
-            raise StoreError(f"Cannot write {place.name}: HTTP is for reading only. Use a path or an object store.")
+        place.check_writable()
         place.files.invalidate_cache()
         exists = place.files.exists(place.root)
         if exists and not _may_replace(place):
@@ -71,16 +68,16 @@ def check_output(location: Location, overwrite: bool, storage_options: StorageOp
     return place
 
 
-def _move(place: _Place, source: str, target: str) -> None:
+def _move(place: Place, source: str, target: str) -> None:
     """The target appears, or is replaced, in one step."""
-    if isinstance(place.files, LocalFileSystem):
+    if place.is_local:
         os.makedirs(os.path.dirname(target), exist_ok=True)
         os.replace(source, target)
     else:
         place.files.cp_file(source, target)
 
 
-def _spare_separator(place: _Place) -> str:
+def _spare_separator(place: Place) -> str:
     """zarr names a chunk c/0/0 or c.0.0. This is the way that the array in place, if there is one, does not use."""
     try:
         document = json.loads(place.files.cat_file(f"{place.root}/zarr.json"))
@@ -89,14 +86,14 @@ def _spare_separator(place: _Place) -> str:
     return "." if document["chunk_key_encoding"]["configuration"]["separator"] == "/" else "/"
 
 
-def _remove_spare_chunks(place: _Place) -> None:
+def _remove_spare_chunks(place: Place) -> None:
     separator = _spare_separator(place)
     for entry in place.entries():
         if f"{entry}/".startswith(f"c{separator}"):
             place.files.rm(f"{place.root}/{entry}", recursive=True)
 
 
-def _move_array(place: _Place, staging: str) -> None:
+def _move_array(place: Place, staging: str) -> None:
     """Two folders cannot be swapped in one step. So the new chunks go beside the old, and the metadata switches."""
     files, separator = place.files, _spare_separator(place)
     document = json.loads(files.cat_file(f"{staging}/zarr.json"))
@@ -115,7 +112,7 @@ def _move_array(place: _Place, staging: str) -> None:
 def _write(location: Location, overwrite: bool, storage_options: StorageOptions, output: Output) -> None:
     place = check_output(location, overwrite, storage_options)
     files, suffix, name = place.files, _suffix(place), PurePosixPath(place.root).name
-    staged, is_local = f".{name}.{uuid.uuid4().hex[:12]}.partial", isinstance(files, LocalFileSystem)
+    staged, is_local = f".{name}.{uuid.uuid4().hex[:12]}.partial", place.is_local
     staging = place.root.removesuffix(name) + staged
     try:
         with explained("write", location):

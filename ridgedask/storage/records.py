@@ -15,28 +15,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import fsspec
 import numpy as np
 import zarr
-from fsspec.implementations.local import LocalFileSystem
 from zarr.codecs import Crc32cCodec, ZstdCodec
 
 from ridgedask.errors import InputError, OutputExistsError, PathNotFoundError, RidgeDaskError, StoreError
 from ridgedask.model import Array
-from ridgedask.sources.lazy import as_dask
-from ridgedask.sources.locations import (
-    Location,
-    StorageOptions,
-    cannot_open,
-    describe,
-    explained,
-    is_url,
-    local_path,
-    open_zarr,
-    redacted,
-)
+from ridgedask.sources.arrays.flat import Flattened
+from ridgedask.sources.facade import as_dask
+from ridgedask.sources.locations import Location, StorageOptions, open_zarr
+from ridgedask.sources.redaction import describe, explained
 from ridgedask.sources.retries import UnreadableError, retried
-from ridgedask.sources.stored import StoredArray, ZarrSource
+from ridgedask.sources.stored import StoredArray
+from ridgedask.storage.places import Place
 
 FORMAT_VERSION = 1
 CHUNK_BYTES = 4 * 2**20
@@ -103,56 +94,41 @@ def _checksum(header: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True, allow_nan=False).encode()).hexdigest()
 
 
-class _Place:
-    def __init__(self, location: Location, storage_options: StorageOptions) -> None:
-        self.name = redacted(os.fspath(location))
-        self.url = os.fspath(location).rstrip("/") if is_url(location) else str(local_path(location))
-        self.options = dict(storage_options) if storage_options and is_url(location) else None
-        try:
-            found = fsspec.url_to_fs(self.url, **self.options or {}) if is_url(location) else None
-        except (ImportError, ValueError, TypeError) as error:
-            raise cannot_open(location, error) from None
-        self.files: Any
-        self.root: str
-        self.files, self.root = found or (LocalFileSystem(), self.url)
+class _SavedArray(StoredArray):
+    """One that is left in its record, and read when it is used."""
 
-    def entries(self) -> list[str]:
-        """As they are now. fsspec's own isdir would take a refusal for an absence, and answer from its cache."""
-        self.files.invalidate_cache()
-        try:
-            found = retried(lambda: self.files.ls(self.root, detail=False))
-        except FileNotFoundError:
-            return []
-        return [entry.rstrip("/").rpartition("/")[2] for entry in found]
+    def not_found(self) -> StoreError:
+        return StoreError(
+            f"{self.name} is not where it was when the model was loaded. If the model has been overwritten or moved "
+            "since, load it again. On a cluster, every worker must see it at the same path."
+        )
 
-    def header(self) -> dict[str, Any] | None:
-        """None where there is no record. Raises ValueError if the root is not JSON, as it is not with a NaN."""
-        try:
-            document = json.loads(retried(lambda: self.files.cat_file(f"{self.root}/zarr.json")), parse_constant=int)
-        except (FileNotFoundError, NotADirectoryError):
-            return None
-        attributes = document.get("attributes") if isinstance(document, dict) else None
-        header = attributes.get("ridgedask") if isinstance(attributes, dict) else None
-        return header if isinstance(header, dict) else None
+
+def _header(place: Place) -> dict[str, Any] | None:
+    """None where there is no record. Raises ValueError if the root is not JSON, as it is not with a NaN."""
+    try:
+        document = json.loads(retried(lambda: place.files.cat_file(f"{place.root}/zarr.json")), parse_constant=int)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    attributes = document.get("attributes") if isinstance(document, dict) else None
+    header = attributes.get("ridgedask") if isinstance(attributes, dict) else None
+    return header if isinstance(header, dict) else None
 
 
 def check_destination(location: Location, kind: str, overwrite: bool, storage_options: StorageOptions) -> None:
     """Raise now what `write_record` would raise after the long work."""
-    place = _Place(location, storage_options)
+    place = Place(location, storage_options)
     with explained("write", location):
-        if isinstance(place.files, LocalFileSystem):
-            check_folder(Path(place.root), place.name)
-        elif "http" in place.files.protocol:
-            raise StoreError(f"Cannot write {place.name}: HTTP is for reading only. Use a path or an object store.")
+        place.check_writable()
         _check_contents(place, kind, overwrite)
 
 
-def _check_contents(place: _Place, kind: str, overwrite: bool) -> None:
+def _check_contents(place: Place, kind: str, overwrite: bool) -> None:
     # Folders of arrays with no root are what a killed write leaves.
     if all(_FOLDER.fullmatch(entry) for entry in place.entries()) and not place.files.isfile(place.root):
         return
     try:
-        found = (place.header() or {}).get("kind")
+        found = (_header(place) or {}).get("kind")
     except ValueError:
         found = None
     if found != kind:
@@ -165,22 +141,15 @@ def _check_contents(place: _Place, kind: str, overwrite: bool) -> None:
         )
 
 
-def check_folder(path: Any, name: str) -> None:
-    """Whether a local path could be created."""
-    nearest = next(each for each in (path, *path.parents) if each.exists() and (each != path or each.is_dir()))
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise StoreError(f"Cannot write {name}: {nearest} is not a folder that you may write to.")
-
-
 def write_record(record: Record, location: Location, overwrite: bool, storage_options: StorageOptions) -> None:
     check_destination(location, record.kind, overwrite, storage_options)
-    place, folder = _Place(location, storage_options), f"arrays-{uuid.uuid4().hex[:12]}"
+    place, folder = Place(location, storage_options), f"arrays-{uuid.uuid4().hex[:12]}"
     # A bucket has no empty folders, and there someone else may write beside us, so only our own folder is cleared.
-    existed = not isinstance(place.files, LocalFileSystem) or place.files.exists(place.root)
+    existed = not place.is_local or place.files.exists(place.root)
     digests = {}
     try:
         # As a URL, a local path would get no new folders, and "::" in it would be misread.
-        if isinstance(place.files, LocalFileSystem):
+        if place.is_local:
             group = zarr.create_group(Path(place.root, folder), zarr_format=3)
         else:
             group = zarr.create_group(f"{place.url}/{folder}", zarr_format=3, storage_options=place.options)
@@ -194,7 +163,7 @@ def write_record(record: Record, location: Location, overwrite: bool, storage_op
         # A store that refused the write may refuse this too, and the first error is the one to tell.
         with suppress(Exception):
             place.files.invalidate_cache()
-            if not existed or (place.header() or {}).get("folder") != folder:
+            if not existed or (_header(place) or {}).get("folder") != folder:
                 place.files.rm(unfinished, recursive=True)
         if isinstance(error, Exception) and not isinstance(error, MemoryError | RidgeDaskError):
             raise StoreError(f"Cannot write {place.name}; nothing there has changed. {describe(error)}") from None
@@ -206,8 +175,8 @@ def write_record(record: Record, location: Location, overwrite: bool, storage_op
                 place.files.rm(f"{place.root}/{entry}", recursive=True)
 
 
-def _commit(place: _Place, folder: str, document: bytes) -> None:
-    if isinstance(place.files, LocalFileSystem):
+def _commit(place: Place, folder: str, document: bytes) -> None:
+    if place.is_local:
         place.files.pipe_file(f"{place.root}/{folder}/root.partial", document)
         os.replace(f"{place.root}/{folder}/root.partial", f"{place.root}/zarr.json")
     else:
@@ -215,14 +184,14 @@ def _commit(place: _Place, folder: str, document: bytes) -> None:
 
 
 def read_record(location: Location, storage_options: StorageOptions) -> Record:
-    place = _Place(location, storage_options)
+    place = Place(location, storage_options)
 
     def damaged(cause: object) -> StoreError:
         return StoreError(f"{place.name} is damaged: {str(cause).rstrip('.')}. Restore it from a copy, or fit again.")
 
     with explained("read", location):
         try:
-            header = place.header()
+            header = _header(place)
         except ValueError:
             raise damaged("its zarr.json is not JSON") from None
         place.files.invalidate_cache()
@@ -242,9 +211,11 @@ def read_record(location: Location, storage_options: StorageOptions) -> Record:
         try:
             stored = open_zarr(f"{place.url}/{header['folder']}/{name}", place.options)
             if name in header.get("lazy", ()):  # Each chunk has a checksum of its own.
-                arrays[name] = as_dask(ZarrSource(stored, f"{name} in {place.name}", "raise"))
+                arrays[name] = as_dask(
+                    Flattened(_SavedArray(stored, f"{name} in {place.name}", "raise"), range(stored.ndim))
+                )
                 continue
-            arrays[name] = np.require(StoredArray(stored, name, "raise")[()], requirements="W")
+            arrays[name] = np.require(StoredArray(stored, name, "raise").read_all(), requirements="W")
         except UnreadableError:
             raise
         except RidgeDaskError as error:

@@ -16,7 +16,7 @@ from ridgedask.fitting.kernel_ridge.exact import KernelFit
 from ridgedask.linalg.kernel_ridge.functions import Kernel
 from ridgedask.linalg.predictions import first_column, unchanged
 from ridgedask.model import Array, LinearModel, Objective
-from ridgedask.sources.lazy import as_dask
+from ridgedask.sources.facade import as_dask
 from ridgedask.sources.memory import MemorySource
 from ridgedask.sources.opening import open_source
 

@@ -19,9 +19,10 @@ from ridgedask.planning.gaps import bytes_held, most_weightings
 from ridgedask.planning.splits import Splits
 from ridgedask.sources.base import Source
 from ridgedask.sources.dataset import Dataset, checked_weights
-from ridgedask.sources.filled import Filled, Targets
+from ridgedask.sources.filled import Filled
 from ridgedask.sources.memory import MemorySource
 from ridgedask.sources.subsets import Mask, RowSubset
+from ridgedask.sources.targets import Targets
 from ridgedask.sources.views import Mapped
 
 

@@ -13,7 +13,7 @@ from ridgedask.graphs.passes import Pass
 from ridgedask.graphs.tasks import Start
 from ridgedask.model import Array, LinearModel
 from ridgedask.planning.layout import ROWS
-from ridgedask.sources.filled import Targets
+from ridgedask.sources.targets import Targets
 
 
 class _Blanking:

@@ -14,7 +14,8 @@ from ridgedask.linalg.imputed import Gaps
 from ridgedask.linalg.moments import Moments
 from ridgedask.planning.schedule import schedule_summary
 from ridgedask.sources.dataset import Dataset
-from ridgedask.sources.filled import Filled, Targets
+from ridgedask.sources.filled import Filled
+from ridgedask.sources.targets import Targets
 
 
 def summary_of(data: Dataset, kind: str, runner: Runner) -> Moments:

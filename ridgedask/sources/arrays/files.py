@@ -10,7 +10,8 @@ from typing import Any
 import fsspec
 
 from ridgedask.errors import PathNotFoundError, RidgeDaskError, StoreError
-from ridgedask.sources.locations import Location, StorageOptions, cannot_open, describe, is_url, local_path, redacted
+from ridgedask.sources.locations import Location, StorageOptions, cannot_open, is_url, local_path
+from ridgedask.sources.redaction import describe, redacted
 from ridgedask.sources.retries import retried
 
 _AT_URL = re.compile(r"([^?]*?\.(?:npy|h5|hdf5|he5|h5ad|nc|nc4))(?:/([^?]*))?(\?.*)?", re.IGNORECASE)

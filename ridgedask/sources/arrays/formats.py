@@ -14,7 +14,8 @@ from ridgedask.sources.arrays.grid import text_attributes
 from ridgedask.sources.arrays.named import coordinates_of, with_times
 from ridgedask.sources.arrays.strided import Strided, open_npy
 from ridgedask.sources.arrays.variables import Variable
-from ridgedask.sources.locations import Location, redacted
+from ridgedask.sources.locations import Location
+from ridgedask.sources.redaction import redacted
 from ridgedask.sources.request import Request, needed
 from ridgedask.sources.retries import retried
 

@@ -15,7 +15,7 @@ from ridgedask.model import Array
 from ridgedask.sources.arrays.files import File, listed
 from ridgedask.sources.arrays.strided import even_chunks
 from ridgedask.sources.boxes import Box, Boxed, Take, changed, chunks_in, note_absent, out_of_reach, overlap, row_major
-from ridgedask.sources.locations import describe
+from ridgedask.sources.redaction import describe
 from ridgedask.sources.request import needed
 from ridgedask.sources.retries import retried
 

@@ -100,6 +100,6 @@ def from_zarr(array: "zarr.Array[Any]", location: Any, name: str, request: Reque
 def _coordinate(array: "zarr.Array[Any]", dims: tuple[str, ...], name: str) -> Coordinate:
     # A chunk of nothing but the fill value, such as a coordinate that is just [0], is never written.
     stored = StoredArray(array, missing_chunks="fill")
-    values, encoding = stored[()], {} if name in CALL_COORDINATES else encodings.zarr_encoding(array)
+    values, encoding = stored.read_all(), {} if name in CALL_COORDINATES else encodings.zarr_encoding(array)
     values = decoded(values, encoding, stored.name) if encoding else values
     return with_times(Coordinate(dims, values, text_attributes(array.attrs)), stored.name)

@@ -11,7 +11,7 @@ from ridgedask.errors import InputError, StoreError
 from ridgedask.model import Array
 from ridgedask.sources.arrays.files import File
 from ridgedask.sources.boxes import Box, Boxed, Index, Take, changed, extent, out_of_reach, row_major, slabs
-from ridgedask.sources.locations import describe
+from ridgedask.sources.redaction import describe
 from ridgedask.sources.retries import retried
 
 # This much of a file is mapped at a time, since mapped pages count as resident until they are unmapped.

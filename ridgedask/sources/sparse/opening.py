@@ -9,7 +9,7 @@ from scipy.sparse import issparse
 from ridgedask.errors import InputError
 from ridgedask.sources.base import Source
 from ridgedask.sources.lazy import with_known_sizes
-from ridgedask.sources.locations import redacted
+from ridgedask.sources.redaction import redacted
 from ridgedask.sources.sparse.lazy import SparseDaskSource
 from ridgedask.sources.sparse.memory import SparseMemorySource, compressed
 from ridgedask.sources.sparse.stored import SparseZarrSource

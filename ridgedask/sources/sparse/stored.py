@@ -12,8 +12,9 @@ from dask.task_spec import Task
 from ridgedask.errors import StoreError
 from ridgedask.model import Array
 from ridgedask.sources.base import Graph
-from ridgedask.sources.locations import describe, read_metadata
+from ridgedask.sources.locations import read_metadata
 from ridgedask.sources.prefetching import MOST_IN_FLIGHT
+from ridgedask.sources.redaction import describe
 from ridgedask.sources.sparse.compressed import Compressed
 from ridgedask.sources.sparse.source import CompressedSource
 from ridgedask.sources.stored import StoredArray

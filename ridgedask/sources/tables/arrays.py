@@ -9,7 +9,7 @@ import numpy as np
 from ridgedask.errors import InputError
 from ridgedask.model import Array
 from ridgedask.sources.base import Source
-from ridgedask.sources.lazy import as_dask
+from ridgedask.sources.facade import as_dask
 from ridgedask.sources.selection import Reordered
 from ridgedask.sources.tables.source import TableSource
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from ridgedask.errors import InputError, InputTypeError
 from ridgedask.model import Array
-from ridgedask.sources.locations import StorageOptions, redacted
+from ridgedask.sources.locations import StorageOptions
+from ridgedask.sources.redaction import redacted
 from ridgedask.sources.schema import Schema
 from ridgedask.sources.tables.arrays import mask_and_order, positions_of
 from ridgedask.sources.tables.base import Selected, Table

@@ -9,7 +9,7 @@ import dask.array as da
 
 from ridgedask.errors import InputError
 from ridgedask.sources.base import Source
-from ridgedask.sources.lazy import ORIGINAL
+from ridgedask.sources.embedded import ORIGINAL
 from ridgedask.sources.locations import StorageOptions
 from ridgedask.sources.schema import Schema
 from ridgedask.sources.stacked import Stacked

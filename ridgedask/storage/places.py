@@ -1,0 +1,50 @@
+"""A path or URL that is written to, with its file system."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import fsspec
+from fsspec.implementations.local import LocalFileSystem
+
+from ridgedask.errors import StoreError
+from ridgedask.sources.locations import Location, StorageOptions, cannot_open, is_url, local_path
+from ridgedask.sources.redaction import redacted
+from ridgedask.sources.retries import retried
+
+
+class Place:
+    """`name` is for messages, `url` and `options` are for zarr, and `root` is the path in `files`."""
+
+    files: Any
+    root: str
+
+    def __init__(self, location: Location, storage_options: StorageOptions) -> None:
+        self.name = redacted(os.fspath(location))
+        self.url = os.fspath(location).rstrip("/") if is_url(location) else str(local_path(location))
+        self.options = dict(storage_options) if storage_options and is_url(location) else None
+        try:
+            found = fsspec.url_to_fs(self.url, **self.options or {}) if is_url(location) else None
+        except Exception as error:  # each file system has its own exceptions
+            raise cannot_open(location, error) from None
+        self.files, self.root = found or (LocalFileSystem(), self.url)
+        self.is_local = isinstance(self.files, LocalFileSystem)
+
+    def entries(self) -> list[str]:
+        """As they are now. fsspec's own isdir would take a refusal for an absence, and answer from its cache."""
+        self.files.invalidate_cache()
+        try:
+            found = retried(lambda: self.files.ls(self.root, detail=False))
+        except FileNotFoundError:
+            return []
+        return [entry.rstrip("/").rpartition("/")[2] for entry in found]
+
+    def check_writable(self) -> None:
+        """As far as can be told without writing."""
+        if self.is_local:
+            path = Path(self.root)
+            nearest = next(each for each in (path, *path.parents) if each.exists() and (each != path or each.is_dir()))
+            if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+                raise StoreError(f"Cannot write {self.name}: {nearest} is not a folder that you may write to.")
+        elif "http" in self.files.protocol:
+            raise StoreError(f"Cannot write {self.name}: HTTP is for reading only. Use a path or an object store.")
