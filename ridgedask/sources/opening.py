@@ -14,9 +14,9 @@ import zarr
 from ridgedask.errors import InputError, InputTypeError
 from ridgedask.model import Array
 from ridgedask.sources.arrays.flat import Held
-from ridgedask.sources.arrays.formats import from_dataset, from_file
+from ridgedask.sources.arrays.formats import from_file
 from ridgedask.sources.arrays.grid import check_column_names
-from ridgedask.sources.arrays.hdf5 import is_hdf5
+from ridgedask.sources.arrays.hdf5 import from_dataset, is_hdf5
 from ridgedask.sources.arrays.named import from_xarray, from_zarr, is_xarray
 from ridgedask.sources.arrays.variables import Variable, source_of
 from ridgedask.sources.base import Source

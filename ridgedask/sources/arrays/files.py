@@ -14,8 +14,6 @@ from ridgedask.sources.locations import Location, StorageOptions, cannot_open, i
 from ridgedask.sources.redaction import describe, redacted
 from ridgedask.sources.retries import retried
 
-_AT_URL = re.compile(r"([^?]*?\.(?:npy|h5|hdf5|he5|h5ad|nc|nc4))(?:/([^?]*))?(\?.*)?", re.IGNORECASE)
-
 
 @dataclass(frozen=True)
 class File:
@@ -53,10 +51,11 @@ class File:
         return retried(read)
 
 
-def file_at(location: Location, storage_options: StorageOptions) -> tuple[File, str] | None:
+def file_at(location: Location, storage_options: StorageOptions, suffixes: list[str]) -> tuple[File, str] | None:
     """The file that a path runs through, and the rest of the path. None for what may be a zarr store."""
     if is_url(location):
-        found = None if "::" in os.fspath(location) else _AT_URL.fullmatch(os.fspath(location))
+        pattern = rf"([^?]*?\.(?:{'|'.join(suffixes)}))(?:/([^?]*))?(\?.*)?"
+        found = None if "::" in os.fspath(location) else re.fullmatch(pattern, os.fspath(location), re.IGNORECASE)
         if found is None or ".zarr" in (found[2] or ""):
             return None
         return File(found[1] + (found[3] or ""), storage_options), (found[2] or "").strip("/")

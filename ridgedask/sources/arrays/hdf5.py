@@ -12,12 +12,17 @@ import numpy as np
 
 from ridgedask.errors import InputError, PathNotFoundError, RidgeDaskError, StoreError
 from ridgedask.model import Array
+from ridgedask.sources import encodings
 from ridgedask.sources.arrays.files import File, listed
+from ridgedask.sources.arrays.netcdf import named
 from ridgedask.sources.arrays.strided import even_chunks
+from ridgedask.sources.arrays.variables import Variable
 from ridgedask.sources.boxes import Box, Boxed, Take, changed, chunks_in, note_absent, out_of_reach, overlap, row_major
 from ridgedask.sources.redaction import describe
-from ridgedask.sources.request import needed
+from ridgedask.sources.request import Request, needed
 from ridgedask.sources.retries import retried
+
+SUFFIXES = ("h5", "hdf5", "he5", "h5ad", "nc", "nc4")
 
 
 def is_hdf5(value: Any) -> bool:
@@ -141,3 +146,29 @@ def _plain(values: Array) -> Array:
         return values
     texts = [each.decode(errors="backslashreplace") if isinstance(each, bytes) else each for each in values.flat]
     return np.array(texts, object).reshape(values.shape)
+
+
+def recognises(signature: bytes, name: str) -> bool:
+    # The signature may come after a block of the writer's own, as in MATLAB's files.
+    return signature.startswith((b"\x89HDF", b"MATLAB 7")) or name.endswith((".h5", ".hdf5"))
+
+
+def from_dataset(dataset: Any, request: Request) -> Variable:
+    """An h5py object."""
+    array = Hdf5Array.of(dataset, request.missing_chunks)
+    return Variable(array, encoding=encodings.cf_encoding(dataset.attrs, array.dtype))
+
+
+def variable_in(file: File, inner: str, outer: str, request: Request) -> Variable:
+    with opened(file) as root:
+        dataset = dataset_in(root, inner, outer)
+        array = Hdf5Array(dataset, file, f"{outer}/{inner}", request.missing_chunks)
+        variable = Variable(array, encoding=encodings.cf_encoding(dataset.attrs, array.dtype))
+        has_names = array.shape and (dataset.is_scale or all(len(scales) for scales in dataset.dims))
+    if not has_names:
+        return variable
+    needed("h5netcdf", "xarray", f"The netCDF file {outer}")
+    group, _, own = inner.rpartition("/")
+    with file.open() as stream:
+        options = {"engine": "h5netcdf", "group": group or None, "phony_dims": "access"}
+        return named(variable, stream if file.is_remote else file.address, own, options)

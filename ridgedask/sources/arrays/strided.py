@@ -10,7 +10,7 @@ import numpy as np
 from ridgedask.errors import InputError, StoreError
 from ridgedask.model import Array
 from ridgedask.sources.arrays.files import File
-from ridgedask.sources.boxes import Box, Boxed, Index, Take, changed, extent, out_of_reach, row_major, slabs
+from ridgedask.sources.boxes import Box, Boxed, Index, Take, changed, extent, out_of_reach, slabs
 from ridgedask.sources.redaction import describe
 from ridgedask.sources.retries import retried
 
@@ -111,20 +111,3 @@ class Strided(Boxed):
                 self.check_length(first + len(body), part)
                 take(part, self._values(body, 0, part))
             del bodies, body
-
-
-def open_npy(file: File, name: str) -> Strided:
-    """Only the header is parsed, so nothing is ever unpickled."""
-    with file.open() as stream:
-        version = np.lib.format.read_magic(stream)
-        read = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
-        shape, is_fortran, dtype = read(stream)
-        offset, length = stream.tell(), stream.seek(0, os.SEEK_END)
-        stream.seek(0)
-        header = stream.read(offset)
-    if dtype.hasobject:
-        raise StoreError(f"{name} holds pickled objects, which can run code. Save it as numbers or fixed-width text.")
-    strides = row_major(shape[::-1], dtype.itemsize)[::-1] if is_fortran else row_major(shape, dtype.itemsize)
-    array = Strided(file, name, shape, dtype, strides, offset, header)
-    array.check_length(length, tuple(slice(0, size) for size in shape))
-    return array
