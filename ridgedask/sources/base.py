@@ -13,6 +13,8 @@ from ridgedask.model import Array
 from ridgedask.planning.layout import Layout
 from ridgedask.sources.schema import Schema
 
+Origins = dict[str, Any]
+
 
 class Reader(Protocol):
     def read(self, rows: slice, columns: slice) -> Array:
@@ -81,6 +83,14 @@ class Source(ABC):
     @abstractmethod
     def window(self, rows: slice, columns: slice, graph: Graph) -> Any:
         """A task argument that becomes a Reader of this window. Any tasks that it needs join `graph`."""
+
+    def origins(self) -> Origins:
+        """All that decides the values, besides the shape and dtype: other sources, choices, and a store's path.
+
+        A checkpoint knows its data by these, keys included, so they are part of its stored format. They leave out
+        how the source is displayed, cut or read. This default misses nothing, but changes with any attribute.
+        """
+        return {type(self).__name__: {key: each for key, each in vars(self).items() if key not in ("name", "layout")}}
 
     def standalone_reader(self, rows: slice, columns: slice) -> Reader:
         """For a source whose windows depend on no other task."""

@@ -11,6 +11,8 @@ import numpy as np
 from ridgedask.errors import StoreError
 from ridgedask.model import Array
 from ridgedask.planning.layout import shifted
+from ridgedask.sources.base import Origins
+from ridgedask.sources.locations import as_given
 from ridgedask.sources.log import ReadLog, record
 
 Index = tuple[int, ...]
@@ -62,6 +64,7 @@ def row_major(shape: Index, itemsize: int = 1) -> Index:
 
 
 class Boxed(ABC):
+    # Its path or URL as the user gave it, less any credentials.
     name: str
     shape: Index
     dtype: np.dtype[Any]
@@ -74,6 +77,10 @@ class Boxed(ABC):
     @abstractmethod
     def visit(self, box: Box, take: Take, ahead: Box | None = None) -> None:
         """Call `take(part, values)` for parts that tile `box`. `ahead` is likely to be asked for next."""
+
+    def origins(self) -> Origins:
+        """As for a source."""
+        return {"path": as_given(self.name)}
 
     def for_task(self, box: Box) -> "Boxed":
         """What is sent to a task that reads within `box`."""

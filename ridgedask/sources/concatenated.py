@@ -22,7 +22,7 @@ from ridgedask.planning.layout import (
     regular_edges,
     shifted,
 )
-from ridgedask.sources.base import Graph, Source
+from ridgedask.sources.base import Graph, Origins, Source
 
 T = TypeVar("T")
 
@@ -151,6 +151,9 @@ class Concatenated(Source):
         unsendable = any(each.is_local and each.layout.access == "store" for each in parts)
         self.is_local = unsendable or all(each.is_local for each in parts)
         self.layout = _layout([each.layout for each in self._parts], axis, self.dtype.itemsize)
+
+    def origins(self) -> Origins:
+        return {"side by side" if self._axis else "one below another": self._parts}
 
     def window(self, rows: slice, columns: slice, graph: Graph) -> Task:
         along, across = _window(self._axis, rows, columns)

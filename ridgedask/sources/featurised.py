@@ -9,7 +9,7 @@ from dask.task_spec import Task
 
 from ridgedask.model import Array
 from ridgedask.planning.layout import COLUMNS, ROWS
-from ridgedask.sources.base import Graph, Reader, Source
+from ridgedask.sources.base import Graph, Origins, Reader, Source
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,9 @@ class Featurised(Source):
     @property
     def shape(self) -> tuple[int, int]:
         return self._inner.shape[ROWS], self.layout.mapped_width
+
+    def origins(self) -> Origins:
+        return {"of": self._inner, "features": self._function}
 
     def window(self, rows: slice, columns: slice, graph: Graph) -> Task:
         return Task(None, _Reader, self._function, self._inner.window(rows, columns, graph))

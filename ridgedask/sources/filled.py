@@ -9,7 +9,7 @@ from dask.task_spec import Task
 from ridgedask.linalg.gaps import filled
 from ridgedask.model import Array
 from ridgedask.planning.layout import COLUMNS, ROWS, shifted
-from ridgedask.sources.base import Graph, Reader, Source
+from ridgedask.sources.base import Graph, Origins, Reader, Source
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,9 @@ class Filled(Source):
         copies = 1 + (8 if layout.access == "memory" else inner.dtype.itemsize) + 8 * bool(len(self._masked))
         edges = layout.edges[ROWS], columns
         self.layout = replace(layout, edges=edges, itemsize=8, copy_bytes=layout.copy_bytes + copies)
+
+    def origins(self) -> Origins:
+        return {"of": self._inner, "means": self._means, "masked": self._masked, "keeps gaps": self._keeps_gaps}
 
     def window(self, rows: slice, columns: slice, graph: Graph) -> Any:
         own = slice(columns.start, min(columns.stop, len(self._means)))

@@ -13,7 +13,7 @@ from dask.task_spec import List, Task, TaskRef
 from ridgedask.errors import InputError
 from ridgedask.model import Array
 from ridgedask.planning.layout import COLUMNS, ROWS, Layout, between, inside, overlapping, shifted
-from ridgedask.sources.base import Graph, Source
+from ridgedask.sources.base import Graph, Origins, Source
 from ridgedask.sources.embedded import with_checked_stores
 
 
@@ -95,6 +95,10 @@ class DaskSource(Source):
                 graph.tasks[needed] = self._tasks[needed]
                 pending.extend(getattr(self._tasks[needed], "dependencies", ()))
         return TaskRef(key)
+
+    def origins(self) -> Origins:
+        """Its graph's names differ from one process to the next, so only its values can tell it from another."""
+        return {}
 
     def window(self, rows: slice, columns: slice, graph: Graph) -> Task:
         row_edges, column_edges = self.layout.edges

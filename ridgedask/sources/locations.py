@@ -7,7 +7,7 @@ import warnings
 import zipfile
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import zarr
@@ -39,6 +39,11 @@ def cannot_open(location: Location, error: Exception) -> StoreError:
 def local_path(location: Location) -> Path:
     """Absolute, since a worker has its own working directory."""
     return Path(os.path.abspath(Path(location).expanduser()))
+
+
+def as_given(name: str) -> str:
+    """One spelling for x, ./x and x/. It stays relative, so that data may move with the working directory."""
+    return PurePath(name).as_posix()
 
 
 def open_store(location: Location, storage_options: StorageOptions) -> tuple[Store, str]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ridgedask.model import Array
 from ridgedask.planning.layout import Layout, shifted
-from ridgedask.sources.base import Graph, Source
+from ridgedask.sources.base import Graph, Origins, Source
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,9 @@ class MemorySource(Source):
         self.name, self.dtype, self.is_vector = name, values.dtype, values.ndim == 1
         self.values = values[:, None] if self.is_vector else values
         self.layout = Layout.in_memory(self.values.shape, values.itemsize)
+
+    def origins(self) -> Origins:
+        return {"values": self.values}
 
     def window(self, rows: slice, columns: slice, graph: Graph) -> Patch:
         return Patch(self.values[rows, columns], rows.start, columns.start)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ridgedask.errors import InputError
 from ridgedask.sources.arrays.grid import samples_of, with_samples
-from ridgedask.sources.base import Source
+from ridgedask.sources.base import Origins, Source
 from ridgedask.sources.facade import as_dask
 from ridgedask.sources.lazy import DaskSource
 from ridgedask.sources.subsets import Mask, RowSubset
@@ -40,7 +40,10 @@ class Reordered(DaskSource):
 
     def __init__(self, inner: Source, rows: Any) -> None:
         super().__init__(as_dask(inner)[rows], inner.name)
-        self.inner, self.rows = inner, rows
+        self._inner, self._rows = inner, rows
+
+    def origins(self) -> Origins:
+        return {"of": self._inner, "rows": np.arange(self._inner.shape[0], dtype=np.int64)[self._rows]}
 
 
 def selected(source: Source, rows: Any) -> Source:

@@ -10,7 +10,7 @@ from scipy.sparse import vstack
 from ridgedask.linalg.sparse.tiles import Sparse
 from ridgedask.model import Array
 from ridgedask.planning.layout import COLUMNS, ROWS, between, inside, regular_edges, shifted, subdivided
-from ridgedask.sources.base import Graph, Source, SparseReader, spans_holding
+from ridgedask.sources.base import Graph, Origins, Source, SparseReader, spans_holding
 
 # The kept rows are counted in steps of this many, so that finding one needs no index for each.
 STEP = 4096
@@ -89,6 +89,9 @@ class RowSubset(Source):
         edges = np.unique([mask.before(edge) for edge in layout.edges[ROWS].tolist()])
         extra = layout.copy_bytes + 2 * inner.dtype.itemsize
         self.layout = replace(layout, edges=(edges, layout.edges[COLUMNS]), copy_bytes=extra).offering(layout.nonzeros)
+
+    def origins(self) -> Origins:
+        return {"of": self._inner, "mask": self._mask.kept}
 
     def window(self, rows: slice, columns: slice, graph: Graph) -> Any:
         span = self._mask.span(rows)

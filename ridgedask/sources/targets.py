@@ -8,7 +8,7 @@ from dask.task_spec import Task
 
 from ridgedask.model import Array
 from ridgedask.planning.layout import COLUMNS, ROWS, between, inside, regular_edges, shifted
-from ridgedask.sources.base import Graph, Reader, Source
+from ridgedask.sources.base import Graph, Origins, Reader, Source
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,9 @@ class Targets(Source):
         self.layout = replace(
             layout, edges=(layout.edges[ROWS], np.unique(columns.searchsorted(layout.edges[COLUMNS])))
         )
+
+    def origins(self) -> Origins:
+        return {"of": self._inner, "targets": self._columns}
 
     def window(self, rows: slice, columns: slice, graph: Graph) -> Any:
         wanted = self._columns[columns]

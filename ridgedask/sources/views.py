@@ -10,7 +10,7 @@ from dask.task_spec import List, Task
 from ridgedask.linalg.sparse.tiles import Sparse
 from ridgedask.model import Array
 from ridgedask.planning.layout import COLUMNS, ROWS, inside, shifted
-from ridgedask.sources.base import Graph, Reader, Source, SparseReader
+from ridgedask.sources.base import Graph, Origins, Reader, Source, SparseReader
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,9 @@ class Transposed(Source):
     def __init__(self, inner: Source) -> None:
         self._inner, self.name, self.dtype, self.is_local = inner, inner.name, inner.dtype, inner.is_local
         self.layout = inner.layout.transposed()
+
+    def origins(self) -> Origins:
+        return {"transposed": self._inner}
 
     def window(self, rows: slice, columns: slice, graph: Graph) -> Task:
         return Task(None, _TransposedReader, self._inner.window(columns, rows, graph))
@@ -58,6 +61,9 @@ class RowRange(Source):
         self.is_vector, self.is_local, self.schema = inner.is_vector, inner.is_local, inner.schema
         edges = inside(inner.layout.edges[ROWS], rows) - rows.start
         self.layout = replace(inner.layout, edges=(edges, inner.layout.edges[COLUMNS])).offering(inner.layout.nonzeros)
+
+    def origins(self) -> Origins:
+        return {"of": self._inner, "first row": self._first}
 
     def window(self, rows: slice, columns: slice, graph: Graph) -> Task:
         return Task(None, _OffsetReader, self._inner.window(shifted(rows, self._first), columns, graph), self._first)
@@ -87,6 +93,9 @@ class Mapped(Source):
         )
         edges = largest.edges[ROWS], np.array([0, width])
         self.layout = replace(largest, edges=edges, itemsize=self.dtype.itemsize, chunk_shape=chunk_shape)
+
+    def origins(self) -> Origins:
+        return {"of": self._inputs, "function": self._function}
 
     def window(self, rows: slice, columns: slice, graph: Graph) -> Task:
         readers = List(*(each.window(rows, each.whole[COLUMNS], graph) for each in self._inputs))

@@ -6,6 +6,7 @@ import re
 import uuid
 import zipfile
 from contextlib import suppress
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,14 @@ _RESULT = re.compile(r"pass-([0-9a-f]+)-(\d+)\.npz")
 _PARTIAL = re.compile(r"[0-9a-f]{32}\.partial")
 
 
+@dataclass(frozen=True)
+class Header:
+    """A digest of each input and option, and the windows of each input whose values are in its digest."""
+
+    identity: dict[str, str]
+    windows: dict[str, list[list[int]]]
+
+
 class CheckpointFolder:
     """With `outlives_fit`, its user removes it, once the model is safe."""
 
@@ -34,15 +43,18 @@ class CheckpointFolder:
             f"{name} in the checkpoint {self.name} is damaged ({describe(error)}). Remove it to start again."
         )
 
-    def claim(self, identity: dict[str, str]) -> dict[str, str]:
-        """The identity of the fit that the folder belongs to, which is this one if it is new."""
+    def begin(self, header: Header) -> None:
+        document = {"format_version": CHECKPOINT_VERSION, "kind": "checkpoint"} | asdict(header)
+        with explained("use the checkpoint", self.name):
+            self._files.makedirs(self._root, exist_ok=True)
+            self._write(HEADER, lambda file: file.write(json.dumps(document, indent=1).encode()))
+
+    def header(self) -> Header | None:
+        """That of the fit that the folder belongs to. None if it is new."""
         with explained("use the checkpoint", self.name):
             entries = [entry for entry in self._place.entries() if not _PARTIAL.fullmatch(entry)]
             if not entries:
-                header = {"format_version": CHECKPOINT_VERSION, "kind": "checkpoint", "identity": identity}
-                self._files.makedirs(self._root, exist_ok=True)
-                self._write(HEADER, lambda file: file.write(json.dumps(header, indent=1).encode()))
-                return identity
+                return None
             if HEADER not in entries:
                 raise OutputExistsError(
                     f"{self.name} exists and is not a ridgedask checkpoint. Choose an empty folder."
@@ -51,7 +63,7 @@ class CheckpointFolder:
         try:
             header = json.loads(document)
             if header["format_version"] <= CHECKPOINT_VERSION:
-                return dict(header["identity"])
+                return Header(dict(header["identity"]), dict(header["windows"]))
         except (ValueError, LookupError, TypeError) as error:
             raise self._damaged(HEADER, error) from None
         raise StoreError(f"The checkpoint {self.name} was written by a newer ridgedask. Upgrade to resume it.")

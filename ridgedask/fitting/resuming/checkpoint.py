@@ -8,16 +8,17 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from ridgedask.errors import InputError
+from ridgedask.errors import InputError, StoreError
 from ridgedask.fitting.resuming.digests import digest_of
-from ridgedask.fitting.resuming.inputs import digest_of_data
+from ridgedask.fitting.resuming.inputs import digest_of_data, windows_to_sample
 from ridgedask.fitting.resuming.values import NotStoredError, flattened, rebuilt
 from ridgedask.graphs.passes import Pass
 from ridgedask.graphs.runner import Ledger, Runner
 from ridgedask.model import Array
 from ridgedask.sources.base import Source
 from ridgedask.sources.log import Logged
-from ridgedask.storage.checkpoints import CheckpointFolder
+from ridgedask.sources.redaction import describe
+from ridgedask.storage.checkpoints import CheckpointFolder, Header
 
 logger = logging.getLogger("ridgedask")
 
@@ -33,7 +34,14 @@ class _StoredLedger(Ledger):
     def earlier(self) -> Iterator[tuple[slice, Logged]]:
         for lines in self._lines:
             tree, arrays = self._folder.read(self._key, lines.start, with_arrays=True)
-            yield lines, rebuilt(tree["result"], arrays)
+            try:
+                result = rebuilt(tree["result"], arrays)
+            except (LookupError, TypeError) as error:
+                raise StoreError(
+                    f"The checkpoint {self._folder.name} holds a result that this ridgedask does not know "
+                    f"({describe(error)}). Upgrade to resume it, or remove it to start again."
+                ) from None
+            yield lines, result
 
     def keep(self, lines: slice, result: Logged) -> None:
         arrays: list[Array] = []
@@ -44,9 +52,16 @@ class _StoredLedger(Ledger):
 
 def resume_from(folder: CheckpointFolder, options: dict[str, Any], inputs: dict[str, Source], runner: Runner) -> None:
     """Make the runner's passes keep their results in the folder, and skip what it holds already."""
+    earlier, roles = folder.header(), {id(source): role for role, source in inputs.items()}
+    # The same windows as before, however the source is cut now.
+    windows = {role: windows_to_sample(source) for role, source in inputs.items()} | (
+        earlier.windows if earlier else {}
+    )
     identity = {name: digest_of(value) for name, value in options.items()}
-    identity |= {role: digest_of_data(source, runner) for role, source in inputs.items()}
-    theirs, roles = folder.claim(identity), {id(source): role for role, source in inputs.items()}
+    identity |= {role: digest_of_data(source, windows[role], runner) for role, source in inputs.items()}
+    if earlier is None:
+        folder.begin(Header(identity, windows))
+    theirs = earlier.identity if earlier else identity
     if differing := sorted(name for name in identity.keys() | theirs.keys() if identity.get(name) != theirs.get(name)):
         raise InputError(
             f"The checkpoint {folder.name} belongs to a fit with another {', '.join(differing)}. Repeat that fit "
@@ -59,8 +74,8 @@ def resume_from(folder: CheckpointFolder, options: dict[str, Any], inputs: dict[
         return roles.get(id(value)) or runner.executor.shared(value)
 
     def ledger_for(work: Pass) -> Ledger:
-        given = [work.sweep.name, work.sweep.axis, work.x, work.start, [each[:2] for each in work.companions]]
-        key = digest_of(given, stand_in)
+        beside = [(source, columns) for source, columns, _ in work.companions]
+        key = digest_of({"axis": work.sweep.axis, "x": work.x, "start": work.start, "beside": beside}, stand_in)
         ledger = _StoredLedger(folder, key)
         # A pass that a fit makes twice finds its own result, which is no resumption.
         if ledger.done and key not in begun:

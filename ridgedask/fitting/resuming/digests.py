@@ -1,4 +1,8 @@
-"""Digests of options, and of all that a pass is given."""
+"""Digests of options, of sources, and of all that a pass is given. They are part of the stored format.
+
+Our own code counts by its bare name, and its arguments and fields by theirs. So it may move, be reordered or gain an
+optional argument. A new name makes a new digest, and that is the way to disown results whose meaning has changed.
+"""
 
 import hashlib
 import inspect
@@ -7,6 +11,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import fields, is_dataclass
 from functools import partial
 from typing import Any
 
@@ -25,35 +30,72 @@ _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
 
 def _array_bytes(array: Array) -> Iterator[Any]:
-    yield f"{array.shape}{array.dtype.kind}".encode()
+    is_numeric = array.dtype.kind in "biuf"
+    yield f"{array.shape}{array.dtype.name if is_numeric else array.dtype.kind}".encode()
+    if not array.size:
+        return
     # A broadcast array may be far too long to visit.
-    array = np.atleast_1d(array[tuple(slice(None if stride else 1) for stride in array.strides)])
-    for span in spans(len(array), PIECE_VALUES // max(math.prod(array.shape[1:]), 1) + 1):
+    array = np.atleast_1d(array[(..., *(slice(None if stride else 1) for stride in array.strides))])
+    yield f"{array.shape}".encode()
+    for span in spans(len(array), PIECE_VALUES // math.prod(array.shape[1:]) + 1):
         piece = array[span]
-        yield np.ascontiguousarray(piece).data if piece.dtype.kind in "biuf" else repr(piece.tolist()).encode()
+        yield (
+            np.ascontiguousarray(piece, piece.dtype.newbyteorder("<")).data
+            if is_numeric
+            else repr(piece.tolist()).encode()
+        )
 
 
 def _is_ours(code: Any) -> bool:
     return (getattr(code, "__module__", None) or "").startswith("ridgedask.")
 
 
+def _name(code: Any) -> str:
+    return str(code.__name__).lstrip("_")
+
+
+def _arguments(call: partial[Any]) -> dict[str, Any]:
+    """By name, less those that are left as their defaults."""
+    signature = inspect.signature(call.func)
+    given = signature.bind_partial(*call.args, **call.keywords).arguments
+    return {
+        name: each
+        for name, each in given.items()
+        if name not in ONLY_FOR_SPEED and each is not signature.parameters[name].default
+    }
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    """What one of our records has cached does not count, nor does a field that is left as its default."""
+    if not (_is_ours(type(value)) and is_dataclass(value)):
+        return dict(vars(value))
+    return {each.name: held for each in fields(value) if (held := getattr(value, each.name)) is not each.default}
+
+
 def _code_members(value: Any) -> Any:
-    """A user's callable counts by its code too."""
+    """A user's callable counts by its code."""
     if isinstance(value, partial):
-        ours = [each for name, each in value.keywords.items() if name not in ONLY_FOR_SPEED]
-        return [value.func, *value.args, *(ours if _is_ours(value.func) else [value.keywords])]
+        return [value.func, _arguments(value)] if _is_ours(value.func) else [value.func, value.args, value.keywords]
     if inspect.ismethod(value):
         return [value.__func__, value.__self__]
     if inspect.iscode(value):
         return [value.co_code, value.co_consts, value.co_names]
     cells = [each.cell_contents for each in value.__closure__ or ()]
-    return cells if _is_ours(value) else [value.__code__, value.__defaults__, value.__kwdefaults__, cells]
+    return (
+        [_name(value), cells] if _is_ours(value) else [value.__code__, value.__defaults__, value.__kwdefaults__, cells]
+    )
 
 
 def _members(value: Any) -> Any:
-    """What a value is made of. Our own names do not count, so that a checkpoint outlasts a change of them."""
-    if isinstance(value, Layout | Schema | np.dtype | type | logging.Logger):
+    """What a value is made of."""
+    if isinstance(value, Source):
+        return [value.shape, value.dtype, value.origins()]
+    if isinstance(value, Layout | Schema | logging.Logger):
         return []
+    if isinstance(value, np.dtype):
+        return [value.name]
+    if isinstance(value, type):
+        return [_name(value)]
     if isinstance(value, partial) or inspect.ismethod(value) or inspect.isfunction(value) or inspect.iscode(value):
         return _code_members(value)
     if inspect.ismodule(value):
@@ -68,11 +110,7 @@ def _members(value: Any) -> Any:
         return sorted(map(digest_of, value))
     if isinstance(value, list | tuple):
         return value
-    if isinstance(value, Source):
-        return [value.shape, *(each for name, each in vars(value).items() if name not in ("name", "held_bytes"))]
-    if hasattr(value, "__dict__"):
-        return [*vars(value).values()] + [type(value).__name__] * (not _is_ours(type(value)))
-    return None
+    return [type(value), _attributes(value)] if hasattr(value, "__dict__") else None
 
 
 def _text(value: Any) -> str:
@@ -98,6 +136,7 @@ def _leaves(value: Any, stand_in: Callable[[Any], Any], within: tuple[int, ...] 
     elif (members := _members(value)) is None:
         yield f"{_text(value)};".encode()
     else:
+        yield b"("
         for each in members:
             yield from _leaves(each, stand_in, (*within, id(value)))
         yield b")"

@@ -8,6 +8,7 @@ import numpy as np
 
 from ridgedask.errors import InputError
 from ridgedask.model import Array
+from ridgedask.sources.base import Origins
 from ridgedask.sources.request import needed
 
 # In VCF Zarr, a call with fewer alleles than the array has room for ends in padding.
@@ -39,6 +40,9 @@ class Conversion:
 
     def __bool__(self) -> bool:
         return bool(self.encoding or self.missing or self.is_calls) or self.sum_axis is not None
+
+    def origins(self) -> Origins:
+        return {"encoding": self.encoding, "gaps": {*self.missing}, "summed": self.sum_axis, "calls": self.is_calls}
 
     def result_type(self, stored: np.dtype[Any], shape: tuple[int, ...]) -> np.dtype[Any]:
         """The smallest type that holds the results exactly. Refuses what cannot be converted."""

@@ -10,7 +10,7 @@ import numpy as np
 from ridgedask.model import Array
 from ridgedask.planning.layout import Layout, regular_edges
 from ridgedask.sources.arrays.conversion import Conversion
-from ridgedask.sources.base import Graph, Source
+from ridgedask.sources.base import Graph, Origins, Source
 from ridgedask.sources.boxes import Box, Boxed, Index, Take, all_of, extent, relative, row_major, slabs
 
 # A conversion makes several copies, so it takes this many values at a time.
@@ -29,6 +29,9 @@ class Held(Boxed):
 
     def visit(self, box: Box, take: Take, ahead: Box | None = None) -> None:
         take(box, self.values[relative(box, self._box)])
+
+    def origins(self) -> Origins:
+        return {"values": self.values}
 
     def for_task(self, box: Box) -> "Held":
         return Held(self.read_box(box), self.name, box)
@@ -142,6 +145,9 @@ class Flattened(Source):
         if (self._conversion or len(axes) > 2) and min(map(len, edges)) == 2:
             copies += itemsize
         self.layout = Layout(edges, itemsize, "store", (rows, width), copy_bytes=copies)
+
+    def origins(self) -> Origins:
+        return self._array.origins() | {"axes": [*self._axes]} | self._conversion.origins()
 
     def window(self, rows: slice, columns: slice, graph: Graph) -> _Reader:
         shape = self._array.shape

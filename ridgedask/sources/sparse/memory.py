@@ -10,7 +10,7 @@ from ridgedask.linalg.blas import spans
 from ridgedask.linalg.sparse.tiles import Sparse
 from ridgedask.model import Array
 from ridgedask.planning.layout import shifted
-from ridgedask.sources.base import Graph
+from ridgedask.sources.base import Graph, Origins
 from ridgedask.sources.sparse.compressed import Compressed
 from ridgedask.sources.sparse.source import CompressedSource
 
@@ -88,6 +88,9 @@ class SparseMemorySource(CompressedSource):
 
     def __init__(self, matrix: Compressed) -> None:
         super().__init__(checked_in_full(matrix), "memory", 0, 0)
+
+    def origins(self) -> Origins:
+        return {"data": self.matrix.data, "indices": self.matrix.indices, "indptr": self.matrix.indptr}
 
     def window(self, rows: slice, columns: slice, graph: Graph) -> _Window:
         return _Window(self.matrix, rows, columns)

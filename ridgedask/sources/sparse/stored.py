@@ -11,8 +11,8 @@ from dask.task_spec import Task
 
 from ridgedask.errors import StoreError
 from ridgedask.model import Array
-from ridgedask.sources.base import Graph
-from ridgedask.sources.locations import read_metadata
+from ridgedask.sources.base import Graph, Origins
+from ridgedask.sources.locations import as_given, read_metadata
 from ridgedask.sources.prefetching import MOST_IN_FLIGHT
 from ridgedask.sources.redaction import describe
 from ridgedask.sources.sparse.compressed import Compressed
@@ -110,6 +110,9 @@ class SparseZarrSource(CompressedSource):
         lines = min(max(data.chunks[0] * matrix.shape[0] // max(matrix.stored, 1), 1), matrix.shape[0])
         super().__init__(matrix, "store", sum(kept) + (2 + data.is_remote) * max(kept), lines)
         self.is_local = data.is_local
+
+    def origins(self) -> Origins:
+        return {"path": as_given(self.name)}
 
     def window(self, rows: slice, columns: slice, graph: Graph) -> Task:
         return Task(None, _reader, self.matrix)
