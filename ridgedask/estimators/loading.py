@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import ridgedask
 from ridgedask.errors import StoreError
 from ridgedask.estimators.classifiers import RidgeClassifier, RidgeClassifierCV
 from ridgedask.estimators.kernel_ridge.plain import KernelRidge
@@ -11,7 +12,7 @@ from ridgedask.estimators.ridge_cv import RidgeCV
 from ridgedask.estimators.saving import restore
 from ridgedask.estimators.summary import summary_from
 from ridgedask.sources.locations import Location, StorageOptions
-from ridgedask.sources.redaction import redacted
+from ridgedask.sources.redaction import describe, redacted
 from ridgedask.storage.records import read_record
 
 ESTIMATORS = {
@@ -22,9 +23,14 @@ ESTIMATORS = {
 def load(path: Location, storage_options: StorageOptions = None) -> Any:
     """The estimator or Summary saved at a path or URL, after checking it against its checksums."""
     record = read_record(path, storage_options)
-    if record.kind == "summary":
-        return summary_from(record)
     name = record.values.get("estimator", record.kind)
-    if name not in ESTIMATORS:
+    if record.kind != "summary" and name not in ESTIMATORS:
         raise StoreError(f"{redacted(path)} holds a {name}, which this ridgedask does not have. Upgrade ridgedask.")
-    return restore(ESTIMATORS[name], record)
+    try:
+        return summary_from(record) if record.kind == "summary" else restore(ESTIMATORS[name], record)
+    except (TypeError, LookupError, StopIteration) as error:
+        # The checksums hold, so it is as its writer meant it.
+        raise StoreError(
+            f"{redacted(path)} was written by ridgedask {record.values.get('written_by', 'of another version')}, and "
+            f"holds something that {ridgedask.__version__} does not know ({describe(error)}). Upgrade ridgedask."
+        ) from None

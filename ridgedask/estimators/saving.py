@@ -11,6 +11,7 @@ import numpy as np
 
 import ridgedask
 from ridgedask.estimators.options import memory_bytes, penalty_factors
+from ridgedask.estimators.resuming import RUN_OPTIONS
 from ridgedask.estimators.running import running
 from ridgedask.graphs.executors import Threads
 from ridgedask.graphs.passes import as_it_is
@@ -76,7 +77,7 @@ def save_estimator(estimator: Any, path: Location, overwrite: bool, storage_opti
 
 def _record_of(estimator: Any) -> Record:
     arrays: dict[str, Any] = {}
-    parameters = estimator._saved_parameters()
+    parameters = {name: each for name, each in estimator._saved_parameters().items() if name not in RUN_OPTIONS}
     # A model must not depend on another store.
     if isinstance(parameters.get("penalty_factor"), str | os.PathLike):
         parameters["penalty_factor"] = penalty_factors(parameters["penalty_factor"])
@@ -95,8 +96,11 @@ def _record_of(estimator: Any) -> Record:
     return Record("model", values | packed_schemas(estimator._schemas, arrays), arrays)
 
 
-def restore(kind: type, record: Record) -> Any:
+def restore(kind: Any, record: Record) -> Any:
+    """Raises TypeError or LookupError for a key that it does not know, which might have changed the predictions."""
     values = record.values
+    if unknown := sorted(values["attributes"].keys() - set(kind._saved)):
+        raise LookupError(f"{kind.__name__} has no attribute {unknown[0]!r}")
     estimator = kind(**{name: _unpacked(value, record.arrays) for name, value in values["parameters"].items()})
     vars(estimator).update({name: _unpacked(value, record.arrays) for name, value in values["attributes"].items()})
     estimator.plan_, estimator.report_ = (values["plan"] and Plan(**values["plan"]), Report.from_dict(values["report"]))

@@ -22,6 +22,8 @@ from ridgedask.storage.writers import MARK, Blocks, Output, write_csv, write_npy
 
 FILES = {".npy": write_npy, ".csv": write_csv, ".parquet": write_parquet}
 SCORE_HEADINGS = ["target", "score"]
+# It lies in a zarr array's folder while chunks are moved in, and so tells them from anyone else's.
+MOVING = "ridgedask.partial"
 
 
 def _suffix(place: Place) -> str:
@@ -49,6 +51,11 @@ def _may_replace(place: Place) -> bool:
     return False
 
 
+def _is_unfinished(place: Place) -> bool:
+    """Chunks with no metadata, which a first write to an object store leaves if it is killed."""
+    return _suffix(place) == ".zarr" and set(place.entries()) - {"c"} == {MOVING}
+
+
 def check_output(location: Location, overwrite: bool, storage_options: StorageOptions = None) -> Place:
     """Raise now what `write_output` would raise after the long work."""
     place = Place(location, storage_options)
@@ -60,7 +67,7 @@ def check_output(location: Location, overwrite: bool, storage_options: StorageOp
     with explained("write", location):
         place.check_writable()
         place.files.invalidate_cache()
-        exists = place.files.exists(place.root)
+        exists = place.files.exists(place.root) and not _is_unfinished(place)
         if exists and not _may_replace(place):
             raise OutputExistsError(f"{place.name} exists and is not an output of ridgedask, so it is never replaced.")
     if exists and not overwrite:
@@ -101,12 +108,14 @@ def _move_array(place: Place, staging: str) -> None:
     files.pipe_file(f"{staging}/zarr.json", json.dumps(document, indent=1).encode())
     _remove_spare_chunks(place)
     try:
+        files.pipe_file(f"{place.root}/{MOVING}", b"")
         for path in files.find(f"{staging}/c"):
             _move(place, path, f"{place.root}/{path.removeprefix(f'{staging}/').replace('/', separator)}")
         _move(place, f"{staging}/zarr.json", f"{place.root}/zarr.json")
     finally:
         with suppress(Exception):
             _remove_spare_chunks(place)
+            files.rm_file(f"{place.root}/{MOVING}")
 
 
 def _write(location: Location, overwrite: bool, storage_options: StorageOptions, output: Output) -> None:
