@@ -15,6 +15,7 @@ from ridgedask.model import Array
 from ridgedask.planning.layout import between
 from ridgedask.sources.base import Graph, Reader, Source
 from ridgedask.sources.embedded import ORIGINAL, original_of
+from ridgedask.sources.indexed import IndexedArray
 from ridgedask.sources.request import Use
 from ridgedask.sources.stacked import suits
 
@@ -45,6 +46,13 @@ def wrapped_by(array: da.Array, use: Use) -> Any:
     # from_zarr is untouched only if no getter of the user's own stands between.
     is_plain = isinstance(original, zarr.Array) and array.name.startswith("from-zarr")
     return original if is_plain and original.dtype == array.dtype else None
+
+
+def is_opened(array: Any) -> bool:
+    """Whether a Dask array, or a DataArray of one, reads from what was opened before."""
+    layers = array.__dask_graph__().layers
+    originals = (layer.get(name) for name, layer in layers.items() if name.startswith(ORIGINAL))
+    return any(isinstance(each, _Origin | IndexedArray) for each in (*layers.values(), *originals))
 
 
 class _Facade:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import dask.array as da
@@ -12,42 +13,71 @@ from dask.task_spec import List, Task, TaskRef
 
 from ridgedask.errors import InputError
 from ridgedask.model import Array
-from ridgedask.planning.layout import COLUMNS, ROWS, Layout, between, inside, overlapping, shifted
+from ridgedask.planning.layout import COLUMNS, ROWS, Layout, between, inside, overlapping
 from ridgedask.sources.base import Graph, Origins, Source
+from ridgedask.sources.boxes import extent, relative
 from ridgedask.sources.embedded import with_checked_stores
 
+Place = tuple[slice, slice]
 
-def _checked(block: Array, rows: slice, columns: slice) -> Array:
-    """The block that its array declares at these rows and columns, as a matrix."""
+
+def check_values(block: Any, dtype: np.dtype[Any], name: str) -> None:
+    """Dask never compares a block with the dtype that its array declares, and a cast to that would lose digits."""
     if np.ma.is_masked(block):
-        raise InputError("A block of a Dask array has masked values. Fill them, or leave their rows out.")
-    block, declared = np.asarray(block), (rows.stop - rows.start, columns.stop - columns.start)
-    block = block[:, None] if block.ndim == 1 else block
+        raise InputError(f"{name} has masked values. Fill them, or leave their rows out.")
+    if not np.can_cast(block.dtype, dtype):
+        raise InputError(
+            f"{name} holds {block.dtype}, but its array declares {dtype}. Give map_blocks or from_delayed the true "
+            "dtype."
+        )
+
+
+def check_block(block: Any, place: Place, dtype: np.dtype[Any]) -> str:
+    """Refuse a matrix that is not what its array declares at this place, and return its name."""
+    name, declared = f"The Dask block at row {place[ROWS].start}, column {place[COLUMNS].start}", extent(place)
     if block.shape != declared:
         raise InputError(
-            f"The Dask block at row {rows.start}, column {columns.start} has shape {block.shape}, but its "
-            f"array declares {declared}. Give map_blocks or from_delayed the true chunks."
+            f"{name} has shape {block.shape}, but its array declares {declared}. Give map_blocks or from_delayed the "
+            "true chunks."
         )
-    return block
+    check_values(block, dtype, name)
+    return name
 
 
-def _cut(block: Array, place: tuple[slice, slice], rows: slice, columns: slice) -> Array:
-    """A copy of a window of the block at `place`, so that the rest can be freed."""
-    return _checked(block, *place)[shifted(rows, -place[ROWS].start), shifted(columns, -place[COLUMNS].start)].copy()
+def _part(block: Array, place: Place, dtype: np.dtype[Any], rows: slice, columns: slice) -> Array:
+    """A window of the block at `place`."""
+    block = np.asanyarray(block)
+    block = block[:, None] if block.ndim == 1 else block
+    check_block(block, place, dtype)
+    return np.asarray(block)[relative((rows, columns), place)]
+
+
+def _cut(block: Array, place: Place, dtype: np.dtype[Any], rows: slice, columns: slice) -> Array:
+    """A copy, so that the rest can be freed."""
+    return _part(block, place, dtype, rows, columns).copy()
+
+
+def _touched(edges: Array, span: slice) -> list[tuple[int, slice, slice]]:
+    """The number and the lines of each block that `span` touches, and the part of `span` in it."""
+    touched = zip(overlapping(edges, span), between(inside(edges, span)), strict=True)
+    return [(index, slice(*edges[index : index + 2].tolist()), part) for index, part in touched]
 
 
 @dataclass(frozen=True)
 class _Mosaic:
-    """Blocks that tile a window between `edges`, in row-major order."""
+    """Blocks that tile a window between `edges`, in row-major order. A read costs only the blocks that it touches."""
 
     blocks: Sequence[Array]
     edges: tuple[Array, Array]
+    dtype: np.dtype[Any]
 
     def read(self, rows: slice, columns: slice) -> Array:
-        blocks = iter(self.blocks)
-        grid = [[_checked(next(blocks), r, c) for c in between(self.edges[COLUMNS])] for r in between(self.edges[ROWS])]
-        whole = grid[0][0] if len(self.blocks) == 1 else np.block(grid)
-        return whole[shifted(rows, -self.edges[ROWS][0]), shifted(columns, -self.edges[COLUMNS][0])]
+        width, across = len(self.edges[COLUMNS]) - 1, _touched(self.edges[COLUMNS], columns)
+        grid = [
+            [_part(self.blocks[i * width + j], (down, along), self.dtype, own, part) for j, along, part in across]
+            for i, down, own in _touched(self.edges[ROWS], rows)
+        ]
+        return grid[0][0] if len(grid) == len(across) == 1 else np.block(grid)
 
 
 def has_unknown_sizes(value: Any) -> bool:
@@ -102,14 +132,10 @@ class DaskSource(Source):
 
     def window(self, rows: slice, columns: slice, graph: Graph) -> Task:
         row_edges, column_edges = self.layout.edges
-        edges, blocks = (inside(row_edges, rows), inside(column_edges, columns)), []
-        for i, part_rows in zip(overlapping(row_edges, rows), between(edges[ROWS]), strict=True):
-            for j, part_columns in zip(overlapping(column_edges, columns), between(edges[COLUMNS]), strict=True):
-                block, place = (
-                    self._block(i, j, graph),
-                    (*between(row_edges[i : i + 2]), *between(column_edges[j : j + 2])),
-                )
-                if (part_rows, part_columns) != place:
-                    block = graph.add("cut", _cut, block, place, part_rows, part_columns)
-                blocks.append(block)
-        return Task(None, _Mosaic, List(*blocks), edges)
+        blocks = []
+        for (i, down, own), (j, along, part) in product(_touched(row_edges, rows), _touched(column_edges, columns)):
+            block, place = self._block(i, j, graph), (down, along)
+            blocks.append(
+                block if (own, part) == place else graph.add("cut", _cut, block, place, self.dtype, own, part)
+            )
+        return Task(None, _Mosaic, List(*blocks), (inside(row_edges, rows), inside(column_edges, columns)), self.dtype)

@@ -2,6 +2,7 @@
 
 import numbers
 import os
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -21,7 +22,7 @@ from ridgedask.sources.arrays.named import from_xarray, from_zarr, is_xarray
 from ridgedask.sources.arrays.variables import Variable, source_of
 from ridgedask.sources.base import Source
 from ridgedask.sources.embedded import with_checked_stores
-from ridgedask.sources.facade import as_dask, wrapped_by
+from ridgedask.sources.facade import as_dask, is_opened, wrapped_by
 from ridgedask.sources.lazy import DaskSource, has_unknown_sizes, with_known_sizes
 from ridgedask.sources.locations import StorageOptions, is_url, open_zarr
 from ridgedask.sources.memory import MemorySource
@@ -69,6 +70,8 @@ def open_array(
     request = Request(transpose, sample_dim, _markers(missing_value), sum_axis, storage_options, missing_chunks)
     if is_list_of_stores(source):
         source = _Parts(source)
+    if missing_chunks != "warn" or storage_options:
+        _refuse_opened(source if isinstance(source, _Parts) else [source])
     opened = _resolve(source, request, Use("The array", numeric=getattr(source, "ndim", 2) != 1))
     if isinstance(opened, Source):
         return as_dask(opened if rows is None else selected(opened, rows), partial(_reopened, source, request, rows))
@@ -83,6 +86,15 @@ def open_array(
 
 class _Parts(tuple[Any, ...]):
     """Stores to be joined. Only `open_array` makes one, since elsewhere a list is data."""
+
+
+def _refuse_opened(values: Iterable[Any]) -> None:
+    lazy = (each for each in values if isinstance(each, da.Array) or (is_xarray(each) and each.chunks))
+    if any(map(is_opened, lazy)):
+        raise InputError(
+            "missing_chunks and storage_options do not apply to an array that was opened before, which keeps its own. "
+            "Give them where it is first opened."
+        )
 
 
 def _markers(missing_value: Any) -> tuple[float, ...]:

@@ -34,6 +34,10 @@ from ridgedask.sources.redaction import describe, redacted
 from ridgedask.sources.residence import is_in_this_process, portable, read_directly
 
 
+def _corner(box: Box) -> Index:
+    return tuple(span.start for span in box)
+
+
 class StoredArray(Boxed):
     """A zarr array of any rank, read with checks. It is reopened, and compared, after it is pickled."""
 
@@ -46,7 +50,10 @@ class StoredArray(Boxed):
         self.missing_chunks, self.markers = missing_chunks, list[float]()
         self.is_local = is_in_this_process(array.store)
         self.is_remote = not isinstance(array.store, LocalStore | MemoryStore | ZipStore)
+        self._is_sharded = array.shards is not None
         self._pending: Pending = {}
+        # Where the next box should start, and the chunks that have read the last one, with their shards' indexes.
+        self._next: tuple[Index, Chunks] | None = None
         self._store: Any = array.store
         self._path = array.path
         self._array: zarr.Array[Any] | None = array
@@ -59,7 +66,7 @@ class StoredArray(Boxed):
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_store": portable(self._store), "_array": None, "_pending": {}}
+        return self.__dict__ | {"_store": portable(self._store), "_array": None, "_pending": {}, "_next": None}
 
     def not_found(self) -> StoreError:
         return out_of_reach(self.name)
@@ -78,8 +85,8 @@ class StoredArray(Boxed):
         return array
 
     def for_task(self, box: Box) -> Self:
-        """Each task has its own fetches in flight."""
-        if not self.is_remote:
+        """Each task has its own fetches in flight, and its own indexes of shards."""
+        if not self.is_remote and not self._is_sharded:
             return self
         own = copy.copy(self)
         own._store, own._array = self._store, self._array
@@ -96,7 +103,10 @@ class StoredArray(Boxed):
     def _visit(self, box: Box, take: Take, ahead: Box | None) -> None:
         if self._array is None:
             self._array = self._reopen()
-        chunks, indices, absent = Chunks(self._array, self.name), chunks_in(box, self.chunks), list[Index]()
+        # An index is kept only within a run of reads, since an old one would misread a shard that was rewritten.
+        kept, self._next = self._next, None
+        chunks = kept[1] if kept and kept[0] == _corner(box) else Chunks(self._array, self.name)
+        indices, absent = chunks_in(box, self.chunks), list[Index]()
 
         async def place(index: Index, stored: Any) -> None:
             part = overlap(index, self.chunks, box)
@@ -127,6 +137,8 @@ class StoredArray(Boxed):
         run_here(place_remote() if self.is_remote else place_local())
         if absent:
             self._note_absent(absent, chunks)
+        if ahead and self._is_sharded:
+            self._next = _corner(ahead), chunks
 
     def _fill_value(self) -> Array:
         assert self._array is not None

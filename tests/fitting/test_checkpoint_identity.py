@@ -6,11 +6,15 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 from sklearn.model_selection import KFold
 
 import ridgedask as rd
 from ridgedask.fitting.resuming.digests import digest_of
+from ridgedask.linalg.blas import spans
+from ridgedask.planning.layout import regular_edges
 from tests.fitting.test_checkpoints import GRID, TALL, interrupt
+from tests.support.checks import assert_exact
 from tests.support.stores import write
 
 pytestmark = [pytest.mark.filterwarnings("ignore::ridgedask.GridEdgeWarning"), pytest.mark.usefixtures("many_waves")]
@@ -82,8 +86,24 @@ def table_resampled(folder, choice):
     return parquet(folder, X)[np.where(ROWS == 14, choice, ROWS)]
 
 
-STORES = [masked, resampled, marked, listed, beside_memory, transposed]
-TABLES = [table_rows, table_resampled, table_rewritten, csv_gaps, csv_edited]
+def ranged(folder, choice):
+    """The sampled rows are all alike."""
+    x = np.where(ROWS[:, None] % 100 == 35, X, 1.0)
+    return rd.open_array(stored(folder / "x", x), rows=slice(10 * choice, 110 + 10 * choice))
+
+
+def csv_partitions(folder, choice):
+    for number, part in enumerate(np.split(X, 6)):
+        path = folder / str(choice) / f"part={number + 0.5 * (choice and number == 1)}" / "rows.csv"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        pd.DataFrame(part, columns=list("abcde")).to_csv(path, index=False)
+    return rd.open_table(
+        folder / str(choice), target="e", categorical={"part": ["0.0", "1.0", "1.5", "2.0", "3.0", "4.0", "5.0"]}
+    )[0]
+
+
+STORES = [ranged, masked, resampled, marked, listed, beside_memory, transposed]
+TABLES = [table_rows, table_resampled, table_rewritten, csv_gaps, csv_edited, csv_partitions]
 
 
 @pytest.mark.parametrize("make", STORES + TABLES)
@@ -95,6 +115,29 @@ def test_a_difference_outside_the_sampled_chunks_is_refused(make, tmp_path):
     with pytest.raises(rd.InputError, match="another X"):
         model.fit(make(tmp_path, 1), y, checkpoint=folder)
     assert interrupt(model, (make(tmp_path, 0), y), folder, 1)
+
+
+def test_a_sparse_matrix_is_not_its_transpose(tmp_path):
+    x, y = sparse.csr_array(np.eye(9, k=1)), Y[:9]
+    assert interrupt(rd.Ridge(), (x, y), tmp_path / "checkpoint", 1)
+    with pytest.raises(rd.InputError, match="another X"):
+        rd.Ridge().fit(x.T, y, checkpoint=tmp_path / "checkpoint")
+
+
+def test_a_csv_file_that_was_moved_resumes(tmp_path, caplog):
+    pd.DataFrame(X, columns=list("abcde")).to_csv(tmp_path / "old.csv", index=False)
+    assert interrupt(rd.Ridge(), (tmp_path / "old.csv", Y), tmp_path / "checkpoint", 1)
+    moved = (tmp_path / "old.csv").rename(tmp_path / "new.csv")
+    assert_exact(rd.Ridge().fit(moved, Y, checkpoint=tmp_path / "checkpoint"), X, Y)
+    assert "Resuming" in caplog.text
+
+
+def test_our_own_calls_count_by_the_names_of_their_arguments():
+    assert digest_of(partial(regular_edges, 9, 2)) == digest_of(partial(regular_edges, step=2, length=9))
+    assert (
+        len({digest_of(each) for each in (partial(spans, 9, 2), partial(spans, 2, 9), partial(regular_edges, 9, 2))})
+        == 3
+    )
 
 
 def test_a_seeded_generator_counts_by_its_state(tmp_path):

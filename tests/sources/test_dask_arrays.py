@@ -4,8 +4,11 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
+import xarray as xr
 
 import ridgedask as rd
+from ridgedask.sources.base import Graph
+from ridgedask.sources.opening import open_source
 from tests.support.checks import assert_exact
 from tests.support.stores import write
 
@@ -70,6 +73,43 @@ def test_a_block_of_the_wrong_shape_is_refused_whole_or_in_parts(problem, finely
     for features in (da.from_array(x, -1), da.from_array(x, 10)):
         with pytest.raises(rd.InputError, match=r"has shape \(120, 2\), but its array declares \(60, 2\)"):
             rd.Ridge().fit(features, lying)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x: x,
+        lambda x: rd.hstack([x, x]),
+        lambda x: rd.open_array([x]),
+        lambda x: rd.open_array(x, missing_value=-1),
+    ],
+    ids=["alone", "side by side", "listed", "converted"],
+)
+def test_a_block_that_its_declared_type_cannot_hold_is_refused(use, problem):
+    x, y = problem
+    with pytest.raises(rd.InputError, match="holds float64, but its array declares int8"):
+        rd.Ridge().fit(use(da.from_array(x, 25).map_blocks(np.copy, dtype="i1")), y)
+    narrow = x.astype("f4")
+    wide = use(da.from_array(narrow, 25).map_blocks(np.copy, dtype="f8"))
+    assert_exact(rd.Ridge().fit(wide, y), np.tile(narrow, wide.shape[1] // 8).astype("f8"), y)
+
+
+def test_a_read_within_one_block_copies_no_other(problem):
+    x, graph = problem[0], Graph()
+    window = open_source(da.from_array(x, (20, 8)), "X").window(slice(0, 60), slice(0, 8), graph)
+    blocks = {key: x[20 * key[1] :][:20] for key in window.dependencies}
+    assert np.shares_memory(window(blocks).read(slice(22, 30), slice(1, 5)), x[22:30])
+    np.testing.assert_array_equal(window(blocks).read(slice(15, 45), slice(1, 5)), x[15:45, 1:5])
+
+
+@pytest.mark.parametrize("option", [{"missing_chunks": "raise"}, {"storage_options": {"anon": True}}])
+def test_options_of_a_store_are_refused_once_it_is_open(option, problem, tmp_path):
+    path = write(tmp_path / "x", problem[0], (10, 8))
+    opened = rd.open_array(path)
+    for source in (opened, opened[:30], [path, opened], xr.DataArray(opened), rd.open_array(da.from_zarr(path) + 1)):
+        with pytest.raises(rd.InputError, match="opened before"):
+            rd.open_array(source, **option)
+    np.testing.assert_array_equal(rd.open_array(da.from_zarr(path)[:30], **option), problem[0][:30])
 
 
 def test_a_wrong_width_beside_unknown_sizes_is_refused(problem):

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -37,7 +38,8 @@ def test_a_model_comes_back_bit_for_bit(targets, fit_intercept, tmp_path):
     loaded = rd.load(shutil.move(tmp_path / "model", tmp_path / "moved"))
     for name in ("coef_", "intercept_"):
         np.testing.assert_array_equal(getattr(loaded, name), getattr(model, name), strict=True)
-    assert (loaded.get_params(), loaded.plan_, loaded.report_) == (model.get_params(), model.plan_, model.report_)
+    assert loaded.get_params() == model.get_params() | {"memory_limit": None}
+    assert (loaded.plan_, loaded.report_) == (model.plan_, model.report_)
     np.testing.assert_allclose(loaded.predict(x), model.predict(x), rtol=1e-12, strict=True)
 
 
@@ -129,6 +131,22 @@ def test_an_edited_or_newer_header(key, value, message, saved):
     (saved / "zarr.json").write_text(json.dumps(document))
     with pytest.raises(rd.StoreError, match=message):
         rd.load(saved)
+
+
+@pytest.mark.parametrize("part", ["parameters", "attributes", "plan", "report"])
+def test_what_a_later_release_added_is_named(part, saved):
+    record = records.read_record(saved, None)
+    record.values[part]["novelty"] = 1
+    records.write_record(record, saved, True, None)
+    with pytest.raises(rd.StoreError, match=r"does not know.*'novelty'.*Upgrade"):
+        rd.load(saved)
+
+
+def test_a_lazy_model_that_was_overwritten_says_so(model, tmp_path):
+    lazy = rd.load(shutil.copytree(Path(__file__).parent / "saved/version-1/ridge-lazy", tmp_path / "model"))
+    model.save(tmp_path / "model", overwrite=True)
+    with pytest.raises(rd.StoreError, match="overwritten or moved since, load it again"):
+        lazy.coef_.compute()
 
 
 def test_an_absent_or_unfitted_model(tmp_path):

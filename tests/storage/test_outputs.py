@@ -1,10 +1,16 @@
 """Predictions on disk."""
 
+import shutil
+from pathlib import Path
+
+import fsspec
 import numpy as np
+import pandas as pd
 import pytest
 import zarr
 
 import ridgedask as rd
+from ridgedask.storage import outputs
 from ridgedask.storage.outputs import write_output
 from tests.support.stores import write
 
@@ -18,6 +24,8 @@ def put(path, values, overwrite=False):
 
 
 def read(path):
+    if path.suffix in (".csv", ".parquet"):
+        return getattr(pd, f"read_{path.suffix[1:]}")(path).to_numpy()
     return np.load(path) if path.suffix == ".npy" else zarr.open_array(path, mode="r")[...]
 
 
@@ -43,6 +51,36 @@ def test_an_interrupted_write_leaves_the_earlier_output(name, tmp_path):
         write_output(tmp_path / name, True, blocks(), VALUES.shape, float)
     np.testing.assert_array_equal(read(tmp_path / name), VALUES + 1)
     assert [path.name for path in tmp_path.iterdir()] == [name]
+
+
+def test_what_a_killed_first_write_left_in_an_object_store_is_no_obstacle(tmp_path, monkeypatch):
+    url, files, move, left = f"memory://{tmp_path.name}/out.zarr", fsspec.filesystem("memory"), outputs._move, {}
+
+    def dying(place, source, target):
+        if target.endswith("zarr.json"):
+            left.update(files.cat(place.root, recursive=True, on_error="omit"))
+            raise KeyboardInterrupt
+        move(place, source, target)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(outputs, "_move", dying)
+        put(url, np.ones((900, 70)))
+    files.pipe({path: content for path, content in left.items() if "/c/" in path})
+    with pytest.raises(rd.OutputExistsError, match="never replaced"):
+        put(url, VALUES)
+    files.pipe(left)
+    put(url, VALUES)
+    np.testing.assert_array_equal(zarr.open_array(url, mode="r")[...], VALUES)
+    assert [path.partition(".zarr/")[2] for path in files.find(url)] == ["c/0/0", "zarr.json"]
+
+
+@pytest.mark.parametrize("name", ["predictions.zarr", "predictions.parquet", "predictions.csv"])
+def test_a_saved_output_is_known_as_ours(name, tmp_path):
+    saved = Path(__file__).parent / "saved" / "version-1" / name
+    path = Path((shutil.copytree if saved.is_dir() else shutil.copy)(saved, tmp_path / name))
+    np.testing.assert_array_equal(read(path), VALUES)
+    put(path, VALUES + 1, overwrite=True)
+    np.testing.assert_array_equal(read(path), VALUES + 1)
 
 
 def test_data_is_never_replaced(tmp_path):

@@ -8,10 +8,12 @@ from pathlib import Path
 import dask.array as da
 import numpy as np
 import pytest
+import xarray as xr
 from sklearn import kernel_ridge, linear_model
 
 import ridgedask as rd
 from ridgedask.storage.records import FORMAT_VERSION
+from tests.support.gaps import imputed, ridge_with_gaps
 
 SAVED = Path(__file__).parent / "saved"
 VERSIONS = pytest.mark.parametrize("folder", [SAVED / f"version-{each + 1}" for each in range(FORMAT_VERSION)])
@@ -25,7 +27,11 @@ MODELS = {
     "ridge-cv": ("RidgeCV", {"alphas": ALPHAS, "alpha_per_target": True}, Y),
     "classifier": ("RidgeClassifier", {"class_weight": {"cat": 2.0}}, LABELS),
     "classifier-cv": ("RidgeClassifierCV", {"alphas": ALPHAS, "cv": 3}, LABELS),
+    "multilabel": ("RidgeClassifier", {}, (np.median(Y, axis=0) < Y).astype(int)),
 }
+GAPPY_X = np.where(np.arange(72).reshape(24, 3) % 14 == 4, np.nan, X)
+GAPPY_Y = np.where(np.arange(48).reshape(24, 2) % 20 == 7, np.nan, Y)
+GRID = xr.DataArray(X[:, 1:], {"depth": [10, 20]}, ("time", "depth"))
 
 
 @VERSIONS
@@ -66,3 +72,25 @@ def test_saved_lazy_coefficients_open_whole(folder):
     loaded = rd.load(folder / "ridge-lazy")
     assert isinstance(loaded.coef_, da.Array)
     np.testing.assert_allclose(loaded.predict(X), linear_model.Ridge().fit(X, Y).predict(X), rtol=1e-10)
+
+
+@VERSIONS
+@pytest.mark.parametrize("missing", ["mean", "drop"])
+def test_a_saved_model_and_summary_with_gaps_open_whole(folder, missing):
+    """A summary's means are those of one fit, so its y has no gaps."""
+    loaded, summary = rd.load(folder / f"ridge-{missing}"), rd.load(folder / f"summary-{missing}")
+    x = imputed(GAPPY_X, np.ones(24)) if missing == "mean" else GAPPY_X
+    for model, y in ((loaded, GAPPY_Y), (rd.Ridge(missing=missing).fit_summary(summary), Y)):
+        coef, intercept = ridge_with_gaps(GAPPY_X, y, 1.0, missing, np.ones(24))
+        np.testing.assert_allclose(model.predict(GAPPY_X), x @ coef.T + intercept, rtol=1e-10)
+        assert model.report_.gaps["in_X"] == 5
+
+
+@VERSIONS
+def test_a_saved_model_and_summary_of_blocks_open_whole(folder):
+    """The blocks are a plain column and a grid."""
+    for model in (rd.load(folder / "ridge-blocks"), rd.Ridge().fit_summary(rd.load(folder / "summary-blocks"))):
+        predicted = model.predict(rd.hstack([X[:, 0], GRID]))
+        np.testing.assert_allclose(predicted, linear_model.Ridge().fit(X, Y).predict(X), rtol=1e-10)
+        with pytest.raises(rd.InputError, match="depth"):
+            model.predict(rd.hstack([X[:, 0], GRID[:, ::-1]]))

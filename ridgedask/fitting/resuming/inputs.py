@@ -46,7 +46,7 @@ def _in_pieces(source: Source) -> Iterator[Any]:
     axis = nonzeros.grain or ROWS
     for span in spans_holding(reader.counts(axis, rows, columns), PIECE_VALUES, PIECE_VALUES):
         tile = reader.read_sparse(*((span, columns) if axis == ROWS else (rows, span)))
-        yield tile.data, tile.indices.astype(np.int64), tile.indptr.astype(np.int64)
+        yield tile.format, tile.shape, tile.data, tile.indices.astype(np.int64), tile.indptr.astype(np.int64)
 
 
 def _values_if_held(value: Any) -> Any:
@@ -56,7 +56,7 @@ def _values_if_held(value: Any) -> Any:
 
 
 def digest_of_data(source: Source, windows: list[Window], runner: Runner) -> str:
-    """Of its origins, its columns' meaning, and its values in the windows. Those of a larger source are left out."""
+    """Of its origins, its columns' meaning, and its values in those of the windows that lie within it."""
     boxes = [(slice(*each[:2]), slice(*each[2:])) for each in windows]
     boxes = [box for box in boxes if all(span.stop <= size for span, size in zip(box, source.shape, strict=True))]
     samples = runner.sample(source, boxes, _digest_block) if boxes else []

@@ -94,7 +94,7 @@ class _Reader:
         size, axes = extent((rows, columns)), list(self.axes)
         if not math.prod(size):
             return np.empty(size, self.dtype)
-        boxes, ahead = self.boxes(rows, columns), self._next(rows, columns) if self.array.is_remote else None
+        boxes, ahead = self.boxes(rows, columns), self._next(rows, columns)
         is_last = axes[0] == max(axes) > 0
         if len(boxes) == 1 and not self.conversion and axes[1:] == sorted(axes[1:]) and (is_last or not axes[0]):
             values = self.array.read_box(boxes[0], ahead)

@@ -18,7 +18,7 @@ from ridgedask.sources.arrays.grid import Coordinate, Grid, Samples
 from ridgedask.sources.base import Source
 from ridgedask.sources.boxes import Boxed
 from ridgedask.sources.embedded import with_checked_stores
-from ridgedask.sources.lazy import DaskSource, with_known_sizes
+from ridgedask.sources.lazy import DaskSource, check_values, with_known_sizes
 from ridgedask.sources.memory import MemorySource
 from ridgedask.sources.request import Request, Use
 
@@ -131,7 +131,9 @@ def _flat_blocks(array: da.Array, axes: list[int], conversion: Conversion) -> da
         array = array if summed is None else array.rechunk({summed: -1})
         chunks = tuple((1,) if axis == summed else each for axis, each in enumerate(array.chunks))
         meta = np.empty((0,) * array.ndim, dtype)
-        array = array.map_blocks(_converted, conversion, dtype, chunks=chunks, meta=meta, name=_name("convert"))
+        array = array.map_blocks(
+            _converted, array.dtype, conversion, dtype, chunks=chunks, meta=meta, name=_name("convert")
+        )
         if summed is not None:
             array, axes = array.squeeze(summed), [axis - (axis > summed) for axis in axes]
     array = array.transpose(axes)
@@ -154,7 +156,6 @@ def _name(prefix: str) -> str:
     return f"{prefix}-{uuid.uuid4().hex}"
 
 
-def _converted(block: Any, conversion: Conversion, dtype: np.dtype[Any]) -> Any:
-    if np.ma.is_masked(block):
-        raise InputError("A block of a Dask array has masked values. Fill them, or leave their rows out.")
+def _converted(block: Any, declared: np.dtype[Any], conversion: Conversion, dtype: np.dtype[Any]) -> Any:
+    check_values(np.asanyarray(block), declared, "A block of a Dask array")
     return conversion.apply(np.asarray(block), dtype)

@@ -10,30 +10,18 @@ import numpy as np
 from dask.task_spec import List, Task
 from scipy.sparse import csr_array, issparse
 
-from ridgedask.errors import InputError
 from ridgedask.linalg.sparse.tiles import Sparse
 from ridgedask.model import Array
-from ridgedask.planning.layout import COLUMNS, ROWS, Nonzeros, between, overlapping, shifted
+from ridgedask.planning.layout import Nonzeros, between, overlapping, shifted
 from ridgedask.sources.base import Graph
-from ridgedask.sources.lazy import DaskSource
+from ridgedask.sources.lazy import DaskSource, Place, check_block
 from ridgedask.sources.sparse.compressed import Compressed
 from ridgedask.sources.sparse.memory import checked_in_full, compressed
 from ridgedask.sources.sparse.reading import PIECE_BYTES, Entries, EntryReader, shape_of, usable_dtype
 
-Place = tuple[slice, slice]
-
 
 def _checked(block: Any, place: Place, dtype: np.dtype[Any]) -> tuple[Compressed, bool]:
-    name = f"The Dask block at row {place[ROWS].start}, column {place[COLUMNS].start}"
-    if np.ma.is_masked(block):
-        raise InputError(f"{name} has masked values. Fill them, or leave their rows out.")
-    if np.shape(block) != shape_of(*place):
-        raise InputError(
-            f"{name} has shape {np.shape(block)}, but its array declares {shape_of(*place)}. Give map_blocks or "
-            "from_delayed the true chunks."
-        )
-    if not np.can_cast(block.dtype, dtype):
-        raise InputError(f"{name} holds {block.dtype}, but its array declares {dtype}. Give it the true dtype.")
+    name = check_block(block, place, dtype)
     matrix, is_transposed = compressed(block if issparse(block) else csr_array(block), name)
     return checked_in_full(matrix), is_transposed
 

@@ -16,7 +16,6 @@ from ridgedask.sources.locations import as_given
 from ridgedask.sources.log import ReadLog, record
 from ridgedask.sources.tables import cells as cell
 from ridgedask.sources.tables.base import COLUMNS_AT_ONCE, Selected, Table, TableReader, refusal
-from ridgedask.sources.tables.delimited import CsvTable
 from ridgedask.sources.tables.kinds import Categorical, feature_columns, feature_type, target_columns
 from ridgedask.sources.tables.parquet import ParquetTable
 from ridgedask.sources.tables.schema import FITTED_ON, Column, TableSchema
@@ -93,6 +92,8 @@ class _Reader:
 
 def _origins_of(table: Table) -> Origins:
     """A CSV file counts by all of its text, wherever it lies, and a DataFrame by its values alone."""
+    from ridgedask.sources.tables.delimited import CsvTable  # which loads DuckDB, of no use to a worker
+
     if isinstance(table, Selected):
         return {"of": _origins_of(table._inner), "mask": table._mask.kept}
     if not isinstance(table, ParquetTable):
@@ -102,7 +103,8 @@ def _origins_of(table: Table) -> Origins:
     if not isinstance(table, CsvTable):
         return {"files": [(as_given(part.piece.file.name), *part.stamp) for part in firsts], "partitions": partitions}
     options, notation = table._options, table.notation
-    reading = {"splitting": options.splitting, "header": bool(options.header), "gaps": {*options.gaps}}
+    splitting = {name: each for name, each in options.splitting.items() if name != "max_line_size"}
+    reading = {"splitting": splitting, "header": bool(options.header), "gaps": {*options.gaps}}
     return {"texts": table.digests, "partitions": partitions, "marks": (notation.decimal, notation.thousands)} | reading
 
 
