@@ -1,7 +1,6 @@
-"""Dask arrays as sources, and sources as Dask arrays."""
+"""Dask arrays as sources."""
 
-import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -9,53 +8,76 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
-import zarr
 from dask._task_spec import convert_legacy_graph
-from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import List, Task, TaskRef
 
 from ridgedask.errors import InputError
 from ridgedask.model import Array
-from ridgedask.planning.layout import COLUMNS, ROWS, Layout, between, inside, overlapping, shifted
-from ridgedask.sources.base import Graph, Reader, Source
-from ridgedask.sources.embedded import ORIGINAL, original_of, with_checked_stores
-from ridgedask.sources.request import Use
-from ridgedask.sources.stacked import suits
+from ridgedask.planning.layout import COLUMNS, ROWS, Layout, between, inside, overlapping
+from ridgedask.sources.base import Graph, Origins, Source
+from ridgedask.sources.boxes import extent, relative
+from ridgedask.sources.embedded import with_checked_stores
 
-Reopen = Callable[[Use], Source]
+Place = tuple[slice, slice]
 
 
-def _checked(block: Array, rows: slice, columns: slice) -> Array:
-    """The block that its array declares at these rows and columns, as a matrix."""
+def check_values(block: Any, dtype: np.dtype[Any], name: str) -> None:
+    """Dask never compares a block with the dtype that its array declares, and a cast to that would lose digits."""
     if np.ma.is_masked(block):
-        raise InputError("A block of a Dask array has masked values. Fill them, or leave their rows out.")
-    block, declared = np.asarray(block), (rows.stop - rows.start, columns.stop - columns.start)
-    block = block[:, None] if block.ndim == 1 else block
+        raise InputError(f"{name} has masked values. Fill them, or leave their rows out.")
+    if not np.can_cast(block.dtype, dtype):
+        raise InputError(
+            f"{name} holds {block.dtype}, but its array declares {dtype}. Give map_blocks or from_delayed the true "
+            "dtype."
+        )
+
+
+def check_block(block: Any, place: Place, dtype: np.dtype[Any]) -> str:
+    """Refuse a matrix that is not what its array declares at this place, and return its name."""
+    name, declared = f"The Dask block at row {place[ROWS].start}, column {place[COLUMNS].start}", extent(place)
     if block.shape != declared:
         raise InputError(
-            f"The Dask block at row {rows.start}, column {columns.start} has shape {block.shape}, but its "
-            f"array declares {declared}. Give map_blocks or from_delayed the true chunks."
+            f"{name} has shape {block.shape}, but its array declares {declared}. Give map_blocks or from_delayed the "
+            "true chunks."
         )
-    return block
+    check_values(block, dtype, name)
+    return name
 
 
-def _cut(block: Array, place: tuple[slice, slice], rows: slice, columns: slice) -> Array:
-    """A copy of a window of the block at `place`, so that the rest can be freed."""
-    return _checked(block, *place)[shifted(rows, -place[ROWS].start), shifted(columns, -place[COLUMNS].start)].copy()
+def _part(block: Array, place: Place, dtype: np.dtype[Any], rows: slice, columns: slice) -> Array:
+    """A window of the block at `place`."""
+    block = np.asanyarray(block)
+    block = block[:, None] if block.ndim == 1 else block
+    check_block(block, place, dtype)
+    return np.asarray(block)[relative((rows, columns), place)]
+
+
+def _cut(block: Array, place: Place, dtype: np.dtype[Any], rows: slice, columns: slice) -> Array:
+    """A copy, so that the rest can be freed."""
+    return _part(block, place, dtype, rows, columns).copy()
+
+
+def _touched(edges: Array, span: slice) -> list[tuple[int, slice, slice]]:
+    """The number and the lines of each block that `span` touches, and the part of `span` in it."""
+    touched = zip(overlapping(edges, span), between(inside(edges, span)), strict=True)
+    return [(index, slice(*edges[index : index + 2].tolist()), part) for index, part in touched]
 
 
 @dataclass(frozen=True)
 class _Mosaic:
-    """Blocks that tile a window between `edges`, in row-major order."""
+    """Blocks that tile a window between `edges`, in row-major order. A read costs only the blocks that it touches."""
 
     blocks: Sequence[Array]
     edges: tuple[Array, Array]
+    dtype: np.dtype[Any]
 
     def read(self, rows: slice, columns: slice) -> Array:
-        blocks = iter(self.blocks)
-        grid = [[_checked(next(blocks), r, c) for c in between(self.edges[COLUMNS])] for r in between(self.edges[ROWS])]
-        whole = grid[0][0] if len(self.blocks) == 1 else np.block(grid)
-        return whole[shifted(rows, -self.edges[ROWS][0]), shifted(columns, -self.edges[COLUMNS][0])]
+        width, across = len(self.edges[COLUMNS]) - 1, _touched(self.edges[COLUMNS], columns)
+        grid = [
+            [_part(self.blocks[i * width + j], (down, along), self.dtype, own, part) for j, along, part in across]
+            for i, down, own in _touched(self.edges[ROWS], rows)
+        ]
+        return grid[0][0] if len(grid) == len(across) == 1 else np.block(grid)
 
 
 def has_unknown_sizes(value: Any) -> bool:
@@ -104,83 +126,16 @@ class DaskSource(Source):
                 pending.extend(getattr(self._tasks[needed], "dependencies", ()))
         return TaskRef(key)
 
+    def origins(self) -> Origins:
+        """Its graph's names differ from one process to the next, so only its values can tell it from another."""
+        return {}
+
     def window(self, rows: slice, columns: slice, graph: Graph) -> Task:
         row_edges, column_edges = self.layout.edges
-        edges, blocks = (inside(row_edges, rows), inside(column_edges, columns)), []
-        for i, part_rows in zip(overlapping(row_edges, rows), between(edges[ROWS]), strict=True):
-            for j, part_columns in zip(overlapping(column_edges, columns), between(edges[COLUMNS]), strict=True):
-                block, place = (
-                    self._block(i, j, graph),
-                    (*between(row_edges[i : i + 2]), *between(column_edges[j : j + 2])),
-                )
-                if (part_rows, part_columns) != place:
-                    block = graph.add("cut", _cut, block, place, part_rows, part_columns)
-                blocks.append(block)
-        return Task(None, _Mosaic, List(*blocks), edges)
-
-
-class _Origin(MaterializedLayer):
-    """A layer that remembers the source of its array. That is for this process only, so it is never pickled."""
-
-    def __init__(self, tasks: Any, source: Source, reopen: Reopen | None) -> None:
-        super().__init__(tasks)
-        self.source, self.reopen = source, reopen
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return MaterializedLayer, (self.mapping,)
-
-
-def wrapped_by(array: da.Array, use: Use) -> Any:
-    """The source or zarr array that `array` presents unchanged, if there is one."""
-    layers = array.dask.layers
-    origin = layers.get(ORIGINAL + array.name, layers.get(array.name))
-    if isinstance(origin, _Origin):
-        # Which axis holds the samples, and the order of the columns, may depend on the model or on X.
-        return origin.source if origin.reopen is None or suits(origin.source.schema, use) else origin.reopen(use)
-    original = original_of(array)
-    if isinstance(original, _Facade):
-        return original.source
-    # from_zarr is untouched only if no getter of the user's own stands between.
-    is_plain = isinstance(original, zarr.Array) and array.name.startswith("from-zarr")
-    return original if is_plain and original.dtype == array.dtype else None
-
-
-class _Facade:
-    """What `from_array` needs of a source whose windows depend on no other task."""
-
-    def __init__(self, source: Source) -> None:
-        self.source, self.dtype = source, source.dtype
-        self.shape = source.shape[: 1 if source.is_vector else 2]
-        self.ndim = len(self.shape)
-
-    def __dask_tokenize__(self) -> object:
-        return id(self)
-
-
-def _read_window(reader: Reader, rows: slice, columns: slice, dtype: Any, ndim: int) -> Array:
-    values = reader.read(rows, columns)
-    return values.astype(dtype, copy=False).reshape(values.shape[:ndim])
-
-
-def _read_block(facade: _Facade, box: tuple[slice, ...]) -> Array:
-    rows, columns = (*box, slice(0, 1))[:2]
-    if rows.start == rows.stop or columns.start == columns.stop:
-        return np.empty([span.stop - span.start for span in box], facade.dtype)
-    return _read_window(facade.source.standalone_reader(rows, columns), rows, columns, facade.dtype, facade.ndim)
-
-
-def as_dask(source: Source, reopen: Reopen | None = None) -> da.Array:
-    """A source as a Dask array, with a block for each chunk. `reopen` opens the same input for another use."""
-    facade, name = _Facade(source), f"open-array-{uuid.uuid4().hex}"
-    chunks = tuple(tuple(np.diff(edges).tolist()) or (0,) for edges in source.layout.edges[: facade.ndim])
-    meta = np.empty((0,) * facade.ndim, source.dtype)
-    if source.layout.access == "graph" and all(source.shape):
-        graph = Graph()
-        for (i, rows), (j, columns) in product(*(enumerate(between(edges)) for edges in source.layout.edges)):
-            key, window = (name, i, j)[: 1 + facade.ndim], source.window(rows, columns, graph)
-            graph.tasks[key] = Task(key, _read_window, window, rows, columns, source.dtype, facade.ndim)
-        layers, dependencies = {name: _Origin(graph.tasks, source, reopen)}, {name: set[str]()}
-        return da.Array(HighLevelGraph(layers, dependencies), name, chunks, meta=meta)
-    whole = da.from_array(facade, chunks, name=name, getitem=_read_block, meta=meta).dask
-    layers = dict(whole.layers) | {ORIGINAL + name: _Origin({ORIGINAL + name: facade}, source, reopen)}
-    return da.Array(HighLevelGraph(layers, whole.dependencies), name, chunks, meta=meta)
+        blocks = []
+        for (i, down, own), (j, along, part) in product(_touched(row_edges, rows), _touched(column_edges, columns)):
+            block, place = self._block(i, j, graph), (down, along)
+            blocks.append(
+                block if (own, part) == place else graph.add("cut", _cut, block, place, self.dtype, own, part)
+            )
+        return Task(None, _Mosaic, List(*blocks), (inside(row_edges, rows), inside(column_edges, columns)), self.dtype)

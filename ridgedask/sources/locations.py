@@ -5,9 +5,9 @@ import re
 import threading
 import warnings
 import zipfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path, PurePath
 from typing import Any
 
 import zarr
@@ -15,7 +15,8 @@ from zarr.abc.store import Store
 from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore, ZipStore
 
-from ridgedask.errors import InputError, PathNotFoundError, RidgeDaskError, StoreError
+from ridgedask.errors import InputError, PathNotFoundError, StoreError
+from ridgedask.sources.redaction import describe, redacted
 from ridgedask.sources.retries import UnreadableError, retried
 
 Location = str | os.PathLike[str]
@@ -29,37 +30,20 @@ def is_url(location: Location) -> bool:
     return "://" in os.fspath(location)
 
 
-def redacted(text: object) -> str:
-    """`text` without the passwords and signed queries of any URLs in it."""
-    without_users = re.sub(r"(?<=://)[^/\s]*@", "", str(text))
-    return re.sub(r"(://[^\s?]*)\?[^\s'\"]*", r"\1", without_users)
-
-
-def describe(error: BaseException) -> str:
-    return redacted(f"{type(error).__name__}: {error}".removesuffix(": "))
-
-
 def cannot_open(location: Location, error: Exception) -> StoreError:
     lacks_s3 = isinstance(error, ImportError) and re.search(r"\bs3a?://", os.fspath(location))
     cause = "S3 needs s3fs. Install it with: pip install 'ridgedask[s3]'" if lacks_s3 else describe(error)
     return StoreError(f"Cannot open {redacted(location)}. {cause}")
 
 
-@contextmanager
-def explained(action: str, location: Location, remedy: str = "") -> Iterator[None]:
-    """Each file system has its own exceptions, and their text may hold credentials."""
-    try:
-        yield
-    except (RidgeDaskError, MemoryError):
-        raise
-    except Exception as error:
-        name = redacted(os.fspath(location))
-        raise StoreError(f"Cannot {action} {name}. {describe(error).strip()}{remedy}") from None
-
-
 def local_path(location: Location) -> Path:
     """Absolute, since a worker has its own working directory."""
     return Path(os.path.abspath(Path(location).expanduser()))
+
+
+def as_given(name: str) -> str:
+    """One spelling for x, ./x and x/. It stays relative, so that data may move with the working directory."""
+    return PurePath(name).as_posix()
 
 
 def open_store(location: Location, storage_options: StorageOptions) -> tuple[Store, str]:
