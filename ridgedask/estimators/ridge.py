@@ -7,7 +7,7 @@ import numpy as np
 
 from ridgedask.errors import InputError, InputTypeError
 from ridgedask.estimators.linear import LinearEstimator
-from ridgedask.estimators.options import alpha_per_target, memory_bytes, objective_of
+from ridgedask.estimators.options import MISSING, alpha_per_target, memory_bytes, objective_of, one_of
 from ridgedask.estimators.outcomes import Outcome, Prepared
 from ridgedask.estimators.plain import schedule_plain
 from ridgedask.estimators.regression import Regressor
@@ -122,9 +122,15 @@ class Ridge(Regressor, LinearEstimator):
         return Prepared(schedule, run)
 
     def fit_summary(self, summary: Summary) -> Self:
-        """Fit from `summarize`'s result, without the data. Costs p³ / 3 flops."""
+        """Fit from `summarize`'s result, without the data, and under its rule for gaps. Costs p³ / 3 flops."""
         if not isinstance(summary, Summary):
             raise InputTypeError(f"fit_summary takes a Summary, from summarize or load, not {type(summary).__name__}.")
+        rule = summary._gaps.missing if summary._gaps else "raise"
+        if one_of("missing", self.missing, MISSING) not in ("raise", rule):
+            raise InputError(
+                f'This summary was made with missing="{rule}", and a fit from it cannot change that. Leave '
+                f'missing="{self.missing}" out here, or give it to summarize.'
+            )
         history = History(summary, Effort(), [])
         fit = self._solved(history, self._options_for(summary.n_features, summary.n_targets, summary.kind))
         self._forget()

@@ -19,6 +19,7 @@ from ridgedask.planning.schedule import Schedule, schedule_summary
 from ridgedask.reporting.sheet import Rows, as_html, as_text
 from ridgedask.sources.dataset import Dataset, open_dataset
 from ridgedask.sources.locations import Location, StorageOptions
+from ridgedask.sources.narrowing import narrowed
 from ridgedask.sources.schema import Schemas
 from ridgedask.sources.schemas import packed_schemas, unpacked_schemas
 from ridgedask.storage.records import Record, write_record
@@ -89,7 +90,7 @@ class Summary:
         return self if isinstance(other, int) and other == 0 else NotImplemented
 
     def select(self, features: Any) -> "Summary":
-        """The summary of X[:, features], for a slice, a mask or indices."""
+        """The summary of X[:, features], for a slice, a mask or indices. The features keep their names."""
         try:
             columns = np.arange(self.n_features)[features if isinstance(features, slice) else np.asarray(features)]
         except IndexError:
@@ -100,7 +101,7 @@ class Summary:
                 "a mask of that length, or a list of indices within it."
             )
         moments, gaps = selected(self._moments, self._gaps, columns)
-        return Summary(moments, self._y_is_vector, (None, self._schemas[1]), gaps)
+        return Summary(moments, self._y_is_vector, (narrowed(self._schemas[0], columns), self._schemas[1]), gaps)
 
     def save(self, path: Location, overwrite: bool = False, storage_options: StorageOptions = None) -> None:
         """Write a zarr group that `load` reads. With `overwrite`, it replaces a summary and nothing else."""

@@ -22,10 +22,12 @@ from ridgedask.sources.filled import Filled
 def predictions_of(estimator: Any, model: Model, x: Source, resources: Resources) -> Pass:
     if not hasattr(estimator, "missing_"):
         return prediction_pass(model, x, resources)
-    if hasattr(estimator, "feature_means_") and x.dtype.kind == "f":
-        x = Filled(x, estimator.feature_means_, keeps_gaps=estimator.missing_ == "drop")
-    known = ModelWithGaps.of(model)
-    return blanked(prediction_pass(known.model, x, resources), known.empty_targets)
+    known, means = ModelWithGaps.of(model), getattr(estimator, "feature_means_", None)
+    has_gaps, keeps_gaps = x.dtype.kind == "f", estimator.missing_ == "drop"
+    # Integers have no gaps, but a kernel has no coefficients of 0 to hide the columns that were set aside.
+    if means is not None and (has_gaps or (model.kernel and np.isnan(means).any())):
+        x, has_gaps = Filled(x, means, keeps_gaps=keeps_gaps), has_gaps and keeps_gaps
+    return blanked(prediction_pass(known.model, x, resources), known.empty_targets, has_gaps)
 
 
 def scores_of(estimator: Any, data: Dataset, runner: Runner, score: Callable[[Model, Dataset], Array]) -> Array:

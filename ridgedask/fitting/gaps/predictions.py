@@ -19,13 +19,12 @@ from ridgedask.sources.filled import Targets
 class _Blanking:
     """Hands its tiles on with zeros in their gaps."""
 
-    def __init__(self, start: Start, by_rows: bool, empty: Array, lines: slice) -> None:
-        self._inner, self._by_rows, self._empty = start(lines), by_rows, empty
+    def __init__(self, start: Start, by_rows: bool, empty: Array, has_gaps: bool, lines: slice) -> None:
+        self._inner, self._by_rows, self._empty, self._has_gaps = start(lines), by_rows, empty, has_gaps
         self._incomplete: list[Array] = []
 
     def add(self, x: Array, *others: Any) -> None:
-        # Only integers come as sparse tiles here, and they have no gaps.
-        gaps = np.zeros((x.shape[0], 1), bool) if issparse(x) else np.isnan(x)
+        gaps = np.isnan(x) if self._has_gaps and not issparse(x) else np.zeros((x.shape[0], 1), bool)
         found: Any = gaps.any(axis=1)
         self._incomplete = [*self._incomplete, found] if self._by_rows else [reduce(or_, self._incomplete, found)]
         self._inner.add(np.where(gaps, 0.0, x) if found.any() else x, *others)
@@ -39,8 +38,9 @@ class _Blanking:
         return values
 
 
-def blanked(work: Pass, empty_targets: Array) -> Pass:
-    return replace(work, start=partial(_Blanking, work.start, work.sweep.axis == ROWS, empty_targets))
+def blanked(work: Pass, empty_targets: Array, has_gaps: bool) -> Pass:
+    """Without `has_gaps`, X is known to have none, and is not searched."""
+    return replace(work, start=partial(_Blanking, work.start, work.sweep.axis == ROWS, empty_targets, has_gaps))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """How a table's columns become numbers. A model keeps this, and reads later tables by it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 from ridgedask.sources.schema import Schema
@@ -26,6 +26,12 @@ class Column:
         if self.kind == "vector":
             return [f"{self.name}[{index}]" for index in range(self.length)]
         return [f"{self.name}={level}" for level in self.levels] or [self.name]
+
+    def selected(self, positions: list[int]) -> "Column | None":
+        """The column that gives just these of its features, if there can be one."""
+        if self.kind == "category" and len(set(positions)) == len(positions):
+            return replace(self, levels=tuple(self.levels[each] for each in positions))
+        return self if positions == list(range(self.width)) else None
 
 
 @dataclass(frozen=True)
