@@ -16,16 +16,14 @@ from ridgedask.estimators.labels import Levels, find_levels, signs_of
 from ridgedask.estimators.linear import LinearEstimator
 from ridgedask.estimators.options import flag, one_of
 from ridgedask.estimators.running import warn
-from ridgedask.fitting.applying import Model, linear_model, score_sums
+from ridgedask.fitting.applying import Model, linear_model, streamed_scores
 from ridgedask.graphs.runner import Runner
 from ridgedask.linalg.decisions import decided, decided_or_blank
 from ridgedask.linalg.predictions import first_column, unchanged
-from ridgedask.linalg.scores import CLASS_SCORES, Scoring
+from ridgedask.linalg.scores import Scoring, scores_for
 from ridgedask.model import Array, LinearModel
 from ridgedask.sources.base import Source
 from ridgedask.sources.dataset import Dataset, open_dataset
-
-CLASSIFIER_SCORES = (*CLASS_SCORES, "neg_mean_squared_error")
 
 
 @dataclass(frozen=True)
@@ -89,8 +87,9 @@ class Classifier(ClassifierMixin, LinearEstimator):
         return Encoded(encoded, {"classes_": classes, "multilabel_": is_multilabel})
 
     def _scoring(self, name: Any, is_multilabel: bool) -> Scoring:
-        if one_of("scoring", name, CLASSIFIER_SCORES) == "balanced_accuracy" and is_multilabel:
-            raise InputError('balanced_accuracy is undefined for a multilabel y. Use scoring="accuracy".')
+        one_of("scoring", name, scores_for("classes"))
+        if is_multilabel and name not in scores_for("multilabel"):
+            raise InputError(f'{name} is undefined for a multilabel y. Use scoring="accuracy".')
         return Scoring(name, is_multilabel)
 
     def _finish(self) -> Finish:
@@ -126,8 +125,7 @@ class Classifier(ClassifierMixin, LinearEstimator):
         classes = np.concatenate([self.classes_, unseen]) if len(unseen) else self.classes_
         model = linear_model(_with_unseen(self._linear(), len(unseen))) if len(unseen) else model
         data = Dataset(data.x, signs_of(data.y, classes, self.multilabel_), data.weights)
-        blocks = score_sums(model, data, runner, score.measure, not score.counts_hits)
-        return np.concatenate([score.value(sums) for sums in blocks])
+        return streamed_scores(score, runner, model, data)
 
     def _unseen(self, labels: Array, score: Scoring) -> Array:
         known = set(self.classes_.tolist())

@@ -1,5 +1,6 @@
 """What the regressors share."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,8 @@ from ridgedask.errors import InputError
 from ridgedask.estimators.base import Estimator
 from ridgedask.estimators.gaps.applying import scores_of
 from ridgedask.estimators.options import flag, one_of
-from ridgedask.fitting.applying import Model, score_sums
-from ridgedask.linalg.scores import REGRESSION_SCORES, ErrorSums
-from ridgedask.model import Array
+from ridgedask.fitting.applying import streamed_scores
+from ridgedask.linalg.scores import Scoring, scores_for
 from ridgedask.sources.dataset import Dataset, open_dataset
 from ridgedask.units import counted
 
@@ -31,17 +31,11 @@ class Regressor(MultiOutputMixin, RegressorMixin, Estimator):
         "neg_mean_absolute_error" or "pearson".
         """
         model, per_target = self._model(), flag("per_target", per_target)
-        score = REGRESSION_SCORES[
-            one_of("scoring", self._default_scoring if scoring is None else scoring, REGRESSION_SCORES)
-        ]
+        name = one_of("scoring", self._default_scoring if scoring is None else scoring, scores_for("regression"))
         data = open_dataset(X, y, sample_weight, like=self._schemas)
         self._check_features(data.x)
         if data.y.shape[1] != model.targets:
             raise InputError(f"y has {counted(data.y.shape[1], 'target')}, but the model predicts {model.targets}.")
         with self._running(data.sources + model.sources) as runner:
-
-            def scored(model: Model, data: Dataset) -> Array:
-                return np.concatenate([score(sums) for sums in score_sums(model, data, runner, ErrorSums.of, True)])
-
-            scores = scores_of(self, data, runner, scored)
+            scores = scores_of(self, data, runner, partial(streamed_scores, Scoring(name), runner))
         return scores if per_target else float(np.nanmean(scores))

@@ -16,7 +16,7 @@ from ridgedask.fitting.job import planner_for
 from ridgedask.fitting.recipes import search_linear
 from ridgedask.fitting.validation.search import SearchJob, Selection
 from ridgedask.graphs.runner import Runner
-from ridgedask.linalg.scores import REGRESSION_SCORES, Scoring
+from ridgedask.linalg.scores import Scoring, scores_for
 from ridgedask.linalg.validation.grid import AUTO_ALPHAS, AUTO_BANDS, most_bands
 from ridgedask.model import Array, Objective
 from ridgedask.planning.choice import schedule_search
@@ -44,7 +44,7 @@ def _grid(alphas: Any, leave_one_out: bool) -> Array | None:
 
 
 def regression_task(estimator: Any, data: Dataset, runner: Runner, X: Any, groups: Any) -> tuple[Folds | None, Scoring]:
-    name = None if estimator.scoring is None else one_of("scoring", estimator.scoring, REGRESSION_SCORES)
+    name = None if estimator.scoring is None else one_of("scoring", estimator.scoring, scores_for("regression"))
     folds = find_folds(estimator.cv, groups, X, data, data.y, False, runner)
     return folds, Scoring(name or ("r2" if folds else "neg_mean_squared_error"))
 
@@ -63,7 +63,7 @@ def search_job(
     if folds is None:
         check_leave_one_out(data, runner)
     else:
-        folds = checked(folds, data, scoring.name, runner)
+        folds = checked(folds, data, scoring, runner)
     alphas, bands = (AUTO_ALPHAS, AUTO_BANDS) if grid is None else (len(grid), most_bands(grid))
     splits, labels = (folds.splits, folds.labels) if folds else (None, None)
     search = Search(

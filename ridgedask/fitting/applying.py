@@ -1,9 +1,8 @@
 """Predictions and scores, streamed."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from ridgedask.graphs.runner import Runner
 from ridgedask.linalg.kernel_ridge.functions import Kernel
 from ridgedask.linalg.kernel_ridge.model import KernelModel
 from ridgedask.linalg.predictions import ColumnPredictor, RowModel, RowPredictor, Scorer
+from ridgedask.linalg.scores import Scoring
 from ridgedask.model import Array, LinearModel
 from ridgedask.planning.layout import ROWS, Resources, between
 from ridgedask.planning.products import Linear, ModelCost, Nonlinear, plan_predictions, schedule_scores
@@ -82,12 +82,10 @@ def stream_predictions(work: Pass, runner: Runner) -> Iterator[tuple[slice, Arra
     return runner.stream(work) if work.sweep.axis == ROWS else iter([(work.x.whole[ROWS], runner.reduce(work))])
 
 
-def score_sums(
-    model: Model, data: Dataset, runner: Runner, measure: Callable[..., Any], separable: bool
-) -> Iterator[Any]:
-    """The sum of `measure(y, predictions, weights)` over the rows, for each block of targets in turn."""
-    resources = runner.resources
-    schedule = schedule_scores(planner_for(data, resources), separable, model.cost(resources))
+def streamed_scores(scoring: Scoring, runner: Runner, model: Model, data: Dataset) -> Array:
+    """One for each target, or one for all. Takes a pass for each block of targets."""
+    resources, measure, found = runner.resources, scoring.measure, []
+    schedule = schedule_scores(planner_for(data, resources), not scoring.counts_hits, model.cost(resources))
     for block in between(schedule.targets):
         sweep = schedule.passes[0][0]
         if sweep.axis == ROWS:
@@ -98,4 +96,5 @@ def score_sums(
         sums = runner.reduce(work)
         if not sums.weight:
             raise InputError(ALL_ZERO)
-        yield sums
+        found.append(scoring.score.value(sums))
+    return np.concatenate(found)

@@ -11,17 +11,23 @@ from ridgedask.model import Array
 
 
 @dataclass(frozen=True)
-class ErrorSums:
-    """Weighted sums for each target: centred yᵀy, ŷᵀŷ and ŷᵀy, and the squared and absolute errors."""
+class MomentSums:
+    """Weighted sums for each target that second moments can give: centred yᵀy, ŷᵀŷ and ŷᵀy, and squared errors."""
 
     weight: float
-    y_mean: Mean
-    fit_mean: Mean
     yy: Array
     ff: Array
     fy: Array
     squared: Array
+
+
+@dataclass(frozen=True)
+class ErrorSums(MomentSums):
+    """What the rows themselves add: the absolute errors, and the means by which the sums merge."""
+
     absolute: Array
+    y_mean: Mean
+    fit_mean: Mean
 
     @classmethod
     def of(cls, y: Array, fitted: Array, weights: Array | None) -> "ErrorSums":
@@ -36,7 +42,7 @@ class ErrorSums:
         errors = np.abs(y - fitted)
         pairs = (y_centred, y_centred), (fit_centred, fit_centred), (fit_centred, y_centred), (errors, errors)
         yy, ff, fy, squared = (np.einsum("i,i...,i...->...", weights, *pair) for pair in pairs)
-        return cls(float(weights.sum()), y_mean, fit_mean, yy, ff, fy, squared, np.tensordot(weights, errors, 1))
+        return cls(float(weights.sum()), yy, ff, fy, squared, np.tensordot(weights, errors, 1), y_mean, fit_mean)
 
     def __add__(self, other: "ErrorSums") -> "ErrorSums":
         weight = self.weight + other.weight
@@ -44,34 +50,14 @@ class ErrorSums:
         y_gap, fit_gap = other.y_mean - self.y_mean, other.fit_mean - self.fit_mean
         return ErrorSums(
             weight,
-            self.y_mean.blend(self.weight, other.y_mean, other.weight),
-            self.fit_mean.blend(self.weight, other.fit_mean, other.weight),
             self.yy + other.yy + pull * y_gap**2,
             self.ff + other.ff + pull * fit_gap**2,
             self.fy + other.fy + pull * y_gap * fit_gap,
             self.squared + other.squared,
             self.absolute + other.absolute,
+            self.y_mean.blend(self.weight, other.y_mean, other.weight),
+            self.fit_mean.blend(self.weight, other.fit_mean, other.weight),
         )
-
-
-def _r2(sums: ErrorSums) -> Array:
-    """As in scikit-learn, a constant target scores 1 if it is predicted exactly and 0 otherwise."""
-    return 1.0 - np.divide(sums.squared, sums.yy, out=(sums.squared > 0).astype(float), where=sums.yy > 0)
-
-
-def _pearson(sums: ErrorSums) -> Array:
-    """A constant target or prediction scores 0."""
-    scale = np.sqrt(np.maximum(sums.yy, 0.0)) * np.sqrt(np.maximum(sums.ff, 0.0))
-    return np.clip(np.divide(sums.fy, scale, out=np.zeros(scale.shape), where=scale > 0), -1.0, 1.0)
-
-
-REGRESSION_SCORES: dict[str, Callable[[ErrorSums], Array]] = {
-    "r2": _r2,
-    "neg_mean_squared_error": lambda sums: -sums.squared / sums.weight,
-    "neg_root_mean_squared_error": lambda sums: -np.sqrt(sums.squared / sums.weight),
-    "neg_mean_absolute_error": lambda sums: -sums.absolute / sums.weight,
-    "pearson": _pearson,
-}
 
 
 @dataclass(frozen=True)
@@ -102,33 +88,109 @@ class HitSums:
         return HitSums(self.totals + other.totals, self.hits + other.hits)
 
 
+def _r2(sums: MomentSums) -> Array:
+    """As in scikit-learn, a constant target scores 1 if it is predicted exactly and 0 otherwise."""
+    return 1.0 - np.divide(sums.squared, sums.yy, out=(sums.squared > 0).astype(float), where=sums.yy > 0)
+
+
+def _pearson(sums: MomentSums) -> Array:
+    """A constant target or prediction scores 0."""
+    scale = np.sqrt(np.maximum(sums.yy, 0.0)) * np.sqrt(np.maximum(sums.ff, 0.0))
+    return np.clip(np.divide(sums.fy, scale, out=np.zeros(scale.shape), where=scale > 0), -1.0, 1.0)
+
+
 def _balanced_accuracy(sums: HitSums) -> Array:
     """The mean recall of the classes that are present."""
     present = sums.totals > 0
     return np.mean(sums.hits[..., present] / sums.totals[present], axis=-1, keepdims=True)
 
 
-CLASS_SCORES: dict[str, Callable[[HitSums], Array]] = {
-    "accuracy": lambda sums: sums.hits.sum(axis=-1, keepdims=True) / sums.weight,
-    "balanced_accuracy": _balanced_accuracy,
+Doubt = tuple[Array, Array | float]
+
+
+def _doubt_in_share(sums: MomentSums, doubt: Array, variance: Array) -> Doubt:
+    return doubt * sums.weight / np.where(sums.yy > 0, sums.yy, np.inf), 1.0
+
+
+def _doubt_in_square(sums: MomentSums, doubt: Array, variance: Array) -> Doubt:
+    return doubt, variance
+
+
+def _doubt_in_distance(sums: MomentSums, doubt: Array, variance: Array) -> Doubt:
+    error = sums.squared / sums.weight
+    return np.sqrt(error + doubt) - np.sqrt(error), np.sqrt(variance)
+
+
+def _doubt_in_angle(sums: MomentSums, doubt: Array, variance: Array) -> Doubt:
+    """The predictions move by the doubt over the errors' norm, and their angle by that over their own."""
+    # The floor is the test rows' own spread: outliers in training would make `variance` far larger.
+    norms = np.sqrt(np.maximum(np.array([sums.squared, sums.ff]), sums.yy) / sums.weight)
+    return doubt / np.where(sums.yy > 0, norms[0] * norms[1], np.inf), 1.0
+
+
+def _doubt_in_hits(sums: HitSums, doubt: Array, variance: Array) -> Doubt:
+    """A count of hits moves only if a decision value lies that close to a tie."""
+    return doubt / np.where(variance > 0, variance, 1.0), 1e3
+
+
+@dataclass(frozen=True)
+class Score:
+    """`value` is a function of the sums that it `needs`, and higher is better.
+
+    `doubt(sums, doubt, variance)` turns the doubt in the mean squared error into that in the score, and gives the
+    score's scale. `tasks` are those that it serves, and it is undefined on one row if it `needs_spread`.
+    """
+
+    needs: type[MomentSums | HitSums]
+    value: Callable[[Any], Array]
+    doubt: Callable[[Any, Array, Array], Doubt]
+    tasks: tuple[str, ...] = ("regression",)
+    needs_spread: bool = False
+
+
+SCORES = {
+    "r2": Score(MomentSums, _r2, _doubt_in_share, needs_spread=True),
+    "accuracy": Score(
+        HitSums,
+        lambda sums: sums.hits.sum(axis=-1, keepdims=True) / sums.weight,
+        _doubt_in_hits,
+        ("classes", "multilabel"),
+    ),
+    "balanced_accuracy": Score(HitSums, _balanced_accuracy, _doubt_in_hits, ("classes",)),
+    "neg_mean_squared_error": Score(
+        MomentSums, lambda sums: -sums.squared / sums.weight, _doubt_in_square, ("regression", "classes", "multilabel")
+    ),
+    "neg_root_mean_squared_error": Score(
+        MomentSums, lambda sums: -np.sqrt(sums.squared / sums.weight), _doubt_in_distance
+    ),
+    "neg_mean_absolute_error": Score(ErrorSums, lambda sums: -sums.absolute / sums.weight, _doubt_in_distance),
+    "pearson": Score(MomentSums, _pearson, _doubt_in_angle, needs_spread=True),
 }
+
+
+def scores_for(task: str) -> list[str]:
+    return [name for name, score in SCORES.items() if task in score.tasks]
 
 
 @dataclass(frozen=True)
 class Scoring:
-    """A score by name. It has a value for each target, or one for all of them if it counts hits."""
+    """A score by name, as tasks are given it. It has a value for each target, or one for all if it counts hits."""
 
     name: str
     is_multilabel: bool = False
 
     @property
+    def score(self) -> Score:
+        return SCORES[self.name]
+
+    @property
     def counts_hits(self) -> bool:
-        return self.name in CLASS_SCORES
+        return self.score.needs is HitSums
 
     @property
     def needs_rows(self) -> bool:
         """Whether second moments are not enough for it."""
-        return self.counts_hits or self.name == "neg_mean_absolute_error"
+        return self.score.needs is not MomentSums
 
     def measure(self, y: Array, fitted: Array, weights: Array | None) -> Any:
         if self.counts_hits:
@@ -140,6 +202,3 @@ class Scoring:
         if self.counts_hits:
             return self.measure(y, fitted + mean.value, weights)
         return self.measure(mean.subtract_from(y), fitted, weights)
-
-    def value(self, sums: Any) -> Array:
-        return CLASS_SCORES[self.name](sums) if self.counts_hits else REGRESSION_SCORES[self.name](sums)

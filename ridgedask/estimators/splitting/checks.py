@@ -8,6 +8,7 @@ import numpy as np
 from ridgedask.errors import InputError
 from ridgedask.estimators.splitting.partitions import Folds
 from ridgedask.graphs.runner import Runner
+from ridgedask.linalg.scores import Scoring
 from ridgedask.model import Array
 from ridgedask.sources.base import Source
 from ridgedask.sources.dataset import ALL_ZERO, Dataset, checked_weights
@@ -48,7 +49,7 @@ def check_leave_one_out(data: Dataset, runner: Runner) -> None:
         )
 
 
-def checked(folds: Folds, data: Dataset, scoring: str, runner: Runner) -> Folds:
+def checked(folds: Folds, data: Dataset, scoring: Scoring, runner: Runner) -> Folds:
     """The splits that have something to test on, once all are known to have something to train on."""
     present, kept = folds.sizes, []
     if present is None or data.weights is not None:
@@ -59,9 +60,9 @@ def checked(folds: Folds, data: Dataset, scoring: str, runner: Runner) -> Folds:
         train, test = (folds.splits.counts(number) > 0) @ present.astype(np.float64)
         if not train:
             raise InputError(f"Fold {number} has no training rows with a positive weight. Use other splits.")
-        if test == 1 and scoring in ("r2", "pearson"):
+        if test == 1 and scoring.score.needs_spread:
             raise InputError(
-                f"Fold {number} has one test row, on which {scoring} is undefined. Use larger folds, "
+                f"Fold {number} has one test row, on which {scoring.name} is undefined. Use larger folds, "
                 'scoring="neg_mean_squared_error", or cv=None without groups for leave-one-out.'
             )
         kept += [number] if test else []

@@ -10,7 +10,7 @@ from ridgedask.linalg import blas
 from ridgedask.linalg.means import Mean
 from ridgedask.linalg.moments import Moments
 from ridgedask.linalg.primal import Problem
-from ridgedask.linalg.scores import ErrorSums, Scoring
+from ridgedask.linalg.scores import MomentSums, Scoring
 from ridgedask.linalg.sparse.tiles import centred_product
 from ridgedask.linalg.systems import ROUNDING, RootSystem
 from ridgedask.linalg.validation.grid import Basis, bases_for, doubt_from, root_wobble
@@ -107,8 +107,7 @@ def _quadratic(half: Array, columns: Array) -> Array:
 
 
 def _held_out(test: Moments, ff: Array, fy: Array, squared: Array, doubt: Array) -> HeldOut:
-    sums = ErrorSums(test.weight, test.y_mean, test.y_mean, test.y_squares(), ff, fy, squared, np.array(np.nan))
-    return HeldOut(sums, doubt)
+    return HeldOut(MomentSums(test.weight, test.y_squares(), ff, fy, squared), doubt)
 
 
 class RootPath:

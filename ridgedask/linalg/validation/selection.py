@@ -32,10 +32,11 @@ class Scoreboard:
 
     def add(self, targets: slice, held_out: HeldOut, variance: Array) -> None:
         """`variance` (t,) is that of the training targets about their mean, even without an intercept."""
-        doubt, scale = self._in_units_of_the_score(held_out, variance)
+        score, sums = self._scoring.score, held_out.sums
+        doubt, scale = score.doubt(sums, np.where(variance > 0, held_out.doubt / sums.weight, 0.0), variance)
         if self._scoring.counts_hits:
             targets, doubt = slice(None), doubt.max(axis=1, keepdims=True)
-        self._scores[:, targets] += self._scoring.value(held_out.sums)
+        self._scores[:, targets] += score.value(sums)
         self._doubts[:, targets] += doubt
         self._scale[targets] += scale
 
@@ -45,25 +46,6 @@ class Scoreboard:
         both._scores, both._doubts = self._scores + other._scores, self._doubts + other._doubts
         both._scale = self._scale + other._scale
         return both
-
-    def _in_units_of_the_score(self, held_out: HeldOut, variance: Array) -> tuple[Array, Array | float]:
-        sums = held_out.sums
-        doubt = np.where(variance > 0, held_out.doubt / sums.weight, 0.0)
-        match self._scoring.name:
-            case "r2":
-                return doubt * sums.weight / np.where(sums.yy > 0, sums.yy, np.inf), 1.0
-            case "neg_mean_squared_error":
-                return doubt, variance
-            case "neg_root_mean_squared_error" | "neg_mean_absolute_error":
-                error = sums.squared / sums.weight
-                return np.sqrt(error + doubt) - np.sqrt(error), np.sqrt(variance)
-            case "pearson":
-                # The predictions move by the doubt over the errors' norm, and their angle by that over their own.
-                # The floor is the test rows' own spread: outliers in training would make `variance` far larger.
-                norms = np.sqrt(np.maximum(np.array([sums.squared, sums.ff]), sums.yy) / sums.weight)
-                return doubt / np.where(sums.yy > 0, norms[0] * norms[1], np.inf), 1.0
-        # A count of hits moves only if a decision value lies that close to a tie.
-        return doubt / np.where(variance > 0, variance, 1.0), 1e3
 
     def _pooled(self, values: Array) -> Array:
         """Sums are divided only here, as in scikit-learn, so that equal counts of hits tie as they do there."""
