@@ -8,11 +8,11 @@ import numpy as np
 from ridgedask.errors import InputError
 from ridgedask.estimators.labels import PIECE_VALUES, Levels, positions_in
 from ridgedask.estimators.options import non_negative
+from ridgedask.fitting.weights import looked_up, times_weights
 from ridgedask.graphs.runner import Runner
 from ridgedask.model import Array
 from ridgedask.sources.base import Source
-from ridgedask.sources.dataset import Dataset, checked_weights
-from ridgedask.sources.views import Mapped
+from ridgedask.sources.dataset import Dataset
 
 
 def _class_weights(class_weight: Any, levels: Levels) -> Array:
@@ -27,19 +27,14 @@ def _class_weights(class_weight: Any, levels: Levels) -> Array:
     return non_negative("class_weight", [class_weight.get(label, 1.0) for label in classes])
 
 
-def _weights_by_class(table: Array, rows: slice, columns: slice, positions: Array, *weights: Array) -> Array:
-    return table[positions] * (checked_weights(weights[0], rows.start)[:, None] if weights else 1.0)
-
-
 def _count_ones(block: Array, row: int) -> Array:
     return np.count_nonzero(block, axis=0)
 
 
-def _weights_by_label(table: Array, rows: slice, columns: slice, indicators: Array, *weights: Array) -> Array:
+def _factors_by_label(table: Array, indicators: Array) -> Array:
     # A few rows at a time, since their factors take eight times the bytes of boolean labels.
     pieces = np.array_split(indicators, 1 + indicators.size // PIECE_VALUES)
-    products = np.vstack([np.where(each > 0, table[1], table[0]).prod(axis=1, keepdims=True) for each in pieces])
-    return products * (checked_weights(weights[0], rows.start)[:, None] if weights else 1.0)
+    return np.vstack([np.where(each > 0, table[1], table[0]).prod(axis=1, keepdims=True) for each in pieces])
 
 
 def _balanced_labels(class_weight: Any, data: Dataset, runner: Runner) -> Array:
@@ -53,9 +48,7 @@ def _balanced_labels(class_weight: Any, data: Dataset, runner: Runner) -> Array:
 
 def class_weighted(class_weight: Any, data: Dataset, levels: Levels, runner: Runner) -> Source:
     """Each row's sample weight times the factor of its class. `levels` are those of y."""
-    given = [data.weights] if data.weights else []
     if data.y.shape[1] > 1:
-        weigh = partial(_weights_by_label, _balanced_labels(class_weight, data, runner))
-        return Mapped(weigh, [data.y, *given], 1, np.float64)
-    weigh = partial(_weights_by_class, _class_weights(class_weight, levels))
-    return Mapped(weigh, [positions_in(levels.values, data.y), *given], 1, np.float64)
+        return times_weights(data, data.y, partial(_factors_by_label, _balanced_labels(class_weight, data, runner)))
+    table = _class_weights(class_weight, levels)[:, None]
+    return times_weights(data, positions_in(levels.values, data.y), partial(looked_up, table))

@@ -28,9 +28,10 @@ from ridgedask.sources.dataset import Dataset, open_dataset
 
 @dataclass(frozen=True)
 class Encoded:
-    """The data with ±1 targets and the class weights applied, and the attributes that describe its labels."""
+    """The data with ±1 targets and the class weights applied, its labels, and the attributes that describe them."""
 
     data: Dataset
+    levels: Levels
     attributes: dict[str, Any]
 
 
@@ -84,7 +85,7 @@ class Classifier(ClassifierMixin, LinearEstimator):
             raise InputError(f"y has only one class ({classes.tolist()[0]!r}), but a classifier needs at least two.")
         weights = data.weights if self.class_weight is None else class_weighted(self.class_weight, data, levels, runner)
         encoded = Dataset(data.x, signs_of(data.y, classes, is_multilabel), weights)
-        return Encoded(encoded, {"classes_": classes, "multilabel_": is_multilabel})
+        return Encoded(encoded, levels, {"classes_": classes, "multilabel_": is_multilabel})
 
     def _scoring(self, name: Any, is_multilabel: bool) -> Scoring:
         one_of("scoring", name, scores_for("classes"))

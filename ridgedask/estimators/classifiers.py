@@ -124,7 +124,8 @@ class RidgeClassifierCV(Classifier):
 
     def _prepare(self, data: Dataset, runner: Runner, X: Any, **keywords: Any) -> Prepared:
         encoded, is_multilabel = self._encode(data, runner), data.y.shape[1] > 1
-        folds = find_folds(self.cv, keywords["groups"], X, encoded.data, data.y, not is_multilabel, runner)
+        strata = None if is_multilabel else encoded.levels
+        folds = find_folds(self.cv, keywords["groups"], X, encoded.data, data.y, runner, strata)
         default = "accuracy" if folds else "neg_mean_squared_error"
         scoring = self._scoring(default if self.scoring is None else self.scoring, is_multilabel)
         search = linear_search(self, RidgeClassifier, encoded.data, runner, (folds, scoring, False))

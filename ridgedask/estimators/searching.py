@@ -45,7 +45,7 @@ def _grid(alphas: Any, leave_one_out: bool) -> Array | None:
 
 def regression_task(estimator: Any, data: Dataset, runner: Runner, X: Any, groups: Any) -> tuple[Folds | None, Scoring]:
     name = None if estimator.scoring is None else one_of("scoring", estimator.scoring, scores_for("regression"))
-    folds = find_folds(estimator.cv, groups, X, data, data.y, False, runner)
+    folds = find_folds(estimator.cv, groups, X, data, data.y, runner)
     return folds, Scoring(name or ("r2" if folds else "neg_mean_squared_error"))
 
 

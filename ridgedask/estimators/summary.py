@@ -8,14 +8,13 @@ import numpy as np
 from ridgedask.errors import InputError
 from ridgedask.estimators.options import MISSING, SOLVERS, one_of
 from ridgedask.estimators.running import running
-from ridgedask.fitting.gaps.summaries import summary_of, summary_with_gaps
-from ridgedask.fitting.job import planner_for
+from ridgedask.fitting.gaps.summaries import summary_of
 from ridgedask.graphs.runner import Runner
 from ridgedask.linalg.gaps import Observed
 from ridgedask.linalg.imputed import Gaps, pooled, selected
 from ridgedask.linalg.means import Mean
 from ridgedask.linalg.moments import GramMoments, Moments, QRMoments
-from ridgedask.planning.schedule import Schedule, schedule_summary
+from ridgedask.planning.schedule import Schedule
 from ridgedask.reporting.sheet import Rows, as_html, as_text
 from ridgedask.sources.dataset import Dataset, open_dataset
 from ridgedask.sources.locations import Location, StorageOptions
@@ -150,11 +149,7 @@ def kind_for(solver: Any) -> str:
 
 
 def read_summary(data: Dataset, kind: str, missing: Any, runner: Runner) -> tuple[Summary, Schedule]:
-    schedule = schedule_summary(planner_for(data, runner.resources), kind)
-    if one_of("missing", missing, MISSING) == "raise":
-        moments, gaps = summary_of(data, kind, runner), None
-    else:
-        moments, gaps = summary_with_gaps(data, kind, missing, runner)
+    moments, gaps, schedule = summary_of(data, kind, one_of("missing", missing, MISSING), runner)
     return Summary(moments, data.y.is_vector, data.schemas, gaps), schedule
 
 

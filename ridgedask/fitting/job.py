@@ -1,6 +1,9 @@
 """What every recipe is given, and what it returns."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 
 import numpy as np
 
@@ -45,6 +48,20 @@ class Job:
     def empty_model(self) -> LinearModel:
         _, features, targets = self.schedule.planner.shape
         return LinearModel(np.zeros((features, targets), order="F"), np.zeros(targets))
+
+    def in_blocks(self, fit_block: "Callable[[slice], Fit]", model: LinearModel | None = None) -> "Fit":
+        """Fit each block of targets in turn, into `model` if one is given. A lone block otherwise keeps its summary."""
+        blocks, found = self.blocks, []
+        if model is None and len(blocks) == 1:
+            return fit_block(blocks[0])
+        for block in blocks:
+            fit = fit_block(block)
+            model = model or self.empty_model()
+            model.coef[:, block], model.intercept[block] = fit.model.coef, fit.model.intercept
+            found.append(fit.diagnostics)
+            del fit
+        assert model is not None
+        return Fit(model, reduce(add, found))
 
     def load_weights(self) -> Array:
         """All n weights, for a recipe that holds an n x n matrix anyway."""

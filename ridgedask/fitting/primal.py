@@ -137,20 +137,16 @@ def fit_primal(job: Job, alphas: Array) -> Fit:
     solver = PrimalSolver(job.objective, job.solver, job.schedule.share_factors)
     sweeps = [sweep for sweep, _ in job.schedule.passes]
     kind = "qr" if job.solver in ("qr", "svd") else "gram"
-    model, gram, diagnostics = None, None, None
-    for block in job.blocks:
+    gram: Array | None = None
+
+    def fit_block(block: slice) -> Fit:
+        nonlocal gram
         passes = RowPasses(job.data, block, job.schedule.planner, job.runner)
         if gram is None:
             moments = passes.summarize_for_fit(kind, sweeps[0])
             gram = moments.xx if kind == "gram" else None
         else:
             moments = replace(passes.summarize("cross", sweeps[1]), xx=gram)
-        fit = solver.solve(moments, alphas[block], passes)
-        if len(job.blocks) == 1:
-            return fit
-        model = model or job.empty_model()
-        model.coef[:, block], model.intercept[block] = fit.model.coef, fit.model.intercept
-        diagnostics = fit.diagnostics if diagnostics is None else diagnostics + fit.diagnostics
-        del fit, moments
-    assert model is not None and diagnostics is not None
-    return Fit(model, diagnostics)
+        return solver.solve(moments, alphas[block], passes)
+
+    return job.in_blocks(fit_block)

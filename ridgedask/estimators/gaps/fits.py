@@ -60,7 +60,7 @@ class Call:
             return replace(
                 self, keywords={"groups": RowSubset(open_column(groups, "groups", data.x, numeric=False), mask)}
             )
-        folds = find_folds(cv, groups, self.X, data, data.y, False, self.runner)
+        folds = find_folds(cv, groups, self.X, data, data.y, self.runner)
         assert folds is not None
         if mask and folds.labels:
             folds = Folds(folds.splits, RowSubset(folds.labels, mask))

@@ -10,7 +10,7 @@ from ridgedask.estimators.outcomes import Outcome, Searching
 from ridgedask.estimators.splitting.partitions import Folds
 from ridgedask.fitting.gaps.parts import Mended, Part, filled_by_fold
 from ridgedask.fitting.kernel_ridge.exact import best_of
-from ridgedask.fitting.validation.search import Selection
+from ridgedask.fitting.validation.search import SearchJob, Selection
 from ridgedask.model import Array
 
 BY_TARGET = ("alpha_", "best_score_", "cv_scores_", "grid_scores_")
@@ -46,15 +46,17 @@ class _Scores:
         return [total / count for total, count in zip(self._sums, self._folds, strict=True)]
 
 
-def _scores(call: Call, found: Mended) -> _Scores:
-    scores, jobs = _Scores(call, found), [_searching(call, part).job for part in found.parts]
-    if not found.imputes or jobs[0].search.splits is None:
+def _scores(call: Call, found: Mended, first: SearchJob) -> _Scores:
+    """`first` is the search of the first part."""
+    scores = _Scores(call, found)
+    if not found.imputes or first.search.splits is None:
         for index, part in enumerate(found.parts):
             scores.add(index, part)
         return scores
+    jobs = [first, *(_searching(call, part).job for part in found.parts[1:])]
     # A split that has no test rows for a part is not among that part's.
     numbers = [job.search.splits.numbers for job in jobs if job.search.splits]
-    splits, labels = replace(jobs[0].search.splits, numbers=sorted(set().union(*numbers))), jobs[0].labels
+    splits, labels = replace(first.search.splits, numbers=sorted(set().union(*numbers))), first.labels
     for number, x in zip(splits.numbers, filled_by_fold(found, splits, labels, call.runner), strict=True):
         for index, part in enumerate(found.parts):
             if number in numbers[index]:
@@ -81,7 +83,7 @@ def search_parts(call: Call, found: Mended) -> Outcome:
         weight = selection.total_weight * part.data.x.shape[0] / part.rows
         selection = replace(selection, fit=joined([selection.fit], found), total_weight=weight)
         return _widened(replace(whole.describe(whole.job, selection, tables), form=whole.job.schedule.form), found)
-    scores = _scores(call, found)
+    scores = _scores(call, found, whole.job)
     assert scores.worst is not None
     table, sizes = np.concatenate(scores.means(), axis=-1), [len(part.targets) for part in found.parts]
     per_target = table.shape[-1] > 1 and bool(getattr(call.estimator, "alpha_per_target", False))

@@ -7,6 +7,7 @@ from typing import Any
 from sklearn.model_selection import LeaveOneGroupOut
 
 from ridgedask.errors import InputError
+from ridgedask.estimators.labels import Levels
 from ridgedask.estimators.splitting.indices import (
     check_room_for_indices,
     listed_folds,
@@ -19,8 +20,10 @@ from ridgedask.sources.base import Source
 from ridgedask.sources.dataset import Dataset, open_column
 
 
-def find_folds(cv: Any, groups: Any, X: Any, data: Dataset, y: Source, stratify: bool, runner: Runner) -> Folds | None:
-    """None stands for leave-one-out. `y` is what a splitter sees: for a classifier, the labels."""
+def find_folds(
+    cv: Any, groups: Any, X: Any, data: Dataset, y: Source, runner: Runner, strata: Levels | None = None
+) -> Folds | None:
+    """None stands for leave-one-out. `y` is what a splitter sees: for a classifier, the labels, with their `strata`."""
     if isinstance(cv, Folds):
         return cv
     rows, is_count = data.x.shape[0], isinstance(cv, numbers.Integral)
@@ -37,9 +40,9 @@ def find_folds(cv: Any, groups: Any, X: Any, data: Dataset, y: Source, stratify:
     if cv is None or is_count:
         if groups is not None:
             return group_folds(groups, cv, runner)
-        if cv is None or not stratify:
+        if cv is None or strata is None:
             return None if cv is None else consecutive_folds(rows, cv)
-        return stratified_folds(y, cv, runner)
+        return stratified_folds(y, strata, cv, runner)
     if hasattr(cv, "split") and not isinstance(cv, str):
         check_room_for_indices(rows, runner)
         x = X if hasattr(X, "iloc") else shown_to_splitter(data.x, "X", runner)

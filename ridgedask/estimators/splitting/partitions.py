@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from ridgedask.errors import InputError
-from ridgedask.estimators.labels import find_levels, positions_in
+from ridgedask.estimators.labels import Levels, find_levels, positions_in
 from ridgedask.graphs.passes import as_vector
 from ridgedask.graphs.runner import Runner
 from ridgedask.model import Array
@@ -64,13 +64,12 @@ def group_folds(groups: Source, count: int | None, runner: Runner) -> Folds:
     return _partition(fold_of, positions_in(levels.values, groups), levels.counts)
 
 
-def stratified_folds(classes: Source, count: int, runner: Runner) -> Folds:
+def stratified_folds(classes: Source, levels: Levels, count: int, runner: Runner) -> Folds:
     """StratifiedKFold in a byte a row.
 
     It lines the classes up in order of appearance and deals their rows to the folds in turn. That gives each
     fold's share of a class, and the class's rows then fill the folds one after another.
     """
-    levels = find_levels(classes, "y", runner)
     if levels.counts.max() < count:
         raise InputError(f"cv={count} is more folds than any class has rows. The largest has {levels.counts.max()}.")
     fold_of = np.empty(classes.shape[0], np.min_scalar_type(count))

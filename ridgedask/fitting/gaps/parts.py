@@ -9,6 +9,7 @@ import numpy as np
 from ridgedask.errors import InputError
 from ridgedask.fitting.gaps.census import TargetCensus, census_of_features, census_of_targets
 from ridgedask.fitting.job import planner_for
+from ridgedask.fitting.weights import counted_rows, times_weights
 from ridgedask.graphs.runner import Runner
 from ridgedask.linalg.blas import spans
 from ridgedask.linalg.gaps import Observed
@@ -18,11 +19,10 @@ from ridgedask.model import Array
 from ridgedask.planning.gaps import bytes_held, most_weightings
 from ridgedask.planning.splits import Splits
 from ridgedask.sources.base import Source
-from ridgedask.sources.dataset import Dataset, checked_weights
+from ridgedask.sources.dataset import Dataset
 from ridgedask.sources.filled import Filled, Targets
 from ridgedask.sources.memory import MemorySource
 from ridgedask.sources.subsets import Mask, RowSubset
-from ridgedask.sources.views import Mapped
 
 
 @dataclass(frozen=True)
@@ -77,20 +77,8 @@ def subset(data: Dataset, mask: Mask | None) -> Dataset:
     return replace(data, x=rows(data.x), y=rows(data.y), weights=data.weights and rows(data.weights))
 
 
-def _weighted(rows: slice, columns: slice, factors: Array, *weights: Array) -> Array:
-    return factors * (checked_weights(weights[0], rows.start)[:, None] if weights else 1.0)
-
-
-def _times_weights(factors: Source, data: Dataset) -> Source:
-    return Mapped(_weighted, [factors, *filter(None, [data.weights])], factors.shape[1], np.float64)
-
-
-@dataclass(frozen=True)
-class _Presence:
-    column: int
-
-    def __call__(self, rows: slice, columns: slice, y: Array) -> Array:
-        return ~np.isnan(y[:, self.column, None])
+def _presence(column: int, y: Array) -> Array:
+    return ~np.isnan(y[:, column, None])
 
 
 def _parts(data: Dataset, x: Source, found: TargetCensus, usable: Array, has_gaps: bool) -> list[Part]:
@@ -100,7 +88,7 @@ def _parts(data: Dataset, x: Source, found: TargetCensus, usable: Array, has_gap
         targets = np.flatnonzero(usable & (patterns == pattern))
         gaps, y, weights = int(found.by_column[targets[0]]) * has_gaps, data.y, data.weights
         if gaps:
-            weights = _times_weights(Mapped(_Presence(int(targets[0])), [y], 1, bool), data)
+            weights = times_weights(data, y, partial(_presence, int(targets[0])))
         y = Targets(y, targets) if gaps or len(targets) < len(usable) else y
         parts.append(Part(replace(data, x=x, y=y, weights=weights), targets, x.shape[0] - gaps))
     return parts
@@ -132,7 +120,7 @@ def mended(
         return Mended(gaps, data, Mask(kept), [])
     if kept is not None and not kept.all():
         mask = None if rule.is_pairwise else Mask(kept)
-        data = subset(data, mask) if mask else replace(data, weights=_times_weights(MemorySource(kept, "rows"), data))
+        data = subset(data, mask) if mask else replace(data, weights=times_weights(data, MemorySource(kept, "rows")))
     x, usable = data.x, ~(gaps.empty_targets | (False if ignored is None else ignored))
     if known is not None or in_features.any():
         x = _filled(data, rule, observed.means if known is None else known)
@@ -161,17 +149,10 @@ def refuse_emptiness(found: Mended, rule: Rule) -> None:
         )
 
 
-def _training_counts(counts: Array, rows: slice, columns: slice, labels: Array) -> Array:
-    return counts[labels[:, 0]]
-
-
 def filled_by_fold(found: Mended, splits: Splits, labels: Source | None, runner: Runner) -> Iterator[Source]:
     """For each split, X with the means of its training rows. One pass serves several splits."""
     data = found.data
     for span in spans(len(splits.numbers), most_weightings(planner_for(data, runner.resources))):
         counts = np.column_stack([splits.counts(number)[0] for number in splits.numbers[span]])
-        train: Source = MemorySource(counts, "folds")
-        if labels:
-            train = Mapped(partial(_training_counts, counts), [labels], counts.shape[1], counts.dtype)
-        observed = census_of_features(replace(data, weights=_times_weights(train, data)), runner, False).observed
+        observed = census_of_features(counted_rows(data, counts, labels), runner, False).observed
         yield from (Filled(data.x, means) for means in observed.means)

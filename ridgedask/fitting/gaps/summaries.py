@@ -12,17 +12,26 @@ from ridgedask.graphs.runner import Runner
 from ridgedask.linalg.accumulate import TileBuffer, summary_accumulator
 from ridgedask.linalg.imputed import Gaps
 from ridgedask.linalg.moments import Moments
-from ridgedask.planning.schedule import schedule_summary
+from ridgedask.planning.gaps import plan_census
+from ridgedask.planning.schedule import Schedule, schedule_summary
 from ridgedask.sources.dataset import Dataset
 from ridgedask.sources.filled import Filled, Targets
 
 
-def summary_of(data: Dataset, kind: str, runner: Runner) -> Moments:
+def summary_of(data: Dataset, kind: str, missing: str, runner: Runner) -> tuple[Moments, Gaps | None, Schedule]:
+    """With the schedule that could be known, and refused, before X was read."""
     schedule = schedule_summary(planner_for(data, runner.resources), kind)
+    if missing == "raise":
+        return _read(data, kind, schedule, runner), None, schedule
+    census = plan_census(schedule.planner, 1, missing == "drop")
+    return *_with_gaps(data, kind, missing, runner), replace(schedule, passes=[(census, 1), *schedule.passes])
+
+
+def _read(data: Dataset, kind: str, schedule: Schedule, runner: Runner) -> Moments:
     return RowPasses(data, data.y.whole[1], schedule.planner, runner).summarize(kind, schedule.passes[0][0])
 
 
-def summary_with_gaps(data: Dataset, kind: str, missing: str, runner: Runner) -> tuple[Moments, Gaps]:
+def _with_gaps(data: Dataset, kind: str, missing: str, runner: Runner) -> tuple[Moments, Gaps]:
     """A target with no values is summarised as zeros. One batch among many may have no usable row."""
     found = mended(data, Rule(missing), runner)
     gaps, targets = found.gaps, data.y.shape[1]
@@ -38,4 +47,7 @@ def summary_with_gaps(data: Dataset, kind: str, missing: str, runner: Runner) ->
     part, y = found.parts[0], found.data.y
     x = Filled(data.x, gaps.observed.means, gaps.masked) if len(gaps.masked) else part.data.x
     y = Targets(y, np.arange(targets)) if gaps.in_targets.any() else y
-    return replace(summary_of(replace(part.data, x=x, y=y), kind, runner), rows=part.rows), gaps
+    data = replace(part.data, x=x, y=y)
+    # Only now is it known how many masks widen X.
+    schedule = schedule_summary(planner_for(data, runner.resources), kind)
+    return replace(_read(data, kind, schedule, runner), rows=part.rows), gaps

@@ -1,8 +1,6 @@
 """The primal in tiles: a pass for the means and Xᵀy, one for the tiles of XᵀX, and refinement as at the centre."""
 
 from dataclasses import replace
-from functools import reduce
-from operator import add
 from typing import Any
 
 import numpy as np
@@ -90,12 +88,8 @@ class TiledPrimal(PrimalSolver):
 
 
 def fit_in_tiles(job: Job, home: Home, alphas: Array) -> Fit:
-    solver, model, found = TiledPrimal(job, home), job.empty_model(), []
-    for block in job.blocks:
-        fit = solver.fit(block, alphas[block])
-        model.coef[:, block], model.intercept[block] = fit.model.coef, fit.model.intercept
-        found.append(fit.diagnostics)
-    return Fit(model, reduce(add, found))
+    solver = TiledPrimal(job, home)
+    return job.in_blocks(lambda block: solver.fit(block, alphas[block]))
 
 
 def fit_tiled_primal(job: Job, alphas: Array) -> Fit:

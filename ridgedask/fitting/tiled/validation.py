@@ -13,6 +13,7 @@ from ridgedask.fitting.tiled.dual import TiledDualSystem, TiledKernels
 from ridgedask.fitting.tiled.primal import TiledPrimal, fit_in_tiles
 from ridgedask.fitting.validation.dual import DualSearch
 from ridgedask.fitting.validation.search import SearchJob, Selection
+from ridgedask.fitting.weights import counted_rows
 from ridgedask.graphs.passes import over_rows
 from ridgedask.graphs.tiles.homes import Home, home_for
 from ridgedask.linalg import blas
@@ -25,22 +26,6 @@ from ridgedask.linalg.validation.grid import alphas_around
 from ridgedask.linalg.validation.kernel_folds import Fold
 from ridgedask.linalg.validation.selection import HeldOut
 from ridgedask.model import Array, LinearModel
-from ridgedask.sources.base import Source
-from ridgedask.sources.dataset import Dataset, checked_weights
-from ridgedask.sources.memory import MemorySource
-from ridgedask.sources.views import Mapped
-
-
-def _counted(counts: Array | None, rows: slice, columns: slice, labels: Array, *weights: Array) -> Array:
-    """Each row's weight times its label's count. Without `counts`, the labels are the counts themselves."""
-    counted = (labels if counts is None else counts[labels]).astype(np.float64)
-    return counted * checked_weights(weights[0], rows.start)[:, None] if weights else counted
-
-
-def _weighted(job: SearchJob, counts: Array) -> Dataset:
-    inputs: list[Source] = [job.labels or MemorySource(counts, "folds")]
-    inputs += [job.data.weights] if job.data.weights else []
-    return replace(job.data, weights=Mapped(partial(_counted, counts if job.labels else None), inputs, 1, np.float64))
 
 
 def _by_alpha(measure: Callable[..., Any], y: Array, fitted: Array, weights: Array | None) -> Any:
@@ -59,7 +44,7 @@ def _search_primal(job: SearchJob, home: Home) -> Selection:
     assert job.search.splits is not None
     board, alphas, error = job.scoreboard(), job.alphas, 0.0
     for number in job.search.splits.numbers:
-        train, test = (_weighted(job, counts) for counts in job.search.splits.counts(number))
+        train, test = (counted_rows(job.data, each[:, None], job.labels) for each in job.search.splits.counts(number))
         solver = TiledPrimal(replace(job, data=train), home)
         for block in job.blocks:
             moments, targets = solver.moments(block), block.stop - block.start

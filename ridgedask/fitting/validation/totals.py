@@ -1,8 +1,6 @@
 """The summary of all rows, kept from the first pass for the final fit."""
 
 from dataclasses import replace
-from functools import reduce
-from operator import add
 
 import numpy as np
 
@@ -47,11 +45,11 @@ class Totals:
         return automatic_alphas(*spectrum_ends(problem.moments.xx, scales, total.rows), total.rows)
 
     def fit(self, alphas: Array) -> Fit:
-        job, found = self._job, []
+        job, totals = self._job, iter(self._summaries)
         solver = PrimalSolver(job.objective, job.solver, len(np.unique(alphas)) > 1)
-        for block, total in zip(job.blocks, self._summaries, strict=True):
-            fit = solver.solve(total, alphas[block], RowPasses(job.data, block, job.schedule.planner, job.runner))
-            self._model.coef[:, block], self._model.intercept[block] = fit.model.coef, fit.model.intercept
-            found.append(fit.diagnostics)
-            del fit
-        return Fit(self._model, reduce(add, found))
+
+        def fit_block(block: slice) -> Fit:
+            passes = RowPasses(job.data, block, job.schedule.planner, job.runner)
+            return solver.solve(next(totals), alphas[block], passes)
+
+        return job.in_blocks(fit_block, self._model)
