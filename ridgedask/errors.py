@@ -26,7 +26,10 @@ class StoreError(RidgeDaskError, OSError, ValueError):
 
 
 class MemoryLimitError(RidgeDaskError, MemoryError):
-    """The work cannot be done within the memory limit."""
+    """The work cannot be done within the memory limit. Its `args` are the reasons, each with its text."""
+
+    def __str__(self) -> str:
+        return " ".join(map(str, self.args))
 
 
 class SingularError(RidgeDaskError, ValueError):

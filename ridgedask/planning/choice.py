@@ -5,11 +5,12 @@ from dataclasses import replace
 from functools import partial
 
 from ridgedask.errors import MemoryLimitError
-from ridgedask.planning.kernel_ridge import nystrom_peak, with_landmarks
 from ridgedask.planning.layout import USABLE
 from ridgedask.planning.limits import planned
+from ridgedask.planning.nystrom import nystrom_peak, with_landmarks
 from ridgedask.planning.passes import Planner
 from ridgedask.planning.schedule import Request, Schedule, schedule_central
+from ridgedask.planning.sweep import Shortfall
 from ridgedask.planning.tiled import schedule_tiled, schedule_tiled_search
 from ridgedask.planning.validation import Search, SearchSchedule, schedule_central_search
 
@@ -49,16 +50,17 @@ def _choose(planner: Planner, asked: str, central: Recipe, tiled: Recipe) -> Sch
         options.append((central, held, form, reason))
     if not planner.x.mapped_width:
         options.append((tiled, held, form, reason))
-    refusals: dict[Recipe, str] = {}
+    refusals: dict[Recipe, Shortfall | str] = {}
     for recipe, within, chosen, why in options:
         try:
             return replace(recipe(within, chosen), reason=why)
         except MemoryLimitError as refused:
             if chosen == form:
-                refusals[recipe] = str(refused)
+                (refusals[recipe],) = refused.args
     first, last = refusals[central], refusals.get(tiled, refusals[central])
-    is_same_cause = first.partition(" needs ")[0] == last.partition(" needs ")[0]
-    raise MemoryLimitError(last if is_same_cause else f"{first} Tiles do not help here. {last}")
+    if getattr(first, "cause", first) == getattr(last, "cause", last):
+        raise MemoryLimitError(last)
+    raise MemoryLimitError(first, "Tiles do not help here.", last)
 
 
 def _whole(asked: str, central: Recipe, tiled: Recipe, planner: Planner) -> Schedule:

@@ -1,37 +1,37 @@
 """Make a refusal name a limit that the whole fit would pass, and not just the step that came first."""
 
-import re
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
 from ridgedask.errors import MemoryLimitError
 from ridgedask.planning.passes import Planner
+from ridgedask.planning.sweep import Shortfall
 from ridgedask.units import format_bytes
 
 Planned = TypeVar("Planned")
 
-_NAMED_LIMIT = re.compile(r"(?<=needs a memory limit of )[\d.]+ (?:[KMGTP]i)?B")
 MOST_TRIES = 40
 
 
-def _bytes_in(size: str) -> int:
-    number, unit = size.split()
+def _as_typed(size: float) -> int:
+    """The limit of a user who copies this size from a message."""
+    number, unit = format_bytes(size).split()
     return int(float(number) * 1024 ** "BKMGTP".index(unit[0]))
 
 
-def _enough(plan: Callable[[Planner], object], planner: Planner, named: str) -> str:
+def _tried(plan: Callable[[Planner], object], planner: Planner, named: Shortfall) -> Shortfall:
     """Follow the refusals upwards from `named`, as a user would have to."""
-    size = named
+    size = named.enough
     for _ in range(MOST_TRIES):
-        limit = _bytes_in(size)
+        limit = _as_typed(size)
         try:
             plan(replace(planner, resources=replace(planner.resources, limit=limit, central_limit=limit)))
         except MemoryLimitError as refused:
-            larger = [each for each in _NAMED_LIMIT.findall(str(refused)) if _bytes_in(each) > limit]
-            size = min(larger, key=_bytes_in, default=format_bytes(2 * limit))
+            sizes = [each.enough for each in refused.args if isinstance(each, Shortfall)]
+            size = min((each for each in sizes if _as_typed(each) > limit), default=2 * limit)
         else:
-            return size
+            return replace(named, enough=size)
     return named
 
 
@@ -40,5 +40,5 @@ def planned(plan: Callable[[Planner], Planned], planner: Planner) -> Planned:
     try:
         return plan(planner)
     except MemoryLimitError as refused:
-        message = _NAMED_LIMIT.sub(lambda named: _enough(plan, planner, named[0]), str(refused))
-    raise MemoryLimitError(message)
+        reasons = [_tried(plan, planner, each) if isinstance(each, Shortfall) else each for each in refused.args]
+    raise MemoryLimitError(*reasons)

@@ -136,13 +136,25 @@ def _choose_budget(layout: Layout, resources: Resources, work: Workload) -> _Bud
     raise refusal(f"The pass for {work.name}", needed, resources.limit, "use fewer features, samples or targets")
 
 
+@dataclass(frozen=True)
+class Shortfall:
+    """The reason for a refusal that a limit of `enough` bytes would lift."""
+
+    cause: str
+    enough: float
+    limit: int
+    remedy: str
+
+    def __str__(self) -> str:
+        return (
+            f"{self.cause} needs a memory limit of {format_bytes(self.enough)}, but the limit is "
+            f"{format_bytes(self.limit)}. Raise memory_limit, or {self.remedy}."
+        )
+
+
 def refusal(cause: str, needed: float, limit: int, remedy: str) -> MemoryLimitError:
     # Rounded up, so that the figure in the message is a limit that works.
-    enough = 1.01 * needed / USABLE
-    return MemoryLimitError(
-        f"{cause} needs a memory limit of {format_bytes(enough)}, but the limit is {format_bytes(limit)}. "
-        f"Raise memory_limit, or {remedy}."
-    )
+    return MemoryLimitError(Shortfall(cause, 1.01 * needed / USABLE, limit, remedy))
 
 
 def run_count(resources: Resources, slots: int, seconds: float, merging: float, overhead: float) -> int:

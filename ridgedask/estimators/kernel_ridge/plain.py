@@ -13,7 +13,8 @@ from ridgedask.fitting.kernel_ridge.exact import fit_exact
 from ridgedask.fitting.kernel_ridge.nystrom import Landmarks, fit_nystrom
 from ridgedask.graphs.runner import Runner
 from ridgedask.planning.choice import schedule_fit
-from ridgedask.planning.kernel_ridge import KernelRequest, nystrom_planner, schedule_kernel, with_landmarks
+from ridgedask.planning.kernel_ridge import KernelRequest, schedule_kernel
+from ridgedask.planning.nystrom import nystrom_planner, with_landmarks
 from ridgedask.planning.schedule import Request
 from ridgedask.reporting.plan import Plan
 from ridgedask.sources.dataset import Dataset

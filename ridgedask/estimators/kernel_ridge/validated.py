@@ -21,7 +21,8 @@ from ridgedask.graphs.runner import Runner
 from ridgedask.linalg.kernel_ridge.functions import Kernel
 from ridgedask.model import Array
 from ridgedask.planning.choice import schedule_search
-from ridgedask.planning.kernel_ridge import nystrom_planner, schedule_kernel_search, with_landmarks
+from ridgedask.planning.kernel_ridge import schedule_kernel_search
+from ridgedask.planning.nystrom import nystrom_planner, with_landmarks
 from ridgedask.planning.schedule import Request
 from ridgedask.reporting.plan import Plan
 from ridgedask.sources.dataset import Dataset
