@@ -11,6 +11,7 @@ from ridgedask.errors import (
     InputTypeError,
     MemoryLimitError,
     MissingChunkWarning,
+    MissingExtraError,
     OutputExistsError,
     PathNotFoundError,
     RidgeDaskError,
@@ -21,6 +22,7 @@ from ridgedask.errors import (
 )
 
 if TYPE_CHECKING:
+    from ridgedask.estimators.base import UnfittedError
     from ridgedask.estimators.classifiers import RidgeClassifier, RidgeClassifierCV
     from ridgedask.estimators.kernel_ridge.plain import KernelRidge
     from ridgedask.estimators.kernel_ridge.validated import KernelRidgeCV
@@ -47,6 +49,7 @@ _HOMES = {
     "RidgeClassifier": "estimators.classifiers",
     "RidgeClassifierCV": "estimators.classifiers",
     "Summary": "estimators.summary",
+    "UnfittedError": "estimators.base",
     "hstack": "sources.joined",
     "load": "estimators.loading",
     "open_array": "sources.opening",
@@ -64,6 +67,7 @@ __all__ = [
     "KernelRidgeCV",
     "MemoryLimitError",
     "MissingChunkWarning",
+    "MissingExtraError",
     "OutputExistsError",
     "PathNotFoundError",
     "Plan",
@@ -77,6 +81,7 @@ __all__ = [
     "SingularError",
     "StoreError",
     "Summary",
+    "UnfittedError",
     "UnseenLevelWarning",
     "hstack",
     "load",

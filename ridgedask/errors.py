@@ -40,6 +40,10 @@ class ClusterError(RidgeDaskError, RuntimeError):
     """The Dask cluster cannot run the work."""
 
 
+class MissingExtraError(RidgeDaskError, ImportError):
+    """An optional library is needed, and is not installed."""
+
+
 class RidgeDaskWarning(UserWarning):
     """Base of every warning that ridgedask gives."""
 
@@ -58,3 +62,8 @@ class GridEdgeWarning(RidgeDaskWarning):
 
 class UnseenLevelWarning(RidgeDaskWarning):
     """A categorical column has a level that the model was not fitted on."""
+
+
+# Tracebacks then show the names under which these are public.
+for _kind in [each for each in globals().values() if isinstance(each, type)]:
+    _kind.__module__ = "ridgedask"

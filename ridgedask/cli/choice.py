@@ -8,12 +8,15 @@ from ridgedask.cli.inputs import flag_for, numbers
 from ridgedask.errors import InputError
 
 LINEAR_DEFAULTS = {"standardize": False, "penalty_factor": None, "solver": "auto", "form": "auto"}
+# The kernel's parameter that each flag sets.
+PARAMETERS = {"gamma": "gamma", "gammas": "gamma", "degree": "degree", "coef0": "coef0"}
 
 
 @dataclass(frozen=True)
 class KernelChoice:
     kernel: str | None
-    gamma: str | None
+    gamma: float | None
+    gammas: str | None
     degree: float | None
     coef0: float | None
     n_components: int | None
@@ -31,18 +34,19 @@ class KernelChoice:
         idle = [name for name, default in LINEAR_DEFAULTS.items() if not _is(settings.get(name), default)]
         if self.kernel in (*NAMED, "precomputed"):
             used = NAMED[self.kernel][1] if self.kernel in NAMED else ()
-            idle += [name for name in ("gamma", "degree", "coef0") if name in given and name not in used]
+            idle += [name for name, parameter in PARAMETERS.items() if name in given and parameter not in used]
         if idle:
             raise InputError(f"{flag_for(idle[0])} does not apply to --kernel {self.kernel}, so leave it out.")
         if self.n_components is not None:
             given.setdefault("random_state", 0)
         elif self.random_state is not None:
             raise InputError("--random-state needs --n-components, since an exact fit has nothing random.")
-        if self.gamma is not None:
-            gammas = numbers("--gamma", self.gamma)
-            if gammas[1:] and not is_search:
-                raise InputError("Choosing among several gammas needs --cv, such as --cv 5 or --cv loo.")
-            given["gamma"] = gammas if gammas[1:] else gammas[0]
+        if self.gammas is not None:
+            if not is_search or self.gamma is not None:
+                raise InputError("--gammas needs --cv, such as --cv 5 or --cv loo, and takes the place of --gamma.")
+            given["gammas"] = numbers("--gammas", self.gammas)
+        elif is_search and self.gamma is not None:
+            given["gammas"] = given.pop("gamma")
         return {name: value for name, value in settings.items() if name not in LINEAR_DEFAULTS} | given
 
 

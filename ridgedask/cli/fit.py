@@ -36,6 +36,7 @@ def fit(
     balance_classes: flags.Balanced = False,
     kernel: flags.Kernel = None,
     gamma: flags.Gamma = None,
+    gammas: flags.Gammas = None,
     degree: flags.Degree = None,
     coef0: flags.Coef0 = None,
     n_components: flags.Components = None,
@@ -86,7 +87,7 @@ def fit(
     if penalty_factor is not None:
         settings["penalty_factor"] = opener.numbers_or_array("--penalty-factor", penalty_factor)
     choice = Choice(alpha, classify, balance_classes, cv, alphas, groups, scoring, alpha_per_target)
-    model = choice.estimator(settings, KernelChoice(kernel, gamma, degree, coef0, n_components, random_state))
+    model = choice.estimator(settings, KernelChoice(kernel, gamma, gammas, degree, coef0, n_components, random_state))
 
     if summaries:
         if classify or cv or kernel or checkpoint:
@@ -102,15 +103,15 @@ def fit(
     else:
         with connected(scheduler, scheduler_file, workers):
             data = open_data(opener, x, y)
-            arrays = [data.x, data.y, data.weights, *([data.groups] if groups else [])]
+            arrays, grouping = (data.x, data.y, data.weights), {"groups": data.groups} if groups else {}
             if data.penalised is not None:
                 model.set_params(penalty_factor=_with_covariates(model.penalty_factor, data.penalised))
             if only_plan:
-                plan = model.plan(*arrays)
+                plan = model.plan(*arrays, **grouping)
                 return show(as_json, plan.to_dict(), repr(plan))
-            model.fit(*arrays, checkpoint=folder)
+            model.fit(*arrays, **grouping, checkpoint=folder)
     assert output is not None
-    model.set_params(memory_limit=None, progress="auto").save(output, overwrite, opener.options)
+    model.save(output, overwrite, opener.options)
     if folder:
         folder.remove()
     show(as_json, model_as_dict(model), None if quiet else model_as_text(model))

@@ -70,12 +70,10 @@ Classify = Annotated[bool, _model("--classify", help="Y holds class labels, or a
 Balanced = Annotated[bool, _model("--balance-classes", help="Give every class the same total weight.")]
 
 Kernel = Annotated[
-    Text, _kernel(metavar="NAME", help="linear, rbf, laplacian, polynomial, sigmoid, cosine or precomputed.")
+    Text, _kernel(metavar="NAME", help="linear, rbf, laplacian, polynomial (poly), sigmoid, cosine or precomputed.")
 ]
-Gamma = Annotated[
-    Text,
-    _kernel(metavar="G[,H...]", help="The kernel's scale, or with --cv those to try.", show_default="1 / features"),
-]
+Gamma = Annotated[float | None, _kernel(metavar="G", help="The kernel's scale.", show_default="1 / features")]
+Gammas = Annotated[Text, _kernel(metavar="G,H", help="With --cv, the gammas to try.")]
 Degree = Annotated[float | None, _kernel(metavar="D", help="Of the polynomial kernel.", show_default="3")]
 Coef0 = Annotated[float | None, _kernel(metavar="C", help="Of the polynomial and sigmoid kernels.", show_default="1")]
 Components = Annotated[

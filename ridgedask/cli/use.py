@@ -42,6 +42,7 @@ def predict(
 ) -> None:
     """Write a model's predictions for X."""
     from ridgedask.cli.data import open_data
+    from ridgedask.estimators.predicting import streamed
     from ridgedask.sources.locations import redacted
     from ridgedask.storage.outputs import check_output, write_output
 
@@ -50,16 +51,20 @@ def predict(
     estimator = opener.model(model).set_params(memory_limit=memory_limit, progress=progress_for(quiet))
     with connected(scheduler, scheduler_file, workers):
         data = open_data(opener, x, None, estimator, needs_y=False)
-        with estimator._streamed(data.x) as found:
+        with streamed(estimator, data.x) as found:
             write_output(output, overwrite, found.blocks, found.shape, found.dtype, opener.options, _targets(estimator))
     text = f"Wrote predictions of shape {found.shape} to {redacted(output)}"
     show(as_json, {"output": redacted(output), "shape": found.shape}, None if quiet else text)
 
 
 def _targets(estimator: Any) -> list[str] | None:
-    schema = estimator._schemas[1]
-    names: list[str] | None = schema.column_names() if schema else None
-    return names
+    return list(getattr(estimator, "target_names_", ())) or None
+
+
+def _scored_names(estimator: Any, count: int) -> list[str] | None:
+    if getattr(estimator, "multilabel_", True) is False:  # Its scores are those of the classes.
+        return [str(each) for each in estimator.classes_[-count:]]
+    return _targets(estimator)
 
 
 def score(
@@ -68,7 +73,9 @@ def score(
     x: flags.Features,
     y: flags.Targets = None,
     scoring: Annotated[flags.Text, typer.Option(metavar="NAME", help="The default is r2, or accuracy.")] = None,
-    per_target: Annotated[bool, typer.Option("--per-target", help="Give each target's score.")] = False,
+    per_target: Annotated[
+        bool, typer.Option("--per-target", help="Give each target's name or number, and score.")
+    ] = False,
     output: Annotated[
         flags.Text, typer.Option("--output", "-o", metavar="OUT", help="A .zarr, .npy, .parquet or .csv for them.")
     ] = None,
@@ -112,16 +119,15 @@ def score(
         data = open_data(opener, x, y, estimator)
         scores = estimator.score(data.x, data.y, data.weights, scoring=scoring, per_target=per_target)
     # A target with no values has no score.
-    lines = [float(np.nanmean(scores)) if per_target else scores]
-    facts = {"scoring": scoring or estimator._default_scoring, "score": json_number(lines[0])}
+    mean = float(np.nanmean(scores))
+    facts, text = {"scoring": scoring or estimator._default_scoring, "score": json_number(mean)}, str(mean)
     if output is not None:
-        names = _targets(estimator)
-        if getattr(estimator, "multilabel_", True) is False:  # Its scores are those of the classes.
-            names = [str(each) for each in estimator.classes_[-len(scores) :]]
-        write_scores(output, overwrite, scores, opener.options, names)
+        write_scores(output, overwrite, scores, opener.options, _scored_names(estimator, len(scores)))
     elif per_target:
-        facts["per_target"], lines = [json_number(each) for each in scores], scores.tolist()
-    show(as_json, facts, "\n".join(map(str, lines)))
+        facts["per_target"] = [json_number(each) for each in scores]
+        labels = map(repr, _scored_names(estimator, len(scores)) or range(len(scores)))
+        text = "\n".join(f"{label}\t{each}" for label, each in zip(labels, scores.tolist(), strict=True))
+    show(as_json, facts, text)
 
 
 def inspect(

@@ -1,9 +1,8 @@
-"""What all the estimators share: planning, running a fit, predicting and saving."""
+"""What all the estimators share: planning and running a fit, and holding its model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, replace
+from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,43 +10,36 @@ from sklearn.base import BaseEstimator, is_classifier
 from sklearn.exceptions import NotFittedError
 
 from ridgedask.errors import AccuracyWarning, InputError, RidgeDaskError
-from ridgedask.estimators import grids, options
-from ridgedask.estimators.gaps.applying import predictions_of, rule_for
+from ridgedask.estimators import options
+from ridgedask.estimators.gaps.applying import rule_for
 from ridgedask.estimators.gaps.fits import Call
 from ridgedask.estimators.gaps.preparing import prepare_with_gaps
 from ridgedask.estimators.outcomes import Outcome, Prepared
+from ridgedask.estimators.predicting import Finish, predicted
 from ridgedask.estimators.resuming import folder_for, resume
 from ridgedask.estimators.running import effort_of, running, warn
 from ridgedask.estimators.saving import save_estimator
-from ridgedask.fitting.applying import Model, stream_predictions
+from ridgedask.fitting.applying import Model
 from ridgedask.fitting.job import Fit
-from ridgedask.graphs.deferred import deferred
 from ridgedask.graphs.executors import active_executor
 from ridgedask.graphs.runner import Runner
 from ridgedask.linalg.imputed import Gaps
 from ridgedask.model import Array
-from ridgedask.planning.layout import ROWS
 from ridgedask.reporting.plan import Plan, describe_schedule, unknown_plan
 from ridgedask.reporting.report import Effort, Report, accuracy_message, describe_fit
 from ridgedask.sources.base import Source
-from ridgedask.sources.dataset import Dataset, open_column, open_features
+from ridgedask.sources.dataset import Dataset, open_column
 from ridgedask.sources.locations import Location, StorageOptions
 from ridgedask.sources.opening import has_unknown_sizes
 from ridgedask.sources.schema import Schemas
 
-Finish = Callable[[Array], Array]
 SEARCH_ATTRIBUTES = ("alpha_", "best_score_", "alphas_", "scoring_", "cv_scores_")
 
 
 class UnfittedError(RidgeDaskError, NotFittedError):
     """The estimator has no model yet."""
 
-
-@dataclass(frozen=True)
-class Predictions:
-    shape: tuple[int, ...]
-    dtype: Any
-    blocks: Iterator[tuple[slice, Array]]
+    __module__ = "ridgedask"
 
 
 class Estimator(BaseEstimator, ABC):
@@ -148,6 +140,22 @@ class Estimator(BaseEstimator, ABC):
         if schemas[0] and (names := schemas[0].input_names()):
             self.feature_names_in_ = np.array(names, dtype=object)
 
+    def _names(self, role: int, attribute: str) -> Array:
+        schema = self._schemas[role]
+        if not schema or not (names := schema.column_names()):
+            raise AttributeError(f"{type(self).__name__} has no {attribute}, since it was not fitted on named columns.")
+        return np.array(names, dtype=object)
+
+    @property
+    def coef_names_(self) -> Array:
+        """(p,): a name for each feature, where one of `feature_names_in_` may have become many."""
+        return self._names(0, "coef_names_")
+
+    @property
+    def target_names_(self) -> Array:
+        """A name for each column of y."""
+        return self._names(1, "target_names_")
+
     def _adopt(self, outcome: Outcome, form: str, y_is_vector: bool, effort: Effort, notes: list[str]) -> None:
         """Take the model, in scikit-learn's shapes."""
         fit, rows, gaps = outcome.fit, outcome.rows or 0, outcome.gaps
@@ -196,38 +204,9 @@ class Estimator(BaseEstimator, ABC):
                 f"features as input.{hint}"
             )
 
-    def _open_features(self, X: Any) -> Source:
-        x = open_features(X, self._schemas[0])
-        self._check_features(x)
-        return x
-
-    def _apply(self, X: Any, finish: Finish | None = None) -> Any:
-        model, x = self._model(), self._open_features(X)
-        finish = finish or self._finish()
-        example = finish(np.zeros((1, model.targets)))
-        if x.layout.access != "memory":
-            resources = active_executor(options.memory_bytes(self.memory_limit)).resources
-            work = predictions_of(self, model, x, resources)
-            return grids.labelled(deferred(work, finish, example, summed=work.sweep.axis != ROWS), x, self)
-        out = np.empty((x.shape[0], *example.shape[1:]), example.dtype)
-        with self._running([x, *model.sources]) as runner:
-            for rows, block in stream_predictions(predictions_of(self, model, x, runner.resources), runner):
-                out[rows] = finish(block)
-        return grids.labelled(out, x, self)
-
-    @contextmanager
-    def _streamed(self, X: Any) -> Iterator[Predictions]:
-        """`predict`, for a caller that writes the rows out as they come."""
-        model, x, finish = self._model(), self._open_features(X), self._finish()
-        example = finish(np.zeros((1, model.targets)))
-        with self._running([x, *model.sources]) as runner:
-            work = predictions_of(self, model, x, runner.resources)
-            blocks = ((rows, finish(block)) for rows, block in stream_predictions(work, runner))
-            yield Predictions((x.shape[0], *example.shape[1:]), example.dtype, blocks)
-
     def predict(self, X: Any) -> Any:
-        """Predictions for X (n, p): a NumPy array if X is one, and otherwise a lazy Dask array."""
-        return self._apply(X)
+        """Predictions for X (n, p): a NumPy array for data in memory, and a lazy one for a store or Dask array."""
+        return predicted(self, X)
 
     def save(self, path: Location, overwrite: bool = False, storage_options: StorageOptions = None) -> None:
         """Write a zarr group that `load` reads. With `overwrite`, it replaces a model and nothing else."""

@@ -9,12 +9,12 @@ from sklearn.base import ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
 
 from ridgedask.errors import InputError, RidgeDaskWarning
-from ridgedask.estimators.base import Finish
 from ridgedask.estimators.class_weights import class_weighted
 from ridgedask.estimators.gaps.applying import scores_of
 from ridgedask.estimators.labels import Levels, find_levels, signs_of
 from ridgedask.estimators.linear import LinearEstimator
 from ridgedask.estimators.options import flag, one_of
+from ridgedask.estimators.predicting import Finish, predicted
 from ridgedask.estimators.running import warn
 from ridgedask.fitting.applying import Model, linear_model, streamed_scores
 from ridgedask.graphs.runner import Runner
@@ -99,7 +99,7 @@ class Classifier(ClassifierMixin, LinearEstimator):
 
     def decision_function(self, X: Any) -> Any:
         """X @ coef_.T + intercept_: (n,) for two classes, and otherwise (n, classes). Lazy as `predict` is."""
-        return self._apply(X, first_column if self._model().targets == 1 else unchanged)
+        return predicted(self, X, first_column if self._model().targets == 1 else unchanged)
 
     def score(
         self, X: Any, y: Any, sample_weight: Any = None, *, scoring: str | None = None, per_target: bool = False

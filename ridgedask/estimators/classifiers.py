@@ -114,11 +114,11 @@ class RidgeClassifierCV(Classifier):
         self.memory_limit = memory_limit
         self.progress = progress
 
-    def plan(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Plan:
+    def plan(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Plan:
         """What `fit` would do, and why. It scans the labels, but reads no chunk of X."""
         return self._plan(X, y, sample_weight, groups=groups)
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, *, checkpoint: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, checkpoint: Any = None) -> Self:
         """Choose alpha, and fit all rows with it. Rows with the same value in `groups` (n,) stay together."""
         return self._fit(X, y, sample_weight, checkpoint, groups=groups)
 

@@ -6,7 +6,8 @@ import dask.array as da
 import numpy as np
 
 from ridgedask.estimators import grids, options
-from ridgedask.estimators.base import Estimator, Finish
+from ridgedask.estimators.base import Estimator
+from ridgedask.estimators.predicting import Finish
 from ridgedask.fitting.applying import Model, linear_model
 from ridgedask.fitting.job import Fit
 from ridgedask.linalg.predictions import first_column, unchanged

@@ -1,5 +1,6 @@
 """A fitted estimator as `ridgedask inspect` shows it."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -44,9 +45,13 @@ def _coefficient_rows(model: Any) -> Rows:
     return [*rows, ("coefficients", _values(model.coef_))]
 
 
-def _names(model: Any) -> list[list[str] | None]:
-    """Of the features and of the targets, where the data gave them."""
-    return [schema.column_names() if schema else None for schema in model._schemas]
+def _names(model: Any) -> list[list[str]]:
+    """Of the features and of the targets. Each is empty unless the data gave them."""
+    return [list(getattr(model, name, ())) for name in ("coef_names_", "target_names_")]
+
+
+def _targets(model: Any) -> int:
+    return math.prod(model.dual_coef_.shape[1:] if hasattr(model, "kernel_") else model.coef_.shape[:-1])
 
 
 def _name_rows(model: Any) -> Rows:
@@ -74,7 +79,7 @@ def model_as_dict(model: Any) -> dict[str, Any]:
     facts = {
         "estimator": type(model).__name__,
         "n_features": model.n_features_in_,
-        "n_targets": model._model().targets,
+        "n_targets": _targets(model),
         "alpha": _alpha(model),
         "fit_intercept": model.fit_intercept,
         **_kernel_facts(model),
@@ -89,7 +94,7 @@ def model_as_dict(model: Any) -> dict[str, Any]:
 
 
 def model_as_text(model: Any) -> str:
-    size = f"{counted(model.n_features_in_, 'feature')}, {counted(model._model().targets, 'target')}"
+    size = f"{counted(model.n_features_in_, 'feature')}, {counted(_targets(model), 'target')}"
     alpha = _values(_alpha(model)) + ", on standardised features" * getattr(model, "standardize", False)
     rows = [("size", size), *_name_rows(model), ("alpha", alpha), *_coefficient_rows(model)]
     rows += [("intercept", _values(model.intercept_) if model.fit_intercept else "none")]

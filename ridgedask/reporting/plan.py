@@ -16,6 +16,7 @@ HOMES = {"memory": "in this process", "scratch": "in a scratch folder", "workers
 class Plan(Sheet):
     """The passes of a fit that needs no escalation. What cannot be known without reading is None.
 
+    `passes` counts them, and `pass_details` has a line for each kind.
     `chunk_reads` and `bytes_read` count X, decoded, over all passes. `peak_bytes` is for a process that
     reads, and `central_bytes` for the one that solves; on local threads they are the same process.
     A matrix that is cut into tiles has them in "memory", a "scratch" folder or the "workers": `tile_bytes` in
@@ -32,7 +33,7 @@ class Plan(Sheet):
     n_targets: int | None = None
     target_blocks: int | None = None
     passes: int | None = None
-    steps: list[str] = field(default_factory=list)
+    pass_details: list[str] = field(default_factory=list)
     tasks: int | None = None
     chunk_reads: int | None = None
     bytes_read: int | None = None
@@ -42,7 +43,7 @@ class Plan(Sheet):
     tiles_in: str | None = None
     tile_size: int | None = None
     tile_bytes: int | None = None
-    factorisations: int | None = None
+    factorizations: int | None = None
 
     def _rows(self) -> Rows:
         rows = [("form", f"{self.form or 'unknown'}: {self.reason}"), ("X", self.source)]
@@ -51,13 +52,13 @@ class Plan(Sheet):
             return [*rows, ("runs on", self.runs_on), ("memory", limit)]
         sizes = zip((self.n_samples, self.n_features, self.n_targets), ("sample", "feature", "target"), strict=True)
         rows += [("size", ", ".join(counted(count or 0, noun) for count, noun in sizes)), ("runs on", self.runs_on)]
-        rows += [("" if index else "passes", step) for index, step in enumerate(self.steps)]
+        rows += [("" if index else "passes", step) for index, step in enumerate(self.pass_details)]
         chunks = f" in {counted(self.chunk_reads, 'chunk')}" if self.chunk_reads else ""
         peaks = f"{format_bytes(self.peak_bytes or 0)} to read, {format_bytes(self.central_bytes or 0)} to solve"
         rows += [("reads", format_bytes(self.bytes_read or 0) + chunks), ("memory", f"at most {peaks}, of {limit}")]
         if self.tiles_in:
             tiles = f"{format_bytes(self.tile_bytes or 0)} {HOMES[self.tiles_in]}, at most {self.tile_size:,} on a side"
-            rows.append(("tiles", f"{tiles}, for {counted(self.factorisations or 0, 'Cholesky factorisation')}"))
+            rows.append(("tiles", f"{tiles}, for {counted(self.factorizations or 0, 'Cholesky factorisation')}"))
         return rows + [("note", note) for note in self.notes]
 
 
@@ -106,7 +107,7 @@ def describe_schedule(schedule: Schedule, source: str) -> Plan:
         *planner.shape,
         target_blocks=blocks,
         passes=sum(repeats for _, repeats in passes),
-        steps=[_step(*each) for each in passes],
+        pass_details=[_step(*each) for each in passes],
         tasks=sum(sweep.tasks * repeats for sweep, repeats in passes),
         chunk_reads=sum(sweep.chunk_reads * repeats for sweep, repeats in passes),
         bytes_read=sum(sweep.bytes_read * repeats for sweep, repeats in passes),
@@ -123,7 +124,7 @@ def describe_schedule(schedule: Schedule, source: str) -> Plan:
         tiles_in=tiling.home,
         tile_size=tiling.side,
         tile_bytes=tiling.stored_bytes,
-        factorisations=tiling.factorisations,
+        factorizations=tiling.factorisations,
     )
 
 

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ridgedask.errors import InputError, OutputExistsError, RidgeDaskError, StoreError
+from ridgedask.errors import InputError, OutputExistsError, StoreError
 from ridgedask.model import Array
+from ridgedask.sources.request import needed
 
 CURVE, CHOSEN = "#1f5f99", "#c8501e"
 FORMATS = (".png", ".svg", ".pdf")
@@ -63,13 +64,10 @@ def _spreads(by_alpha: Any, by_score: Any, model: Any, alphas: Array) -> None:
 
 def validation_figure(model: Any) -> Any:
     """The curve, and with an alpha for each target, the spread of the alphas and of the best scores."""
-    try:
-        from matplotlib.figure import Figure
-    except ImportError:
-        raise RidgeDaskError("Plots need matplotlib. Install it with: pip install matplotlib") from None
+    figures = needed("matplotlib.figure", "plot", "A plot")
     alphas, first = np.unique(model.alphas_, return_index=True)
     panels = 1 if model.cv_scores_.ndim == 1 else 3
-    figure = Figure(figsize=(6, 4) if panels == 1 else (13, 4), dpi=120, layout="constrained")
+    figure = figures.Figure(figsize=(6, 4) if panels == 1 else (13, 4), dpi=120, layout="constrained")
     axes = figure.subplots(1, panels, squeeze=False)[0]
     _curve(axes[0], model, alphas, model.cv_scores_[first])
     if panels > 1:

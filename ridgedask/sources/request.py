@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
-from ridgedask.errors import InputError
+from ridgedask.errors import MissingExtraError
 from ridgedask.sources.locations import StorageOptions
 from ridgedask.sources.schema import Schema
 
@@ -38,8 +38,13 @@ class Request:
         return self.sample_dim is not None or self.sum_axis is not None or bool(self.missing_values)
 
 
+def missing_extra(library: str | None, extra: str, purpose: str) -> MissingExtraError:
+    message = f"{purpose} needs {library}. Install it with: pip install 'ridgedask[{extra}]'"
+    return MissingExtraError(message, name=library)
+
+
 def needed(module: str, extra: str, purpose: str) -> Any:
     try:
         return import_module(module)
     except ImportError:
-        raise InputError(f"{purpose} needs {module}. Install it with: pip install 'ridgedask[{extra}]'") from None
+        raise missing_extra(module.partition(".")[0], extra, purpose) from None

@@ -26,8 +26,13 @@ def test_the_command_fits_an_intercept(data):
     np.testing.assert_allclose(found["intercept"], expected, rtol=1e-8)
 
 
+def test_one_gamma_serves_a_search(data):
+    flags = "--kernel", "rbf", "--gamma", 0.05, "--cv", 3, "--alphas", 1
+    assert facts("fit", "X", "y", *flags, "-o", "m")["gammas"] == [0.05]
+
+
 def test_gammas_are_chosen_and_landmarks_repeat(data):
-    search = "--kernel", "rbf", "--gamma", "1e-9,0.05,50", "--cv", 3, "--alphas", "0.01", "--n-components", 30
+    search = "--kernel", "rbf", "--gammas", "1e-9,0.05,50", "--cv", 3, "--alphas", "0.01", "--n-components", 30
     assert [facts("fit", "X", "y", *search, "-o", name)["gamma"] for name in "ab"] == [0.05, 0.05]
     np.testing.assert_array_equal(rd.load("a").component_indices_, rd.load("b").component_indices_)
 
@@ -38,7 +43,7 @@ def test_gammas_are_chosen_and_landmarks_repeat(data):
         ("--gamma 1", "--gamma needs --kernel"),
         ("--kernel rbf --degree 2", "--degree does not apply to --kernel rbf"),
         ("--kernel rbf --standardize", "--standardize does not apply"),
-        ("--kernel rbf --gamma 1,2", "needs --cv"),
+        ("--kernel rbf --gammas 1,2", "needs --cv"),
         ("--kernel rbf --gamma 0", "gamma must be a finite number > 0"),
         ("--kernel rbf --random-state 1", "needs --n-components"),
         ("--kernel rbf --classify", "no kernel classifier"),

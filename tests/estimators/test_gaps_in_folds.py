@@ -48,7 +48,7 @@ def test_means_stay_inside_the_folds(shape, per_target, in_y, listed, tmp_path):
 @pytest.mark.parametrize("components", [None, 45])
 def test_kernel_folds_and_an_empty_target(components):
     x, y = gappy_problem(45, 5)
-    options = {"kernel": "rbf", "gamma": [0.05, 2], "fit_intercept": True, "n_components": components}
+    options = {"kernel": "rbf", "gammas": [0.05, 2], "fit_intercept": True, "n_components": components}
     model = rd.KernelRidgeCV(ALPHAS, cv=3, missing="mean", alpha_per_target=True, **options)
     model.fit(x, np.insert(y, 1, np.nan, axis=1))
     splits = list(model_selection.KFold(3).split(x))

@@ -36,7 +36,7 @@ def test_weights_an_intercept_and_an_alpha_for_each_target(form, n, p, kind, til
     given = write(tmp_path / "x", x, (20, 11)) if kind == "store" else da.from_array(x, (20, 11))
     model = rd.Ridge([0.5, 3.0]).fit(given, y, weights_for(n))
     assert (model.form_, model.plan_.tiles_in) == (form, "workers" if anywhere else "scratch")
-    assert (model.report_.steps, model.plan_.factorisations) == (["tiled cholesky"], 2)
+    assert (model.report_.steps, model.plan_.factorizations) == (["tiled cholesky"], 2)
     assert_exact(model, x, y, weights_for(n))
 
 
@@ -99,7 +99,7 @@ def test_cross_validation(n, p, cv, standardize, tiled, tmp_path):
     model = rd.RidgeCV(alphas, cv=cv, scoring="r2", alpha_per_target=True, **options).fit(stored, y, weights_for(n))
     expected = refit_scores(x, y, alphas, cv and list(KFold(cv).split(x)), "r2", weights_for(n), **options)
     np.testing.assert_allclose(model.cv_scores_, expected, rtol=1e-8)
-    assert model.plan_.factorisations == 2 * (cv or 1) + 1 and "each alpha and fold" in model.plan_.notes[-1]
+    assert model.plan_.factorizations == 2 * (cv or 1) + 1 and "each alpha and fold" in model.plan_.notes[-1]
     assert reads.total() == model.plan_.chunk_reads
     np.testing.assert_allclose(
         model.coef_, rd.Ridge(model.alpha_, **options).fit(x, y, weights_for(n)).coef_, rtol=1e-8
@@ -121,7 +121,7 @@ def test_a_classifier_is_validated_on_the_workers(form, n, p, tiled, client):
 @forms
 def test_the_automatic_grid_is_short(form, n, p, tiled):
     model = rd.RidgeCV("auto", cv=2).fit(*random_problem(n, p))
-    assert len(model.alphas_) == len(model.cv_scores_) == 10 and model.plan_.factorisations == 21
+    assert len(model.alphas_) == len(model.cv_scores_) == 10 and model.plan_.factorizations == 21
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import ridgedask as rd
+from ridgedask.estimators.predicting import streamed
 from ridgedask.storage.outputs import write_output
 from tests.support.stores import write
 
@@ -59,11 +60,11 @@ def test_fit_predict_and_score_from_a_store(case, tmp_path):
         model.fit(x, y)
     with measured(peaks):
         model.score(x, y)
-    with measured(peaks), model._streamed(x) as predictions:
+    with measured(peaks), streamed(model, x) as predictions:
         write_output(tmp_path / "out.npy", False, predictions.blocks, predictions.shape, predictions.dtype)
     with measured(peaks):
         model.predict(x).sum().compute()
-    with measured(peaks), model._streamed(x) as predictions:
+    with measured(peaks), streamed(model, x) as predictions:
         write_output(tmp_path / "out.zarr", False, predictions.blocks, predictions.shape, predictions.dtype)
     assert peaks[0] <= max(model.plan_.peak_bytes, model.plan_.central_bytes) <= LIMIT, peaks
     assert max(peaks) <= LIMIT, peaks

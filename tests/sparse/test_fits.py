@@ -25,7 +25,7 @@ SHAPES = {"primal": (900, 40), "dual": (80, 500)}
 
 
 def follows_the_nonzeros(model):
-    return all("from the non-zeros" in step for step in model.plan_.steps)
+    return all("from the non-zeros" in step for step in model.plan_.pass_details)
 
 
 @pytest.mark.parametrize("form", SHAPES)
@@ -195,7 +195,7 @@ def test_commands(tmp_path):
     x, y = sparse_problem(*SHAPES["primal"])
     paths = write_group(tmp_path / "x", sp.csr_array(x.T), 700), write(tmp_path / "y", y)
     flags, saved = ("--transpose", "--rows", "100:"), tmp_path / "model"
-    assert "from the non-zeros" in facts("plan", *paths, *flags)["steps"][0]
+    assert "from the non-zeros" in facts("plan", *paths, *flags)["pass_details"][0]
     run("fit", *paths, *flags, "-o", saved)
     run("predict", saved, paths[0], *flags, "-o", tmp_path / "out.npy")
     assert_exact(model := rd.load(saved), x[100:], y[100:])

@@ -59,7 +59,7 @@ def test_joined_sources_stay_sparse(axis, kept, tmp_path):
     joined = Concatenated([open_source(each, "X") for each in parts], axis)
     assert_windows(joined, X)
     model = rd.Ridge().fit(joined, Y)
-    assert "from the non-zeros" in model.plan_.steps[0]
+    assert "from the non-zeros" in model.plan_.pass_details[0]
     assert_exact(model, X, Y)
 
 

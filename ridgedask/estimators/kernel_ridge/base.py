@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from ridgedask.errors import InputError
-from ridgedask.estimators.base import Finish
 from ridgedask.estimators.kernel_ridge.options import check_kernel
 from ridgedask.estimators.options import flag
+from ridgedask.estimators.predicting import Finish
 from ridgedask.estimators.regression import Regressor
 from ridgedask.fitting.applying import Model
 from ridgedask.fitting.job import Fit

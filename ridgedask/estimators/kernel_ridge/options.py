@@ -56,12 +56,13 @@ def kernel_of(estimator: Any, gamma: Any, x: Source) -> Kernel:
 
 
 def kernels_to_try(estimator: Any, x: Source) -> list[Kernel]:
-    is_list = isinstance(estimator.gamma, list | tuple) or np.ndim(estimator.gamma) > 0
-    kernels = [kernel_of(estimator, gamma, x) for gamma in (estimator.gamma if is_list else [estimator.gamma])]
+    gammas = estimator.gammas
+    is_list = isinstance(gammas, list | tuple) or np.ndim(gammas) > 0
+    kernels = [kernel_of(estimator, gamma, x) for gamma in (gammas if is_list else [gammas])]
     if not kernels:
-        raise InputError("gamma is empty. Give at least one number, or None.")
+        raise InputError("gammas is empty. Give at least one number, or None.")
     if len(kernels) > 1 and (callable(estimator.kernel) or "gamma" not in kernels[0].parameters):
-        raise InputError(f"The {kernels[0].name} kernel takes no gamma, so there is none to choose. Leave gamma out.")
+        raise InputError(f"The {kernels[0].name} kernel takes no gamma, so there is none to choose. Leave gammas out.")
     return kernels
 
 

@@ -36,7 +36,7 @@ class KernelRidgeCV(KernelEstimator):
     Parameters
     ----------
     alphas : the grid, or "auto" for powers of ten around the kernel's mean eigenvalue.
-    gamma : a number, None, or a list of them to choose from. All targets share one.
+    gammas : those to choose from, or one number, or None for 1 / p. All targets share one.
     scoring, cv, alpha_per_target : as for `RidgeCV`.
 
     The other parameters are `KernelRidge`'s.
@@ -56,7 +56,7 @@ class KernelRidgeCV(KernelEstimator):
         alphas: Any = (0.1, 1.0, 10.0),
         *,
         kernel: Any = "linear",
-        gamma: Any = None,
+        gammas: Any = None,
         degree: float = 3,
         coef0: float = 1,
         kernel_params: dict[str, Any] | None = None,
@@ -72,7 +72,7 @@ class KernelRidgeCV(KernelEstimator):
     ) -> None:
         self.alphas = alphas
         self.kernel = kernel
-        self.gamma = gamma
+        self.gammas = gammas
         self.degree = degree
         self.coef0 = coef0
         self.kernel_params = kernel_params
@@ -86,11 +86,11 @@ class KernelRidgeCV(KernelEstimator):
         self.memory_limit = memory_limit
         self.progress = progress
 
-    def plan(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Plan:
+    def plan(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Plan:
         """What `fit` would do, and why. It may scan the weights and groups, but reads no chunk of X."""
         return self._plan(X, y, sample_weight, groups=groups)
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, *, checkpoint: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, checkpoint: Any = None) -> Self:
         """Choose alpha and gamma, and fit all rows with them. Rows with the same value in `groups` stay together."""
         return self._fit(X, y, sample_weight, checkpoint, groups=groups)
 

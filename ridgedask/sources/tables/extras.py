@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ridgedask.errors import InputError
+from ridgedask.sources.request import missing_extra
 
 
 @contextmanager
@@ -11,4 +11,4 @@ def needing_tables(what: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise InputError(f"{what} needs {error.name}. Install it with: pip install 'ridgedask[tables]'") from None
+        raise missing_extra(error.name, "tables", what) from None

@@ -40,6 +40,8 @@ X, Y = smooth_problem(30)
 )
 @pytest.mark.parametrize("kind", ["KernelRidge", "KernelRidgeCV"])
 def test_bad_options(kind, options, message):
+    if kind == "KernelRidgeCV":
+        options = {name.replace("gamma", "gammas"): value for name, value in options.items()}
     with pytest.raises(rd.InputError, match=message):
         getattr(rd, kind)(**options).fit(X, Y)
 
@@ -47,9 +49,9 @@ def test_bad_options(kind, options, message):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"kernel": "rbf", "gamma": []}, "gamma is empty"),
-        ({"gamma": [1, 2]}, "linear kernel takes no gamma"),
-        ({"kernel": "rbf", "gamma": [1, 0]}, "> 0, not 0"),
+        ({"kernel": "rbf", "gammas": []}, "gammas is empty"),
+        ({"gammas": [1, 2]}, "linear kernel takes no gamma"),
+        ({"kernel": "rbf", "gammas": [1, 0]}, "> 0, not 0"),
     ],
 )
 def test_bad_lists_of_gammas(options, message):

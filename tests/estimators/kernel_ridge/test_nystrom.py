@@ -66,7 +66,7 @@ def test_cross_validation_scores_the_mapped_rows(cv, finely_cut, tmp_path):
     alphas, gammas = [1e-3, 0.1, 10], [3.0, 0.1, 1.0]
     options = {"kernel": "rbf", "fit_intercept": True, "n_components": 12, "random_state": 0}
     stored, reads = counted(tmp_path / "x", X, (30, 4))
-    model = rd.KernelRidgeCV(alphas, gamma=gammas, cv=cv, scoring="r2", **options).fit(stored, Y, WEIGHTS)
+    model = rd.KernelRidgeCV(alphas, gammas=gammas, cv=cv, scoring="r2", **options).fit(stored, Y, WEIGHTS)
     assert reads.total() == model.plan_.chunk_reads
     splits = cv and list(KFold(cv).split(X))
     for gamma, scores in zip(gammas, model.grid_scores_, strict=True):

@@ -18,12 +18,12 @@ ALPHAS = [1e-3, 0.1, 10.0]
 @pytest.mark.parametrize("cv", [None, 2])
 def test_scores_and_the_final_fit_in_every_home(cv, home):
     gammas, splits = [0.02, 0.3], cv and list(KFold(cv).split(X))
-    options = {"kernel": "rbf", "gamma": gammas, "fit_intercept": True, "scoring": "r2", "alpha_per_target": True}
+    options = {"kernel": "rbf", "gammas": gammas, "fit_intercept": True, "scoring": "r2", "alpha_per_target": True}
     model = rd.KernelRidgeCV(ALPHAS[:2], cv=cv, **options).fit(X, Y, WEIGHTS)
     kernels = [kernel_values(X, X, "rbf", gamma=gamma) for gamma in gammas]
     expected = np.array([refit_kernel_scores(each, Y, ALPHAS[:2], splits, "r2", WEIGHTS, True) for each in kernels])
     best = expected.max(axis=1).mean(axis=1).argmax()
-    assert (model.plan_.tiles_in, model.plan_.factorisations) == (home, 4 * (cv or 1) + 1)
+    assert (model.plan_.tiles_in, model.plan_.factorizations) == (home, 4 * (cv or 1) + 1)
     np.testing.assert_allclose(model.grid_scores_, expected, rtol=1e-8, strict=True)
     np.testing.assert_array_equal(model.cv_scores_, model.grid_scores_[best])
     assert model.gamma_ == model.kernel_params_["gamma"] == gammas[best]
@@ -40,9 +40,8 @@ def test_scores_and_the_final_fit_in_every_home(cv, home):
     "kernel", [{"kernel": "poly"}, {"kernel": "sigmoid", "gamma": 1.0}], ids=["poly", "indefinite"]
 )
 def test_every_score(scoring, cv, fit_intercept, kernel):
-    model = rd.KernelRidgeCV(ALPHAS[1:], cv=cv, scoring=scoring, fit_intercept=fit_intercept, **kernel).fit(
-        X, Y, WEIGHTS
-    )
+    options = {"kernel": kernel["kernel"], "gammas": kernel.get("gamma"), "fit_intercept": fit_intercept}
+    model = rd.KernelRidgeCV(ALPHAS[1:], cv=cv, scoring=scoring, **options).fit(X, Y, WEIGHTS)
     matrix, splits = kernel_values(X, X, **kernel), cv and list(cv.split(X))
     expected = refit_kernel_scores(matrix, Y, ALPHAS[1:], splits, scoring, WEIGHTS, fit_intercept).mean(axis=1)
     np.testing.assert_allclose(model.cv_scores_, expected, rtol=1e-8)
@@ -68,13 +67,13 @@ def test_the_linear_kernel_with_an_intercept_is_ridge_cv(cv):
 
 def test_the_automatic_grid_brackets_the_best_alpha():
     model = rd.KernelRidgeCV("auto", kernel="rbf", fit_intercept=True).fit(*smooth_problem(200))
-    assert len(model.alphas_) == model.plan_.factorisations - 1 == 10
+    assert len(model.alphas_) == model.plan_.factorizations - 1 == 10
     assert model.alphas_[0] < model.alpha_ < model.alphas_[-1]
 
 
 def test_a_gamma_at_the_edge_of_its_list_warns():
     with pytest.warns(rd.GridEdgeWarning, match=r"best gamma is the smallest in the list \(1\)"):
-        rd.KernelRidgeCV([0.1], kernel="rbf", gamma=[10, 1, 100]).fit(X, Y)
+        rd.KernelRidgeCV([0.1], kernel="rbf", gammas=[10, 1, 100]).fit(X, Y)
 
 
 def test_scores_lost_in_rounding_warn():

@@ -176,5 +176,5 @@ def test_an_absent_library_gives_the_install_command(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "duckdb", None)
     for module in (delimited, dialect):
         monkeypatch.delitem(sys.modules, module.__name__)
-    with pytest.raises(rd.InputError, match=r"needs duckdb.*pip install 'ridgedask\[tables\]'"):
+    with pytest.raises(rd.MissingExtraError, match=r"needs duckdb.*pip install 'ridgedask\[tables\]'"):
         opened(tmp_path, CLEAN)

@@ -1,0 +1,64 @@
+"""A fitted estimator's predictions: at once, lazily, or as a stream."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from ridgedask.estimators.gaps.applying import predictions_of
+from ridgedask.estimators.grids import labelled
+from ridgedask.estimators.options import memory_bytes
+from ridgedask.fitting.applying import Model, stream_predictions
+from ridgedask.graphs.deferred import deferred
+from ridgedask.graphs.executors import active_executor
+from ridgedask.model import Array
+from ridgedask.planning.layout import ROWS
+from ridgedask.sources.base import Source
+from ridgedask.sources.dataset import open_features
+
+Finish = Callable[[Array], Array]
+
+
+@dataclass(frozen=True)
+class Predictions:
+    shape: tuple[int, ...]
+    dtype: Any
+    blocks: Iterator[tuple[slice, Array]]
+
+
+def _opened(estimator: Any, X: Any) -> tuple[Model, Source]:
+    model, x = estimator._model(), open_features(X, estimator._schemas[0])
+    estimator._check_features(x)
+    return model, x
+
+
+@contextmanager
+def _streamed(estimator: Any, model: Model, x: Source, finish: Finish) -> Iterator[Predictions]:
+    example = finish(np.zeros((1, model.targets)))
+    with estimator._running([x, *model.sources]) as runner:
+        work = predictions_of(estimator, model, x, runner.resources)
+        blocks = ((rows, finish(block)) for rows, block in stream_predictions(work, runner))
+        yield Predictions((x.shape[0], *example.shape[1:]), example.dtype, blocks)
+
+
+def streamed(estimator: Any, X: Any) -> AbstractContextManager[Predictions]:
+    """`predict`, for a caller that writes the rows out as they come."""
+    return _streamed(estimator, *_opened(estimator, X), estimator._finish())
+
+
+def predicted(estimator: Any, X: Any, finish: Finish | None = None) -> Any:
+    """A Dask array gives a lazy result even if it only presents data in memory."""
+    model, x = _opened(estimator, X)
+    finish = finish or estimator._finish()
+    if x.layout.access != "memory" or isinstance(X, da.Array):
+        work = predictions_of(estimator, model, x, active_executor(memory_bytes(estimator.memory_limit)).resources)
+        example = finish(np.zeros((1, model.targets)))
+        return labelled(deferred(work, finish, example, summed=work.sweep.axis != ROWS), x, estimator)
+    with _streamed(estimator, model, x, finish) as found:
+        out = np.empty(found.shape, found.dtype)
+        for rows, block in found.blocks:
+            out[rows] = block
+    return labelled(out, x, estimator)
