@@ -26,7 +26,10 @@ class StoreError(RidgeDaskError, OSError, ValueError):
 
 
 class MemoryLimitError(RidgeDaskError, MemoryError):
-    """The work cannot be done within the memory limit."""
+    """The work cannot be done within the memory limit. Its `args` are the reasons, each with its text."""
+
+    def __str__(self) -> str:
+        return " ".join(map(str, self.args))
 
 
 class SingularError(RidgeDaskError, ValueError):
@@ -35,6 +38,10 @@ class SingularError(RidgeDaskError, ValueError):
 
 class ClusterError(RidgeDaskError, RuntimeError):
     """The Dask cluster cannot run the work."""
+
+
+class MissingExtraError(RidgeDaskError, ImportError):
+    """An optional library is needed, and is not installed."""
 
 
 class RidgeDaskWarning(UserWarning):
@@ -55,3 +62,8 @@ class GridEdgeWarning(RidgeDaskWarning):
 
 class UnseenLevelWarning(RidgeDaskWarning):
     """A categorical column has a level that the model was not fitted on."""
+
+
+# Tracebacks then show the names under which these are public.
+for _kind in [each for each in globals().values() if isinstance(each, type)]:
+    _kind.__module__ = "ridgedask"

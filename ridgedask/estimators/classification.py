@@ -9,30 +9,29 @@ from sklearn.base import ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
 
 from ridgedask.errors import InputError, RidgeDaskWarning
-from ridgedask.estimators.base import Finish
 from ridgedask.estimators.class_weights import class_weighted
 from ridgedask.estimators.gaps.applying import scores_of
 from ridgedask.estimators.labels import Levels, find_levels, signs_of
 from ridgedask.estimators.linear import LinearEstimator
 from ridgedask.estimators.options import flag, one_of
+from ridgedask.estimators.predicting import Finish, predicted
 from ridgedask.estimators.running import warn
-from ridgedask.fitting.applying import Model, linear_model, score_sums
+from ridgedask.fitting.applying import Model, linear_model, streamed_scores
 from ridgedask.graphs.runner import Runner
 from ridgedask.linalg.decisions import decided, decided_or_blank
 from ridgedask.linalg.predictions import first_column, unchanged
-from ridgedask.linalg.scores import CLASS_SCORES, Scoring
+from ridgedask.linalg.scores import Scoring, scores_for
 from ridgedask.model import Array, LinearModel
 from ridgedask.sources.base import Source
 from ridgedask.sources.dataset import Dataset, open_dataset
 
-CLASSIFIER_SCORES = (*CLASS_SCORES, "neg_mean_squared_error")
-
 
 @dataclass(frozen=True)
 class Encoded:
-    """The data with ±1 targets and the class weights applied, and the attributes that describe its labels."""
+    """The data with ±1 targets and the class weights applied, its labels, and the attributes that describe them."""
 
     data: Dataset
+    levels: Levels
     attributes: dict[str, Any]
 
 
@@ -86,11 +85,12 @@ class Classifier(ClassifierMixin, LinearEstimator):
             raise InputError(f"y has only one class ({classes.tolist()[0]!r}), but a classifier needs at least two.")
         weights = data.weights if self.class_weight is None else class_weighted(self.class_weight, data, levels, runner)
         encoded = Dataset(data.x, signs_of(data.y, classes, is_multilabel), weights)
-        return Encoded(encoded, {"classes_": classes, "multilabel_": is_multilabel})
+        return Encoded(encoded, levels, {"classes_": classes, "multilabel_": is_multilabel})
 
     def _scoring(self, name: Any, is_multilabel: bool) -> Scoring:
-        if one_of("scoring", name, CLASSIFIER_SCORES) == "balanced_accuracy" and is_multilabel:
-            raise InputError('balanced_accuracy is undefined for a multilabel y. Use scoring="accuracy".')
+        one_of("scoring", name, scores_for("classes"))
+        if is_multilabel and name not in scores_for("multilabel"):
+            raise InputError(f'{name} is undefined for a multilabel y. Use scoring="accuracy".')
         return Scoring(name, is_multilabel)
 
     def _finish(self) -> Finish:
@@ -99,7 +99,7 @@ class Classifier(ClassifierMixin, LinearEstimator):
 
     def decision_function(self, X: Any) -> Any:
         """X @ coef_.T + intercept_: (n,) for two classes, and otherwise (n, classes). Lazy as `predict` is."""
-        return self._apply(X, first_column if self._model().targets == 1 else unchanged)
+        return predicted(self, X, first_column if self._model().targets == 1 else unchanged)
 
     def score(
         self, X: Any, y: Any, sample_weight: Any = None, *, scoring: str | None = None, per_target: bool = False
@@ -126,8 +126,7 @@ class Classifier(ClassifierMixin, LinearEstimator):
         classes = np.concatenate([self.classes_, unseen]) if len(unseen) else self.classes_
         model = linear_model(_with_unseen(self._linear(), len(unseen))) if len(unseen) else model
         data = Dataset(data.x, signs_of(data.y, classes, self.multilabel_), data.weights)
-        blocks = score_sums(model, data, runner, score.measure, not score.counts_hits)
-        return np.concatenate([score.value(sums) for sums in blocks])
+        return streamed_scores(score, runner, model, data)
 
     def _unseen(self, labels: Array, score: Scoring) -> Array:
         known = set(self.classes_.tolist())

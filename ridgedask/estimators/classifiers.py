@@ -114,17 +114,18 @@ class RidgeClassifierCV(Classifier):
         self.memory_limit = memory_limit
         self.progress = progress
 
-    def plan(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Plan:
+    def plan(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Plan:
         """What `fit` would do, and why. It scans the labels, but reads no chunk of X."""
         return self._plan(X, y, sample_weight, groups=groups)
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, *, checkpoint: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, checkpoint: Any = None) -> Self:
         """Choose alpha, and fit all rows with it. Rows with the same value in `groups` (n,) stay together."""
         return self._fit(X, y, sample_weight, checkpoint, groups=groups)
 
     def _prepare(self, data: Dataset, runner: Runner, X: Any, **keywords: Any) -> Prepared:
         encoded, is_multilabel = self._encode(data, runner), data.y.shape[1] > 1
-        folds = find_folds(self.cv, keywords["groups"], X, encoded.data, data.y, not is_multilabel, runner)
+        strata = None if is_multilabel else encoded.levels
+        folds = find_folds(self.cv, keywords["groups"], X, encoded.data, data.y, runner, strata)
         default = "accuracy" if folds else "neg_mean_squared_error"
         scoring = self._scoring(default if self.scoring is None else self.scoring, is_multilabel)
         search = linear_search(self, RidgeClassifier, encoded.data, runner, (folds, scoring, False))

@@ -8,17 +8,17 @@ import numpy as np
 from ridgedask.errors import InputError
 from ridgedask.estimators.options import MISSING, SOLVERS, one_of
 from ridgedask.estimators.running import running
-from ridgedask.fitting.gaps.summaries import summary_of, summary_with_gaps
-from ridgedask.fitting.job import planner_for
+from ridgedask.fitting.gaps.summaries import summary_of
 from ridgedask.graphs.runner import Runner
 from ridgedask.linalg.gaps import Observed
 from ridgedask.linalg.imputed import Gaps, pooled, selected
 from ridgedask.linalg.means import Mean
 from ridgedask.linalg.moments import GramMoments, Moments, QRMoments
-from ridgedask.planning.schedule import Schedule, schedule_summary
+from ridgedask.planning.schedule import Schedule
 from ridgedask.reporting.sheet import Rows, as_html, as_text
 from ridgedask.sources.dataset import Dataset, open_dataset
 from ridgedask.sources.locations import Location, StorageOptions
+from ridgedask.sources.narrowing import narrowed
 from ridgedask.sources.schema import Schemas
 from ridgedask.sources.schemas import packed_schemas, unpacked_schemas
 from ridgedask.storage.records import Record, write_record
@@ -89,7 +89,7 @@ class Summary:
         return self if isinstance(other, int) and other == 0 else NotImplemented
 
     def select(self, features: Any) -> "Summary":
-        """The summary of X[:, features], for a slice, a mask or indices."""
+        """The summary of X[:, features], for a slice, a mask or indices. The features keep their names."""
         try:
             columns = np.arange(self.n_features)[features if isinstance(features, slice) else np.asarray(features)]
         except IndexError:
@@ -100,7 +100,7 @@ class Summary:
                 "a mask of that length, or a list of indices within it."
             )
         moments, gaps = selected(self._moments, self._gaps, columns)
-        return Summary(moments, self._y_is_vector, (None, self._schemas[1]), gaps)
+        return Summary(moments, self._y_is_vector, (narrowed(self._schemas[0], columns), self._schemas[1]), gaps)
 
     def save(self, path: Location, overwrite: bool = False, storage_options: StorageOptions = None) -> None:
         """Write a zarr group that `load` reads. With `overwrite`, it replaces a summary and nothing else."""
@@ -149,11 +149,7 @@ def kind_for(solver: Any) -> str:
 
 
 def read_summary(data: Dataset, kind: str, missing: Any, runner: Runner) -> tuple[Summary, Schedule]:
-    schedule = schedule_summary(planner_for(data, runner.resources), kind)
-    if one_of("missing", missing, MISSING) == "raise":
-        moments, gaps = summary_of(data, kind, runner), None
-    else:
-        moments, gaps = summary_with_gaps(data, kind, missing, runner)
+    moments, gaps, schedule = summary_of(data, kind, one_of("missing", missing, MISSING), runner)
     return Summary(moments, data.y.is_vector, data.schemas, gaps), schedule
 
 
