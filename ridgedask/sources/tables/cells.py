@@ -15,6 +15,7 @@ GAP = r"(?i)^(|na|n/a|#n/a|nan|null|none|<na>)$"
 FLAG = r"(?i)^(true|false)$"
 _NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 NO_TEXT = pa.scalar(None, pa.string())
+_TEXT = pa.string(), pa.large_string(), pa.string_view(), pa.null()
 
 
 class BadCell(Exception):
@@ -52,7 +53,7 @@ def is_list(kind: pa.DataType) -> bool:
 
 
 def is_text(kind: pa.DataType) -> bool:
-    return kind in (pa.string(), pa.large_string(), pa.string_view(), pa.null())
+    return kind in _TEXT
 
 
 def plain(cells: pa.Array) -> pa.Array:
@@ -62,7 +63,7 @@ def plain(cells: pa.Array) -> pa.Array:
         cells = cells.storage
     if isinstance(cells, pa.DictionaryArray):
         cells = cells.dictionary_decode()
-    return cells.cast(pa.string()) if is_text(cells.type) else cells
+    return cells.cast(pa.string()) if cells.type != pa.string() and is_text(cells.type) else cells
 
 
 def parsed(text: pa.Array, notation: Notation) -> tuple[pa.Array, Array | None]:
@@ -130,9 +131,13 @@ def lists(cells: pa.Array) -> pa.Array:
     return pa.nulls(len(cells), pa.list_(pa.float64()))
 
 
+def _with_gaps_as(value: int, whole: pa.Array) -> Array:
+    values: Array = (pc.fill_null(whole.cast(pa.int64()), value) if whole.null_count else whole).to_numpy()
+    return values
+
+
 def list_lengths(cells: pa.Array) -> Array:
-    lengths: Array = pc.fill_null(pc.list_value_length(cells), 0).to_numpy()
-    return lengths
+    return _with_gaps_as(0, pc.list_value_length(cells))
 
 
 def vectors(cells: pa.Array, length: int, notation: Notation) -> Array:
@@ -186,4 +191,4 @@ def level_codes(cells: pa.Array, exact: bool = False) -> tuple[list[str | None],
             raise BadCell(0, f"has the type {cells.type} where levels belong", "Convert it to text.")
         cells = cells.dictionary_encode()
     levels = level_text(cells.dictionary, exact)
-    return [*levels, None], pc.fill_null(cells.indices.cast(pa.int64()), len(levels)).to_numpy()
+    return [*levels, None], _with_gaps_as(len(levels), cells.indices)

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ridgedask.model import Array
 from ridgedask.planning.layout import between
 from ridgedask.sources.base import Graph
 from ridgedask.sources.tables import cells as cell
@@ -35,7 +36,6 @@ class Facts:
     """Counts of a column's cells. `levels` is None once there are more than `most_levels`."""
 
     most_levels: int
-    gaps: int = 0
     numbers: int = 0
     whole_numbers: int = 0
     flags: int = 0
@@ -51,7 +51,7 @@ class Facts:
     other_type: str = ""
 
     def __iadd__(self, later: "Facts") -> "Facts":
-        for name in ("gaps", "numbers", "whole_numbers", "flags", "dates", "words", "number_like"):
+        for name in ("numbers", "whole_numbers", "flags", "dates", "words", "number_like"):
             setattr(self, name, getattr(self, name) + getattr(later, name))
         for name in ("stray", "list_length", "is_declared_categorical", "other_type"):
             setattr(self, name, getattr(self, name) or getattr(later, name))
@@ -73,11 +73,13 @@ class Facts:
         self.is_declared_categorical |= isinstance(cells, pa.DictionaryArray)
         values = cell.plain(cells)
         kind, filled = values.type, len(values) - values.null_count
-        self.gaps += values.null_count
+        distinct = cells.dictionary if isinstance(cells, pa.DictionaryArray) else None
         if cell.is_list(kind):
             self._add_lists(values)
         elif cell.is_text(kind):
-            self._add_text(values, notation, place)
+            encoded = values.dictionary_encode(null_encoding="encode")
+            self._add_text(encoded.dictionary, encoded.indices.to_numpy(), notation, place)
+            distinct = encoded.dictionary if distinct is None else distinct
         elif cell.is_number(kind):
             self.numbers += filled
             self.whole_numbers += filled * (pa.types.is_integer(kind) and kind != pa.uint64())
@@ -88,7 +90,7 @@ class Facts:
         else:
             self.other_type = str(kind)
         if self.levels is not None and not self.is_settled and not cell.is_list(kind):
-            distinct = cells.dictionary if isinstance(cells, pa.DictionaryArray) else pc.unique(values)
+            distinct = pc.unique(values) if distinct is None else distinct
             # Spellings that differ only in spaces or a trailing .0 are one level, but there are never many of them.
             is_many = len(distinct) > 4 * self.most_levels
             self._add_levels(None if is_many else {level for level in cell.level_text(distinct) if level})
@@ -100,39 +102,40 @@ class Facts:
         elif lengths.any():
             self.list_length = int(lengths[lengths > 0][0])
 
-    def _add_text(self, text: pa.Array, notation: cell.Notation, place: Callable[[int], str]) -> None:
-        def count(cells: pa.Array, pattern: str) -> int:
-            return int(pc.sum(cell.matches(cells, pattern)).as_py() or 0)
-
-        values, strays = cell.parsed(text, notation)
-        numbers = len(values) - int(pc.sum(values.is_null(nan_is_null=True)).as_py())
+    def _add_text(self, text: pa.Array, codes: Array, notation: cell.Notation, place: Callable[[int], str]) -> None:
+        """The cells are `text[codes]`. Each distinct one is matched once, since a pattern costs many hashes."""
+        counts, (values, strays) = np.bincount(codes), cell.parsed(text, notation)
+        numbers = int(counts @ ~np.isnan(values.to_numpy(zero_copy_only=False)))
         if self.whole_numbers == self.numbers and numbers and not self.most_levels:
-            self.whole_numbers += count(text, r"^\s*-?\d{1,18}\s*$")
+            self.whole_numbers += int(counts @ _matching(text, r"^\s*-?\d{1,18}\s*$"))
         self.numbers += numbers
-        words = pc.utf8_trim_whitespace(text.filter(strays)) if strays is not None else text.slice(0, 0)
-        self.gaps += len(text) - text.null_count - numbers - len(words)
         if strays is None:
             return
-        self.stray = self.stray or (words[0].as_py(), place(int(strays.argmax())))
-        if count(words, _LIST) == len(words) and not numbers and not self.is_declared_categorical:
-            if count(words, _PRINTED_ARRAY):
+        text, counts, first = pc.utf8_trim_whitespace(text), counts * strays, int(strays[codes].argmax())
+        stray = text.slice(int(codes[first]), 1)
+        self.stray = self.stray or (stray[0].as_py(), place(first))
+        if _matching(text, _LIST)[strays].all() and not numbers and not self.is_declared_categorical:
+            if _matching(text, _PRINTED_ARRAY)[strays].any():
                 raise cell.BadCell(
-                    int(strays.argmax()),
+                    first,
                     "holds arrays as NumPy prints them, which loses digits",
                     "Save them as lists, or as Parquet. For Dask, set dataframe.convert-string to False.",
                 )
-            self.list_length = int(cell.list_lengths(cell.lists(words))[0])
-        flags, dates = count(words, cell.FLAG), count(words, _DATE)
-        self.flags, self.dates, self.words = (
-            self.flags + flags,
-            self.dates + dates,
-            self.words + len(words) - flags - dates,
-        )
-        self.number_like += count(words.filter(pc.invert(cell.matches(words, _DATE))), _NUMBER_LIKE)
+            self.list_length = int(cell.list_lengths(cell.lists(stray))[0])
+        is_flag, is_date = _matching(text, cell.FLAG), _matching(text, _DATE)
+        self.flags += int(counts @ is_flag)
+        self.dates += int(counts @ is_date)
+        self.words += int(counts @ ~(is_flag | is_date))
+        self.number_like += int(counts @ (_matching(text, _NUMBER_LIKE) & ~is_date))
+
+
+def _matching(text: pa.Array, pattern: str) -> Array:
+    found: Array = cell.matches(text, pattern).to_numpy(zero_copy_only=False)
+    return found
 
 
 def number_like_levels(levels: set[str]) -> int:
-    return int(pc.sum(cell.matches(pa.array(levels, pa.string()), _NUMBER_LIKE)).as_py() or 0)
+    return int(_matching(pa.array(levels, pa.string()), _NUMBER_LIKE).sum())
 
 
 def _until_one_settles(reader: TableReader, rows: slice, facts: dict[str, Facts], notation: cell.Notation) -> int:
