@@ -7,9 +7,9 @@ import numpy as np
 
 from ridgedask.errors import InputError
 from ridgedask.model import Array
-from ridgedask.sources.tables.arrays import TableArray
+from ridgedask.sources.tables.arrays import column_array, table_array
 from ridgedask.sources.tables.base import Selected, Table
-from ridgedask.sources.tables.choosing import all_but, rows_where, table_of, targets_like
+from ridgedask.sources.tables.choosing import all_but, feature_names, rows_where, table_of, targets_like
 from ridgedask.sources.tables.names import quoted
 from ridgedask.sources.tables.schema import FITTED_ON, TableSchema
 from ridgedask.sources.tables.source import TableSource
@@ -68,8 +68,8 @@ class OpenTable:
         self.table = Selected(self.table, kept)
 
     def column(self, name: str) -> Any:
-        self.spent.append(name := self.table.header.find(name))
-        return TableArray.of(TableSource.targets(self.table, [name], (), True, lenient=True))
+        self.spent.append(name)
+        return column_array(self.table, name)
 
     def targets(self, texts: list[str] | None, labels: list[str], like: Any) -> Any:
         """By default the model's, or else all the columns."""
@@ -79,27 +79,24 @@ class OpenTable:
             names = self.table.header.find_all(like.input_names(), FITTED_ON)
         self.spent, self.targets_read = self.spent + names, names
         if isinstance(like, TableSchema):
-            return TableArray.of(targets_like(self.table, names, len(names) == 1, like))
-        return TableArray.of(TableSource.targets(self.table, names, labels, len(names) == 1))
+            return table_array(targets_like(self.table, names, len(names) == 1, like))
+        return table_array(TableSource.targets(self.table, names, labels, len(names) == 1))
 
     def features(self, names: list[str] | None, drop: list[str], categorical: list[str], like: Any) -> Any:
         """A model that knows its columns picks them itself."""
         if isinstance(like, TableSchema):
-            return TableArray.of(TableSource.features_like(self.table, like))
-        if not names:
-            names, header = all_but(self.table, self.names([*self.spent, *drop])), self.table.header
-            # It may be the target itself or, say, last year's, so neither keeping nor dropping it is safe.
-            if twins := [name for name in self.named_as_targets if name in header and header.find(name) in names]:
-                raise InputError(
-                    f"The target {twins[0]!r} is also a column of {self.table.name}, so it would be a feature. Leave "
-                    "it out, with --drop if that is X. If it holds other values, list it in --features."
-                )
-        if both := [name for name in names if name in self.targets_read]:
-            raise InputError(f"The column {both[0]!r} cannot be both a target and a feature.")
-        self.features_read = names = [name for name in names if name not in drop]
-        return TableArray.of(
-            TableSource.features(self.table, names, {name: None for name in names if name in categorical})
-        )
+            return table_array(TableSource.features_like(self.table, like))
+        header = self.table.header
+        self.features_read = found = feature_names(self.table, names, drop, self.targets_read, self.spent)
+        # It may be the target itself or, say, last year's, so neither keeping nor dropping it is safe.
+        others = () if names else self.named_as_targets
+        if twins := [name for name in others if name in header and header.find(name) in found]:
+            raise InputError(
+                f"The target {twins[0]!r} is also a column of {self.table.name}, so it would be a feature. Leave "
+                "it out, with --drop if that is X. If it holds other values, list it in --features."
+            )
+        asked = {name: None for name in found if name in categorical}
+        return table_array(TableSource.features(self.table, found, asked))
 
     @staticmethod
     def penalised(x: Any, covariates: list[str]) -> Array:

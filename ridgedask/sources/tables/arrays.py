@@ -1,6 +1,6 @@
 """A table's features or targets as a Dask array that remembers its columns."""
 
-from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import dask.array as da
@@ -10,21 +10,15 @@ from ridgedask.errors import InputError
 from ridgedask.model import Array
 from ridgedask.sources.base import Source
 from ridgedask.sources.lazy import as_dask
-from ridgedask.sources.selection import Reordered
+from ridgedask.sources.selection import Reordered, selection_of
+from ridgedask.sources.tables.base import Table
 from ridgedask.sources.tables.source import TableSource
 
 
-def positions_of(key: Any, count: int) -> Array | None:
-    """The rows that a slice, a mask or indices pick, or None for any other key."""
-    if isinstance(key, slice):
-        return np.arange(*key.indices(count))
-    picked = np.asarray(key) if isinstance(key, list | np.ndarray | range) or hasattr(key, "iloc") else None
-    if picked is None or picked.ndim != 1 or picked.dtype.kind not in "biu":
-        return None
-    if picked.dtype == bool:
-        return np.flatnonzero(picked) if len(picked) == count else None
-    is_inside = picked.size == 0 or -count <= picked.min() <= picked.max() < count
-    return picked.astype(np.int64) % count if is_inside else None
+def positions_of(rows: Any, count: int) -> Array:
+    """The rows that a slice, a mask or indices pick, each counted from the first."""
+    selection = selection_of(rows, count)
+    return np.arange(*selection.indices(count)) if isinstance(selection, slice) else selection.astype(np.int64) % count
 
 
 def mask_and_order(positions: Array, count: int) -> tuple[Array, Array | None]:
@@ -40,13 +34,6 @@ class TableArray(da.Array):
     _source: TableSource
     _order: Array | None
     _opened_as: str
-
-    @classmethod
-    def of(cls, source: TableSource, order: Array | None = None) -> "TableArray":
-        plain = as_dask(source) if order is None else as_dask(source)[order]
-        array: TableArray = cls(plain.dask, plain.name, plain.chunks, meta=plain._meta)
-        array._source, array._order, array._opened_as = source, order, plain.name
-        return array
 
     @property
     def _is_unchanged(self) -> bool:
@@ -64,20 +51,33 @@ class TableArray(da.Array):
     def __getitem__(self, key: Any) -> Any:
         rows, *rest = key if isinstance(key, tuple) and key else (key,)
         is_whole = len(rest) < 2 and all(each is Ellipsis or _is_everything(each, self.ndim) for each in rest)
-        positions = positions_of(rows, self.shape[0]) if is_whole and self._is_unchanged else None
-        if positions is None or not len(positions):
+        is_plain = isinstance(rows, slice | list | np.ndarray | range) or hasattr(rows, "iloc")
+        positions = None
+        if is_whole and is_plain and self._is_unchanged:
+            with suppress(InputError):  # Dask gives an empty array, or its own error.
+                positions = positions_of(rows, self.shape[0])
+        if positions is None:
             return super().__getitem__(key)
         positions = positions if self._order is None else self._order[positions]
         kept, order = mask_and_order(positions, self._source.shape[0])
-        return TableArray.of(self._source.with_rows(kept), order)
+        return table_array(self._source.with_rows(kept), order)
 
     def column(self, name: str) -> "TableArray":
         """Any column of the table, for the same rows: for `sample_weight` or `groups`."""
         if not self._is_unchanged:
             raise InputError("This array was assigned to, so it no longer stands for its table. Open the table again.")
-        table = self._source.table
-        names: Sequence[str] = [table.header.find(name)]
-        return TableArray.of(TableSource.targets(table, names, (), True, lenient=True), self._order)
+        return column_array(self._source.table, name, self._order)
+
+
+def table_array(source: TableSource, order: Array | None = None) -> TableArray:
+    plain = as_dask(source) if order is None else as_dask(source)[order]
+    array: TableArray = TableArray(plain.dask, plain.name, plain.chunks, meta=plain._meta)
+    array._source, array._order, array._opened_as = source, order, plain.name
+    return array
+
+
+def column_array(table: Table, name: str, order: Array | None = None) -> TableArray:
+    return table_array(TableSource.targets(table, [table.header.find(name)], (), True, lenient=True), order)
 
 
 def _is_everything(key: Any, ndim: int) -> bool:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, Literal, Protocol
+from typing import Literal, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -118,11 +118,3 @@ class Selected(Table):
 
     def is_local(self) -> bool:
         return self._inner.is_local()
-
-
-def active_client() -> Any:
-    import dask.base
-    from distributed import Client
-
-    client = getattr(dask.base.get_scheduler(), "__self__", None)
-    return client if isinstance(client, Client) else None

@@ -74,19 +74,7 @@ def with_rows(table: Table, rows: Any) -> tuple[Table, Array | None]:
     """The chosen rows in the table's order, and how to arrange them."""
     if rows is None:
         return table, None
-    try:
-        positions = positions_of(rows_where(table, rows) if isinstance(rows, Mapping) else rows, table.rows)
-    except (TypeError, ValueError) as error:
-        if isinstance(error, InputError):
-            raise
-        positions = None
-    if positions is None:
-        raise InputError(
-            f"rows must be a slice, a mask of {table.rows:,} entries, indices within as many rows, or a dict of "
-            "columns and their values."
-        )
-    if not len(positions):
-        raise InputError(f"rows selects none of the {table.rows:,} rows of {table.name}.")
+    positions = positions_of(rows_where(table, rows) if isinstance(rows, Mapping) else rows, table.rows)
     kept, order = mask_and_order(positions, table.rows)
     return Selected(table, kept), order
 
@@ -103,19 +91,28 @@ def all_but(table: Table, taken: Sequence[str]) -> list[str]:
     return names
 
 
-def split_columns(
-    table: Table, target: Any, features: Any, drop: Any, categorical: Any, spent: Sequence[str] = ()
-) -> tuple[TableSource, TableSource | None]:
-    """X and y. Columns that are `spent` on something else are features only if they are asked for."""
+def feature_names(
+    table: Table, features: Sequence[str] | None, drop: Sequence[str], targets: Sequence[str], spent: Sequence[str]
+) -> list[str]:
+    """Columns that are `spent` on something else are features only if they are asked for."""
     header = table.header
-    targets = header.find_all(as_names(target, "target"))
-    dropped = [header.find(name) for name in as_names(drop, "drop")]
+    dropped = [header.find(name) for name in drop]
     if features is None:
-        names = all_but(table, [*targets, *dropped, *(header.find(name) for name in spent)])
-    else:
-        names = [name for name in header.find_all(as_names(features, "features")) if name not in dropped]
+        return all_but(table, [*targets, *dropped, *(header.find(name) for name in spent)])
+    names = [name for name in header.find_all(features) if name not in dropped]
     if both := [name for name in names if name in targets]:
         raise InputError(f"The column {both[0]!r} cannot be both a target and a feature.")
+    return names
+
+
+def split_columns(
+    table: Table, target: Any, features: Any, drop: Any, categorical: Any, spent: Sequence[str]
+) -> tuple[TableSource, TableSource | None]:
+    """X and y."""
+    header = table.header
+    targets = header.find_all(as_names(target, "target"))
+    listed = None if features is None else as_names(features, "features")
+    names = feature_names(table, listed, as_names(drop, "drop"), targets, spent)
     given = categorical if isinstance(categorical, Mapping) else dict.fromkeys(as_names(categorical, "categorical"))
     asked = {header.find(str(name)): levels for name, levels in given.items()}
     if idle := [name for name in asked if name not in names and name not in targets]:

@@ -23,7 +23,7 @@ from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import infer_compression
 
 from ridgedask.errors import InputError
-from ridgedask.sources.tables.base import active_client
+from ridgedask.sources.client import active_client
 from ridgedask.sources.tables.cells import NO_TEXT, Notation, matches, parsed
 from ridgedask.sources.tables.dialect import ReadOptions, split
 from ridgedask.sources.tables.files import File, reading

@@ -22,6 +22,7 @@ from ridgedask.sources.locations import (
     local_path,
     redacted,
 )
+from ridgedask.sources.several import _natural
 
 _PARQUET = re.compile(r"\.(parquet|parq|pq)(\.(gz|gzip|snappy|zstd))?$", re.IGNORECASE)
 _CSV = re.compile(r"\.(csv|tsv|txt)(\.(gz|bz2|xz|zip))?$", re.IGNORECASE)
@@ -91,11 +92,6 @@ def _holds_parts(folder: Path) -> bool:
         )
 
 
-def _in_order(path: str) -> list[Any]:
-    """part.10 follows part.9, as Dask wrote them."""
-    return [int(piece) if index % 2 else piece for index, piece in enumerate(re.split(r"([0-9]+)", path))]
-
-
 def _partition(relative: str) -> dict[str, str | None]:
     pairs = (folder.partition("=") for folder in relative.split("/")[:-1] if "=" in folder)
     return {unquote(key): None if value == _NO_VALUE else unquote(value) for key, _, value in pairs}
@@ -118,20 +114,24 @@ def _in_folder(system: Any, root: str, name: str) -> list[str]:
     raise PathNotFoundError(f"{name} holds no Parquet or CSV files.")
 
 
+def _matching(system: Any, root: str, pattern: str) -> list[str]:
+    """As in a shell, wildcards pass over hidden names. Editors keep copies there, whose rows would count twice."""
+    paths = [path.removeprefix(root).lstrip("/") for path in system.glob(f"{root}/{pattern}") if system.isfile(path)]
+    return [path for path in paths if "/." in f"/{pattern}" or "/." not in f"/{path}"]
+
+
 def find_files(location: Location, storage_options: StorageOptions) -> list[File]:
     name = redacted(os.fspath(location)).rstrip("/")
     with reading(name):
         system, root = _system(location, storage_options)
-        if "http" in system.protocol:  # A web server lists no folders, and a ? in its URL is no pattern.
-            return [File(system, root, name, {})]
-        if system.isfile(root):
+        # A web server lists no folders, and a ? in its URL is no pattern.
+        if "http" in system.protocol or system.isfile(root):
             return [File(system, root, name, {})]
         if system.isdir(root):
             paths = _in_folder(system, root, name)
         elif magic := re.search(r"[^/]*[*?[]", root):
-            pattern, root = root, root[: magic.start()].rstrip("/")
-            paths = [path.removeprefix(root).lstrip("/") for path in system.glob(pattern) if system.isfile(path)]
-            name = name.removesuffix(pattern[magic.start() :]).rstrip("/") or "."
+            root, pattern = root[: magic.start()].rstrip("/"), root[magic.start() :]
+            paths, name = _matching(system, root, pattern), name.removesuffix(pattern).rstrip("/") or "."
         else:
             paths = []
             if is_url(location):
@@ -139,7 +139,7 @@ def find_files(location: Location, storage_options: StorageOptions) -> list[File
     if not paths:
         problem = "matches no file" if glob.has_magic(os.fspath(location)) else "does not exist"
         raise PathNotFoundError(f"{redacted(os.fspath(location))} {problem}.")
-    return [File(system, f"{root}/{path}", f"{name}/{path}", _partition(path)) for path in sorted(paths, key=_in_order)]
+    return [File(system, f"{root}/{path}", f"{name}/{path}", _partition(path)) for path in sorted(paths, key=_natural)]
 
 
 def _raise_if_refused(system: Any, path: str) -> None:

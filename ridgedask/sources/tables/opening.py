@@ -47,7 +47,7 @@ def open_table(
         comment and max_line_size.
     """
     with needing_tables("A table"):
-        from ridgedask.sources.tables.arrays import TableArray
+        from ridgedask.sources.tables.arrays import table_array
         from ridgedask.sources.tables.choosing import split_columns, table_of, with_rows
 
     table, order = with_rows(table_of(source, storage_options, read_options), rows)
@@ -55,7 +55,7 @@ def open_table(
     conditions = rows.items() if isinstance(rows, Mapping) else ()
     spent = [str(name) for name, value in conditions if not isinstance(value, list | tuple | set) or len(value) == 1]
     x, y = split_columns(table, target, features, drop, categorical, spent)
-    return TableArray.of(x, order), y and TableArray.of(y, order)
+    return table_array(x, order), y and table_array(y, order)
 
 
 def table_source(value: Any, role: str, numeric: bool, like: Schema | None) -> Source | None:

@@ -52,7 +52,7 @@ def _footer(piece: Piece) -> _Footer:
 class ParquetTable(Table):
     access = "store"
 
-    def __init__(self, pieces: Sequence[Piece], name: str, note: str = "") -> None:
+    def __init__(self, pieces: Sequence[Piece], name: str) -> None:
         self.name, self.types, self._paused = name, {}, Paused()
         self._parts: list[Part] = []
         self._row_bytes: dict[str, float] = {}
@@ -60,7 +60,7 @@ class ParquetTable(Table):
         with ThreadPoolExecutor(1 if pieces[0].is_on_disk else 16) as pool:
             for piece, footer in zip(pieces, pool.map(_footer, pieces), strict=True):
                 self._add(piece, footer)
-        self.header = Header(list(self.types), name, note)
+        self.header = Header(list(self.types), name)
         self.edges = np.unique(np.concatenate([[0], *(part.edges for part in self._parts)]))
         self._starts = np.array([*(part.edges[0] for part in self._parts), self.rows])
 

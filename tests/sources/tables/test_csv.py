@@ -82,6 +82,7 @@ def test_a_message_names_the_option_that_reads_the_file(content, message, option
         (CLEAN.replace("61.25", "12 kg"), r"'area' is mostly numbers, but holds '12 kg' at row 1 \("),
         (CLEAN.replace("61.25", "#DIV/0!"), "'area' is mostly numbers, but holds '#DIV/0!'"),
         (CLEAN.replace("61.25", "TRUE"), "holds 'TRUE'"),
+        ("area,price\n" + "1,1\n" * 3 + "NA,1\n,1\nlow,1\nhigh,1\n", "holds 'low' at row 5"),
         ("area,price\n5%,1\n6%,2\n5%,3\n", "holds '5%'"),
         ("area,price\n" + "-,1\n" * 9 + "1.5,2\n2.5,3\n", "holds '-'"),
         (CLEAN.replace("1350.5", "1,350.5"), "Line 3 of .* cannot be split like the others: '61.25,Århus,1,350.5'"),
@@ -120,6 +121,11 @@ def test_a_damaged_archive_and_options_that_lose_rows_are_refused(tmp_path):
 def test_na_is_a_gap_among_numbers_and_a_level_among_words(tmp_path):
     found = opened(tmp_path, "area,land,price\nNA,NA,1\n#N/A,DE,2\n3,,-999\n", read_options={"nullstr": -999})
     np.testing.assert_array_equal(found, [[np.nan, 0, 1, 1], [np.nan, 1, 0, 2], [3, np.nan, np.nan, np.nan]])
+
+
+def test_words_outweigh_a_number_by_their_cells(tmp_path):
+    found = opened(tmp_path, "size,price\n" + "big,0\n" * 2 + "1,0\n")
+    np.testing.assert_array_equal(found[:, :-1], [[0, 1], [0, 1], [1, 0]])
 
 
 def test_the_limit_on_levels_gives_way_to_categorical(tmp_path):
@@ -178,3 +184,11 @@ def test_an_absent_library_gives_the_install_command(tmp_path, monkeypatch):
         monkeypatch.delitem(sys.modules, module.__name__)
     with pytest.raises(rd.InputError, match=r"needs duckdb.*pip install 'ridgedask\[tables\]'"):
         opened(tmp_path, CLEAN)
+
+
+def test_a_glob_joins_files_in_order_and_passes_over_hidden_ones(tmp_path):
+    for value, name in enumerate(["part.9.csv", "part.10.csv", ".part.1.csv", ".ipynb_checkpoints/part.9.csv"]):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(f"area,price\n1,{value}\n")
+    for pattern, expected in {"*.csv": [0, 1], "**/*.csv": [0, 1], ".*.csv": [2], ".ipynb_checkpoints/*": [3]}.items():
+        np.testing.assert_array_equal(rd.open_table(tmp_path / pattern, target="price")[1].compute(), expected)

@@ -73,7 +73,7 @@ def test_files_may_differ_in_order_and_type_but_not_in_their_columns(tmp_path):
     pq.write_table(pa.table({"y": [3.5], "a": [0.1]}), tmp_path / "1.parquet")
     pq.write_table(pa.table({"y": [3.5], "a": [0.1]})[:0], tmp_path / "2.parquet")
     x, y = rd.open_table(tmp_path, target="y")
-    np.testing.assert_array_equal(np.column_stack([x, y]), [[1, 1], [2, 2], [0.1, 3.5]])
+    np.testing.assert_array_equal(np.column_stack(dask.compute(x, y)), [[1, 1], [2, 2], [0.1, 3.5]])
     pq.write_table(pa.table({"y": [4.0]}), tmp_path / "3.parquet")
     with pytest.raises(rd.InputError, match=r"3\.parquet has no column 'a'"):
         rd.Ridge().fit(*rd.open_table(tmp_path, target="y"))

@@ -124,6 +124,14 @@ def test_chosen_rows_keep_the_names(form, rows, tmp_path):
         np.testing.assert_allclose(model.predict(FRAME[list(FRAME)[::-1]]), predicted(model, X))
 
 
+@pytest.mark.parametrize(
+    ("rows", "message"), [([60], "outside"), ([True], "mask has 1 entries"), ([0.5], "integer"), (slice(0), "none")]
+)
+def test_rows_that_the_table_lacks_are_refused(rows, message):
+    with pytest.raises(rd.InputError, match=message):
+        rd.open_table(FRAME, target="price", rows=rows)
+
+
 def test_rows_that_are_left_out_give_no_levels_and_no_errors(tmp_path):
     frame = FRAME.astype({"area": object})
     frame.loc[frame["grade"] == "b", "area"] = "unknown"
