@@ -28,7 +28,7 @@ def is_list_of_stores(value: Any) -> bool:
     )
 
 
-def _natural(text: str) -> tuple[list[Any], str]:
+def natural_order(text: str) -> tuple[list[Any], str]:
     return [int(part) if odd % 2 else part for odd, part in enumerate(re.split(r"(\d+)", text))], text
 
 
@@ -51,7 +51,7 @@ def matches(location: Location, storage_options: StorageOptions) -> list[str] | 
         paths = glob.glob(pattern, recursive=True)
     if not paths:
         raise PathNotFoundError(f"Nothing matches {redacted(pattern)}.")
-    return [path + rest for path in sorted(paths, key=_natural)]
+    return [path + rest for path in sorted(paths, key=natural_order)]
 
 
 def _exists_as_written(text: str) -> bool:

@@ -92,7 +92,8 @@ def test_any_dask_array_is_predicted_lazily(anywhere):
     model = rd.Ridge().fit(ENCODED, Y)
     table = rd.open_table(TABLE, target=None)[0]
     for x in (table, rd.open_array(sparse.csr_array(ENCODED)), rd.hstack([ENCODED[:, :2], ENCODED[:, 2:]])):
-        assert isinstance(found := model.predict(x), da.Array)
+        found = model.predict(x)
+        assert isinstance(found, da.Array)
         np.testing.assert_allclose(found, reference(ENCODED), rtol=1e-10)
 
 
