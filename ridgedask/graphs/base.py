@@ -47,7 +47,7 @@ class Executor(ABC):
     @abstractmethod
     def submit(self, graph: Graph, outputs: list[TaskRef], pace: Pace, advance: Advance) -> Batch: ...
 
-    def share(self, value: Any, everywhere: bool = True) -> Any:
+    def share(self, value: Any) -> Any:
         """A handle for an argument that many tasks take."""
         return value
 

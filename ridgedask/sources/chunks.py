@@ -24,7 +24,7 @@ from ridgedask.errors import StoreError
 from ridgedask.model import Array
 from ridgedask.sources.boxes import Index
 from ridgedask.sources.locations import describe
-from ridgedask.sources.retries import UnreadableError, next_pause, pauses
+from ridgedask.sources.retries import UnreadableError, retried_async
 from ridgedask.sources.zstd import with_faster_zstd
 
 T = TypeVar("T")
@@ -114,16 +114,12 @@ class Chunks:
         return self.key(index) if self._sharding is None else f"{index} in shard {self.key(index)}"
 
     async def _get(self, key: str, byte_range: ByteRequest | None = None) -> Buffer | None:
-        remaining = pauses()
-        while True:
-            try:
-                return await self._store.get(self._prefix + key, self._spec.prototype, byte_range)
-            except MemoryError:
-                raise
-            except Exception as error:  # each file system has its own exceptions
-                if (pause := next_pause(error, remaining)) is None:
-                    raise UnreadableError(f"Cannot read chunk {key} of {self._name}. {describe(error)}") from None
-            await asyncio.sleep(pause)
+        try:
+            return await retried_async(lambda: self._store.get(self._prefix + key, self._spec.prototype, byte_range))
+        except MemoryError:
+            raise
+        except Exception as error:  # each file system has its own exceptions
+            raise UnreadableError(f"Cannot read chunk {key} of {self._name}. {describe(error)}") from None
 
     async def fetch_one(self, index: Index) -> Buffer | None:
         """The stored bytes of a chunk, or None where it is absent."""

@@ -1,7 +1,9 @@
 """Which failed reads are tried again, and how often."""
 
+import asyncio
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 from ridgedask.errors import RidgeDaskError, StoreError
@@ -25,22 +27,27 @@ class UnreadableError(StoreError):
     """A read was denied or kept failing, which says nothing of what is stored."""
 
 
-def pauses() -> Iterator[float]:
-    return iter(PAUSES)
-
-
-def next_pause(error: Exception, remaining: Iterator[float]) -> float | None:
-    """None if the attempts are used up, or if another would meet the same refusal."""
-    is_denied = getattr(error, "status", None) in (401, 403)
-    return None if is_denied or isinstance(error, _LASTING) else next(remaining, None)
+@contextmanager
+def _forgiving() -> Iterator[None]:
+    """Swallow an error, unless another attempt would meet the same refusal."""
+    try:
+        yield
+    except Exception as error:  # each file system has its own exceptions
+        if isinstance(error, _LASTING) or getattr(error, "status", None) in (401, 403):
+            raise
 
 
 def retried(read: Callable[[], T]) -> T:
-    remaining = pauses()
-    while True:
-        try:
+    for pause in PAUSES:
+        with _forgiving():
             return read()
-        except Exception as error:  # each file system has its own exceptions
-            if (pause := next_pause(error, remaining)) is None:
-                raise
         time.sleep(pause)
+    return read()
+
+
+async def retried_async(read: Callable[[], Awaitable[T]]) -> T:
+    for pause in PAUSES:
+        with _forgiving():
+            return await read()
+        await asyncio.sleep(pause)
+    return await read()

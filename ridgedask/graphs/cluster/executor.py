@@ -86,7 +86,7 @@ class Cluster(Executor):
 
         return Batch(futures[: len(outputs)], lambda: self._watched(wait))
 
-    def share(self, value: Any, everywhere: bool = True) -> Any:
+    def share(self, value: Any) -> Any:
         """The scheduler keeps a copy, since data that is scattered dies with its worker."""
         if not is_large(value):
             return value

@@ -81,7 +81,7 @@ class Home:
 
     def place(self, value: Array) -> Any:
         """A handle for an array from this process that several tasks take."""
-        return self._executor.share(value, everywhere=False)
+        return self._executor.share(value)
 
     def submit(self, graph: Graph, outputs: list[TaskRef]) -> Batch:
         return self._executor.submit(graph, outputs, self._tiling, self.progress.advance)
