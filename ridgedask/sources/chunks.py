@@ -9,12 +9,14 @@ from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
+import numcodecs
 import numpy as np
 import zarr
 from zarr.abc.codec import BaseCodec
 from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, SuffixByteRequest
-from zarr.codecs import ShardingCodec
+from zarr.codecs import BloscCodec, ShardingCodec
 from zarr.codecs._v2 import V2Codec
+from zarr.codecs.numcodecs import Blosc
 from zarr.core.array_spec import ArrayConfig, ArraySpec
 from zarr.core.buffer import Buffer, default_buffer_prototype
 from zarr.core.sync import sync
@@ -58,16 +60,28 @@ def _spec(shape: Index, dtype: Any, fill_value: Any, order: Any) -> ArraySpec:
     return ArraySpec(shape, dtype, fill_value, config, default_buffer_prototype())
 
 
+def _is_blosc(codec: Any) -> bool:
+    """Whether the stored bytes are Blosc's, if this is the last codec."""
+    if isinstance(codec, V2Codec):
+        return isinstance(codec.compressor or (codec.filters or [None])[-1], numcodecs.Blosc)
+    return isinstance(codec, BloscCodec | Blosc)
+
+
 class _Decoder:
     """Codecs undone in turn. zarr's pipeline makes a task for each, which takes longer than decoding a small chunk."""
 
     def __init__(self, codecs: Sequence[Any], spec: ArraySpec) -> None:
-        self._steps = []
+        self._steps, self._is_blosc = [], _is_blosc(codecs[-1])
         for codec in codecs:
             self._steps.append((codec, spec))
             spec = codec.resolve_metadata(spec)
 
     async def __call__(self, value: Any) -> Array:
+        if not len(value):
+            raise ValueError("it is empty")
+        # Blosc trusts the length in its 16-byte header, and would read on into other memory.
+        if self._is_blosc and len(value) < max(16, int.from_bytes(value[12:16].to_bytes(), "little")):
+            raise ValueError("it is cut short")
         for codec, spec in reversed(self._steps):
             # A codec defines one method or the other.
             if type(codec).decode is BaseCodec.decode:
@@ -121,6 +135,18 @@ class Chunks:
         except Exception as error:  # each file system has its own exceptions
             raise UnreadableError(f"Cannot read chunk {key} of {self._name}. {describe(error)}") from None
 
+    async def _get_part(self, key: str, byte_range: ByteRequest, size: int) -> Buffer | None:
+        """fsspec passes on the whole file from a server that ignores ranges, and less than was asked at its end."""
+        stored = await self._get(key, byte_range)
+        if stored is None or len(stored) == size:
+            return stored
+        if len(stored) > size:
+            raise StoreError(
+                f"The server of {self._name} ignores requests for a range of bytes, which shards need. Use another "
+                "server, or download the store."
+            )
+        raise self._corrupt(f"Shard {key}", "it is cut short")
+
     async def fetch_one(self, index: Index) -> Buffer | None:
         """The stored bytes of a chunk, or None where it is absent."""
         if self._sharding is None:
@@ -149,7 +175,7 @@ class Chunks:
         for codec in codecs:
             size = codec.compute_encoded_size(size, spec)
         at_start = getattr(self._sharding.index_location, "value", self._sharding.index_location) == "start"
-        stored = await self._get(key, RangeByteRequest(0, size) if at_start else SuffixByteRequest(size))
+        stored = await self._get_part(key, RangeByteRequest(0, size) if at_start else SuffixByteRequest(size), size)
         return (
             None if stored is None else await self._decode(_Decoder(codecs, spec), stored, f"The index of shard {key}")
         )
@@ -160,7 +186,7 @@ class Chunks:
         offset, length = table[tuple(np.mod(index, self._per_shard))].tolist()
         if offset == ABSENT:
             return None
-        if (stored := await self._get(self.key(index), RangeByteRequest(offset, offset + length))) is None:
+        if (stored := await self._get_part(self.key(index), RangeByteRequest(offset, offset + length), length)) is None:
             raise StoreError(f"Shard {self.key(index)} of {self._name} was removed while it was being read.")
         return stored
 
@@ -169,12 +195,11 @@ class Chunks:
 
     async def _decode(self, decoder: _Decoder, stored: Buffer, what: str) -> Array:
         try:
-            if not len(stored):
-                raise ValueError("it is empty")
             return await decoder(stored)
         except MemoryError:
             raise
         except Exception as error:  # each codec has its own exceptions
-            raise StoreError(
-                f"{what} of {self._name} is corrupt ({describe(error)}). Restore it from a copy, or write it again."
-            ) from None
+            raise self._corrupt(what, describe(error)) from None
+
+    def _corrupt(self, what: str, how: str) -> StoreError:
+        return StoreError(f"{what} of {self._name} is corrupt ({how}). Restore it from a copy, or write it again.")

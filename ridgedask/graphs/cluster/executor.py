@@ -46,7 +46,7 @@ class Cluster(Executor):
         self._offered = offered * len(present)
 
     def _present_workers(self) -> list[dict[str, Any]]:
-        while not (present := self._watched(self._client.scheduler_info, n_workers=-1)["workers"]):
+        while not (present := self._watched(workers.present, self._client)):
             self._watched.note_workers(0)
             # An adaptive cluster starts a worker only for a task.
             request = self._client.submit(int, pure=False)
@@ -55,7 +55,7 @@ class Cluster(Executor):
                 time.sleep(GATHERING_SECONDS)
             finally:
                 request.release()
-        return list(present.values())
+        return present
 
     def _room_for_tiles(self) -> int:
         self._watched(workers.check_versions, self._client)

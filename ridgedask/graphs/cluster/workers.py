@@ -17,6 +17,11 @@ from ridgedask.sources.base import Graph, Source
 from ridgedask.sources.log import logged
 
 
+def present(client: Any) -> list[dict[str, Any]]:
+    """`scheduler_info` may return the Client's periodic copy instead, which lists five workers at most."""
+    return list(client.sync(client.scheduler.identity, n_workers=-1)["workers"].values())
+
+
 def _worker_room(dask_worker: Any) -> tuple[tuple[str, int], int, int]:
     """A name for the worker's disk, the bytes free on it, and how many this worker may spill there."""
     folder, manager = dask_worker.local_directory, dask_worker.memory_manager
