@@ -132,7 +132,9 @@ def find_files(location: Location, storage_options: StorageOptions) -> list[File
     if not paths:
         problem = "matches no file" if glob.has_magic(os.fspath(location)) else "does not exist"
         raise PathNotFoundError(f"{redacted(os.fspath(location))} {problem}.")
-    return [File(system, f"{root}/{path}", f"{name}/{path}", _partition(path)) for path in sorted(paths, key=natural_order)]
+    return [
+        File(system, f"{root}/{path}", f"{name}/{path}", _partition(path)) for path in sorted(paths, key=natural_order)
+    ]
 
 
 def _raise_if_refused(system: Any, path: str) -> None:
