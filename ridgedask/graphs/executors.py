@@ -10,7 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 import dask
 import dask.threaded
 from dask.task_spec import TaskRef
-from distributed import Client
 from distributed.system import MEMORY_LIMIT
 
 from ridgedask.errors import StoreError
@@ -21,6 +20,7 @@ from ridgedask.linalg.threads import blas_threads
 from ridgedask.planning.kernel_ridge import rows_fit
 from ridgedask.planning.layout import Resources
 from ridgedask.sources.base import Graph, Source
+from ridgedask.sources.client import active_client
 from ridgedask.units import counted
 
 
@@ -61,8 +61,8 @@ class Threads(Executor):
 
 def active_executor(memory_limit: int | None, sources: Sequence[Source] = ()) -> Executor:
     """The Client that Dask itself would use, or else local threads."""
-    client = getattr(dask.base.get_scheduler(), "__self__", None)
-    return Cluster(client, memory_limit, sources) if isinstance(client, Client) else Threads(memory_limit)
+    client = active_client()
+    return Threads(memory_limit) if client is None else Cluster(client, memory_limit, sources)
 
 
 def choose_executor(sources: list[Source], memory_limit: int | None, send_rows: bool = False) -> Executor:
