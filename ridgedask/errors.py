@@ -25,7 +25,8 @@ class StoreError(RidgeDaskError, OSError, ValueError):
     """A store is damaged, unsupported or out of reach."""
 
 
-class MemoryLimitError(RidgeDaskError, MemoryError):
+# With MemoryError second, Python refuses the `__new__` by which Dask unpickles an error.
+class MemoryLimitError(MemoryError, RidgeDaskError):
     """The work cannot be done within the memory limit. Its `args` are the reasons, each with its text."""
 
     def __str__(self) -> str:

@@ -21,6 +21,13 @@ def pytest_collection_modifyitems(items):
     gc.freeze()
 
 
+@pytest.fixture
+def caplog(caplog):
+    """A running cluster has silenced every handler of Dask's log, pytest's among them."""
+    caplog.set_level("WARNING")
+    return caplog
+
+
 @pytest.fixture(scope="session")
 def two_workers():
     with local_cluster(2) as cluster:

@@ -45,7 +45,7 @@ def test_the_help_and_the_manual_have_every_kernel_and_score():
     assert set(SCORES) <= page("validation")
 
 
-@pytest.mark.parametrize("name", ["InputError", "MemoryLimitError", "MissingExtraError", "UnfittedError"])
+@pytest.mark.parametrize("name", [name for name in rd.__all__ if name.endswith(("Error", "Warning"))])
 def test_errors_travel_and_print_under_their_public_names(name):
     error = pickle.loads(pickle.dumps(getattr(rd, name)("Why.")))
     assert traceback.format_exception_only(error) == [f"ridgedask.{name}: Why.\n"]

@@ -4,7 +4,7 @@ import copy
 import math
 from contextlib import aclosing
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import zarr
@@ -38,6 +38,14 @@ def _corner(box: Box) -> Index:
     return tuple(span.start for span in box)
 
 
+class _Expected(NamedTuple):
+    """Where the next box should start, and what was begun for it: the indexes of shards, and fetches in flight."""
+
+    corner: Index
+    chunks: Chunks
+    pending: Pending
+
+
 class StoredArray(Boxed):
     """A zarr array of any rank, read with checks. It is reopened, and compared, after it is pickled."""
 
@@ -51,9 +59,7 @@ class StoredArray(Boxed):
         self.is_local = is_in_this_process(array.store)
         self.is_remote = not isinstance(array.store, LocalStore | MemoryStore | ZipStore)
         self._is_sharded = array.shards is not None
-        self._pending: Pending = {}
-        # Where the next box should start, and the chunks that have read the last one, with their shards' indexes.
-        self._next: tuple[Index, Chunks] | None = None
+        self._next: _Expected | None = None
         self._store: Any = array.store
         self._path = array.path
         self._array: zarr.Array[Any] | None = array
@@ -66,7 +72,7 @@ class StoredArray(Boxed):
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_store": portable(self._store), "_array": None, "_pending": {}, "_next": None}
+        return self.__dict__ | {"_store": portable(self._store), "_array": None, "_next": None}
 
     def not_found(self) -> StoreError:
         return out_of_reach(self.name)
@@ -103,9 +109,11 @@ class StoredArray(Boxed):
     def _visit(self, box: Box, take: Take, ahead: Box | None) -> None:
         if self._array is None:
             self._array = self._reopen()
-        # An index is kept only within a run of reads, since an old one would misread a shard that was rewritten.
+        # Only a run of reads keeps anything, since the store may be rewritten between two runs.
         kept, self._next = self._next, None
-        chunks = kept[1] if kept and kept[0] == _corner(box) else Chunks(self._array, self.name)
+        if kept is None or kept.corner != _corner(box):
+            kept = _Expected(_corner(box), Chunks(self._array, self.name), {})
+        _, chunks, pending = kept
         indices, absent = chunks_in(box, self.chunks), list[Index]()
 
         async def place(index: Index, stored: Any) -> None:
@@ -124,21 +132,18 @@ class StoredArray(Boxed):
                 await place(index, await chunks.fetch_one(index))
 
         async def place_remote() -> None:
-            # Taken away meanwhile, since threads may share this array.
-            pending, self._pending = self._pending, {}
             depth = depth_for(*(math.prod(shape) * self.dtype.itemsize for shape in (extent(box), self.chunks)))
             later = chunks_in(ahead, self.chunks) if ahead and depth else []
             async with aclosing(fetched(chunks, indices, later, depth, pending)) as arriving:
                 async for index, stored in arriving:
                     await place(index, stored)
                     del stored
-            self._pending = pending
 
         run_here(place_remote() if self.is_remote else place_local())
         if absent:
             self._note_absent(absent, chunks)
-        if ahead and self._is_sharded:
-            self._next = _corner(ahead), chunks
+        if ahead and (self._is_sharded or self.is_remote):
+            self._next = _Expected(_corner(ahead), chunks, pending)
 
     def _fill_value(self) -> Array:
         assert self._array is not None

@@ -131,7 +131,7 @@ def test_the_plot_is_written_once_and_only_for_a_search(tmp_path, data, monkeypa
         ("search", "curve.png", "already exists"),
         ("search", "curve.txt", "must end in"),
         ("plain", "other.png", "not fitted with --cv"),
-        ("search", "other.png", "Plots need matplotlib"),
+        ("search", "other.png", "A plot needs matplotlib"),
     ]:
         outcome = attempt("inspect", tmp_path / model, "--plot", tmp_path / name)
         assert outcome.status == 1

@@ -33,7 +33,6 @@ def test_an_adaptive_cluster_is_asked_for_a_worker_and_two_fits_share_it(tmp_pat
     problems = [random_problem(*shape) for shape in ((300, 8), (8, 300))]
     paths = [(write(tmp_path / str(x.shape), x, (20, 20)), y) for x, y in problems]
     with local_cluster(0, threads=2) as cluster, Client(cluster), ThreadPoolExecutor() as pool:
-        caplog.set_level("WARNING")
         cluster.adapt(minimum=0, maximum=1, interval="100ms", wait_count=1000)
         alone = [rd.Ridge().fit(*each) for each in paths]
         assert caplog.text.count("has no workers, so ridgedask is waiting") == 1

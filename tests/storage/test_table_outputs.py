@@ -33,7 +33,7 @@ def read(location):
     with fsspec.open(location) as file:
         content = io.BytesIO(file.read())
     if location.endswith(".csv"):
-        return pd.read_csv(content, float_precision="round_trip")
+        return pd.read_csv(content, engine="pyarrow")
     return np.load(content) if location.endswith(".npy") else pd.read_parquet(content)
 
 

@@ -26,7 +26,7 @@ def matrix(frame, target="price", levels=LEVELS):
     blocks = []
     for name, column in frame.drop(columns=target, errors="ignore").items():
         if name in levels:
-            block = pd.get_dummies(pd.Categorical(column, levels[name])).to_numpy(float)
+            block = pd.get_dummies(pd.Categorical(column).set_categories(levels[name])).to_numpy(float)
             blocks.append(np.where(column.isna().to_numpy()[:, None], np.nan, block))
         elif name == "photo":
             blocks.append(np.array([np.full(3, np.nan) if each is None else each for each in column]))
