@@ -111,7 +111,7 @@ def fit(
                 return show(as_json, plan.to_dict(), repr(plan))
             model.fit(*arrays, **grouping, checkpoint=folder)
     assert output is not None
-    model.save(output, overwrite, opener.options)
+    model.save(output, overwrite=overwrite, storage_options=opener.options)
     if folder:
         folder.remove()
     show(as_json, model_as_dict(model), None if quiet else model_as_text(model))
@@ -142,7 +142,7 @@ def _with_covariates(factors: Any, penalised: Any) -> Any:
 
 
 def _summary(location: str, opener: Opener) -> "rd.Summary":
-    summary = rd.load(location, opener.options)
+    summary = rd.load(location, storage_options=opener.options)
     if not isinstance(summary, rd.Summary):
         raise InputError(f"{location} is a model, not a summary. Make one with `ridgedask summarize`.")
     return summary
@@ -192,5 +192,5 @@ def summarize(
         data = open_data(opener, x, y)
         settings: dict[str, Any] = {"solver": solver, "missing": missing, "memory_limit": memory_limit}
         summary = rd.summarize(data.x, data.y, data.weights, progress=progress_for(quiet), **settings)
-    summary.save(output, overwrite, opener.options)
+    summary.save(output, overwrite=overwrite, storage_options=opener.options)
     show(as_json, summary_as_dict(summary), None if quiet else repr(summary))

@@ -97,7 +97,7 @@ class Opener:
             return self.array(text).compute()
 
     def model(self, location: str) -> Any:
-        model = rd.load(location, self.options)
+        model = rd.load(location, storage_options=self.options)
         if isinstance(model, rd.Summary):
             raise InputError(f"{location} is a summary, not a model. Fit it with `ridgedask fit --summary`.")
         return model

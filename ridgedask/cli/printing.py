@@ -41,5 +41,10 @@ def show(as_json: bool, facts: Any, text: str | None) -> None:
         print(text)
 
 
+def on_one_line(name: object) -> str:
+    """With its tabs, line breaks and terminal codes escaped."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in str(name))
+
+
 def progress_for(quiet: bool) -> bool | str:
     return False if quiet else "auto"

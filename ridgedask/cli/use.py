@@ -9,7 +9,7 @@ from ridgedask.cli import flags
 from ridgedask.cli.cluster import connected
 from ridgedask.cli.fit import summary_as_dict
 from ridgedask.cli.inputs import Opener, storage_options
-from ridgedask.cli.printing import progress_for, show
+from ridgedask.cli.printing import on_one_line, progress_for, show
 from ridgedask.errors import InputError
 
 
@@ -125,7 +125,7 @@ def score(
         write_scores(output, overwrite, scores, opener.options, _scored_names(estimator, len(scores)))
     elif per_target:
         facts["per_target"] = [json_number(each) for each in scores]
-        labels = map(repr, _scored_names(estimator, len(scores)) or range(len(scores)))
+        labels = map(on_one_line, _scored_names(estimator, len(scores)) or range(len(scores)))
         text = "\n".join(f"{label}\t{each}" for label, each in zip(labels, scores.tolist(), strict=True))
     show(as_json, facts, text)
 
@@ -142,7 +142,7 @@ def inspect(
     """Show what a saved model or summary holds."""
     from ridgedask.reporting.models import model_as_dict, model_as_text
 
-    loaded = rd.load(model, storage_options(storage_option))
+    loaded = rd.load(model, storage_options=storage_options(storage_option))
     if plot is not None:
         from ridgedask.reporting.plots import save_validation_plot
 

@@ -29,8 +29,8 @@ from ridgedask.reporting.plan import Plan, describe_schedule, unknown_plan
 from ridgedask.reporting.report import Effort, Report, accuracy_message, describe_fit
 from ridgedask.sources.base import Source
 from ridgedask.sources.dataset import Dataset, open_column
+from ridgedask.sources.lazy import has_unknown_sizes
 from ridgedask.sources.locations import Location, StorageOptions
-from ridgedask.sources.opening import has_unknown_sizes
 from ridgedask.sources.schema import Schemas
 
 SEARCH_ATTRIBUTES = ("alpha_", "best_score_", "alphas_", "scoring_", "cv_scores_")
@@ -208,7 +208,7 @@ class Estimator(BaseEstimator, ABC):
         """Predictions for X (n, p): a NumPy array for data in memory, and a lazy one for a store or Dask array."""
         return predicted(self, X)
 
-    def save(self, path: Location, overwrite: bool = False, storage_options: StorageOptions = None) -> None:
+    def save(self, path: Location, *, overwrite: bool = False, storage_options: StorageOptions = None) -> None:
         """Write a zarr group that `load` reads. With `overwrite`, it replaces a model and nothing else."""
         self._model()
         save_estimator(self, path, overwrite, storage_options)

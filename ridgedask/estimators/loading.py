@@ -20,7 +20,7 @@ ESTIMATORS = {
 }
 
 
-def load(path: Location, storage_options: StorageOptions = None) -> Any:
+def load(path: Location, *, storage_options: StorageOptions = None) -> Any:
     """The estimator or Summary saved at a path or URL, after checking it against its checksums."""
     record = read_record(path, storage_options)
     name = record.values.get("estimator", record.kind)
@@ -28,7 +28,7 @@ def load(path: Location, storage_options: StorageOptions = None) -> Any:
         raise StoreError(f"{redacted(path)} holds a {name}, which this ridgedask does not have. Upgrade ridgedask.")
     try:
         return summary_from(record) if record.kind == "summary" else restore(ESTIMATORS[name], record)
-    except (TypeError, LookupError, StopIteration) as error:
+    except (TypeError, LookupError) as error:
         # The checksums hold, so it is as its writer meant it.
         raise StoreError(
             f"{redacted(path)} was written by ridgedask {record.values.get('written_by', 'of another version')}, and "

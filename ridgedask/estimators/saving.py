@@ -20,7 +20,8 @@ from ridgedask.reporting.plan import Plan
 from ridgedask.reporting.report import Report
 from ridgedask.sources.locations import Location, StorageOptions
 from ridgedask.sources.opening import open_source
-from ridgedask.sources.schemas import packed_schemas, unpacked_schemas
+from ridgedask.sources.schema import refuse_unknown
+from ridgedask.sources.schemas import NAMES, packed_schemas, unpacked_schemas
 from ridgedask.storage.records import Record, Streamed, write_record
 
 
@@ -99,10 +100,11 @@ def _record_of(estimator: Any) -> Record:
 def restore(kind: Any, record: Record) -> Any:
     """Raises TypeError or LookupError for a key that it does not know, which might have changed the predictions."""
     values = record.values
-    if unknown := sorted(values["attributes"].keys() - set(kind._saved)):
-        raise LookupError(f"{kind.__name__} has no attribute {unknown[0]!r}")
+    refuse_unknown(values, ("estimator", "written_by", "parameters", "attributes", "plan", "report", *NAMES))
+    refuse_unknown(values["attributes"], kind._saved)
     estimator = kind(**{name: _unpacked(value, record.arrays) for name, value in values["parameters"].items()})
     vars(estimator).update({name: _unpacked(value, record.arrays) for name, value in values["attributes"].items()})
-    estimator.plan_, estimator.report_ = (values["plan"] and Plan(**values["plan"]), Report.from_dict(values["report"]))
+    estimator.plan_ = values["plan"] and Plan.from_dict(values["plan"])
+    estimator.report_ = Report.from_dict(values["report"])
     estimator._schemas = unpacked_schemas(values, record.arrays)
     return estimator

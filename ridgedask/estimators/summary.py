@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+import ridgedask
 from ridgedask.errors import InputError
 from ridgedask.estimators.options import MISSING, SOLVERS, one_of
 from ridgedask.estimators.running import running
@@ -19,8 +20,8 @@ from ridgedask.reporting.sheet import Rows, as_html, as_text
 from ridgedask.sources.dataset import Dataset, open_dataset
 from ridgedask.sources.locations import Location, StorageOptions
 from ridgedask.sources.narrowing import narrowed
-from ridgedask.sources.schema import Schemas
-from ridgedask.sources.schemas import packed_schemas, unpacked_schemas
+from ridgedask.sources.schema import Schemas, refuse_unknown
+from ridgedask.sources.schemas import NAMES, packed_schemas, unpacked_schemas
 from ridgedask.storage.records import Record, write_record
 from ridgedask.units import counted
 
@@ -89,7 +90,7 @@ class Summary:
         return self if isinstance(other, int) and other == 0 else NotImplemented
 
     def select(self, features: Any) -> "Summary":
-        """The summary of X[:, features], for a slice, a mask or indices. The features keep their names."""
+        """The summary of X[:, features], for a slice, a mask or indices. Named features keep their names."""
         try:
             columns = np.arange(self.n_features)[features if isinstance(features, slice) else np.asarray(features)]
         except IndexError:
@@ -102,7 +103,7 @@ class Summary:
         moments, gaps = selected(self._moments, self._gaps, columns)
         return Summary(moments, self._y_is_vector, (narrowed(self._schemas[0], columns), self._schemas[1]), gaps)
 
-    def save(self, path: Location, overwrite: bool = False, storage_options: StorageOptions = None) -> None:
+    def save(self, path: Location, *, overwrite: bool = False, storage_options: StorageOptions = None) -> None:
         """Write a zarr group that `load` reads. With `overwrite`, it replaces a summary and nothing else."""
         moments = self._moments
         values = {"kind": self.kind, "n_samples": self.n_samples, "total_weight": self.total_weight}
@@ -113,7 +114,8 @@ class Summary:
             values["gaps"] = {"missing": gaps.missing, "rows": gaps.rows}
             observed = np.stack([gaps.observed.weight, gaps.observed.mean.shift, gaps.observed.mean.remainder])
             arrays |= {"x_gaps": gaps.in_features, "y_gaps": gaps.in_targets, "x_observed": observed}
-        values |= {"y_is_vector": self._y_is_vector} | packed_schemas(self._schemas, arrays)
+        values |= {"y_is_vector": self._y_is_vector, "written_by": ridgedask.__version__}
+        values |= packed_schemas(self._schemas, arrays)
         record = Record("summary", values, arrays)
         write_record(record, path, overwrite, storage_options)
 
@@ -134,6 +136,7 @@ class Summary:
 
 def summary_from(record: Record) -> Summary:
     values, arrays = record.values, record.arrays
+    refuse_unknown(values, ("kind", "n_samples", "total_weight", "y_is_vector", "gaps", "written_by", *NAMES))
     means = Mean(*arrays["x_mean"]), Mean(*arrays["y_mean"])
     kind = {"gram": GramMoments, "qr": QRMoments}[values["kind"]]
     moments = kind(values["n_samples"], values["total_weight"], *means, arrays["xx"], arrays["xy"], arrays["yy"])

@@ -89,7 +89,7 @@ def model_as_dict(model: Any) -> dict[str, Any]:
         if hasattr(model, f"{name}_"):
             facts[name] = getattr(model, f"{name}_")
     plain = {name: _plain(value) for name, value in facts.items()}
-    plain |= {key: names for key, names in zip(("feature_names", "target_names"), _names(model), strict=True) if names}
+    plain |= {key: names for key, names in zip(("coef_names", "target_names"), _names(model), strict=True) if names}
     return plain | {"plan": model.plan_ and model.plan_.to_dict(), "report": model.report_.to_dict()}
 
 

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 from ridgedask.fitting.job import TOLERANCE
 from ridgedask.model import Diagnostics
@@ -54,9 +54,9 @@ class Report(Sheet):
     gaps: dict[str, int] = field(default_factory=dict)
 
     @classmethod
-    def from_dict(cls, fields: dict[str, Any]) -> "Report":
+    def from_dict(cls, fields: dict[str, Any]) -> Self:
         unbounded: dict[str, Any] = {name: math.inf for name in ("condition", "error") if fields[name] is None}
-        return cls(**fields | unbounded)
+        return super().from_dict(fields | unbounded)
 
     def _rows(self) -> Rows:
         escalation = f" (steps: {', '.join(self.steps)})" if len(self.steps) > 1 else ""

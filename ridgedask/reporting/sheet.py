@@ -5,7 +5,7 @@ import math
 import textwrap
 from abc import ABC, abstractmethod
 from dataclasses import asdict
-from typing import Any
+from typing import Any, Self
 
 Rows = list[tuple[str, str]]
 
@@ -41,6 +41,11 @@ class Sheet(ABC):
         """The fields, as values that JSON can hold. An infinite estimate becomes None."""
         fields = asdict(self)  # type: ignore[call-overload]
         return {name: json_number(value) if isinstance(value, float) else value for name, value in fields.items()}
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> Self:
+        """A field that a later release added only informs, so it is left out."""
+        return cls(**{name: each for name, each in fields.items() if name in vars(cls)["__dataclass_fields__"]})
 
     def __repr__(self) -> str:
         return as_text(type(self).__name__, self._rows())

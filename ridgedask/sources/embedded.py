@@ -2,7 +2,7 @@
 
 import io
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import cloudpickle
@@ -40,8 +40,8 @@ def _undecoded(array: da.Array) -> set[str]:
     return found
 
 
-def _substituted(holder: Any, wrap: Wrap) -> Any:
-    """A copy of `holder` with each zarr array in it wrapped. Pickling finds them at any depth."""
+def _taken_apart(holder: Any) -> tuple[bytes, list[Any]]:
+    """`holder` less the arrays in it, and those arrays. Pickling finds them at any depth."""
     kept: list[Any] = []
 
     class Taker(cloudpickle.Pickler):
@@ -51,17 +51,40 @@ def _substituted(holder: Any, wrap: Wrap) -> Any:
             kept.append(value)
             return len(kept) - 1
 
-    class Giver(pickle.Unpickler):
-        def persistent_load(self, index: int) -> Any:
-            return wrap(kept[index]) if isinstance(kept[index], zarr.Array) else kept[index]
-
     stream = io.BytesIO()
     try:
         Taker(stream).dump(holder)
     except (TypeError, pickle.PicklingError):  # an open file or a lock, so a reader of another format
-        return holder
+        return b"", []
+    return stream.getvalue(), kept
+
+
+def _substituted(holder: Any, wrap: Wrap) -> Any:
+    """A copy of `holder` with each zarr array in it wrapped."""
+    rest, kept = _taken_apart(holder)
+
+    class Giver(pickle.Unpickler):
+        def persistent_load(self, index: int) -> Any:
+            return wrap(kept[index]) if isinstance(kept[index], zarr.Array) else kept[index]
+
     has_store = any(isinstance(each, zarr.Array) for each in kept)
-    return Giver(io.BytesIO(stream.getvalue())).load() if has_store else holder
+    return Giver(io.BytesIO(rest)).load() if has_store else holder
+
+
+def _holders(array: da.Array) -> Iterator[tuple[str, Any]]:
+    """The layers in which Dask or xarray may have put a zarr array, each with what would hold it."""
+    for name, layer in array.dask.layers.items():
+        if name.startswith(ORIGINAL):
+            if isinstance(layer[name], zarr.Array | IndexedArray) or type(layer[name]).__module__.startswith("xarray."):
+                yield name, layer[name]
+        elif name.startswith(READING) and isinstance(layer, Blockwise) and not array.dask.dependencies[name]:
+            yield name, layer
+
+
+def stores_in(array: da.Array) -> list[str]:
+    """The names of the zarr arrays that a Dask array is computed from."""
+    holders = (holder for _, holder in _holders(with_checked_stores(array)))
+    return [each.name for holder in holders for each in _taken_apart(holder)[1] if isinstance(each, IndexedArray)]
 
 
 def with_checked_stores(array: da.Array, missing_chunks: str = "warn", masked: tuple[float, ...] = ()) -> da.Array:
@@ -74,12 +97,8 @@ def with_checked_stores(array: da.Array, missing_chunks: str = "warn", masked: t
         return encoded(store).as_plain_values(masked)
 
     layers, undecoded = dict(array.dask.layers), _undecoded(array)
-    for name, layer in array.dask.layers.items():
-        wrap = plain if name in undecoded and "open_dataset-" not in name else encoded
-        if name.startswith(ORIGINAL) and isinstance(layer[name], zarr.Array):
-            layers[name] = MaterializedLayer({name: wrap(layer[name])})
-        elif name.startswith(ORIGINAL) and type(layer[name]).__module__.startswith("xarray."):
-            layers[name] = MaterializedLayer({name: _substituted(layer[name], encoded)})
-        elif name.startswith(READING) and isinstance(layer, Blockwise) and not array.dask.dependencies[name]:
-            layers[name] = _substituted(layer, wrap)
+    for name, holder in _holders(array):
+        is_decoded = "open_dataset-" in name or type(holder).__module__.startswith("xarray.")
+        checked = _substituted(holder, plain if name in undecoded and not is_decoded else encoded)
+        layers[name] = MaterializedLayer({name: checked}) if name.startswith(ORIGINAL) else checked
     return da.Array(HighLevelGraph(layers, array.dask.dependencies), array.name, array.chunks, meta=array._meta)

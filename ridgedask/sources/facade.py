@@ -55,6 +55,11 @@ def is_opened(array: Any) -> bool:
     return any(isinstance(each, _Origin | IndexedArray) for each in (*layers.values(), *originals))
 
 
+def sources_in(array: da.Array) -> list[Source]:
+    """Those that a Dask array is computed from."""
+    return [layer.source for layer in array.dask.layers.values() if isinstance(layer, _Origin)]
+
+
 class _Facade:
     """What `from_array` needs of a source whose windows depend on no other task."""
 

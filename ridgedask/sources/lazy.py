@@ -16,7 +16,9 @@ from ridgedask.model import Array
 from ridgedask.planning.layout import COLUMNS, ROWS, Layout, between, inside, overlapping
 from ridgedask.sources.base import Graph, Origins, Source
 from ridgedask.sources.boxes import extent, relative
-from ridgedask.sources.embedded import with_checked_stores
+from ridgedask.sources.embedded import stores_in, with_checked_stores
+from ridgedask.sources.facade import sources_in
+from ridgedask.sources.locations import as_given
 
 Place = tuple[slice, slice]
 
@@ -26,9 +28,10 @@ def check_values(block: Any, dtype: np.dtype[Any], name: str) -> None:
     if np.ma.is_masked(block):
         raise InputError(f"{name} has masked values. Fill them, or leave their rows out.")
     if not np.can_cast(block.dtype, dtype):
+        wider = "float64" if block.dtype.kind in "biuf" else "object"
         raise InputError(
-            f"{name} holds {block.dtype}, but its array declares {dtype}. Give map_blocks or from_delayed the true "
-            "dtype."
+            f"{name} holds {block.dtype}, but its array declares {dtype}. Convert the array with .astype({wider!r}), "
+            "or give map_blocks or from_delayed the true dtype."
         )
 
 
@@ -95,10 +98,12 @@ def with_known_sizes(array: da.Array) -> da.Array:
 
 
 class DaskSource(Source):
-    """An array whose chunk sizes are known. Its blocks are computed by its own tasks."""
+    """An array whose chunk sizes are known. Its own tasks compute its blocks, and `choices` are the steps we added."""
 
-    def __init__(self, array: da.Array, name: str, missing_chunks: str = "warn") -> None:
-        self._missing_chunks = missing_chunks
+    def __init__(
+        self, array: da.Array, name: str, missing_chunks: str = "warn", choices: Origins | None = None
+    ) -> None:
+        self._missing_chunks, self._choices = missing_chunks, choices or {}
         self.name, self.dtype, self.is_vector, self._array = name, array.dtype, array.ndim == 1, array
         sizes = [np.array(each, dtype=np.int64) for each in (*array.chunks, (1,))[:2]]
         self._positions = [np.flatnonzero(each) for each in sizes]
@@ -127,8 +132,9 @@ class DaskSource(Source):
         return TaskRef(key)
 
     def origins(self) -> Origins:
-        """Its graph's names differ from one process to the next, so only its values can tell it from another."""
-        return {}
+        """The user's own steps cannot count, since a graph's names differ from one process to the next."""
+        inputs = {*sources_in(self._array), *(as_given(name) for name in stores_in(self._array))}
+        return self._choices | ({"inputs": inputs} if inputs else {})
 
     def window(self, rows: slice, columns: slice, graph: Graph) -> Task:
         row_edges, column_edges = self.layout.edges

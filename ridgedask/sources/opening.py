@@ -23,20 +23,18 @@ from ridgedask.sources.arrays.variables import Variable, source_of
 from ridgedask.sources.base import Source
 from ridgedask.sources.embedded import with_checked_stores
 from ridgedask.sources.facade import as_dask, is_opened, wrapped_by
-from ridgedask.sources.lazy import DaskSource, has_unknown_sizes, with_known_sizes
+from ridgedask.sources.lazy import DaskSource, with_known_sizes
 from ridgedask.sources.locations import StorageOptions, is_url, open_zarr
 from ridgedask.sources.memory import MemorySource
 from ridgedask.sources.redaction import redacted
 from ridgedask.sources.request import Request, Use
 from ridgedask.sources.schema import Schema
-from ridgedask.sources.selection import selected, selection_of
+from ridgedask.sources.selection import selected
 from ridgedask.sources.several import is_list_of_stores, matches, one_below_another
 from ridgedask.sources.sparse.opening import sparse_source
 from ridgedask.sources.tables.files import names_a_table
 from ridgedask.sources.tables.opening import table_source
 from ridgedask.sources.views import Transposed
-
-__all__ = ["MISSING_CHUNKS", "has_unknown_sizes", "open_array", "open_source", "with_known_sizes"]
 
 MISSING_CHUNKS = ("warn", "raise", "fill")
 Opened = Source | da.Array | Array
@@ -73,15 +71,10 @@ def open_array(
     if missing_chunks != "warn" or storage_options:
         _refuse_opened(source if isinstance(source, _Parts) else [source])
     opened = _resolve(source, request, Use("The array", numeric=getattr(source, "ndim", 2) != 1))
-    if isinstance(opened, Source):
-        return as_dask(opened if rows is None else selected(opened, rows), partial(_reopened, source, request, rows))
-    array = with_checked_stores(
-        opened if isinstance(opened, da.Array) else da.from_array(opened, name=False), missing_chunks
-    )
-    if rows is None:
-        return array
-    array = with_known_sizes(array)
-    return array[selection_of(rows, array.shape[0])]
+    if isinstance(opened, da.Array) and rows is None and not transpose:
+        return with_checked_stores(opened, missing_chunks)
+    whole = _as_source(opened, request)
+    return as_dask(whole if rows is None else selected(whole, rows), partial(_reopened, source, request, rows))
 
 
 class _Parts(tuple[Any, ...]):
@@ -203,8 +196,13 @@ def _source(request: Request, value: Any, use: Use, numeric: bool = False) -> So
         raise InputError(f"Complex data not supported: {role} has dtype {opened.dtype}. Pass real numbers.")
     if numeric and opened.dtype.kind not in "biuf":
         raise InputError(f"{role} has dtype {opened.dtype}, which is not numeric. Encode text and dates as numbers.")
+    return _as_source(opened, request)
+
+
+def _as_source(opened: Opened, request: Request) -> Source:
     if isinstance(opened, da.Array):
-        return DaskSource(with_known_sizes(opened), "a Dask array", request.missing_chunks)
+        choices = {"transposed": True} if request.transpose else {}
+        return DaskSource(with_known_sizes(opened), "a Dask array", request.missing_chunks, choices)
     return opened if isinstance(opened, Source) else MemorySource(opened, "an array in memory")
 
 

@@ -1,6 +1,7 @@
 """What the columns of a source mean."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Container, Iterable
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -44,3 +45,10 @@ Schemas = tuple[Schema | None, Schema | None]
 
 def _same(first: Any, second: Any) -> bool:
     return np.array_equal(first, second, equal_nan=True) if isinstance(first, np.ndarray) else bool(first == second)
+
+
+def refuse_unknown(saved: Iterable[str], known: Container[str]) -> None:
+    """Raises KeyError for what a later release saved, since it might change the predictions."""
+    for name in saved:
+        if name not in known:
+            raise KeyError(name)

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from ridgedask.sources.arrays.grid import Grid
-from ridgedask.sources.schema import Schema, Schemas
+from ridgedask.sources.schema import Schema, Schemas, refuse_unknown
 from ridgedask.sources.stacked import Stacked
 from ridgedask.sources.tables.schema import TableSchema
 
-KINDS: tuple[type[Schema], ...] = (Grid, Stacked, TableSchema)
+KINDS: dict[str, type[Schema]] = {"grid": Grid, "blocks": Stacked, "table": TableSchema}
 NAMES = ("x_schema", "y_schema")
 
 
@@ -23,8 +23,10 @@ def _packed(schema: Schema, name: str, arrays: dict[str, Any]) -> dict[str, Any]
 def _unpacked(packed: dict[str, Any] | None, arrays: dict[str, Any]) -> Schema | None:
     if packed is None:
         return None
-    kind = next(each for each in KINDS if each.kind == packed["kind"])
-    return kind.from_fields(packed["fields"] | {key: arrays[place] for key, place in packed["arrays"].items()})
+    fields = packed["fields"] | {key: arrays[place] for key, place in packed["arrays"].items()}
+    schema = KINDS[packed["kind"]].from_fields(fields)
+    refuse_unknown(fields, schema.fields())
+    return schema
 
 
 def packed_schemas(schemas: Schemas, arrays: dict[str, Any]) -> dict[str, Any]:

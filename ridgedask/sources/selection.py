@@ -1,16 +1,26 @@
 """The rows that `open_array` keeps."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from ridgedask.errors import InputError
+from ridgedask.model import Array
 from ridgedask.sources.arrays.grid import samples_of, with_samples
 from ridgedask.sources.base import Origins, Source
 from ridgedask.sources.facade import as_dask
 from ridgedask.sources.lazy import DaskSource
 from ridgedask.sources.subsets import Mask, RowSubset
 from ridgedask.sources.views import RowRange
+
+
+def _flat(rows: Any) -> Array:
+    with suppress(ValueError):  # a ragged list
+        found = np.asarray(rows)
+        if found.ndim == 1 and (not found.size or found.dtype.kind in "biu"):
+            return found
+    raise InputError("rows must be a slice, a 1-D boolean mask or 1-D integer indices, or for a table a dict.")
 
 
 def selection_of(rows: Any, count: int) -> Any:
@@ -21,9 +31,7 @@ def selection_of(rows: Any, count: int) -> Any:
             raise InputError(f"rows={rows} must hold whole numbers, and a step other than 0.") from None
         selection: Any = slice(picked.start, picked.stop, 1) if picked.step == 1 else rows
     else:
-        picked = selection = np.asarray(rows)  # type: ignore[assignment]
-        if selection.ndim != 1 or (selection.size and selection.dtype.kind not in "biu"):
-            raise InputError("rows must be a slice, a 1-D boolean mask or 1-D integer indices.")
+        picked = selection = _flat(rows)  # type: ignore[assignment]
         if selection.dtype == bool:
             if len(selection) != count:
                 raise InputError(f"The mask has {len(selection):,} entries, but the array has {count:,} rows.")

@@ -26,10 +26,10 @@ class Stacked(Schema):
     def from_fields(cls, fields: dict[str, Any]) -> Self:
         from ridgedask.sources.schemas import KINDS  # which lists this class
 
-        kinds, parts = {each.kind: each for each in KINDS}, []
+        parts = []
         for number, kind in enumerate(fields["kinds"]):
             own = {key.partition("-")[2]: value for key, value in fields.items() if key.startswith(f"{number}-")}
-            parts.append(kinds[kind].from_fields(own) if kind else None)
+            parts.append(KINDS[kind].from_fields(own) if kind else None)
         return cls(tuple(fields["widths"]), tuple(parts))
 
     def column_names(self) -> list[str] | None:

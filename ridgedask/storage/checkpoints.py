@@ -63,7 +63,11 @@ class CheckpointFolder:
         try:
             header = json.loads(document)
             if header["format_version"] <= CHECKPOINT_VERSION:
-                return Header(dict(header["identity"]), dict(header["windows"]))
+                windows = {
+                    role: [[int(top), int(bottom), int(left), int(right)] for top, bottom, left, right in each]
+                    for role, each in dict(header["windows"]).items()
+                }
+                return Header(dict(header["identity"]), windows)
         except (ValueError, LookupError, TypeError) as error:
             raise self._damaged(HEADER, error) from None
         raise StoreError(f"The checkpoint {self.name} was written by a newer ridgedask. Upgrade to resume it.")

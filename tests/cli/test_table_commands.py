@@ -40,7 +40,7 @@ def test_every_command_takes_a_table(table):
     model = rd.load("m")
     assert_exact(model, X, Y)
     assert f"'city=Oslo' {model.coef_[2]:.6g}" in " ".join(printed.split()) and printed == run("inspect", "m")
-    assert facts("inspect", "m")["feature_names"][3:6] == ["city=Århus", "rooms", "photo[0]"]
+    assert facts("inspect", "m")["coef_names"][3:6] == ["city=Århus", "rooms", "photo[0]"]
     run("summarize", table, "--target", "price", "-o", "s"), run("fit", "--summary", "s", "-o", "m", "--overwrite")
     fitted = X @ model.coef_ + model.intercept_
     to_csv(FRAME[list(FRAME)[-2::-1]], "new.csv")

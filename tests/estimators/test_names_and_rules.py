@@ -100,11 +100,11 @@ def test_any_dask_array_is_predicted_lazily(anywhere):
 def test_scores_by_target_are_labelled(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     targets = np.column_stack([Y, X[:, 0] ** 2])
-    pd.DataFrame(np.hstack([X, targets]), columns=[*"abcd", "price", "size"]).to_parquet("t.parquet")
-    run("fit", "t.parquet", "--target", "price,size", "-o", "m")
+    pd.DataFrame(np.hstack([X, targets]), columns=[*"abcd", "price", "si\tze"]).to_parquet("t.parquet")
+    run("fit", "t.parquet", "--target", "price,si\tze", "-o", "m")
     scores = dict(line.split("\t") for line in run("score", "m", "t.parquet", "--per-target").splitlines())
     expected = [linear_model.Ridge().fit(X, y).score(X, y) for y in targets.T]
-    assert [float(scores[name]) for name in ("'price'", "'size'")] == pytest.approx(expected, rel=1e-10)
+    assert [float(scores[name]) for name in ("price", r"si\tze")] == pytest.approx(expected, rel=1e-10)
 
 
 def test_a_refusal_keeps_its_reasons_when_it_is_pickled():

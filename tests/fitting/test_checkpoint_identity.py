@@ -1,11 +1,14 @@
 """A checkpoint sees the choices that made its data, and knows its own fit in another process."""
 
+import json
 import logging
 from functools import partial
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from scipy import sparse
 from sklearn.model_selection import KFold
 
@@ -102,11 +105,50 @@ def csv_partitions(folder, choice):
     )[0]
 
 
-STORES = [ranged, masked, resampled, marked, listed, beside_memory, transposed]
+def opened_numpy(folder, choice):
+    return rd.hstack([stored(folder / "x"), rd.open_array(np.where(ROWS[:, None] == 14, choice, X))])
+
+
+def dask_masked(folder, choice):
+    return rd.open_array(da.from_array(X, (10, 5)), rows=14 + choice != ROWS)
+
+
+def dask_marked(folder, choice):
+    x = X.copy()
+    x[14:16, 0] = -9, -1
+    return rd.open_array(da.from_array(x, (10, 5)), missing_value=[-9, -1][choice])
+
+
+def dask_transposed(folder, choice):
+    x = np.eye(30) + 1
+    x[0, 15] = 2
+    return rd.open_array(da.from_array(x, (10, 10)), transpose=bool(choice))
+
+
+def differing(choice):
+    return np.where(ROWS[:, None] == 14, choice, X)
+
+
+def computed_from_zarr(folder, choice):
+    return 2 * da.from_zarr(stored(folder / str(choice), differing(choice)))
+
+
+def computed_from_opened(folder, choice):
+    return 2 * rd.open_array(stored(folder / str(choice), differing(choice)))
+
+
+def computed_from_xarray(folder, choice):
+    data = xr.Dataset({"X": (("row", "column"), differing(choice))}).chunk(row=10)
+    data.to_zarr(folder / str(choice), mode="w", consolidated=False)
+    return xr.open_zarr(folder / str(choice), consolidated=False)["X"]
+
+
+DASK = [dask_masked, dask_marked, dask_transposed, computed_from_zarr, computed_from_opened, computed_from_xarray]
+STORES = [opened_numpy, ranged, masked, resampled, marked, listed, beside_memory, transposed]
 TABLES = [table_rows, table_resampled, table_rewritten, csv_gaps, csv_edited, csv_partitions]
 
 
-@pytest.mark.parametrize("make", STORES + TABLES)
+@pytest.mark.parametrize("make", STORES + DASK + TABLES)
 def test_a_difference_outside_the_sampled_chunks_is_refused(make, tmp_path):
     model, folder = rd.Ridge(missing="mean"), tmp_path / "checkpoint"
     x = make(tmp_path, 0)
@@ -122,6 +164,21 @@ def test_a_sparse_matrix_is_not_its_transpose(tmp_path):
     assert interrupt(rd.Ridge(), (x, y), tmp_path / "checkpoint", 1)
     with pytest.raises(rd.InputError, match="another X"):
         rd.Ridge().fit(x.T, y, checkpoint=tmp_path / "checkpoint")
+
+
+def test_weights_in_other_chunks_resume(tmp_path, caplog):
+    x, folder = stored(tmp_path / "x"), tmp_path / "checkpoint"
+    assert interrupt(rd.Ridge(), (x, Y, da.ones(len(X), chunks=10)), folder, 2)
+    assert_exact(rd.Ridge().fit(x, Y, da.ones(len(X), chunks=7), checkpoint=folder), X, Y)
+    assert "Resuming" in caplog.text
+
+
+def test_a_header_with_a_broken_window_is_damaged(tmp_path):
+    x, header = stored(tmp_path / "x"), tmp_path / "checkpoint" / "checkpoint.json"
+    assert interrupt(rd.Ridge(), (x, Y), header.parent, 2)
+    header.write_text(json.dumps(json.loads(header.read_text()) | {"windows": {"X": [[0, 10]]}}))
+    with pytest.raises(rd.StoreError, match="is damaged"):
+        rd.Ridge().fit(x, Y, checkpoint=header.parent)
 
 
 def test_a_csv_file_that_was_moved_resumes(tmp_path, caplog):

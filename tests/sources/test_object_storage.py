@@ -122,13 +122,13 @@ def test_what_is_absent_and_what_is_denied_are_told_apart(s3, problem, tmp_path)
 def test_a_model_is_saved_replaced_and_loaded(s3, problem):
     url, (x, y) = f"{s3.url}/models/m.zarr", problem
     with pytest.raises(rd.PathNotFoundError):
-        rd.load(url, s3.options)
+        rd.load(url, storage_options=s3.options)
     rd.Ridge(5.0).fit(x, y).save(url, storage_options=s3.options)
     model = rd.Ridge().fit(x, y)
     with pytest.raises(rd.OutputExistsError):
         model.save(url, storage_options=s3.options)
     model.save(url, overwrite=True, storage_options=s3.options)
-    loaded = rd.load(url, s3.options)
+    loaded = rd.load(url, storage_options=s3.options)
     assert loaded.alpha == 1.0
     assert_exact(loaded, x, y)
     assert len(s3.files.ls(url)) == 2 and SECRET.encode() not in s3.files.cat_file(f"{url}/zarr.json")
@@ -137,10 +137,10 @@ def test_a_model_is_saved_replaced_and_loaded(s3, problem):
     with pytest.raises(rd.StoreError, match="nothing there has changed"):
         rd.Ridge(9.0).fit(x, y).save(url, overwrite=True, storage_options=s3.options)
     with pytest.raises(rd.StoreError, match="PermissionError") as caught:
-        rd.load(url, s3.options)
+        rd.load(url, storage_options=s3.options)
     assert "damaged" not in str(caught.value)
     s3.gate.denied.clear()
-    assert rd.load(url, s3.options).alpha == 1.0 and len(s3.files.ls(url)) == 2
+    assert rd.load(url, storage_options=s3.options).alpha == 1.0 and len(s3.files.ls(url)) == 2
 
 
 def test_what_another_client_wrote_is_never_replaced(s3, problem):
@@ -160,7 +160,7 @@ def test_without_s3fs_the_message_gives_the_command(s3, monkeypatch):
     monkeypatch.delitem(sys.modules["fsspec.registry"]._registry, "s3", raising=False)
     for call in (
         *(lambda path=path: s3.open(path) for path in ("x", "x.npy", "x*")),
-        lambda: rd.load(s3.url, s3.options),
+        lambda: rd.load(s3.url, storage_options=s3.options),
     ):
         with pytest.raises(rd.StoreError, match=r"pip install 'ridgedask\[s3\]'"):
             call()

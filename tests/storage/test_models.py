@@ -2,6 +2,8 @@
 
 import json
 import shutil
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 
 import numpy as np
@@ -46,7 +48,7 @@ def test_a_model_comes_back_bit_for_bit(targets, fit_intercept, tmp_path):
 @pytest.mark.parametrize("place", ["{}/new/folders/m", "{}/a [1]*::é #?", "file://{}/m", "memory://{}/m/"])
 def test_places(place, model, tmp_path):
     for overwrite in (False, True):
-        model.save(place.format(tmp_path), overwrite)
+        model.save(place.format(tmp_path), overwrite=overwrite)
     np.testing.assert_array_equal(rd.load(place.format(tmp_path)).coef_, model.coef_)
 
 
@@ -133,13 +135,35 @@ def test_an_edited_or_newer_header(key, value, message, saved):
         rd.load(saved)
 
 
-@pytest.mark.parametrize("part", ["parameters", "attributes", "plan", "report"])
-def test_what_a_later_release_added_is_named(part, saved):
-    record = records.read_record(saved, None)
-    record.values[part]["novelty"] = 1
-    records.write_record(record, saved, True, None)
+def with_novelty(name, place, key, folder):
+    record = records.read_record(Path(__file__).parent / "saved/version-1" / name, None)
+    reduce(getitem, place, record.values)[key] = "novelty"
+    records.write_record(record, folder, False, None)
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("name", "place", "key"),
+    [
+        ("ridge", [], "novelty"),
+        ("ridge", ["parameters"], "novelty"),
+        ("ridge", ["attributes"], "novelty"),
+        ("summary-gram", [], "novelty"),
+        ("ridge-grid", ["x_schema"], "kind"),
+        ("ridge-grid", ["x_schema", "fields"], "novelty"),
+        ("ridge-blocks", ["x_schema", "fields"], "novelty"),
+        ("ridge-table", ["x_schema", "fields", "columns", 0], "kind"),
+        ("ridge-table", ["x_schema", "fields", "columns", 0], "novelty"),
+    ],
+)
+def test_what_a_later_release_added_is_named(name, place, key, tmp_path):
     with pytest.raises(rd.StoreError, match=r"does not know.*'novelty'.*Upgrade"):
-        rd.load(saved)
+        rd.load(with_novelty(name, place, key, tmp_path / "later"))
+
+
+@pytest.mark.parametrize("part", ["plan", "report"])
+def test_what_only_informs_is_passed_over(part, tmp_path):
+    assert getattr(rd.load(with_novelty("ridge", [part], "novelty", tmp_path / "later")), f"{part}_").n_samples == 24
 
 
 def test_a_lazy_model_that_was_overwritten_says_so(model, tmp_path):

@@ -36,10 +36,10 @@ def _number(name: str, value: Any, condition: str = "") -> float:
     return float(value)
 
 
-def kernel_of(estimator: Any, gamma: Any, x: Source) -> Kernel:
+def kernel_of(estimator: Any, gamma: Any, x: Source, gamma_name: str = "gamma") -> Kernel:
     """Parameters that the kernel does not use are checked all the same, as in scikit-learn."""
     values = {
-        "gamma": 1.0 / x.shape[1] if gamma is None else _number("gamma", gamma, " > 0"),
+        "gamma": 1.0 / x.shape[1] if gamma is None else _number(gamma_name, gamma, " > 0"),
         "degree": _number("degree", estimator.degree, " >= 0"),
         "coef0": _number("coef0", estimator.coef0),
     }
@@ -58,7 +58,7 @@ def kernel_of(estimator: Any, gamma: Any, x: Source) -> Kernel:
 def kernels_to_try(estimator: Any, x: Source) -> list[Kernel]:
     gammas = estimator.gammas
     is_list = isinstance(gammas, list | tuple) or np.ndim(gammas) > 0
-    kernels = [kernel_of(estimator, gamma, x) for gamma in (gammas if is_list else [gammas])]
+    kernels = [kernel_of(estimator, gamma, x, "Each of gammas") for gamma in (gammas if is_list else [gammas])]
     if not kernels:
         raise InputError("gammas is empty. Give at least one number, or None.")
     if len(kernels) > 1 and (callable(estimator.kernel) or "gamma" not in kernels[0].parameters):

@@ -21,7 +21,7 @@ Window = list[int]
 
 
 def _digest_block(block: Array, row: int) -> str:
-    return digest_of(block)
+    return digest_of(np.ascontiguousarray(block))  # A broadcast block has another digest than its copy.
 
 
 def windows_to_sample(source: Source) -> list[Window]:

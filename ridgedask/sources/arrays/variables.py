@@ -105,9 +105,9 @@ def source_of(variable: Variable, request: Request, use: Use) -> Source:
     conversion = Conversion(name, variable.encoding, request.missing_values, summed, variable.is_calls)
     source: Source
     if isinstance(data, da.Array):
+        checked = with_checked_stores(data, request.missing_chunks, request.missing_values)
         source = DaskSource(
-            _flat_blocks(with_checked_stores(data, request.missing_chunks, request.missing_values), axes, conversion),
-            name,
+            _flat_blocks(checked, axes, conversion), name, choices={"axes": axes} | conversion.origins()
         )
     elif (
         isinstance(data, Held) and not conversion and (len(axes) < 3 or data.values.transpose(axes).flags.c_contiguous)

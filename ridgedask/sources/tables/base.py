@@ -13,7 +13,7 @@ from dask.task_spec import Task
 from ridgedask.errors import InputError
 from ridgedask.model import Array
 from ridgedask.planning.layout import inside, shifted
-from ridgedask.sources.base import Graph
+from ridgedask.sources.base import Graph, Origins
 from ridgedask.sources.subsets import Mask
 from ridgedask.sources.tables.cells import BadCell, Notation
 from ridgedask.sources.tables.names import Header
@@ -67,6 +67,10 @@ class Table(ABC):
     def decoding_bytes(self, names: Sequence[str]) -> int:
         """What a reader of these columns holds."""
 
+    def origins(self) -> Origins:
+        """As for a source. A DataFrame counts by its values alone."""
+        return {}
+
     def is_local(self) -> bool:
         """Whether a cluster's workers could get the rows only through this process."""
         return False
@@ -115,6 +119,9 @@ class Selected(Table):
 
     def decoding_bytes(self, names: Sequence[str]) -> int:
         return self._inner.decoding_bytes(names) + BATCH_BYTES
+
+    def origins(self) -> Origins:
+        return {"of": self._inner.origins(), "mask": self._mask.kept}
 
     def is_local(self) -> bool:
         return self._inner.is_local()

@@ -23,6 +23,7 @@ from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import infer_compression
 
 from ridgedask.errors import InputError
+from ridgedask.sources.base import Origins
 from ridgedask.sources.client import active_client
 from ridgedask.sources.tables.cells import NO_TEXT, Notation, matches, parsed
 from ridgedask.sources.tables.dialect import ReadOptions, split
@@ -95,7 +96,7 @@ class CsvTable(ParquetTable):
         self._options, self._bytes = ReadOptions.of(read_options), 0
         self._pieces: list[Piece] = []
         self._notes: list[str] = []
-        self.digests: list[str] = []
+        self._digests: list[str] = []
         self._filled: set[str] = set()
         self._spelling: Header | None = None
         self.notation = self._options.notation
@@ -125,7 +126,7 @@ class CsvTable(ParquetTable):
         path = os.path.join(self._scratch.path, "text.csv")
         _copy_as_text(file, self._options.encoding, path)
         with open(path, "rb") as text:
-            self.digests.append(hashlib.file_digest(text, "sha256").hexdigest())
+            self._digests.append(hashlib.file_digest(text, "sha256").hexdigest())
         with split(path, file.name, self._options) as (raw, note):
             self._notes += [note] * bool(note)
             batches = filter(len, (_without_blanks(batch, self._options.gaps) for batch in raw))
@@ -177,6 +178,17 @@ class CsvTable(ParquetTable):
             piece = replace(piece, content=None, keeper=self._scratch, remedy=UNSHARED)
         self._pieces.append(piece)
         return len(table)
+
+    def origins(self) -> Origins:
+        """A CSV file counts by all of its text, wherever it lies."""
+        return {
+            "texts": self._digests,
+            "partitions": super().origins()["partitions"],
+            "marks": (self.notation.decimal, self.notation.thousands),
+            "splitting": {name: each for name, each in self._options.splitting.items() if name != "max_line_size"},
+            "header": bool(self._options.header),
+            "gaps": {*self._options.gaps},
+        }
 
     def is_local(self) -> bool:
         client = active_client() if self._bytes > HELD_BYTES else None

@@ -11,7 +11,8 @@ from dask.task_spec import Task
 
 from ridgedask.errors import InputError
 from ridgedask.planning.layout import overlapping
-from ridgedask.sources.base import Graph
+from ridgedask.sources.base import Graph, Origins
+from ridgedask.sources.locations import as_given
 from ridgedask.sources.tables.base import BATCH_BYTES, COLUMNS_AT_ONCE, Table
 from ridgedask.sources.tables.files import reading
 from ridgedask.sources.tables.names import Header
@@ -83,6 +84,13 @@ class ParquetTable(Table):
     def window(self, rows: slice, graph: Graph) -> Task:
         parts = [self._parts[index] for index in overlapping(self._starts, rows)]
         return Task(None, Reader, parts, self._row_bytes, self._paused)
+
+    def origins(self) -> Origins:
+        firsts = [part for part in self._parts if not part.piece.first]
+        return {
+            "files": [(as_given(part.piece.file.name), *part.stamp) for part in firsts],
+            "partitions": [(part.edges[0], part.piece.file.partition) for part in firsts],
+        }
 
     def decoding_bytes(self, names: Sequence[str]) -> int:
         row = sum(sorted(self._row_bytes[name] for name in names)[-COLUMNS_AT_ONCE:])

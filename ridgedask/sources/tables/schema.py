@@ -1,9 +1,9 @@
 """How a table's columns become numbers. A model keeps this, and reads later tables by it."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
-from ridgedask.sources.schema import Schema
+from ridgedask.sources.schema import Schema, refuse_unknown
 
 Kind = Literal["number", "flag", "vector", "category", "label"]
 FITTED_ON = ", which the model was fitted on"
@@ -49,6 +49,7 @@ class TableSchema(Schema):
 
     @classmethod
     def from_fields(cls, fields: dict[str, Any]) -> Self:
+        refuse_unknown((each["kind"] for each in fields["columns"]), get_args(Kind))
         return cls(tuple(Column(**each | {"levels": tuple(each.get("levels", ()))}) for each in fields["columns"]))
 
     def input_names(self) -> list[str]:

@@ -12,12 +12,10 @@ from ridgedask.errors import InputError
 from ridgedask.model import Array
 from ridgedask.planning.layout import Layout, overlapping
 from ridgedask.sources.base import Graph, Origins, Source
-from ridgedask.sources.locations import as_given
 from ridgedask.sources.log import ReadLog, record
 from ridgedask.sources.tables import cells as cell
 from ridgedask.sources.tables.base import COLUMNS_AT_ONCE, Selected, Table, TableReader, refusal
 from ridgedask.sources.tables.kinds import Categorical, feature_columns, feature_type, target_columns
-from ridgedask.sources.tables.parquet import ParquetTable
 from ridgedask.sources.tables.schema import FITTED_ON, Column, TableSchema
 
 
@@ -90,24 +88,6 @@ class _Reader:
             row += len(block)
 
 
-def _origins_of(table: Table) -> Origins:
-    """A CSV file counts by all of its text, wherever it lies, and a DataFrame by its values alone."""
-    from ridgedask.sources.tables.delimited import CsvTable  # which loads DuckDB, of no use to a worker
-
-    if isinstance(table, Selected):
-        return {"of": _origins_of(table._inner), "mask": table._mask.kept}
-    if not isinstance(table, ParquetTable):
-        return {}
-    firsts = [part for part in table._parts if not part.piece.first]
-    partitions = [(part.edges[0], part.piece.file.partition) for part in firsts]
-    if not isinstance(table, CsvTable):
-        return {"files": [(as_given(part.piece.file.name), *part.stamp) for part in firsts], "partitions": partitions}
-    options, notation = table._options, table.notation
-    splitting = {name: each for name, each in options.splitting.items() if name != "max_line_size"}
-    reading = {"splitting": splitting, "header": bool(options.header), "gaps": {*options.gaps}}
-    return {"texts": table.digests, "partitions": partitions, "marks": (notation.decimal, notation.thousands)} | reading
-
-
 class TableSource(Source):
     schema: TableSchema
 
@@ -159,7 +139,7 @@ class TableSource(Source):
         return type(self)(table, self.names, self.schema.columns, self.dtype, self.is_vector)
 
     def origins(self) -> Origins:
-        return {"table": _origins_of(self.table), "columns": [*self.names]}
+        return {"table": self.table.origins(), "columns": [*self.names]}
 
     def window(self, rows: slice, columns: slice, graph: Graph) -> Task:
         return Task(None, _Reader, self.table.window(rows, graph), self._encoding)

@@ -42,6 +42,7 @@ X, Y = smooth_problem(30)
 def test_bad_options(kind, options, message):
     if kind == "KernelRidgeCV":
         options = {name.replace("gamma", "gammas"): value for name, value in options.items()}
+        message = message.replace("gamma must", "Each of gammas must")
     with pytest.raises(rd.InputError, match=message):
         getattr(rd, kind)(**options).fit(X, Y)
 

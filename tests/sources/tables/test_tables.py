@@ -125,7 +125,14 @@ def test_chosen_rows_keep_the_names(form, rows, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("rows", "message"), [([60], "outside"), ([True], "mask has 1 entries"), ([0.5], "integer"), (slice(0), "none")]
+    ("rows", "message"),
+    [
+        ([60], "outside"),
+        ([True], "mask has 1 entries"),
+        ([0.5], "integer"),
+        ([[1], [1, 2]], "a dict"),
+        (slice(0), "none"),
+    ],
 )
 def test_rows_that_the_table_lacks_are_refused(rows, message):
     with pytest.raises(rd.InputError, match=message):
