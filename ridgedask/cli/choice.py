@@ -71,6 +71,8 @@ class Choice:
                 raise InputError(f"{flag_for(name)} needs --cv, such as --cv 5 or --cv loo.")
         if self.cv is not None and self.alpha is not None:
             raise InputError("--cv chooses alpha, so give the candidates with --alphas instead of --alpha.")
+        if self.alpha == "auto":
+            raise InputError("--alpha takes numbers. To have it chosen, give --cv instead, such as --cv 5.")
         if self.balance_classes and not self.classify:
             raise InputError("--balance-classes needs --classify.")
         if self.alpha_per_target and self.classify:

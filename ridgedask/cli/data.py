@@ -12,6 +12,7 @@ from ridgedask.model import Array
 from ridgedask.sources.dataset import open_aligned, open_features
 from ridgedask.sources.tables.extras import needing_tables
 from ridgedask.sources.tables.files import is_plain_folder, names_a_table
+from ridgedask.sources.tables.schema import telling
 
 if TYPE_CHECKING:
     from ridgedask.cli.tables import OpenTable
@@ -46,8 +47,10 @@ class _Opening:
             with needing_tables("A table"):
                 from ridgedask.cli.tables import OpenTable, read_options
             self.tables[role] = OpenTable(location, self.flags.options, read_options(self.flags.read_option))
+        elif role == "X":
+            self.arrays[role] = self.flags.features_array(location)
         else:
-            self.arrays[role] = self.flags.features_array(location) if role == "X" else self.flags.array(location)
+            self.arrays[role] = self.flags.array(location, transpose=role == "y" and self.flags.transpose_y)
 
     def _holder(self, text: str) -> "OpenTable | None":
         return next((self.tables[role] for role in "yX" if role in self.tables and self.tables[role].has(text)), None)
@@ -57,7 +60,12 @@ class _Opening:
         expects_table = bool(flags.target and y is None) or getattr(self.like[0], "kind", "") == "table"
         self._open("X", x, expects_table and is_plain_folder(x, flags.options, bool(flags.target)))
         if y is not None:
-            self._open("y", y, bool(flags.target) and is_plain_folder(y, flags.options, True))
+            try:
+                self._open("y", y, bool(flags.target) and is_plain_folder(y, flags.options, True))
+            except rd.PathNotFoundError as error:
+                if "X" in self.tables and self.tables["X"].has(y):
+                    raise rd.PathNotFoundError(f"{error} For that column of X, give --target {y}.") from None
+                raise
         knows_target = flags.target or getattr(self.like[1], "kind", "") == "table"
         if needs_y and y is None and not ("X" in self.tables and knows_target):
             raise InputError(
@@ -78,6 +86,7 @@ class _Opening:
     def _refuse_idle_flags(self, has_y: bool) -> None:
         for names, applies, need in (
             (FOR_ARRAYS, "X" in self.arrays, "X is an array"),
+            (("transpose_y",), "y" in self.arrays, "Y is an array"),
             (FOR_TABLES, "X" in self.tables, "X is a table"),
             (("target",), ("y" if has_y else "X") in self.tables, f"{'Y' if has_y else 'X'} is a table"),
             (("where",), bool({"X", "y"} & {*self.tables}), "X or Y is a table"),
@@ -142,9 +151,10 @@ class _Opening:
         conditions = [text.partition("=")[0] for text in flags.where or ()]
         names = [flags.weights, flags.groups, *(name for name in conditions if conditions.count(name) == 1)]
         holder = self.tables.get("y") or self.tables.get("X")
+        targets = holder.targets_read if holder else []
         for opened in (self.tables[role] for role in ("X", "C") if role in self.tables):
             opened.spent += [name for name in names if name and name in opened.table.header]
-            opened.named_as_targets = holder.targets_read if holder and flags.target else []
+            opened.named_as_targets = targets if flags.target else telling(targets)
 
     def data(self, x: str, y: str | None, needs_y: bool) -> Data:
         flags = self.flags

@@ -37,6 +37,7 @@ Model = Annotated[str, Argument(metavar="MODEL", help="A saved model.")]
 
 Weights = Annotated[Text, _data("--weights", metavar="W", help="Sample weights: an array, or a table's column.")]
 Transpose = Annotated[bool, _data("--transpose", help="X is stored as features x samples.")]
+TransposeY = Annotated[bool, _data("--transpose-y", help="Y is stored as targets x samples.")]
 Rows = Annotated[Text, _data("--rows", metavar="A:B", help="Use only these samples, as in a Python slice.")]
 SampleDim = Annotated[Text, _data(metavar="D", help="The name or number of X's axis that holds the samples.")]
 SumAxis = Annotated[Text, _data(metavar="K", help="The name or number of an axis of X to sum, such as ploidy.")]

@@ -54,6 +54,7 @@ class Opener:
 
     options: dict[str, Any]
     transpose: bool = False
+    transpose_y: bool = False
     rows: str | None = None
     missing_chunks: str = "warn"
     sample_dim: str | None = None

@@ -44,7 +44,7 @@ class OpenTable:
         self.spent: list[str] = []
         self.features_read: list[str] = []
         self.targets_read: list[str] = []
-        # Those of --target, which may have been read from another table.
+        # The targets, which may have been read from another table.
         self.named_as_targets: list[str] = []
 
     @property

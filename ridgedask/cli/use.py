@@ -88,6 +88,7 @@ def score(
     where: flags.Where = None,
     read_option: flags.ReadOption = None,
     transpose: flags.Transpose = False,
+    transpose_y: flags.TransposeY = False,
     sample_dim: flags.SampleDim = None,
     sum_axis: flags.SumAxis = None,
     missing_value: flags.MissingValue = None,

@@ -45,7 +45,7 @@ def memory_bytes(value: Any) -> int | None:
         size = parse_bytes(value if isinstance(value, str) else float(value)) if is_size else 0
     except (ValueError, OverflowError):
         size = 0
-    if size <= 1:
+    if size < 1000:  # such as 4, meant as gigabytes
         raise InputError(f'memory_limit={value!r} is not a size. Give a number of bytes, or text such as "2GiB".')
     return size
 
@@ -67,6 +67,8 @@ def non_negative(name: str, value: Any) -> Array:
 
 
 def alpha_per_target(alpha: Any, targets: int) -> Array:
+    if isinstance(alpha, str) and alpha == "auto":
+        raise InputError('alpha must be a number. To have it chosen, use RidgeCV("auto") or another CV estimator.')
     alphas = non_negative("alpha", alpha)
     if alphas.size not in (1, targets):
         raise InputError(f"alpha has {alphas.size:,} values, but y has {targets:,} targets. Give one, or one for each.")

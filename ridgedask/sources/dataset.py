@@ -1,6 +1,7 @@
 """X, y and the weights, opened together and checked against each other."""
 
 import numbers
+import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,7 @@ from ridgedask.sources.base import Source
 from ridgedask.sources.memory import MemorySource
 from ridgedask.sources.opening import open_source
 from ridgedask.sources.schema import Schema, Schemas
+from ridgedask.sources.tables.schema import TableSchema, telling
 
 ALL_ZERO = "Every sample weight is zero. At least one must be positive."
 
@@ -56,6 +58,7 @@ def open_aligned(value: Any, role: str, x: Source, *, numeric: bool = True, like
             hint = "If X is stored as features x samples, use open_array(X, transpose=True) or --transpose."
         elif source.shape[1] == x.shape[0]:
             hint = f"If {role} is stored with samples along its columns, use open_array({role}, transpose=True)."
+            hint += " The command has --transpose-y." * (role == "y")
         raise InputError(f"X has {x.shape[0]:,} rows, but {role} has {source.shape[0]:,}. {hint}")
     if not source.shape[1]:
         raise InputError(f"{role} has no columns.")
@@ -68,6 +71,17 @@ def open_column(value: Any, role: str, x: Source, *, numeric: bool = True) -> So
     if source.shape[1] != 1:
         raise InputError(f"{role} has shape {source.shape}, but it must hold one value for each sample.")
     return source
+
+
+def _refuse_target_among_features(x: Source, y: Source) -> None:
+    """For a table that is given whole. Such a column may be the target itself or, say, last year's."""
+    if isinstance(x.schema, TableSchema) and isinstance(y.schema, TableSchema):
+        features = x.schema.input_names()
+        if twins := [name for name in telling(y.schema.input_names()) if name in features]:
+            raise InputError(
+                f"The target {twins[0]!r} is also a column of {x.name}, so it would be a feature. Choose the "
+                f"features with open_table, as in X, y = open_table(path, target={twins[0]!r})."
+            )
 
 
 def open_dataset(
@@ -87,6 +101,8 @@ def open_dataset(
         raise InputError("This estimator requires y to be passed, but the target y is None.")
     x = open_features(x_value, like[0])
     y = open_aligned(y_value, "y", x, numeric=numeric, like=like[1])
+    if like[0] is None and isinstance(x_value, str | os.PathLike):
+        _refuse_target_among_features(x, y)
     if weight_value is None:
         return Dataset(x, y, None)
     if isinstance(weight_value, numbers.Real):

@@ -16,6 +16,8 @@ from ridgedask.sources.views import RowRange
 
 
 def _flat(rows: Any) -> Array:
+    if isinstance(rows, tuple):
+        raise InputError("rows is a tuple. Give slice(start, stop) for a range, or a list for single rows.")
     with suppress(ValueError):  # a ragged list
         found = np.asarray(rows)
         if found.ndim == 1 and (not found.size or found.dtype.kind in "biu"):

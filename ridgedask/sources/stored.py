@@ -3,6 +3,7 @@
 import copy
 import math
 from contextlib import aclosing
+from operator import lt
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -109,9 +110,9 @@ class StoredArray(Boxed):
     def _visit(self, box: Box, take: Take, ahead: Box | None) -> None:
         if self._array is None:
             self._array = self._reopen()
-        # Only a run of reads keeps anything, since the store may be rewritten between two runs.
+        # Only reads that move forward keep anything, since the store may be rewritten between two runs of them.
         kept, self._next = self._next, None
-        if kept is None or kept.corner != _corner(box):
+        if kept is None or any(map(lt, _corner(box), kept.corner)):
             kept = _Expected(_corner(box), Chunks(self._array, self.name), {})
         _, chunks, pending = kept
         indices, absent = chunks_in(box, self.chunks), list[Index]()

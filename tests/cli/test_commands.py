@@ -40,9 +40,11 @@ def test_plan_fit_inspect_predict_and_score(data):
 
 def test_the_options_reach_the_model(data):
     (x, y), weights = data, np.arange(50.0)
-    write("XT", x.T, (2, 7)), write("w", weights, (9,))
+    write("XT", x.T, (2, 7)), write("YT", y.T, (2, 7)), write("w", weights, (9,))
     options = "--alpha", "2,30", "--no-intercept", "--form", "dual", "--weights", "w", "--memory-limit", "20MiB"
-    assert run("fit", "XT", "y", "-o", "m", "--transpose", "--rows", "5:-10", "--quiet", *options) == ""
+    assert (
+        run("fit", "XT", "YT", "-o", "m", "--transpose", "--transpose-y", "--rows", "5:-10", "--quiet", *options) == ""
+    )
     model = rd.load("m")
     assert (model.alpha.tolist(), model.fit_intercept, model.form_) == ([2, 30], False, "dual")
     assert (model.plan_.memory_limit, model.memory_limit) == (20 * 2**20, None)
@@ -63,6 +65,8 @@ def test_the_options_reach_the_model(data):
         ("fit X y -o X/zarr.json/m", "Cannot write"),
         ("fit X y -o new --alpha -1", "alpha is -1"),
         ("fit X y -o new --alpha nan", "alpha is nan"),
+        ("fit X y -o new --alpha auto", "give --cv instead"),
+        ("fit X y -o new --memory-limit 4", "text such as"),
         ("fit X y -o new --alpha one", "--alpha takes numbers"),
         ("fit X y -o new --form both", "--form 'both'"),
         ("fit X y -o new --transpose", "X has 4 rows, but y has 50"),

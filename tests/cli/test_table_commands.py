@@ -211,6 +211,20 @@ def test_a_column_with_another_use_is_no_feature_of_a_second_table():
     assert list(rd.load("m").feature_names_in_) == ["area", "city", "photo", "lift"]
 
 
+def test_a_whole_table_of_targets_stays_out_of_the_features():
+    FRAME[["price"]].to_parquet("y.parquet")
+    assert "'price' is also a column of t.csv" in attempt("fit", "t.csv", "y.parquet", "-o", "m").error
+    assert "give --target price" in attempt("fit", "t.csv", "price", "-o", "m").error
+    for y in ("y.parquet", rd.open_table("t.csv", target="price")[1]):
+        with pytest.raises(rd.InputError, match=r"'price' is also a column of t\.csv"):
+            rd.Ridge().fit("t.csv", y)
+    # Columns that are only numbered are alike in every table.
+    pd.DataFrame(X).to_csv("x.csv", index=False, header=[f"V{index}" for index in range(11)])
+    pd.DataFrame({"V0": Y}).to_csv("y.csv", index=False)
+    run("fit", "x.csv", "y.csv", "-o", "m")
+    assert_exact(rd.load("m"), X, Y), assert_exact(rd.Ridge().fit("x.csv", "y.csv"), X, Y)
+
+
 def test_a_categorical_column_must_be_used():
     outcome = attempt("plan", "t.parquet", "--target", "price", "--features", "area", "--categorical", "rooms")
     assert "'rooms' is named as categorical" in outcome.error

@@ -72,7 +72,7 @@ def test_the_report_counts_and_the_plan_reads_nothing(missing, tmp_path):
 @pytest.mark.parametrize("fit_intercept", [False, True])
 def test_an_empty_target_is_set_aside(missing, fit_intercept):
     x, y = random_problem(30, 4, 3)
-    peer = linear_model.Ridge([1, 3], fit_intercept=fit_intercept).fit(x, y[:, [0, 2]])
+    peer = linear_model.Ridge(np.array([1, 3]), fit_intercept=fit_intercept).fit(x, y[:, [0, 2]])
     y[:, 1] = np.nan
     model = rd.Ridge([1, 2, 3], missing=missing, fit_intercept=fit_intercept).fit(x, y)
     np.testing.assert_allclose(model.predict(x), np.insert(peer.predict(x), 1, np.nan, axis=1), rtol=1e-10)

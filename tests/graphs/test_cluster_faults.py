@@ -34,6 +34,7 @@ def test_an_adaptive_cluster_is_asked_for_a_worker_and_two_fits_share_it(tmp_pat
     paths = [(write(tmp_path / str(x.shape), x, (20, 20)), y) for x, y in problems]
     with local_cluster(0, threads=2) as cluster, Client(cluster), ThreadPoolExecutor() as pool:
         cluster.adapt(minimum=0, maximum=1, interval="100ms", wait_count=1000)
+        caplog.set_level("WARNING")  # This cluster has silenced it again.
         alone = [rd.Ridge().fit(*each) for each in paths]
         assert caplog.text.count("has no workers, so ridgedask is waiting") == 1
         failing = pool.submit(rd.Ridge().fit, paths[0][0], paths[0][1] * np.nan)

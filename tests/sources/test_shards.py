@@ -12,9 +12,10 @@ def test_panels_share_an_index_but_a_new_run_reads_it_again(problem, tmp_path):
     x, columns = problem[0].round(), slice(0, 8)
     store = CountingStore(LocalStore(write(tmp_path / "x", x, (10, 8), shards=(60, 8))))
     reader = open_source(zarr.open_array(store), "X").standalone_reader(slice(0, 60), columns)
-    panels = [reader.read(slice(first, first + 10), columns) for first in range(0, 50, 10)]
-    np.testing.assert_array_equal(np.vstack(panels), x[:50])
-    assert store.reads.total() == 5 + 1
+    panels = [reader.read(slice(first, first + 10), columns) for first in range(0, 60, 10)]
+    np.testing.assert_array_equal(np.vstack(panels), x)
+    assert store.reads.total() == 6 + 1
+    reader.read(slice(0, 10), columns)
     # These values compress less, so each chunk moves within the shard.
     zarr.open_array(tmp_path / "x", mode="r+")[...] = problem[0]
     np.testing.assert_array_equal(reader.read(slice(0, 60), columns), problem[0])

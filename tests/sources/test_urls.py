@@ -3,9 +3,11 @@
 import shutil
 import traceback
 
+import fsspec
 import numpy as np
 import pytest
 import zarr
+from packaging.version import Version
 
 import ridgedask as rd
 from tests.support.checks import assert_exact
@@ -23,6 +25,7 @@ def test_a_store_over_http(options, problem, tmp_path, anywhere):
         assert_exact(rd.Ridge().fit(f"http://{host}/x", y), x, y)
 
 
+@pytest.mark.skipif(Version(fsspec.__version__) < Version("2026.9"), reason="formats.md gives this limit")
 def test_a_zip_file_at_a_url_works_as_its_message_says(problem, tmp_path, anywhere):
     write(tmp_path / "data/x", problem[0], (15, 4))
     shutil.make_archive(tmp_path / "data", "zip", tmp_path / "data")

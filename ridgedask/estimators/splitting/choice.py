@@ -49,7 +49,10 @@ def find_folds(
         groups = groups and shown_to_splitter(groups, "groups", runner)
         return splitter_folds(cv, x, shown_to_splitter(y, "y", runner), groups)
     if isinstance(cv, str) or not isinstance(cv, Iterable):
-        raise InputError(f"cv={cv!r} is not supported. Use None, a number of folds, a splitter or a list of splits.")
+        raise InputError(
+            f"cv={cv!r} is not supported. Use None for leave-one-out, a number of folds, a splitter or a list of "
+            "splits."
+        )
     if groups is not None:
         raise InputError("groups would be ignored, since cv is a list of splits. Leave one of them out.")
     check_room_for_indices(rows, runner)

@@ -48,6 +48,8 @@ class ReadOptions:
             )
         if not isinstance(given.get("header", True), bool):
             raise InputError('In read_options, header must be True or False. Lines above it are given by "skip".')
+        if not str(given.get("skip", 0)).isdecimal():
+            raise InputError(f"In read_options, skip must be a number of lines, not {given['skip']!r}.")
         try:
             encoding = codecs.lookup(given.get("encoding", "utf-8")).name
         except (LookupError, TypeError):

@@ -1,5 +1,6 @@
 """How a table's columns become numbers. A model keeps this, and reads later tables by it."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self, get_args
 
@@ -7,6 +8,11 @@ from ridgedask.sources.schema import Schema, refuse_unknown
 
 Kind = Literal["number", "flag", "vector", "category", "label"]
 FITTED_ON = ", which the model was fitted on"
+
+
+def telling(names: list[str]) -> list[str]:
+    """Less those like 0, V1 and column0, which a program gives to the columns of any table."""
+    return [name for name in names if not re.fullmatch(r"(?i)(v|x|column)?\d+", name)]
 
 
 @dataclass(frozen=True)

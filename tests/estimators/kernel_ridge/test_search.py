@@ -49,7 +49,11 @@ def test_every_score(scoring, cv, fit_intercept, kernel):
 
 
 def test_groups_with_a_precomputed_kernel():
-    matrix, groups = kernel_values(X, X, "laplacian"), np.arange(31) % 7
+    # The groups differ in size, since an older GroupKFold breaks ties in no fixed order.
+    matrix, groups = (
+        kernel_values(X, X, "laplacian"),
+        np.repeat(range(7), [1, 2, 3, 4, 6, 7, 8])[np.arange(31) * 7 % 31],
+    )
     model = rd.KernelRidgeCV(ALPHAS, kernel="precomputed", cv=3).fit(matrix, Y, groups=groups)
     splits = list(GroupKFold(3).split(X, groups=groups))
     expected = refit_kernel_scores(matrix, Y, ALPHAS, splits, "r2", np.ones(31), False)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn import kernel_ridge, linear_model
-from sklearn.model_selection import GroupKFold, train_test_split
+from sklearn.model_selection import LeaveOneGroupOut, train_test_split
 
 import ridgedask as rd
 from tests.support.checks import assert_exact
@@ -97,9 +97,9 @@ def test_labels_groups_and_weights_come_from_columns(form, tmp_path):
         rd.Ridge().fit(x, y)
 
     x, y = rd.open_table(table, target="price", drop=["site", "weight"])
-    splits, alphas = list(GroupKFold(3).split(X, Y, frame["site"])), [1e-9, 1e-2, 1e3]
+    splits, alphas = list(LeaveOneGroupOut().split(X, Y, frame["site"])), [1e-9, 1e-2, 1e3]
     with warnings.catch_warnings(action="ignore", category=rd.GridEdgeWarning):
-        found = rd.RidgeCV(alphas, cv=3).fit(x, y, groups=x.column("site")).best_score_
+        found = rd.RidgeCV(alphas).fit(x, y, groups=x.column("site")).best_score_
     assert found == pytest.approx(linear_model.RidgeCV(alphas, cv=splits).fit(X, Y).best_score_)
 
 
@@ -130,6 +130,7 @@ def test_chosen_rows_keep_the_names(form, rows, tmp_path):
         ([60], "outside"),
         ([True], "mask has 1 entries"),
         ([0.5], "integer"),
+        ((0, 9), "slice"),
         ([[1], [1, 2]], "a dict"),
         (slice(0), "none"),
     ],
