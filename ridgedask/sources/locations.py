@@ -46,6 +46,15 @@ def as_given(name: str) -> str:
     return PurePath(name).as_posix()
 
 
+def _exists(path: Path) -> bool:
+    """From Python 3.14, `Path.exists` takes a path that it may not look at for one that is absent."""
+    try:
+        path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    return True
+
+
 def open_store(location: Location, storage_options: StorageOptions) -> tuple[Store, str]:
     """A read-only store, and the path inside it."""
     if is_url(location):
@@ -55,7 +64,7 @@ def open_store(location: Location, storage_options: StorageOptions) -> tuple[Sto
             raise cannot_open(location, error) from None
     path = local_path(location)
     try:
-        nearest = next(each for each in (path, *path.parents) if each.exists())
+        nearest = next(each for each in (path, *path.parents) if _exists(each))
     except OSError as error:
         raise StoreError(f"Cannot open {location}. {describe(error)}") from None
     if nearest.is_file():
