@@ -11,7 +11,8 @@ from ridgedask.errors import StoreError
 from ridgedask.fitting.job import Job
 from ridgedask.graphs.deferred import deferred
 from ridgedask.graphs.passes import Pass
-from ridgedask.linalg.kernel import CoefficientAccumulator, CoefficientRun, ColumnView
+from ridgedask.linalg.coefficients import CoefficientAccumulator, CoefficientRun
+from ridgedask.linalg.column_tiles import ColumnView
 from ridgedask.linalg.predictions import unchanged
 from ridgedask.model import Array, LinearModel
 from ridgedask.planning.sweep import Sweep

@@ -12,8 +12,8 @@ from ridgedask.fitting.coefficients import Coefficients, coefficients_for
 from ridgedask.fitting.job import CHANGED, MOST_REFINEMENTS, REFINABLE, TOLERANCE, Fit, Job, tolerances
 from ridgedask.fitting.kernels import Kernels
 from ridgedask.graphs.passes import target_check
+from ridgedask.linalg.column_tiles import same_data
 from ridgedask.linalg.dual import DualProgress
-from ridgedask.linalg.kernel import same_data
 from ridgedask.linalg.means import centred
 from ridgedask.model import Array, Diagnostics
 from ridgedask.planning.schedule import dual_solution_bytes

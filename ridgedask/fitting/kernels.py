@@ -7,9 +7,10 @@ import numpy as np
 from ridgedask.errors import MemoryLimitError
 from ridgedask.fitting.job import NEARLY_SINGULAR, NOT_ESCALATED, Job
 from ridgedask.graphs.passes import Pass
+from ridgedask.linalg.column_tiles import Block, ColumnView
 from ridgedask.linalg.compressed import CompressedDesign, CompressedSystem
 from ridgedask.linalg.dual import DualSystem, finish_kernel
-from ridgedask.linalg.kernel import Block, ColumnView, KernelAccumulator, KernelSums
+from ridgedask.linalg.kernel import KernelAccumulator, KernelSums
 from ridgedask.model import Array
 
 

@@ -132,3 +132,8 @@ def prepare_tiles(x: Array | Sparse, start: int, view: ColumnView, buffer: TileB
         yield prepare_tile(lines[dense[group]].toarray().T, columns[dense[group]], view, buffer)
     if len(thin):
         yield _thin_tile(lines[thin] if len(dense) else lines, columns[thin], view)
+
+
+def same_data(first: Array, second: Array) -> bool:
+    """Whether two passes' fingerprints differ by no more than another order of summation explains."""
+    return bool((np.abs(first - second) <= 1e-10 * (first[0] + np.array([0, 1, 1]) * first[2])).all())

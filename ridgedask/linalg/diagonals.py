@@ -7,7 +7,8 @@ import numpy as np
 
 from ridgedask.linalg import blas
 from ridgedask.linalg.accumulate import TileBuffer
-from ridgedask.linalg.kernel import ColumnView, KernelAccumulator, KernelSums, Tile
+from ridgedask.linalg.column_tiles import ColumnView, Tile
+from ridgedask.linalg.kernel import KernelAccumulator, KernelSums
 from ridgedask.linalg.means import Mean, centre, centred
 from ridgedask.linalg.moments import GramMoments
 from ridgedask.model import Array

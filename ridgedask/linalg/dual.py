@@ -12,8 +12,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ridgedask.linalg import blas
+from ridgedask.linalg.column_tiles import Block
 from ridgedask.linalg.factors import CholeskyFactor, Factor, FactorFamily, gram_rank, leans_on_ridge, probes
-from ridgedask.linalg.kernel import Block, KernelSums
+from ridgedask.linalg.kernel import KernelSums
 from ridgedask.linalg.orthogonal import QRFactor, noise_level, noise_scales, row_space
 from ridgedask.linalg.systems import MOST_CHOLESKY_FACTORS, ROUNDING, weighted_norms
 from ridgedask.model import Array

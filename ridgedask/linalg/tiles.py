@@ -51,9 +51,9 @@ def plus_product(in_place: bool, sign: float, total: Array | None, left: Array, 
     return total
 
 
-def plus_backward_product(in_place: bool, total: Array, left: Array, lower: Array) -> Array:
-    """total - left lower."""
-    return plus_product(in_place, -1.0, total, left, lower.T)
+def plus_backward_product(total: Array, left: Array, lower: Array) -> Array:
+    """total - left lower, in memory of its own."""
+    return plus_product(False, -1.0, total, left, lower.T)
 
 
 def sub_tile(tile: Array, rows: Array, columns: Array) -> Array:

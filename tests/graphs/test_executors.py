@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_info
 
 import ridgedask as rd
 from tests.support.checks import assert_exact
+from tests.support.clusters import local_cluster
 from tests.support.reference import random_problem
 from tests.support.stores import write
 
@@ -49,6 +50,13 @@ def test_a_model_too_large_to_inline_reaches_the_workers(tmp_path, client):
     model, path = rd.Ridge().fit(x, y), write(tmp_path / "x", x, (5, 500))
     np.testing.assert_allclose(model.predict(path).compute(), x @ model.coef_.T + model.intercept_, atol=1e-9)
     assert model.score(path, y) == pytest.approx(model.score(x, y))
+
+
+def test_every_worker_is_counted(tmp_path):
+    """Dask's usual description of a cluster stops at five."""
+    x, y = random_problem(30, 3)
+    with local_cluster(7, processes=False) as cluster, Client(cluster):
+        assert rd.Ridge().plan(write(tmp_path / "x", x), y).runs_on.startswith("7 workers")
 
 
 def test_the_limit_is_no_more_than_the_workers_have(tmp_path, client):

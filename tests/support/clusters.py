@@ -6,10 +6,11 @@ import zarr
 from distributed import LocalCluster
 
 
-def local_cluster(workers, threads=1):
+def local_cluster(workers, threads=1, processes=True):
     sizes = {"n_workers": workers, "threads_per_worker": threads, "memory_limit": "1GiB"}
     quiet = {"dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
-    return LocalCluster(host="127.0.0.1", processes=True, silence_logs=logging.CRITICAL, **sizes, **quiet)
+    place = {"host": "127.0.0.1", "protocol": "tcp://", "processes": processes}
+    return LocalCluster(silence_logs=logging.CRITICAL, **place, **sizes, **quiet)
 
 
 def endless(folder):

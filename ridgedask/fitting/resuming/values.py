@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 
 from ridgedask.linalg.accumulate import runs_down_columns
+from ridgedask.linalg.coefficients import CoefficientRun
+from ridgedask.linalg.column_tiles import Block
 from ridgedask.linalg.diagonals import ColumnFacts, DiagonalMoments
 from ridgedask.linalg.gaps import Census, Observed
 from ridgedask.linalg.gradient import LongSum
-from ridgedask.linalg.kernel import Block, CoefficientRun, KernelSums, Largest
+from ridgedask.linalg.kernel import KernelSums, Largest
 from ridgedask.linalg.means import Mean
 from ridgedask.linalg.moments import GramMoments, QRMoments
 from ridgedask.linalg.scores import ErrorSums, HitSums

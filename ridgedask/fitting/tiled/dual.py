@@ -17,10 +17,11 @@ from ridgedask.graphs.tiles.homes import Home, home_for, later
 from ridgedask.graphs.tiles.matrix import TiledMatrix, edges_of, kept_within
 from ridgedask.graphs.tiles.product import read_window, tiled_product
 from ridgedask.linalg import tiles
+from ridgedask.linalg.column_tiles import ColumnView
 from ridgedask.linalg.diagonals import ColumnAccumulator, mean_and_scales
 from ridgedask.linalg.dual import DualSystem, lift_for
 from ridgedask.linalg.factors import has_full_rank
-from ridgedask.linalg.kernel import ColumnView, KernelSums
+from ridgedask.linalg.kernel import KernelSums
 from ridgedask.model import Array
 from ridgedask.planning.layout import between
 from ridgedask.planning.passes import MATRICES

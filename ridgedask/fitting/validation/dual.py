@@ -14,8 +14,9 @@ from ridgedask.fitting.kernels import Kernels
 from ridgedask.fitting.validation.search import SearchJob, Selection
 from ridgedask.graphs.passes import Pass
 from ridgedask.graphs.tasks import Start
+from ridgedask.linalg.column_tiles import ColumnView
 from ridgedask.linalg.dual import DualSystem
-from ridgedask.linalg.kernel import ColumnView, KernelAccumulator
+from ridgedask.linalg.kernel import KernelAccumulator
 from ridgedask.linalg.means import centred
 from ridgedask.linalg.validation.factorised import FactorisedFold
 from ridgedask.linalg.validation.grid import automatic_alphas, spectrum_ends

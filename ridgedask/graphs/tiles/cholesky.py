@@ -82,7 +82,7 @@ class TiledFactor(Factor):
         home, solved = self._home, dict[int, Any]()
         for j, piece in reversed(list(enumerate(row))):
             for k, earlier in solved.items():
-                work = later(tiles.plus_backward_product, False, piece, earlier, self._lower[k, j])
+                work = later(tiles.plus_backward_product, piece, earlier, self._lower[k, j])
                 piece = home.add(graph, "backward", work, is_tile=False)
             work = later(tiles.divided, False, False, piece, self._lower[j, j])
             solved[j] = home.add(graph, "backward", work, is_tile=False)
