@@ -5,7 +5,7 @@ from distributed import Client
 from hypothesis import HealthCheck, settings
 
 from ridgedask.errors import MemoryLimitError
-from ridgedask.planning import choice, kernel_ridge, sweep, tiling
+from ridgedask.planning import choice, kernel_ridge, schedule, sweep, tiling
 from tests.support.clusters import local_cluster
 
 settings.register_profile(
@@ -60,6 +60,13 @@ def many_waves(monkeypatch, finely_cut):
     """A task for each strip of chunks, and a wave for each task that can run at once."""
     monkeypatch.setattr(sweep, "DECODE_RATE", 1.0)
     monkeypatch.setattr(sweep, "MOST_RUNS_PER_SLOT", 1)
+
+
+@pytest.fixture
+def rough(monkeypatch):
+    """Makes small data take float32 products wherever large data could."""
+    monkeypatch.setattr(schedule, "ROUGH_FEATURES", 0)
+    monkeypatch.setattr(schedule, "ROUGH_SHARE", float("inf"))
 
 
 @pytest.fixture

@@ -164,8 +164,8 @@ class Ridge(Regressor, LinearEstimator):
         if "_history" not in vars(self):
             raise InputError(
                 "partial_fit cannot continue this model: it was loaded, or fitted in the dual, in tiles, in "
-                "blocks of targets or with gaps, so it keeps no summary of its rows. Use summarize and "
-                "fit_summary to keep one, or sklearn.base.clone to start again."
+                "blocks of targets, from float32 products or with gaps, so it keeps no summary of its rows. Use "
+                "summarize and fit_summary to keep one, or sklearn.base.clone to start again."
             )
         if data.y.shape[1] != self._history.summary.n_targets:
             raise InputError(

@@ -27,7 +27,7 @@ class Attempt:
     excess: float
 
 
-def _judged(problem: Problem, system: System, solution: Solution, model: LinearModel, alphas: Array) -> Attempt:
+def judged(problem: Problem, system: System, solution: Solution, model: LinearModel, alphas: Array) -> Attempt:
     error = strict = system.relative_error(solution, problem.moments.y_squares(), alphas)
     if not alphas.all():
         strict = np.where(alphas > 0, error, np.maximum(error, problem.entry_error(solution)))
@@ -90,7 +90,7 @@ class PrimalSolver:
         """Factorise and solve, then refine if there are `passes` and that can help."""
         system = self._system(problem)
         solution = problem.solve(system, alphas)
-        best = _judged(problem, system, solution, problem.model(solution.coef), alphas)
+        best = judged(problem, system, solution, problem.model(solution.coef), alphas)
         name = system.name if self._solver == "auto" else self._solver
         rank = (problem.system() if self._solver == "qr" else system).rank(alphas.max())
         steps = ["qr", "svd"] if name == "svd" else [name]
@@ -124,7 +124,7 @@ def _refined(
     for _ in range(MOST_REFINEMENTS):
         refinement.step(passes.gradient(refinement.shifted_model()))
         steps.append("refinement")
-        attempt = _judged(problem, system, refinement.solution, refinement.model(), alphas)
+        attempt = judged(problem, system, refinement.solution, refinement.model(), alphas)
         stalled = not attempt.excess < best.excess / 4
         best = attempt if attempt.excess < best.excess else best
         if stalled or best.excess <= 1:

@@ -3,6 +3,7 @@
 from ridgedask.fitting.dual import fit_dual
 from ridgedask.fitting.job import Fit, Job
 from ridgedask.fitting.primal import fit_primal
+from ridgedask.fitting.rough import fit_rough
 from ridgedask.fitting.tiled.dual import fit_tiled_dual
 from ridgedask.fitting.tiled.primal import fit_tiled_primal
 from ridgedask.fitting.tiled.validation import search_tiled
@@ -13,6 +14,8 @@ from ridgedask.model import Array
 
 
 def fit_linear(job: Job, alphas: Array) -> Fit:
+    if job.schedule.is_rough:
+        return fit_rough(job, alphas)
     if job.schedule.form == "primal":
         return fit_tiled_primal(job, alphas) if job.schedule.tiling else fit_primal(job, alphas)
     return fit_tiled_dual(job, alphas) if job.schedule.tiling else fit_dual(job, alphas)

@@ -11,6 +11,7 @@ from ridgedask.linalg.accumulate import TileBuffer, summary_accumulator
 from ridgedask.linalg.diagonals import DiagonalAccumulator
 from ridgedask.linalg.gradient import GradientAccumulator, ShiftedModel
 from ridgedask.linalg.moments import Moments
+from ridgedask.linalg.rough import RoughAccumulator
 from ridgedask.model import Array
 from ridgedask.planning.passes import Planner
 from ridgedask.planning.sweep import Sweep
@@ -18,6 +19,8 @@ from ridgedask.sources.dataset import ALL_ZERO, Dataset
 
 
 def _start_summary(kind: str, features: int, targets: int, rows: slice, is_sparse: bool = False) -> Any:
+    if kind == "rough":
+        return RoughAccumulator(features, targets, TileBuffer())
     return summary_accumulator(kind, features, targets, TileBuffer(), is_sparse)
 
 

@@ -86,13 +86,13 @@ def gram_root(matrix: Array) -> tuple[Array, Array]:
     return root, order[:rank]
 
 
-def gram_rank(matrix: Array) -> int:
-    return _pivoted(matrix)[2]
+def gram_rank(matrix: Array, eps: float = blas.EPS) -> int:
+    return _pivoted(matrix, eps)[2]
 
 
-def _pivoted(matrix: Array) -> tuple[Array, Array, int, Array]:
+def _pivoted(matrix: Array, eps: float = blas.EPS) -> tuple[Array, Array, int, Array]:
     lower, scales = unit_diagonal(matrix)
-    return lower, scales, *blas.pivoted_cholesky_in_place(lower, 4 * blas.EPS * max(len(matrix), 64))
+    return lower, scales, *blas.pivoted_cholesky_in_place(lower, 4 * eps * max(len(matrix), 64))
 
 
 @lru_cache(maxsize=1)

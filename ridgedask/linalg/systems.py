@@ -103,6 +103,8 @@ class GramSystem(System):
     """Solves from XᵀX (p, p) by Cholesky. The error grows with the square of X's condition number."""
 
     name = "cholesky"
+    # That of XᵀX's entries.
+    rounding = ROUNDING
 
     def __init__(self, gram: Array, penalty: Array, share_factors: bool = False) -> None:
         super().__init__(np.sqrt(np.maximum(gram.diagonal(), 0.0)), penalty)
@@ -131,7 +133,7 @@ class GramSystem(System):
 
     def _solve_error(self, factor: Factor, alpha: float, coef: Array, fitted: Array) -> Array:
         scales = np.sqrt(self.norms**2 + alpha * self.penalty)
-        error = np.outer(spread(factor, ROUNDING * scales), weighted_norms(scales, coef))
+        error = np.outer(spread(factor, self.rounding * scales), weighted_norms(scales, coef))
         if factor.slack > 1:
             error += np.outer(blas.EPS * factor.slack * root_spread(factor), fitted)
         return error

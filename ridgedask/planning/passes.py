@@ -87,6 +87,20 @@ class Planner:
         sparse = SparseCost(targets + 3, 32 * targets + 128, 24 * p * targets + 128 * side, has_pairs=kind == "gram")
         return self.by_rows(work, targets, sparse if kind in ("gram", "cross") else None)
 
+    def rough_summary(self, targets: int) -> Sweep:
+        """With XᵀX in float32, whose faster products need longer tiles."""
+        p = self.shape[1]
+        work = Workload(
+            "XᵀX in float32, and Xᵀy",
+            ROWS,
+            line_flops=p * (p / 2 + 2 * targets + 50),
+            tile_line_bytes=20 * (p + 1 + targets),
+            result_bytes=8 * (p + 17) * (p + targets + 4),
+            tile_factor=2,
+            scratch_bytes=4 * p**2,
+        )
+        return self.by_rows(work, targets)
+
     def gradient(self, targets: int, central: float) -> Sweep:
         p = self.shape[1] + 1
         work = Workload("refinement", ROWS, p * (12 * targets + 100), 16 * p + 64 * targets, 64 * p * targets)

@@ -2,15 +2,19 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
 from ridgedask.errors import MemoryLimitError
 from ridgedask.model import Array
 from ridgedask.planning.layout import Layout, Resources, regular_edges
-from ridgedask.planning.passes import Planner
+from ridgedask.planning.passes import MATRICES, Planner
 from ridgedask.planning.sparse import search_notes
 from ridgedask.planning.sweep import Sweep
 from ridgedask.planning.tiling import Tiling
+
+# float32 products must promise this share of the time, since ill-conditioned data wastes them. Fewer features never do.
+ROUGH_SHARE, ROUGH_FEATURES = 0.8, 2048
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,8 @@ class Schedule:
     reason: str = ""
     notes: list[str] = field(default_factory=list)
     tiling: Tiling | None = None
+    # Whether XᵀX is formed in float32, and the solution refined.
+    is_rough: bool = field(default=False, kw_only=True)
 
     @property
     def seconds(self) -> float:
@@ -93,7 +99,22 @@ def _primal(planner: Planner, request: Request, size: int) -> Schedule:
         passes = [(planner.summaries("gram", size), 1)]
         if size < t:
             passes.append((planner.keeping(24 * p**2).summaries("cross", size), len(edges) - 2))
-    return Schedule("primal", planner, edges, passes, central, share_factors, notes=search_notes(planner.x, passes))
+    plain = Schedule("primal", planner, edges, passes, central, share_factors, notes=search_notes(planner.x, passes))
+    return _rough_if_faster(plain) if request.solver == "auto" and size == t else plain
+
+
+def _rough_if_faster(plain: Schedule) -> Schedule:
+    """Only where reading again is known to be cheap: not from a Dask graph, a remote store, or through a conversion."""
+    planner, x = plain.planner, plain.planner.x
+    _, p, t = planner.shape
+    if p < ROUGH_FEATURES or x.itemsize > 4 or x.access == "graph" or x.copy_bytes or x.is_sparse or x.mapped_width:
+        return plain
+    held = 8 * p * (MATRICES["shared" if plain.share_factors else "cholesky"] * p + 6 * t)
+    with suppress(MemoryLimitError):
+        rough = replace(plain, passes=[(planner.rough_summary(t), 1), (planner.gradient(t, held), 2)], is_rough=True)
+        if rough.seconds < ROUGH_SHARE * plain.seconds:
+            return rough
+    return plain
 
 
 def schedule_dual(planner: Planner, request: Request, size: int) -> Schedule:

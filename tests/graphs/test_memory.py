@@ -70,6 +70,15 @@ def test_fit_predict_and_score_from_a_store(case, tmp_path):
     assert max(peaks) <= LIMIT, peaks
 
 
+def test_float32_products_and_their_refinement(tmp_path, rough):
+    x, y = write(tmp_path / "x", random_values((12_000, 300), "f4"), (250, 300)), random_values((12_000,), "f8")
+    model, peaks = rd.Ridge(memory_limit=LIMIT), []
+    with measured(peaks):
+        model.fit(x, y)
+    assert model.report_.steps == ["float32 cholesky", "refinement", "refinement"]
+    assert peaks[0] <= max(model.plan_.peak_bytes, model.plan_.central_bytes) <= LIMIT, peaks
+
+
 def test_chunks_that_are_fetched_together_are_counted():
     x = write("memory://fetched-together/x", random_values((60_000, 20), "f8"), (60_000, 1), compressors=None)
     y, model, peaks = random_values((60_000,), "f8"), rd.Ridge(memory_limit=LIMIT), []
