@@ -78,9 +78,9 @@ def dask_ml(options):
 
 
 def mixed_precision(options):
-    contenders = {OURS: ("ridgedask", {})}
-    contenders |= {f"float32, {count} refinements": ("mixed.fit", {"refinements": count}) for count in (2, 3)}
-    show("mixed precision", measure(data.Workload((200_000, 4096), (4096, 4096)), contenders, options)[1], OURS)
+    contenders = {OURS: ("ridgedask", {}), "in float64": ("ridgedask", {"solver": "cholesky"})}
+    results = measure(data.Workload((200_000, 4096), (4096, 4096)), contenders, options)[1]
+    show(f"mixed precision: {results[OURS].passes} pass(es)", results, "in float64")
 
 
 if __name__ == "__main__":
