@@ -1,6 +1,7 @@
 """Schedule a fit at given alphas."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ def schedule_plain(estimator: Any, data: Dataset, runner: Runner) -> tuple[Sched
     objective = objective_of(estimator, data.x.shape[1])
     alphas = alpha_per_target(estimator.alpha, data.y.shape[1])
     request = Request(estimator.form, estimator.solver, len(objective.unpenalised()), len(np.unique(alphas)))
+    request = replace(request, has_gap_rule=estimator.missing != "raise")
     schedule = schedule_fit(planner_for(data, runner.resources), request)
     job = Job(data, objective, estimator.solver, schedule, runner)
     return schedule, lambda: fit_linear(job, alphas)

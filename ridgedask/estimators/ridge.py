@@ -19,6 +19,7 @@ from ridgedask.graphs.executors import Threads
 from ridgedask.graphs.runner import Runner
 from ridgedask.linalg.imputed import without_masks
 from ridgedask.model import Array, Objective
+from ridgedask.planning.passes import Planner
 from ridgedask.planning.schedule import Request, plan_summary_solve
 from ridgedask.reporting.plan import Plan, describe_schedule
 from ridgedask.reporting.report import Effort
@@ -43,6 +44,7 @@ class Unsolved:
     objective: Objective
     alphas: Array
     solver: str
+    planner: Planner
     share_factors: bool
 
 
@@ -164,8 +166,9 @@ class Ridge(Regressor, LinearEstimator):
         if "_history" not in vars(self):
             raise InputError(
                 "partial_fit cannot continue this model: it was loaded, or fitted in the dual, in tiles, in "
-                "blocks of targets, from float32 products or with gaps, so it keeps no summary of its rows. Use "
-                "summarize and fit_summary to keep one, or sklearn.base.clone to start again."
+                "blocks of targets, from float32 products or with gaps, so it keeps no summary of its rows. To keep "
+                'one, use summarize and fit_summary, or fit with form="primal" and solver="cholesky". To start again, '
+                "use sklearn.base.clone."
             )
         if data.y.shape[1] != self._history.summary.n_targets:
             raise InputError(
@@ -185,13 +188,13 @@ class Ridge(Regressor, LinearEstimator):
         objective, alphas = objective_of(self, features), alpha_per_target(self.alpha, targets)
         request = Request("primal", "qr" if kind == "qr" else self.solver, alphas=len(np.unique(alphas)))
         resources = Threads(memory_bytes(self.memory_limit)).resources
-        return Unsolved(objective, alphas, self.solver, plan_summary_solve(resources, features, targets, request))
+        return Unsolved(objective, alphas, self.solver, *plan_summary_solve(resources, features, targets, request))
 
     @staticmethod
     def _solved(history: History, unsolved: Unsolved) -> Fit:
         if not history.summary.total_weight:
             raise InputError(ALL_ZERO)
-        solver = PrimalSolver(unsolved.objective, unsolved.solver, unsolved.share_factors)
+        solver = PrimalSolver(unsolved.objective, unsolved.solver, unsolved.planner, unsolved.share_factors)
         return solver.solve(without_masks(history.summary._moments, history.summary._gaps), unsolved.alphas, None)
 
     def _adopt_history(self, fit: Fit) -> None:

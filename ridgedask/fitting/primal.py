@@ -11,6 +11,7 @@ from ridgedask.linalg.moments import Moments
 from ridgedask.linalg.primal import Problem, Refinement
 from ridgedask.linalg.systems import Solution, System
 from ridgedask.model import Array, Diagnostics, LinearModel, Objective
+from ridgedask.planning.passes import Planner
 
 NEEDS_QR_SUMMARY = 'A summary of XᵀX keeps half the digits. Summarise the data again with solver="qr".'
 # With dependent columns and an alpha this small, refinement would fit the rounding of the stored values.
@@ -37,8 +38,8 @@ def judged(problem: Problem, system: System, solution: Solution, model: LinearMo
 class PrimalSolver:
     """Solves summaries of one X for blocks of targets, which share its Cholesky system."""
 
-    def __init__(self, objective: Objective, solver: str, share_factors: bool) -> None:
-        self._objective, self._solver, self._share_factors = objective, solver, share_factors
+    def __init__(self, objective: Objective, solver: str, planner: Planner, share_factors: bool) -> None:
+        self._objective, self._solver, self._planner, self._share_factors = objective, solver, planner, share_factors
         self._gram_system: System | None = None
 
     def solve(self, moments: Moments, alphas: Array, passes: RowPasses | None) -> Fit:
@@ -76,7 +77,11 @@ class PrimalSolver:
                 steps = (first.diagnostics.steps if first else ["cholesky"]) + fit.diagnostics.steps
                 return Fit(fit.model, replace(fit.diagnostics, steps=steps), moments)
         if first is None or first.diagnostics.error > REFINABLE:
-            first = self._from_singular_gram(problem, alphas)
+            try:
+                first = self._from_singular_gram(problem, alphas)
+            except MemoryLimitError:
+                if first is None:
+                    raise
         return Fit(first.model, replace(first.diagnostics, remedy=remedy), moments)
 
     def _system(self, problem: Problem) -> System:
@@ -113,6 +118,7 @@ class PrimalSolver:
 
         Whether the others are dependent, or only faint, it cannot tell, so the error is unbounded.
         """
+        self._planner.solve(len(problem.active), len(alphas), "singular")
         fit = self._on(problem.as_root(), alphas, None)[0]
         return replace(fit, diagnostics=replace(fit.diagnostics, error=np.inf, steps=["cholesky", "svd"], solver="svd"))
 
@@ -134,7 +140,7 @@ def _refined(
 
 def fit_primal(job: Job, alphas: Array) -> Fit:
     """One pass for each block of targets, of which only the first forms XᵀX."""
-    solver = PrimalSolver(job.objective, job.solver, job.schedule.share_factors)
+    solver = PrimalSolver(job.objective, job.solver, job.schedule.planner, job.schedule.share_factors)
     sweeps = [sweep for sweep, _ in job.schedule.passes]
     kind = "qr" if job.solver in ("qr", "svd") else "gram"
     gram: Array | None = None

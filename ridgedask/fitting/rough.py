@@ -41,7 +41,8 @@ def _refined(job: Job, alphas: Array, steps: list[str]) -> Fit | None:
         return None
     error = system.relative_error(solution, problem.moments.y_squares(), alphas)
     # Beyond this, rounding may have lifted an eigenvalue so far that small steps would hide a large error.
-    if not error.max() <= REFINABLE:
+    # A constant y has no error, and so says nothing of that.
+    if not 0 < error.max() <= REFINABLE:
         return None
     # Float64 products would have left this share of the error.
     share = ROUNDING / system.rounding

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from weakref import WeakMethod
 
 import numpy as np
 from scipy.linalg import lapack
@@ -176,13 +177,16 @@ class FactorFamily:
     """
 
     def __init__(self, factorise: Callable[[float], Factor], penalty: Array, most_direct: float) -> None:
-        self._factorise, self._penalty, self._most_direct = factorise, penalty, most_direct
+        # Its owner's method. A cycle would keep their matrices until the garbage collector's next round.
+        self._factorise, self._penalty, self._most_direct = WeakMethod(factorise), penalty, most_direct
         self._latest: dict[float, Factor] = {}
 
     def at(self, alpha: float) -> Factor:
         if alpha not in self._latest:
             self.release()
-            self._latest[alpha] = self._factorise(alpha)
+            factorise = self._factorise()
+            assert factorise is not None
+            self._latest[alpha] = factorise(alpha)
         return self._latest[alpha]
 
     def release(self) -> None:

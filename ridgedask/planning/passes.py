@@ -10,7 +10,7 @@ from ridgedask.planning.sparse import SparseCost, plan_either
 from ridgedask.planning.sweep import Sweep, Workload, refusal
 
 # Square matrices that a solve holds at its peak, and arrays with a column for each target.
-MATRICES = {"cholesky": 4, "shared": 9, "qr": 14}
+MATRICES = {"cholesky": 4, "shared": 9, "singular": 12, "qr": 14}
 TARGET_ARRAYS = 8
 
 
@@ -47,6 +47,8 @@ class Planner:
         size = 8 * side * (MATRICES[method] * side + TARGET_ARRAYS * targets)
         if self.kept > size:
             return self.centre(size, "Holding the model's coefficients", "fit fewer targets at a time")
+        if method == "singular":
+            return self.centre(size, f"Solving the singular {side:,} x {side:,} system", "use a larger alpha")
         return self.centre(size, f"Solving the {side:,} x {side:,} system")
 
     def by_rows(self, work: Workload, targets: int, sparse: SparseCost | None = None) -> Sweep:

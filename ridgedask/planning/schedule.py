@@ -25,6 +25,7 @@ class Request:
     solver: str = "auto"
     unpenalised: int = 0
     alphas: int = 1
+    has_gap_rule: bool = False
 
     @property
     def is_orthogonal(self) -> bool:
@@ -100,7 +101,8 @@ def _primal(planner: Planner, request: Request, size: int) -> Schedule:
         if size < t:
             passes.append((planner.keeping(24 * p**2).summaries("cross", size), len(edges) - 2))
     plain = Schedule("primal", planner, edges, passes, central, share_factors, notes=search_notes(planner.x, passes))
-    return _rough_if_faster(plain) if request.solver == "auto" and size == t else plain
+    # Gaps are found in the first pass, so a plan under a rule for them cannot know what reading again will cost.
+    return _rough_if_faster(plain) if request.solver == "auto" and size == t and not request.has_gap_rule else plain
 
 
 def _rough_if_faster(plain: Schedule) -> Schedule:
@@ -136,10 +138,10 @@ def dual_solution_bytes(n: int, block: int, targets: int, is_tiled: bool = False
     return 8 * n * ((0 if is_tiled else 2 * n) + 4 * block + 5 * targets)
 
 
-def plan_summary_solve(resources: Resources, features: int, targets: int, request: Request) -> bool:
-    """Whether many alphas can share a factorisation. Raises MemoryLimitError if the solve does not fit."""
+def plan_summary_solve(resources: Resources, features: int, targets: int, request: Request) -> tuple[Planner, bool]:
+    """A planner with no rows, and whether many alphas can share a factorisation. May raise MemoryLimitError."""
     planner = Planner(Layout.in_memory((0, features), 8), Layout.in_memory((0, targets), 8), (), resources)
-    return central_solve(planner, features, targets, request)[1]
+    return planner, central_solve(planner, features, targets, request)[1]
 
 
 def schedule_summary(planner: Planner, kind: str) -> Schedule:

@@ -33,8 +33,8 @@ class Report(Sheet):
     """`steps` lists the factorisations and refinements in order, and `solver` names the one that was kept.
 
     `error` estimates the relative error of the worst target's coefficients. `condition` is that of the
-    scaled matrix that was factorised, and `rank` that of X, centred if there is an intercept. Tiles tell
-    only a full rank, and an exact kernel fit none, so it may be None.
+    scaled matrix that was factorised, and `rank` that of X, centred if there is an intercept. Tiles and
+    float32 products tell only a full rank, and an exact kernel fit none, so it may be None.
     """
 
     form: str

@@ -96,6 +96,19 @@ def test_a_rank_that_may_be_deficient_is_unknown(rough):
     assert rd.Ridge(100.0).fit(X, Y).report_.rank == 12
 
 
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.filterwarnings("ignore::ridgedask.AccuracyWarning")
+def test_a_constant_y_hides_no_dependent_column(seed, rough):
+    x = np.random.default_rng(seed).standard_normal((500, 5), "f4")
+    assert rd.Ridge(0.0).fit(np.column_stack([x, x[:, 0]]), np.ones(500)).report_.rank == 5
+
+
+@pytest.mark.parametrize("missing", ["mean", "drop"])
+def test_a_rule_for_gaps_keeps_to_its_plan(missing, rough):
+    model = rd.Ridge(missing=missing).fit(X, Y)
+    assert model.report_.steps == ["cholesky"] and model.report_.passes <= model.plan_.passes
+
+
 def test_constant_data_and_gaps(rough):
     assert not rd.Ridge().fit(np.ones((9, 2), "f4"), Y[:9]).coef_.any()
     model = rd.Ridge().fit(X, np.full(len(X), 0.1))

@@ -8,6 +8,7 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
+from dask.utils import parse_bytes
 
 import ridgedask as rd
 from ridgedask.estimators.predicting import streamed
@@ -70,13 +71,32 @@ def test_fit_predict_and_score_from_a_store(case, tmp_path):
     assert max(peaks) <= LIMIT, peaks
 
 
-def test_float32_products_and_their_refinement(tmp_path, rough):
-    x, y = write(tmp_path / "x", random_values((12_000, 300), "f4"), (250, 300)), random_values((12_000,), "f8")
-    model, peaks = rd.Ridge(memory_limit=LIMIT), []
+@pytest.mark.parametrize(("gap", "steps"), [(1.0, ["refinement", "refinement"]), (3e-3, ["cholesky"])])
+def test_float32_products_and_what_follows(gap, steps, tmp_path, rough):
+    x, y = random_values((3000, 400), "f4"), random_values((3000,), "f8")
+    x[:, 1] = x[:, 0] + gap * x[:, 1]
+    x, model, peaks = write(tmp_path / "x", x, (100, 400)), rd.Ridge(memory_limit=LIMIT), []
     with measured(peaks):
         model.fit(x, y)
-    assert model.report_.steps == ["float32 cholesky", "refinement", "refinement"]
+    assert model.report_.steps == ["float32 cholesky", *steps]
     assert peaks[0] <= max(model.plan_.peak_bytes, model.plan_.central_bytes) <= LIMIT, peaks
+
+
+@pytest.mark.parametrize("from_summary", [False, True])
+def test_a_singular_matrix_is_refused_with_a_limit_that_holds(from_summary):
+    x, y, peaks = np.tile(random_values((1000, 200), "f8"), 2), random_values((1000,), "f8"), []
+    summary = rd.summarize(x, y)
+
+    def fit(limit):
+        model = rd.Ridge(0, form="primal", memory_limit=limit)
+        return model.fit_summary(summary) if from_summary else model.fit(x, y)
+
+    with pytest.raises(rd.MemoryLimitError, match=r"singular.*larger alpha") as refused:
+        fit(LIMIT)
+    limit = parse_bytes(re.search(r"limit of ([\d.]+ ?\w+)", str(refused.value))[1])
+    with measured(peaks), pytest.warns(rd.AccuracyWarning):
+        assert fit(limit).report_.rank == 200
+    assert peaks[0] <= limit
 
 
 def test_chunks_that_are_fetched_together_are_counted():

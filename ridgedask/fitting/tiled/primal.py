@@ -55,7 +55,7 @@ class TiledPrimal(PrimalSolver):
     """Fits any alphas and blocks of targets from one set of tiles."""
 
     def __init__(self, job: Job, home: Home) -> None:
-        super().__init__(job.objective, job.solver, share_factors=False)
+        super().__init__(job.objective, job.solver, job.schedule.planner, share_factors=False)
         self._job, self._home = job, home
         self._moments: tuple[int, Moments] | None = None
 

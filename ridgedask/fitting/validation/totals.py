@@ -46,7 +46,7 @@ class Totals:
 
     def fit(self, alphas: Array) -> Fit:
         job, totals = self._job, iter(self._summaries)
-        solver = PrimalSolver(job.objective, job.solver, len(np.unique(alphas)) > 1)
+        solver = PrimalSolver(job.objective, job.solver, job.schedule.planner, len(np.unique(alphas)) > 1)
 
         def fit_block(block: slice) -> Fit:
             passes = RowPasses(job.data, block, job.schedule.planner, job.runner)
