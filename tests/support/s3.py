@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from moto.moto_server.werkzeug_app import create_backend_app
 from werkzeug.serving import make_server
+from werkzeug.wrappers import Response
 
 SECRET = "dummy-hunter2"
 # Without keys, a client would ask a cloud's metadata address for some.
@@ -24,8 +25,9 @@ class Gate:
         if not environ["PATH_INFO"].endswith(tuple(self.denied)):
             return self._app(environ, start_response)
         environ["wsgi.input"].read(int(environ.get("CONTENT_LENGTH") or 0))
-        start_response("403 Forbidden", [("Content-Type", "application/xml")])
-        return [b"<Error><Code>AccessDenied</Code><Message>Access Denied</Message></Error>"]
+        # A Response leaves the body out of its answer to HEAD, where a client would take it for a broken reply.
+        refusal = "<Error><Code>AccessDenied</Code><Message>Access Denied</Message></Error>"
+        return Response(refusal, 403, content_type="application/xml")(environ, start_response)
 
 
 @contextmanager
