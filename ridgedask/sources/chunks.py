@@ -36,7 +36,8 @@ ABSENT = 2**64 - 1
 class _InlineExecutor(ThreadPoolExecutor):
     def submit(self, function: Callable[..., T], /, *arguments: Any, **keywords: Any) -> Future[T]:
         future: Future[T] = Future()
-        future.set_result(function(*arguments, **keywords))
+        # On Python 3.14, awaiting a finished future gives the loop no turn, and it keeps each result until it has one.
+        asyncio.get_running_loop().call_soon(future.set_result, function(*arguments, **keywords))
         return future
 
 

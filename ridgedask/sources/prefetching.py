@@ -30,6 +30,8 @@ async def fetched(
     for stale in pending.keys() - set(order):
         del pending[stale]
     for position, index in enumerate(wanted):
+        # On Python 3.14 the loop keeps a chunk that had already arrived until its next turn.
+        await asyncio.sleep(0)
         for upcoming in order[position : position + depth + 1]:
             if upcoming not in pending:
                 # A remote store's connections belong to zarr's own event loop.

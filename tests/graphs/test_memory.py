@@ -9,6 +9,7 @@ import dask.array as da
 import numpy as np
 import pytest
 from dask.utils import parse_bytes
+from zarr.codecs import BloscCodec
 
 import ridgedask as rd
 from ridgedask.estimators.predicting import streamed
@@ -99,8 +100,20 @@ def test_a_singular_matrix_is_refused_with_a_limit_that_holds(from_summary):
     assert peaks[0] <= limit
 
 
-def test_chunks_that_are_fetched_together_are_counted():
-    x = write("memory://fetched-together/x", random_values((60_000, 20), "f8"), (60_000, 1), compressors=None)
+@pytest.mark.parametrize(
+    ("is_remote", "options"),
+    [
+        (True, {"compressors": None}),
+        (True, {"compressors": BloscCodec()}),
+        (False, {"compressors": BloscCodec()}),
+        (False, {"zarr_format": 2}),
+        (False, {"shards": (60_000, 20)}),
+    ],
+    ids=["remote", "remote Blosc", "Blosc", "format 2", "shards"],
+)
+def test_chunks_are_counted_while_in_flight_and_freed_once_used(is_remote, options, tmp_path):
+    location = f"memory://{tmp_path.name}/x" if is_remote else tmp_path / "x"
+    x = write(location, random_values((60_000, 20), "f8"), (60_000, 1), **options)
     y, model, peaks = random_values((60_000,), "f8"), rd.Ridge(memory_limit=LIMIT), []
     with measured(peaks):
         model.fit(x, y)
