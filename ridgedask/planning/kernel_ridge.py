@@ -136,7 +136,7 @@ def _schedule(planner: Planner, request: KernelRequest, holds_rows: bool) -> Ker
     is_precomputed, size = request.name == "precomputed", n * p * x.itemsize
     planner = planner.keeping(size * holds_rows + 8 * p * t * (request.name == "linear"))
     needed = right_side_bytes(n, t) + 8 * n * (2 * request.folds + 8 * request.alphas * (t + 8))
-    needed += 2 * planner.y.chunk_bytes
+    needed += planner.y.decoding_bytes
     central = planner.centre(needed, f"Solving for {n:,} rows", "fit fewer targets at a time")
     # Making a tile anew is worth its memory while that costs little beside the factorisation.
     is_cheap = holds_rows and request.entry_flops <= n / 10

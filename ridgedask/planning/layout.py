@@ -66,6 +66,8 @@ class Layout:
     mapped_width: int = 0
     # What a view takes for each value that it reads, besides the value itself.
     copy_bytes: float = 0.0
+    # What decoding a chunk takes, in chunks.
+    chunk_copies: int = 2
     # Set if windows are expanded from sparse values, to what a reader holds in place of dense chunks.
     sparse_bytes: int | None = None
     # Set if readers give sparse tiles too. `replace` drops it, so a view offers them only by saying so.
@@ -96,11 +98,11 @@ class Layout:
 
     @property
     def decoding_bytes(self) -> int:
-        """A chunk, and the compressed copy that may be as large."""
+        """A chunk, the compressed copy that may be as large, and any that its codecs make on the way."""
         if self.sparse_bytes is not None:
             return self.sparse_bytes
         chunks = (len(self.edges[ROWS]) - 1) * (len(self.edges[COLUMNS]) - 1)
-        return (1 + min(1, chunks)) * self.chunk_bytes
+        return (self.chunk_copies if chunks else 1) * self.chunk_bytes
 
     def transposed(self) -> "Layout":
         nonzeros = self.nonzeros

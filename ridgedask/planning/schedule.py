@@ -125,7 +125,7 @@ def schedule_dual(planner: Planner, request: Request, size: int) -> Schedule:
     block = min(request.unpenalised + (2 * n if request.is_orthogonal else 0), p)
     # A block of columns is solved by QR, as a primal problem of its own.
     side = n + block if request.is_orthogonal else max(n, 2 * block)
-    central, share_factors = central_solve(planner.keeping(2 * planner.y.chunk_bytes), side, size, request)
+    central, share_factors = central_solve(planner.keeping(planner.y.decoding_bytes), side, size, request)
     passes = [(planner.kernel(False, request.unpenalised), 1)]
     if request.is_orthogonal:
         passes.append((planner.kernel(True, block), 1))

@@ -64,7 +64,7 @@ def _plan(layout: Layout, resources: Resources, work: Workload, cost: SparseCost
     waves, usable = 1 + resources.is_cluster, USABLE * resources.limit
     common = work.shared_bytes + work.central_bytes * (not resources.is_cluster) + 2 * work.result_bytes
     fixed = waves * work.result_bytes + work.scratch_bytes + cost.scratch_bytes + ACROSS_BYTES * breadth
-    fixed += layout.decoding_bytes + 2 * work.input_chunk_bytes
+    fixed += layout.decoding_bytes + work.input_decoding_bytes
     room = (usable - common) / concurrency - fixed
     # Against the grain, every tile costs a search of the whole array, so it should be as large as it can.
     is_searched = nonzeros.grain == 1 - work.axis

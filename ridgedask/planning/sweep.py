@@ -41,6 +41,7 @@ class Workload:
     result_line_bytes: float = 0.0  # a result that grows with the run
     input_line_bytes: float = 0.0  # y and the weights, held for the whole run
     input_chunk_bytes: float = 0.0  # their largest chunk
+    input_decoding_bytes: float = 0.0  # the most that decoding one takes
     input_strip_bytes: float = 0.0  # the least of them that a task must decode
     shared_bytes: float = 0.0  # held once in each process
     central_bytes: float = 0.0  # held meanwhile by the process that solves
@@ -88,9 +89,9 @@ class _Budget:
         held = 0.0 if resources.is_cluster else work.central_bytes
         self.common = work.shared_bytes + held + 2 * work.result_bytes
         self.fixed = self.waves * work.result_bytes + work.scratch_bytes
-        self.fixed += max(layout.decoding_bytes, 2 * work.input_chunk_bytes)
+        self.fixed += max(layout.decoding_bytes, work.input_decoding_bytes)
         if layout.is_sparse:  # Its reader keeps its chunks throughout.
-            self.fixed += min(layout.decoding_bytes, 2 * work.input_chunk_bytes)
+            self.fixed += min(layout.decoding_bytes, work.input_decoding_bytes)
         copies = 1 if layout.is_sparse else {"memory": 0, "store": 1, "graph": 2}[layout.access]
         self.panel_line = copies * layout.shape[1 - work.axis] * layout.itemsize
         self.copy_line = layout.shape[1 - work.axis] * layout.copy_bytes

@@ -23,7 +23,7 @@ def _tiled(planner: Planner, request: Request, form: str, size: int, triangles: 
     side, axis, edges = p if is_primal else n, ROWS if is_primal else COLUMNS, regular_edges(t, size)
     blocks, needed = len(edges) - 1, right_side_bytes(side, size)
     if not is_primal:
-        needed += 24 * p + 8 * n * MATRICES["qr"] * request.unpenalised + 2 * planner.y.chunk_bytes
+        needed += 24 * p + 8 * n * MATRICES["qr"] * request.unpenalised + planner.y.decoding_bytes
     central = planner.centre(needed, f"Solving for {size:,} of the targets in tiles")
     decoding = max(each.decoding_bytes for each in (x, *planner.companions))
     work = TileWork(side, triangles, slabs=2, line_bytes=32 * (size + 8), fixed_bytes=decoding)

@@ -146,7 +146,7 @@ def _dual(planner: Planner, request: Request, search: Search, size: int) -> Sear
     # Each split's training and test weights.
     planner = planner.keeping(16 * n * len(search.splits.numbers) if search.splits else 0)
     plain = schedule_dual(planner, replace(request, alphas=search.alphas), size)
-    needed = dual_search_bytes(n, search, size, request.is_orthogonal) + 2 * planner.y.chunk_bytes
+    needed = dual_search_bytes(n, search, size, request.is_orthogonal) + planner.y.decoding_bytes
     cause = f"Cross-validating the {n:,} x {n:,} system"
     central = max(planner.centre(needed, cause, FEWER), plain.central_bytes)
     schedule = replace(SearchSchedule(**vars(plain)), central_bytes=central)

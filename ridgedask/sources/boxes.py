@@ -73,6 +73,8 @@ class Boxed(ABC):
     is_local: bool = False
     # Whether it fetches ahead of its reading, which takes up to as many bytes as the box that is read.
     is_remote: bool = False
+    # What decoding a chunk takes, in chunks.
+    chunk_copies: int = 2
 
     @abstractmethod
     def visit(self, box: Box, take: Take, ahead: Box | None = None) -> None:

@@ -31,6 +31,8 @@ from ridgedask.sources.zstd import with_faster_zstd
 
 T = TypeVar("T")
 ABSENT = 2**64 - 1
+# Codecs that give a view of their input, and those that decompress in pieces and then join them.
+VIEWING, JOINING = {"bytes", "transpose", "crc32c"}, {"gzip", "zlib", "bz2", "lzma"}
 
 
 class _InlineExecutor(ThreadPoolExecutor):
@@ -66,6 +68,17 @@ def _is_blosc(codec: Any) -> bool:
     if isinstance(codec, V2Codec):
         return isinstance(codec.compressor or (codec.filters or [None])[-1], numcodecs.Blosc)
     return isinstance(codec, BloscCodec | Blosc)
+
+
+def _copies(codecs: Sequence[Any]) -> int:
+    """What decoding a chunk takes, in chunks: the stored bytes, and a codec's input and output."""
+    if isinstance(first := codecs[0], V2Codec):
+        names = [codec.codec_id for codec in (*(first.filters or ()), first.compressor) if codec]
+    else:
+        names = [codec.to_dict()["name"].removeprefix("numcodecs.") for codec in codecs]
+    if JOINING.intersection(names):
+        return 4
+    return 3 if sum(name not in VIEWING for name in names) > 1 else 2
 
 
 class _Decoder:
@@ -117,7 +130,7 @@ class Chunks:
             elif any(isinstance(codec, ShardingCodec) for codec in codecs):
                 self.shape = metadata.chunk_grid.chunk_shape
         self._spec = _spec(self.shape, metadata.dtype, metadata.fill_value, order)
-        self._decoder = _Decoder(with_faster_zstd(codecs), self._spec)
+        self._decoder, self.copies = _Decoder(with_faster_zstd(codecs), self._spec), _copies(codecs)
 
     def key(self, index: Index) -> str:
         """The name of the file that holds a chunk."""

@@ -55,7 +55,8 @@ class StoredArray(Boxed):
         self.name = name or redacted(array.store_path).removeprefix("file://")
         encodings.refuse_pickle(array, self.name)
         self.shape, self.dtype = array.shape, array.dtype
-        self.chunks: Index = Chunks(array, self.name).shape
+        chunks = Chunks(array, self.name)
+        self.chunks, self.chunk_copies = chunks.shape, chunks.copies
         self.missing_chunks, self.markers = missing_chunks, list[float]()
         self.is_local = is_in_this_process(array.store)
         self.is_remote = not isinstance(array.store, LocalStore | MemoryStore | ZipStore)

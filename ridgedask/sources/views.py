@@ -86,7 +86,7 @@ class Mapped(Source):
     def __init__(self, function: Callable[..., Array], inputs: Sequence[Source], width: int, dtype: Any) -> None:
         self._function, self._inputs, self.dtype = function, inputs, np.dtype(dtype)
         self.name, self.is_local = inputs[0].name, all(each.is_local for each in inputs)
-        largest = max((each.layout for each in inputs), key=lambda layout: layout.chunk_bytes)
+        largest = max((each.layout for each in inputs), key=lambda layout: layout.decoding_bytes)
         chunk_shape = (
             largest.chunk_shape[ROWS],
             -(-largest.chunk_shape[COLUMNS] * largest.itemsize // self.dtype.itemsize),

@@ -6,10 +6,11 @@ from contextlib import contextmanager
 
 import dask
 import dask.array as da
+import numcodecs
 import numpy as np
 import pytest
 from dask.utils import parse_bytes
-from zarr.codecs import BloscCodec
+from zarr.codecs import BloscCodec, GzipCodec
 
 import ridgedask as rd
 from ridgedask.estimators.predicting import streamed
@@ -115,6 +116,28 @@ def test_chunks_are_counted_while_in_flight_and_freed_once_used(is_remote, optio
     location = f"memory://{tmp_path.name}/x" if is_remote else tmp_path / "x"
     x = write(location, random_values((60_000, 20), "f8"), (60_000, 1), **options)
     y, model, peaks = random_values((60_000,), "f8"), rd.Ridge(memory_limit=LIMIT), []
+    with measured(peaks):
+        model.fit(x, y)
+    assert peaks[0] <= model.plan_.peak_bytes <= LIMIT
+
+
+@pytest.mark.parametrize("stored", ["X", "y"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"compressors": GzipCodec(level=1)},
+        {"zarr_format": 2, "compressors": numcodecs.Zlib()},
+        {"zarr_format": 2, "filters": [numcodecs.Shuffle(8)]},
+    ],
+    ids=["gzip", "zlib", "a filter"],
+)
+def test_the_copies_that_codecs_make_are_counted(options, stored, tmp_path):
+    x = y = random_values((16_000, 20), "f8")
+    if stored == "X":
+        x, y = write(tmp_path / "x", x, (8000, 20), **options), y[:, 0]
+    else:
+        y = write(tmp_path / "y", y, (8000, 20), **options)
+    model, peaks = rd.Ridge(memory_limit=LIMIT), []
     with measured(peaks):
         model.fit(x, y)
     assert peaks[0] <= model.plan_.peak_bytes <= LIMIT

@@ -144,7 +144,9 @@ class Flattened(Source):
         # A plan takes a panel of one chunk to be free, which it is only if the chunk is used as it is.
         if (self._conversion or len(axes) > 2) and min(map(len, edges)) == 2:
             copies += itemsize
-        self.layout = Layout(edges, itemsize, "store", (rows, width), copy_bytes=copies)
+        self.layout = Layout(
+            edges, itemsize, "store", (rows, width), copy_bytes=copies, chunk_copies=array.chunk_copies
+        )
 
     def origins(self) -> Origins:
         return self._array.origins() | {"axes": [*self._axes]} | self._conversion.origins()

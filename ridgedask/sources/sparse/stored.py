@@ -108,7 +108,8 @@ class SparseZarrSource(CompressedSource):
         # Each vector keeps its latest chunks, and one of them at a time has their compressed copies beside it.
         kept = [_step(each) * each.dtype.itemsize for each in vectors]
         lines = min(max(data.chunks[0] * matrix.shape[0] // max(matrix.stored, 1), 1), matrix.shape[0])
-        super().__init__(matrix, "store", sum(kept) + (2 + data.is_remote) * max(kept), lines)
+        copies = max(each.chunk_copies for each in vectors) + data.is_remote
+        super().__init__(matrix, "store", sum(kept) + copies * max(kept), lines)
         self.is_local = data.is_local
 
     def origins(self) -> Origins:
