@@ -66,8 +66,10 @@ class Planner:
         line = sum(2 * layout.itemsize * width for layout, width in inputs)
         strip = sum(layout.chunk_shape[ROWS] * layout.itemsize * width for layout, width in inputs)
         chunk = max(layout.chunk_bytes for layout, _ in inputs)
-        work = replace(work, input_line_bytes=line, input_strip_bytes=strip, input_chunk_bytes=chunk)
-        work = replace(work, input_decoding_bytes=max(layout.decoding_bytes for layout, _ in inputs))
+        decoding = max(layout.decoding_bytes for layout, _ in inputs)
+        work = replace(
+            work, input_line_bytes=line, input_strip_bytes=strip, input_chunk_bytes=chunk, input_decoding_bytes=decoding
+        )
         return self.sweep(work, sparse)
 
     def sweep(self, work: Workload, sparse: SparseCost | None = None) -> Sweep:

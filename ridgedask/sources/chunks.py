@@ -63,29 +63,23 @@ def _spec(shape: Index, dtype: Any, fill_value: Any, order: Any) -> ArraySpec:
     return ArraySpec(shape, dtype, fill_value, config, default_buffer_prototype())
 
 
-def _is_blosc(codec: Any) -> bool:
-    """Whether the stored bytes are Blosc's, if this is the last codec."""
-    if isinstance(codec, V2Codec):
-        return isinstance(codec.compressor or (codec.filters or [None])[-1], numcodecs.Blosc)
-    return isinstance(codec, BloscCodec | Blosc)
-
-
-def _copies(codecs: Sequence[Any]) -> int:
-    """What decoding a chunk takes, in chunks: the stored bytes, and a codec's input and output."""
+def _unwrapped(codecs: Sequence[Any]) -> Sequence[Any]:
+    """zarr wraps the filters and the compressor of format 2 as one codec."""
     if isinstance(first := codecs[0], V2Codec):
-        names = [codec.codec_id for codec in (*(first.filters or ()), first.compressor) if codec]
-    else:
-        names = [codec.to_dict()["name"].removeprefix("numcodecs.") for codec in codecs]
-    if JOINING.intersection(names):
-        return 4
-    return 3 if sum(name not in VIEWING for name in names) > 1 else 2
+        return [codec for codec in (*(first.filters or ()), first.compressor) if codec]
+    return codecs
+
+
+def _is_blosc(codecs: Sequence[Any]) -> bool:
+    """Whether the stored bytes are Blosc's."""
+    return any(isinstance(last, numcodecs.Blosc | BloscCodec | Blosc) for last in _unwrapped(codecs)[-1:])
 
 
 class _Decoder:
     """Codecs undone in turn. zarr's pipeline makes a task for each, which takes longer than decoding a small chunk."""
 
     def __init__(self, codecs: Sequence[Any], spec: ArraySpec) -> None:
-        self._steps, self._is_blosc = [], _is_blosc(codecs[-1])
+        self._steps, self._is_blosc = [], _is_blosc(codecs)
         for codec in codecs:
             self._steps.append((codec, spec))
             spec = codec.resolve_metadata(spec)
@@ -130,7 +124,18 @@ class Chunks:
             elif any(isinstance(codec, ShardingCodec) for codec in codecs):
                 self.shape = metadata.chunk_grid.chunk_shape
         self._spec = _spec(self.shape, metadata.dtype, metadata.fill_value, order)
-        self._decoder, self.copies = _Decoder(with_faster_zstd(codecs), self._spec), _copies(codecs)
+        self._codecs, self._decoder = codecs, _Decoder(with_faster_zstd(codecs), self._spec)
+
+    @property
+    def copies(self) -> int:
+        """What decoding a chunk takes, in chunks: the stored bytes, and a codec's input and output."""
+        names = [
+            codec.codec_id if self._metadata.zarr_format == 2 else codec.to_dict()["name"].removeprefix("numcodecs.")
+            for codec in _unwrapped(self._codecs)
+        ]
+        if JOINING.intersection(names):
+            return 4
+        return 3 if sum(name not in VIEWING for name in names) > 1 else 2
 
     def key(self, index: Index) -> str:
         """The name of the file that holds a chunk."""
