@@ -1,5 +1,9 @@
 """Errors and warnings. Each also derives from the built-in that callers would catch."""
 
+import inspect
+import os
+import warnings
+
 
 class RidgeDaskError(Exception):
     """Base of every error that ridgedask raises on purpose."""
@@ -63,6 +67,14 @@ class GridEdgeWarning(RidgeDaskWarning):
 
 class UnseenLevelWarning(RidgeDaskWarning):
     """A categorical column has a level that the model was not fitted on."""
+
+
+def warn(message: str, category: type[Warning] = RidgeDaskWarning) -> None:
+    """Warn at the user's own line."""
+    frame, level, home = inspect.currentframe(), 1, os.path.dirname(__file__)
+    while frame and (frame.f_code.co_filename.startswith(home) or frame.f_globals["__name__"] == "contextlib"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
 
 
 # Tracebacks then show the names under which these are public.

@@ -6,9 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ridgedask.keys import checkpoint_key
+
 Array = NDArray[Any]
 
 
+@checkpoint_key("Objective")
 @dataclass(frozen=True)
 class Objective:
     """sum_i s_i (x_i.w + b - y_i)^2 + alpha sum_j penalty_j w_j^2, apart from alpha."""
@@ -29,6 +32,7 @@ class Objective:
         return np.flatnonzero(self.penalty_factor == 0)
 
 
+@checkpoint_key("LinearModel")
 @dataclass(frozen=True)
 class LinearModel:
     """Predictions are `X @ coef + intercept`, with coef (p, t) and intercept (t,)."""

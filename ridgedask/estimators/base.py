@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.exceptions import NotFittedError
 
-from ridgedask.errors import AccuracyWarning, InputError, RidgeDaskError
+from ridgedask.errors import AccuracyWarning, InputError, RidgeDaskError, warn
 from ridgedask.estimators import options
 from ridgedask.estimators.gaps.applying import rule_for
 from ridgedask.estimators.gaps.fits import Call
@@ -17,7 +17,7 @@ from ridgedask.estimators.gaps.preparing import prepare_with_gaps
 from ridgedask.estimators.outcomes import Outcome, Prepared
 from ridgedask.estimators.predicting import Finish, predicted
 from ridgedask.estimators.resuming import folder_for, resume
-from ridgedask.estimators.running import effort_of, running, warn
+from ridgedask.estimators.running import effort_of, running
 from ridgedask.estimators.saving import save_estimator
 from ridgedask.fitting.applying import Model
 from ridgedask.fitting.job import Fit

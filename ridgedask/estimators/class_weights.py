@@ -10,6 +10,7 @@ from ridgedask.estimators.labels import PIECE_VALUES, Levels, positions_in
 from ridgedask.estimators.options import non_negative
 from ridgedask.fitting.weights import looked_up, times_weights
 from ridgedask.graphs.runner import Runner
+from ridgedask.keys import checkpoint_key
 from ridgedask.model import Array
 from ridgedask.sources.base import Source
 from ridgedask.sources.dataset import Dataset
@@ -31,6 +32,7 @@ def _count_ones(block: Array, row: int) -> Array:
     return np.count_nonzero(block, axis=0)
 
 
+@checkpoint_key("factors_by_label")
 def _factors_by_label(table: Array, indicators: Array) -> Array:
     # A few rows at a time, since their factors take eight times the bytes of boolean labels.
     pieces = np.array_split(indicators, 1 + indicators.size // PIECE_VALUES)

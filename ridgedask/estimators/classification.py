@@ -8,14 +8,13 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
 
-from ridgedask.errors import InputError, RidgeDaskWarning
+from ridgedask.errors import InputError, RidgeDaskWarning, warn
 from ridgedask.estimators.class_weights import class_weighted
 from ridgedask.estimators.gaps.applying import scores_of
 from ridgedask.estimators.labels import Levels, find_levels, signs_of
 from ridgedask.estimators.linear import LinearEstimator
 from ridgedask.estimators.options import flag, one_of
 from ridgedask.estimators.predicting import Finish, predicted
-from ridgedask.estimators.running import warn
 from ridgedask.fitting.applying import Model, linear_model, streamed_scores
 from ridgedask.graphs.runner import Runner
 from ridgedask.linalg.decisions import decided, decided_or_blank

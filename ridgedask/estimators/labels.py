@@ -8,8 +8,9 @@ from dask.task_spec import Task
 
 from ridgedask.errors import InputError
 from ridgedask.graphs.runner import Runner
+from ridgedask.keys import checkpoint_key
 from ridgedask.model import Array
-from ridgedask.sources.base import Graph, Reader, Source
+from ridgedask.sources.base import Graph, Origins, Reader, Source
 from ridgedask.sources.dataset import refuse_non_finite
 from ridgedask.sources.views import Mapped
 
@@ -68,6 +69,7 @@ def find_levels(source: Source, role: str, runner: Runner) -> Levels:
     return reduce(_joined, (each for _, each in runner.scan(source, source.whole[1], partial(_levels_in, role))))
 
 
+@checkpoint_key("positions")
 def _positions(values: Array, rows: slice, columns: slice, block: Array) -> Array:
     order = np.argsort(values)
     return order[np.searchsorted(values, comparable(block), sorter=order)]
@@ -78,6 +80,7 @@ def positions_in(values: Array, source: Source) -> Source:
     return Mapped(partial(_positions, values), [source], 1, np.intp)
 
 
+@checkpoint_key("signs")
 def _signs(first: int, rows: slice, columns: slice, positions: Array) -> Array:
     return 2 * (positions == np.arange(first + columns.start, first + columns.stop)).astype(np.int8) - 1
 
@@ -96,6 +99,9 @@ class _IndicatorSigns(Source):
     def __init__(self, inner: Source) -> None:
         self._inner, self.name, self.is_local, self.layout = inner, inner.name, inner.is_local, inner.layout
         self.dtype = np.dtype(np.int8)
+
+    def origins(self) -> Origins:
+        return {"_IndicatorSigns": {"_inner": self._inner, "is_local": self.is_local, "dtype": self.dtype}}
 
     def window(self, rows: slice, columns: slice, graph: Graph) -> Task:
         return Task(None, _SignReader, self._inner.window(rows, columns, graph))

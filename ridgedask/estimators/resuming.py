@@ -3,8 +3,7 @@
 import os
 from typing import Any
 
-from ridgedask.errors import InputError, InputTypeError, RidgeDaskWarning
-from ridgedask.estimators.running import warn
+from ridgedask.errors import InputError, InputTypeError, RidgeDaskWarning, warn
 from ridgedask.fitting.resuming.checkpoint import resume_from
 from ridgedask.fitting.resuming.digests import digest_of
 from ridgedask.graphs.runner import Runner

@@ -1,15 +1,11 @@
 """Set up, and always tear down, the machinery behind one call."""
 
-import inspect
-import os
 import re
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import ridgedask
-from ridgedask.errors import InputError
+from ridgedask.errors import InputError, warn
 from ridgedask.estimators.options import memory_bytes, progress_setting
 from ridgedask.graphs.executors import choose_executor
 from ridgedask.graphs.runner import Runner
@@ -17,14 +13,6 @@ from ridgedask.reporting.progress import choose_progress
 from ridgedask.reporting.report import Effort
 from ridgedask.sources.base import Source
 from ridgedask.sources.tables.schema import TableSchema
-
-
-def warn(message: str, category: type[Warning]) -> None:
-    """Warn at the user's own line."""
-    frame, level, home = inspect.currentframe(), 1, os.path.dirname(ridgedask.__file__)
-    while frame and (frame.f_code.co_filename.startswith(home) or frame.f_globals["__name__"] == "contextlib"):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
 
 
 @contextmanager

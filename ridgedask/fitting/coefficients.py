@@ -11,6 +11,7 @@ from ridgedask.errors import StoreError
 from ridgedask.fitting.job import Job
 from ridgedask.graphs.deferred import deferred
 from ridgedask.graphs.passes import Pass
+from ridgedask.keys import checkpoint_key
 from ridgedask.linalg.coefficients import CoefficientAccumulator, CoefficientRun
 from ridgedask.linalg.column_tiles import ColumnView
 from ridgedask.linalg.predictions import unchanged
@@ -61,6 +62,7 @@ class _Expansion:
     values: Array
 
 
+@checkpoint_key("Checksummed")
 class _Checksummed(CoefficientAccumulator):
     """Returns the checksum of the run of X, and leaves its coefficients behind.
 
@@ -81,6 +83,7 @@ class _Checksummed(CoefficientAccumulator):
         return run, self._checksum
 
 
+@checkpoint_key("Recomputed")
 class _Recomputed:
     def __init__(self, expansions: list[_Expansion], checksums: dict[int, int], name: str, columns: slice) -> None:
         self._expansions, self._expected, self._name, self._columns = expansions, checksums, name, columns

@@ -7,6 +7,7 @@ from typing import Any
 from ridgedask.errors import InputError
 from ridgedask.graphs.passes import over_rows
 from ridgedask.graphs.runner import Runner
+from ridgedask.keys import checkpoint_key
 from ridgedask.linalg.accumulate import TileBuffer, summary_accumulator
 from ridgedask.linalg.diagonals import DiagonalAccumulator
 from ridgedask.linalg.gradient import GradientAccumulator, ShiftedModel
@@ -18,12 +19,14 @@ from ridgedask.planning.sweep import Sweep
 from ridgedask.sources.dataset import ALL_ZERO, Dataset
 
 
+@checkpoint_key("start_summary")
 def _start_summary(kind: str, features: int, targets: int, rows: slice, is_sparse: bool = False) -> Any:
     if kind == "rough":
         return RoughAccumulator(features, targets, TileBuffer())
     return summary_accumulator(kind, features, targets, TileBuffer(), is_sparse)
 
 
+@checkpoint_key("start_gradient")
 def _start_gradient(model: ShiftedModel, rows: slice) -> GradientAccumulator:
     return GradientAccumulator(model)
 

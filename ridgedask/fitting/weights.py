@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from ridgedask.keys import checkpoint_key
 from ridgedask.model import Array
 from ridgedask.sources.base import Source
 from ridgedask.sources.dataset import Dataset, checked_weights
@@ -15,10 +16,12 @@ from ridgedask.sources.views import Mapped
 Factors = Callable[[Array], Array]
 
 
+@checkpoint_key("product")
 def _product(factors_of: Factors, rows: slice, columns: slice, block: Array, *weights: Array) -> Array:
     return factors_of(block) * (checked_weights(weights[0], rows.start)[:, None] if weights else 1.0)
 
 
+@checkpoint_key("as_they_are")
 def _as_they_are(block: Array) -> Array:
     return block
 
@@ -28,6 +31,7 @@ def times_weights(data: Dataset, source: Source, factors_of: Factors = _as_they_
     return Mapped(partial(_product, factors_of), [source, *filter(None, [data.weights])], width, np.float64)
 
 
+@checkpoint_key("looked_up")
 def looked_up(table: Array, labels: Array) -> Array:
     """The factors of `labels` (m, 1), from a table (labels, width)."""
     return table[labels[:, 0]]

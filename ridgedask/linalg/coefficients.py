@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ridgedask.keys import checkpoint_key
 from ridgedask.linalg.accumulate import TileBuffer
 from ridgedask.linalg.column_tiles import ColumnView, Tile, prepare_tiles
 from ridgedask.model import Array
@@ -20,6 +21,7 @@ class CoefficientRun:
     fingerprint: Array
 
 
+@checkpoint_key("CoefficientAccumulator")
 class CoefficientAccumulator:
     """Turns dual coefficients (n, t) into those of a run of columns. Costs 2 n t flops a column."""
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import issparse
 
+from ridgedask.keys import checkpoint_key
 from ridgedask.linalg import blas
 from ridgedask.linalg.accumulate import TileBuffer
 from ridgedask.linalg.means import Mean, centre
@@ -13,6 +14,7 @@ from ridgedask.linalg.sparse.tiles import Sparse, crowded_columns, dense_spans, 
 from ridgedask.model import Array, Objective
 
 
+@checkpoint_key("ColumnView")
 @dataclass(frozen=True)
 class ColumnView:
     """How the dual sees X: Z = (X - mean) / √penalty, without the columns of the primal block.

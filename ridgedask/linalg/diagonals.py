@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from ridgedask.keys import checkpoint_key
 from ridgedask.linalg import blas
 from ridgedask.linalg.accumulate import TileBuffer
 from ridgedask.linalg.column_tiles import ColumnView, Tile
@@ -28,6 +29,7 @@ class DiagonalMoments(GramMoments):
         return self.xx
 
 
+@checkpoint_key("DiagonalAccumulator")
 class DiagonalAccumulator:
     """Costs 2 p t flops a row."""
 
@@ -61,6 +63,7 @@ class ColumnFacts:
     recipe: Array
 
 
+@checkpoint_key("ColumnAccumulator")
 class ColumnAccumulator(KernelAccumulator):
     def __init__(self, view: ColumnView, columns: slice) -> None:
         super().__init__(view, False, columns, side=0)

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from ridgedask.errors import SingularError
+from ridgedask.keys import checkpoint_key
 from ridgedask.linalg import blas
 from ridgedask.linalg.threads import threads_safe_for
 from ridgedask.model import Array
@@ -118,6 +119,7 @@ def has_full_rank(factor: Factor, ridge: Array) -> bool:
     return factor.condition <= 1e12 and bool(np.square(roots * factor.solve(roots * probes(factor.size))).sum() < 0.05)
 
 
+@checkpoint_key("Band")
 @dataclass(frozen=True)
 class Band:
     """One basis W that diagonalises M + alpha diag(penalty) for several alphas.

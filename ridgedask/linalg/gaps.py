@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ridgedask.errors import InputError
+from ridgedask.keys import checkpoint_key
 from ridgedask.linalg.means import Mean
 from ridgedask.model import Array
 
@@ -94,6 +95,7 @@ class Tally:
         return Census(np.hstack(self._by_column), Observed(weight, Mean(shift, remainder)), np.hstack(self._by_row))
 
 
+@checkpoint_key("RowCensus")
 class RowCensus(Tally):
     def __init__(self, row_type: type | None, rows: slice) -> None:
         super().__init__(rows_differ=True)
@@ -104,6 +106,7 @@ class RowCensus(Tally):
         self._next += len(x)
 
 
+@checkpoint_key("ColumnCensus")
 class ColumnCensus(Tally):
     def __init__(self, row_type: type | None, weights: Array, columns: slice) -> None:
         super().__init__(rows_differ=False)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array, hstack, issparse
 
+from ridgedask.keys import checkpoint_key
 from ridgedask.linalg.accumulate import TileBuffer, runs_down_columns
 from ridgedask.linalg.sparse.tiles import Sparse, dense_spans, shifted_columns, with_values
 from ridgedask.model import Array
@@ -50,6 +51,7 @@ class LongSum:
         return self.high + self.low
 
 
+@checkpoint_key("ShiftedModel")
 @dataclass(frozen=True)
 class ShiftedModel:
     """y - y_shift ≈ [X - x_shift | 1] coef, with coef (p + 1, t). `sizes` (p + 1,) are typical values."""

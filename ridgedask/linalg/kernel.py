@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ridgedask.keys import checkpoint_key
 from ridgedask.linalg import blas
 from ridgedask.linalg.accumulate import TileBuffer
 from ridgedask.linalg.column_tiles import Block, ColumnView, Tile, prepare_tiles
@@ -80,6 +81,7 @@ def _absorb(upper: Array, rows: Array) -> None:
     blas.absorb_rows(upper, np.empty((len(upper), 0)), rows, np.empty((len(rows), 0)))
 
 
+@checkpoint_key("KernelAccumulator")
 class KernelAccumulator:
     """Costs n² flops a column, or 2 n² as a root. `in_float32` is for an X of bytes, and takes 4 n² bytes more."""
 

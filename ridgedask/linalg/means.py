@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ridgedask.keys import checkpoint_key
 from ridgedask.model import Array
 
 
+@checkpoint_key("Mean")
 @dataclass(frozen=True)
 class Mean:
     """Column means as a shift plus a small remainder: one float64 near 1e9 resolves only 1e-7."""

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 from scipy.sparse import issparse
 
+from ridgedask.keys import checkpoint_key
 from ridgedask.linalg.accumulate import TileBuffer
 from ridgedask.model import Array, LinearModel
 
@@ -75,6 +76,7 @@ class ColumnPredictor:
         return self._sum
 
 
+@checkpoint_key("Scorer")
 class Scorer:
     """Merges `measure(y, predictions, weights)` over tiles. With no model, x holds the predictions."""
 

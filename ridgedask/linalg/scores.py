@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ridgedask.keys import checkpoint_key
 from ridgedask.linalg.means import Mean, centred
 from ridgedask.model import Array
 
@@ -172,6 +173,7 @@ def scores_for(task: str) -> list[str]:
     return [name for name, score in SCORES.items() if task in score.tasks]
 
 
+@checkpoint_key("Scoring")
 @dataclass(frozen=True)
 class Scoring:
     """A score by name, as tasks are given it. It has a value for each target, or one for all if it counts hits."""
@@ -192,6 +194,7 @@ class Scoring:
         """Whether second moments are not enough for it."""
         return self.score.needs is not MomentSums
 
+    @checkpoint_key("measure")
     def measure(self, y: Array, fitted: Array, weights: Array | None) -> Any:
         if self.counts_hits:
             return HitSums.of(self.is_multilabel, y, fitted, weights)

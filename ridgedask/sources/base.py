@@ -84,13 +84,13 @@ class Source(ABC):
     def window(self, rows: slice, columns: slice, graph: Graph) -> Any:
         """A task argument that becomes a Reader of this window. Any tasks that it needs join `graph`."""
 
+    @abstractmethod
     def origins(self) -> Origins:
         """All that decides the values, besides the shape and dtype: other sources, choices, and a store's path.
 
         A checkpoint knows its data by these, keys included, so they are part of its stored format. They leave out
-        how the source is displayed, cut or read. This default misses nothing, but changes with any attribute.
+        how the source is displayed, cut or read.
         """
-        return {type(self).__name__: {key: each for key, each in vars(self).items() if key not in ("name", "layout")}}
 
     def standalone_reader(self, rows: slice, columns: slice) -> Reader:
         """For a source whose windows depend on no other task."""

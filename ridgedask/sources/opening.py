@@ -26,11 +26,12 @@ from ridgedask.sources.facade import as_dask, is_opened, wrapped_by
 from ridgedask.sources.lazy import DaskSource, with_known_sizes
 from ridgedask.sources.locations import StorageOptions, is_url, open_zarr
 from ridgedask.sources.memory import MemorySource
+from ridgedask.sources.paths import matches
 from ridgedask.sources.redaction import redacted
 from ridgedask.sources.request import Request, Use
 from ridgedask.sources.schema import Schema
 from ridgedask.sources.selection import selected
-from ridgedask.sources.several import is_list_of_stores, matches, one_below_another
+from ridgedask.sources.several import is_list_of_stores, one_below_another
 from ridgedask.sources.sparse.opening import sparse_source
 from ridgedask.sources.tables.files import names_a_table
 from ridgedask.sources.tables.opening import table_source

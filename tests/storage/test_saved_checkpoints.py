@@ -1,7 +1,7 @@
 """Every format version that was ever written must still resume. The folders in saved/ never change.
 
 Each is left from a fit below, on one thread, that was interrupted after three of its eight strips. If one is refused,
-a source's `origins` have changed. If a fit reads too much, its pass has a renamed function, argument or field.
+a source's `origins` have changed. If a fit reads too much, a `checkpoint_key` of its pass has changed.
 """
 
 import json

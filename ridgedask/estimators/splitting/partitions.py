@@ -9,6 +9,7 @@ from ridgedask.errors import InputError
 from ridgedask.estimators.labels import Levels, find_levels, positions_in
 from ridgedask.graphs.passes import as_vector
 from ridgedask.graphs.runner import Runner
+from ridgedask.keys import checkpoint_key
 from ridgedask.model import Array
 from ridgedask.planning.splits import Splits
 from ridgedask.sources.base import Source
@@ -37,6 +38,7 @@ def _partition(fold_of: Array, labels: Source, sizes: Array | None = None) -> Fo
     return Folds(Splits(list(range(fold_of.max() + 1)), len(fold_of), partial(_fold_counts, fold_of)), labels, sizes)
 
 
+@checkpoint_key("fold_by_position")
 def _fold_by_position(stops: Array, rows: slice, columns: slice, blank: Array) -> Array:
     return stops.searchsorted(np.arange(rows.start, rows.stop), "right")[:, None]
 

@@ -11,6 +11,7 @@ from ridgedask.fitting.gaps.census import TargetCensus, census_of_features, cens
 from ridgedask.fitting.job import planner_for
 from ridgedask.fitting.weights import counted_rows, times_weights
 from ridgedask.graphs.runner import Runner
+from ridgedask.keys import checkpoint_key
 from ridgedask.linalg.blas import spans
 from ridgedask.linalg.gaps import Observed
 from ridgedask.linalg.imputed import Gaps
@@ -78,6 +79,7 @@ def subset(data: Dataset, mask: Mask | None) -> Dataset:
     return replace(data, x=rows(data.x), y=rows(data.y), weights=data.weights and rows(data.weights))
 
 
+@checkpoint_key("presence")
 def _presence(column: int, y: Array) -> Array:
     return ~np.isnan(y[:, column, None])
 

@@ -10,6 +10,7 @@ from ridgedask.errors import StoreError
 from ridgedask.fitting.job import Job
 from ridgedask.graphs.passes import Pass
 from ridgedask.graphs.runner import Runner
+from ridgedask.keys import checkpoint_key
 from ridgedask.model import Array
 from ridgedask.planning.layout import shifted
 from ridgedask.planning.sweep import Sweep
@@ -24,6 +25,7 @@ def _checksums(rows: Array) -> Array:
     return np.array([zlib.crc32(row.data) for row in rows], dtype=np.uint32)
 
 
+@checkpoint_key("Inspection")
 class _Inspection:
     """Keeps those of a run's rows that are `wanted`, or all of them for None."""
 

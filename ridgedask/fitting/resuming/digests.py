@@ -1,7 +1,7 @@
 """Digests of options, of sources, and of all that a pass is given. They are part of the stored format.
 
-Our own code counts by its bare name, and its arguments and fields by theirs. So it may move, be reordered or gain an
-optional argument. A new name makes a new digest, and that is the way to disown results whose meaning has changed.
+Our own code counts by its `checkpoint_key`, with the arguments and fields that are not left as their defaults. So it
+may move, be renamed or reordered, or gain an optional argument.
 """
 
 import hashlib
@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from ridgedask.keys import KEYS, Key
 from ridgedask.linalg.blas import spans
 from ridgedask.model import Array
 from ridgedask.planning.layout import Layout
@@ -50,19 +51,18 @@ def _is_ours(code: Any) -> bool:
     return (getattr(code, "__module__", None) or "").startswith("ridgedask.")
 
 
-def _name(code: Any) -> str:
-    return str(code.__name__).lstrip("_")
+def key_of(code: Any) -> Key:
+    """Code that declares none, such as a user's splitter, counts by its bare name."""
+    return KEYS.get(code) or Key(str(code.__name__).lstrip("_"), {})
 
 
 def _arguments(call: partial[Any]) -> dict[str, Any]:
     """By name, less those that are left as their defaults."""
     signature = inspect.signature(call.func)
     given = signature.bind_partial(*call.args, **call.keywords).arguments
-    return {
-        name: each
-        for name, each in given.items()
-        if name not in ONLY_FOR_SPEED and each is not signature.parameters[name].default
-    }
+    chosen = {name: each for name, each in given.items() if each is not signature.parameters[name].default}
+    stored = key_of(getattr(call.func, "__func__", call.func)).stored(chosen)
+    return {name: each for name, each in stored.items() if name not in ONLY_FOR_SPEED}
 
 
 def _attributes(value: Any) -> dict[str, Any]:
@@ -81,9 +81,9 @@ def _code_members(value: Any) -> Any:
     if inspect.iscode(value):
         return [value.co_code, value.co_consts, value.co_names]
     cells = [each.cell_contents for each in value.__closure__ or ()]
-    return (
-        [_name(value), cells] if _is_ours(value) else [value.__code__, value.__defaults__, value.__kwdefaults__, cells]
-    )
+    if _is_ours(value):
+        return [key_of(value).name, cells]
+    return [value.__code__, value.__defaults__, value.__kwdefaults__, cells]
 
 
 def _members(value: Any) -> Any:
@@ -95,7 +95,7 @@ def _members(value: Any) -> Any:
     if isinstance(value, np.dtype):
         return [value.name]
     if isinstance(value, type):
-        return [_name(value)]
+        return [key_of(value).name]
     if isinstance(value, partial) or inspect.ismethod(value) or inspect.isfunction(value) or inspect.iscode(value):
         return _code_members(value)
     if inspect.ismodule(value):
@@ -110,7 +110,7 @@ def _members(value: Any) -> Any:
         return sorted(map(digest_of, value))
     if isinstance(value, list | tuple):
         return value
-    return [type(value), _attributes(value)] if hasattr(value, "__dict__") else None
+    return [type(value), key_of(type(value)).stored(_attributes(value))] if hasattr(value, "__dict__") else None
 
 
 def _text(value: Any) -> str:

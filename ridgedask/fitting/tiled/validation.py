@@ -16,6 +16,7 @@ from ridgedask.fitting.validation.search import SearchJob, Selection
 from ridgedask.fitting.weights import counted_rows
 from ridgedask.graphs.passes import over_rows
 from ridgedask.graphs.tiles.homes import Home, home_for
+from ridgedask.keys import checkpoint_key
 from ridgedask.linalg import blas
 from ridgedask.linalg.factors import probes
 from ridgedask.linalg.moments import Moments
@@ -28,6 +29,7 @@ from ridgedask.linalg.validation.selection import HeldOut
 from ridgedask.model import Array, LinearModel
 
 
+@checkpoint_key("by_alpha")
 def _by_alpha(measure: Callable[..., Any], y: Array, fitted: Array, weights: Array | None) -> Any:
     return measure(y, fitted.reshape(len(y), -1, y.shape[1]), weights)
 

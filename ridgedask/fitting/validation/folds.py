@@ -10,6 +10,7 @@ from ridgedask.fitting.validation.search import SearchJob
 from ridgedask.fitting.validation.totals import Totals
 from ridgedask.graphs.passes import Pass, as_vector, over_rows
 from ridgedask.graphs.tasks import Start
+from ridgedask.keys import checkpoint_key
 from ridgedask.linalg.accumulate import TileBuffer, summary_accumulator
 from ridgedask.linalg.primal import Problem
 from ridgedask.linalg.validation.folds import FoldScorer, path_for
@@ -23,10 +24,12 @@ from ridgedask.sources.memory import MemorySource
 from ridgedask.sources.views import Mapped
 
 
+@checkpoint_key("look_up")
 def _look_up(table: Array, rows: slice, columns: slice, labels: Array) -> Array:
     return table[labels]
 
 
+@checkpoint_key("start_parts")
 def _start_parts(kind: str, features: int, targets: int, is_sparse: bool, rows: slice) -> PartAccumulator:
     return PartAccumulator(partial(summary_accumulator, kind, features, targets, TileBuffer(), is_sparse))
 

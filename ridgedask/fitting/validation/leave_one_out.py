@@ -9,6 +9,7 @@ from ridgedask.fitting.row_passes import RowPasses
 from ridgedask.fitting.validation.search import SearchJob
 from ridgedask.fitting.validation.totals import Totals
 from ridgedask.graphs.passes import over_rows
+from ridgedask.keys import checkpoint_key
 from ridgedask.linalg.moments import Moments
 from ridgedask.linalg.primal import Problem
 from ridgedask.linalg.systems import RootSystem
@@ -21,6 +22,7 @@ from ridgedask.sources.memory import MemorySource
 from ridgedask.sources.views import Mapped
 
 
+@checkpoint_key("without")
 def _without(indices: Array, rows: slice, columns: slice, weights: Array) -> Array:
     return np.where(np.isin(np.arange(rows.start, rows.stop), indices)[:, None], 0.0, weights)
 

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from ridgedask.errors import InputError
+from ridgedask.keys import checkpoint_key
 from ridgedask.linalg import blas
 from ridgedask.model import Array
 
@@ -106,6 +107,7 @@ def symmetrised(
     return gap
 
 
+@checkpoint_key("Kernel")
 @dataclass(frozen=True)
 class Kernel:
     """A name in NAMED, "precomputed", or a callable on two blocks. Rows are taken relative to `shift`."""

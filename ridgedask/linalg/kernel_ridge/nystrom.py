@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ridgedask.errors import InputError
+from ridgedask.keys import checkpoint_key
 from ridgedask.linalg import blas
 from ridgedask.linalg.kernel_ridge.functions import Kernel
 from ridgedask.linalg.threads import threads_safe_for
@@ -15,6 +16,7 @@ NOTICEABLE = 1e-3
 SWAMPED = "The kernel's values are so large beside alpha that rounding swamps it. Rescale X, or use a larger alpha."
 
 
+@checkpoint_key("FeatureMap")
 @dataclass(frozen=True)
 class FeatureMap:
     """x -> k(x, landmarks) root, where root rootᵀ is the pseudo-inverse of the landmarks' own kernel.

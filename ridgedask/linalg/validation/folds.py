@@ -6,6 +6,7 @@ import numpy as np
 from scipy.linalg.blas import dtrmm
 from scipy.sparse import issparse
 
+from ridgedask.keys import checkpoint_key
 from ridgedask.linalg import blas
 from ridgedask.linalg.means import Mean
 from ridgedask.linalg.moments import Moments
@@ -19,6 +20,7 @@ from ridgedask.linalg.validation.selection import HeldOut
 from ridgedask.model import Array
 
 
+@checkpoint_key("Models")
 @dataclass(frozen=True)
 class Models:
     """A model for each alpha: y - y_mean ≈ (X - x_mean) coef, with coef (p, alphas, t)."""
@@ -149,6 +151,7 @@ def path_for(problem: Problem, alphas: Array, test: Moments | None = None) -> Gr
     return (GramPath if problem.moments.kind == "gram" else RootPath)(problem, alphas, test)
 
 
+@checkpoint_key("FoldScorer")
 class FoldScorer:
     """Scores each split's models on its test rows. `counts` (splits, parts) says which those are."""
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ridgedask.keys import checkpoint_key
 from ridgedask.linalg import blas
 from ridgedask.linalg.factors import BAND_RATIO, Band, Factor, band_from, probes
 from ridgedask.linalg.systems import ROUNDING, RootSystem, weighted_norms
@@ -60,6 +61,7 @@ def most_bands(alphas: Array) -> int:
     return bands
 
 
+@checkpoint_key("Basis")
 @dataclass(frozen=True)
 class Basis:
     """A band with the gains (alphas, rank) of all its alphas.

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ridgedask.keys import checkpoint_key
 from ridgedask.linalg import blas
 from ridgedask.linalg.primal import Problem
 from ridgedask.linalg.scores import Scoring
@@ -42,6 +43,7 @@ class LeftOut:
         return LeftOut(self.sums + other.sums, self.doubt + other.doubt, self.aside + other.aside)
 
 
+@checkpoint_key("Hat")
 @dataclass(frozen=True)
 class Hat:
     """The full fit at every alpha. `sizes` (alphas, t) scale its rounding, and are None after a QR pass."""
@@ -72,6 +74,7 @@ class Hat:
         return leverage + self.mean_leverage, exposure
 
 
+@checkpoint_key("LeaveOneOutScorer")
 class LeaveOneOutScorer:
     """Costs 2 p² flops a row for each band, and 2 p t for each alpha.
 

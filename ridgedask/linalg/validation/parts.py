@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ridgedask.keys import checkpoint_key
 from ridgedask.linalg.moments import Moments
 from ridgedask.model import Array
 
@@ -39,6 +40,7 @@ class PartAccumulator:
         return Parts({part: each.result() for part, each in self._accumulators.items()})
 
 
+@checkpoint_key("SideBySide")
 class SideBySide:
     """Sends each tile of columns to every one of several accumulators."""
 

@@ -14,8 +14,8 @@ from fsspec.implementations.local import LocalFileSystem
 
 from ridgedask.errors import InputError, PathNotFoundError
 from ridgedask.sources.locations import Location, StorageOptions, cannot_open, is_url, local_path
+from ridgedask.sources.paths import natural_order
 from ridgedask.sources.redaction import explained, redacted
-from ridgedask.sources.several import natural_order
 
 _PARQUET = re.compile(r"\.(parquet|parq|pq)(\.(gz|gzip|snappy|zstd))?$", re.IGNORECASE)
 _CSV = re.compile(r"\.(csv|tsv|txt)(\.(gz|bz2|xz|zip))?$", re.IGNORECASE)

@@ -1,0 +1,73 @@
+"""A rename must not orphan the passes that users' checkpoints hold."""
+
+import inspect
+import json
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pytest
+
+import ridgedask as rd
+from ridgedask.fitting.resuming import digests
+from ridgedask.keys import KEYS, checkpoint_key
+from tests.storage.test_saved_checkpoints import SAVED, X, Y
+from tests.support.stores import write
+
+GAPPY_X, LABELS = np.where(X == 3, np.nan, X), np.arange(40) % 3
+ALPHAS = [1.0, 300.0, 1e5]
+# Each estimator's name and parameters, X and y. Together they make every kind of pass that a checkpoint keeps.
+FITS = [
+    ("Ridge", {"solver": "qr", "standardize": True}, X, Y),
+    ("Ridge", {"missing": "mean"}, GAPPY_X, np.column_stack([Y, np.where(LABELS, Y, np.nan)])),
+    ("Ridge", {"missing": "drop", "form": "dual"}, GAPPY_X, Y),
+    ("RidgeCV", {"alphas": ALPHAS}, X, Y),
+    ("RidgeCV", {"alphas": ALPHAS, "cv": 3, "scoring": "neg_mean_absolute_error", "missing": "mean"}, GAPPY_X, Y),
+    ("RidgeCV", {"alphas": ALPHAS, "cv": 3, "form": "dual", "standardize": True}, X, Y),
+    ("RidgeClassifierCV", {"alphas": ALPHAS, "cv": 3, "class_weight": "balanced"}, X, LABELS),
+    ("RidgeClassifier", {"class_weight": "balanced"}, X, np.eye(3, dtype=int)[LABELS]),
+    ("KernelRidge", {"kernel": "rbf", "gamma": 0.001, "n_components": 5, "random_state": 0}, X, Y),
+]
+
+
+def test_no_key_has_lost_an_argument_or_a_field():
+    """After a rename, give the old name to `checkpoint_key`. The list in saved/ never changes."""
+    for name in rd.__all__:
+        getattr(rd, name)
+    now = {key.name: key.stored(dict(inspect.signature(code).parameters)) for code, key in KEYS.items()}
+    released = json.loads((SAVED / "version-1" / "checkpoint-keys.json").read_text())
+    assert len(now) == len(KEYS)
+    assert [(key, name) for key, names in released.items() for name in names if name not in now.get(key, ())] == []
+
+
+@pytest.mark.filterwarnings("ignore::ridgedask.RidgeDaskWarning")
+def test_all_that_a_pass_is_given_declares_its_key(tmp_path, monkeypatch):
+    met, key_of = set(), digests.key_of
+    monkeypatch.setattr(digests, "key_of", lambda code: met.add(code) or key_of(code))
+    for number, (kind, parameters, x, y) in enumerate(FITS):
+        getattr(rd, kind)(**parameters).fit(write(tmp_path / str(number), x, (5, 4)), y, checkpoint=tmp_path / "saved")
+    ours = {code for code in met if code.__module__.startswith("ridgedask.")}
+    assert len(ours) > 25
+    assert ours - KEYS.keys() == set()
+
+
+def test_renamed_code_keeps_its_digest(monkeypatch):
+    def start(model, rows, run): ...
+
+    def begin(fitted, rows, run): ...
+
+    @dataclass
+    class Before:
+        rough: bool
+
+    @dataclass
+    class After:
+        is_float32: bool
+
+    for code in (start, begin, Before, After):
+        code.__module__ = "ridgedask.example"
+        monkeypatch.setitem(KEYS, code, None)
+    checkpoint_key("start", fitted="model")(begin)
+    assert digests.digest_of(partial(start, Before(True), 3)) != digests.digest_of(partial(begin, After(True), 3))
+    checkpoint_key("Before", is_float32="rough")(After)
+    assert digests.digest_of(partial(start, Before(True), 3)) == digests.digest_of(partial(begin, After(True), 3))
