@@ -45,6 +45,9 @@ MissingValue = Annotated[Text, _data(metavar="V[,W...]", help="A value that mark
 Missing = Annotated[
     str, _data(metavar="raise|drop|mean", help="Refuse gaps, drop their rows, or fill them with means.")
 ]
+IdName = Annotated[
+    Text, _data("--id", metavar="NAME", help="The column of sample IDs. The inputs are aligned on their IDs.")
+]
 Covariates = Annotated[Text, _data(metavar="C", help="Unpenalised features: an array, a table, or columns A,B.")]
 MissingChunks = Annotated[str, _data(metavar="warn|raise|fill", help="What a chunk absent from a store does.")]
 StorageOption = Annotated[
@@ -54,6 +57,7 @@ StorageOption = Annotated[
 Target = Annotated[Texts, _table(metavar="A[,B...]", help="The columns to predict: of Y if it is given, or else of X.")]
 Columns = Annotated[Texts, _table("--features", metavar="A,B", help="The columns to use.", show_default="all others")]
 Drop = Annotated[Texts, _table(metavar="A,B", help="Columns to leave out.")]
+Keep = Annotated[Texts, _table(metavar="A,B", help="Columns to copy beside the predictions.")]
 Categorical = Annotated[Texts, _table(metavar="A,B", help="Columns to one-hot encode, whatever they hold.")]
 Where = Annotated[Texts, _table(metavar="COLUMN=VALUE", help="Use only the rows with this value. Repeatable.")]
 ReadOption = Annotated[Texts, _table(metavar="KEY=VALUE", help="For CSV, such as decimal_separator=, Repeatable.")]
