@@ -52,6 +52,7 @@ class Report(Sheet):
     warnings: list[str]
     categories: dict[str, list[str]] = field(default_factory=dict)
     gaps: dict[str, int] = field(default_factory=dict)
+    samples_lost: dict[str, int] = field(default_factory=dict)
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> Self:
@@ -73,6 +74,9 @@ class Report(Sheet):
             ("work", f"{reading}, {self.seconds:.3g} s" if self.passes else "solved from a summary"),
         ]
         rows += [("one-hot", f"{name!r}: {listed([*map(repr, levels)])}") for name, levels in self.categories.items()]
+        if self.samples_lost:
+            lost = ", ".join(f"{count:,} of {role}" for role, count in self.samples_lost.items())
+            rows.append(("aligned", f"samples left out: {lost}"))
         if self.gaps:
             rows.append(("gaps", GAPS.format(**self.gaps)))
         return rows + [("warning", text) for text in self.warnings]

@@ -1,6 +1,7 @@
 """Plans, reports and the progress bar as people see them."""
 
 import json
+from dataclasses import replace
 
 import dask.array as da
 import pytest
@@ -33,6 +34,13 @@ def test_a_report_tells_what_was_done():
     assert (report.form, report.passes, report.rank, report.constant_columns) == ("dual", 2, 9, [7])
     assert "2 passes over X" in repr(report) and "2 passes over X" in report._repr_html_()
     assert rd.Report.from_dict(json.loads(json.dumps(report.to_dict(), allow_nan=False))) == report
+
+
+def test_a_report_tells_the_samples_that_alignment_left_out():
+    report = rd.Ridge().fit(*random_problem(10, 3)).report_
+    assert "aligned" not in repr(report)
+    text = " ".join(repr(replace(report, samples_lost={"X": 3000, "y": 0})).split())
+    assert "aligned samples left out: 3,000 of X, 0 of y" in text
 
 
 def test_the_bar_counts_every_byte_of_each_pass(tmp_path, capsys, anywhere, finely_cut):
