@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from ridgedask.errors import InputError
 from ridgedask.sources.tables.cells import Notation
+from ridgedask.sources.tables.spaces import IF_SPACED, WAS_SPACED, WHITESPACE, cells_of, is_spaced, rewrite_with_tabs
 
 # DuckDB's options that can lose no row in silence. The rest are applied here.
 SPLITTING = ("sep", "skip", "quote", "escape", "comment", "max_line_size")
@@ -21,7 +22,7 @@ OPTIONS = (*SPLITTING, "header", "encoding", "decimal_separator", "thousands", "
 # Left to itself, DuckDB takes a row that starts with #DIV/0! for a comment, and an apostrophe for a quote.
 DEFAULTS = {"comment": "", "quote": '"', "escape": '"', "max_line_size": 2**21}
 SETTINGS: dict[str, Any] = {"autoinstall_known_extensions": False, "autoload_known_extensions": False, "threads": 1}
-BATCH_ROWS = 2048
+BATCH_ROWS, SAMPLE_LINES = 2048, 20
 
 
 @dataclass(frozen=True)
@@ -86,28 +87,43 @@ def _explained(error: Exception, name: str) -> InputError:
     return InputError(f"Cannot read {name} as CSV. {text.splitlines()[0]}")
 
 
-def _batches(reader: Any, name: str) -> Iterator[pa.RecordBatch]:
+def _batches(reader: Any, name: str, note: str) -> Iterator[pa.RecordBatch]:
     try:
         yield from reader
     except (duckdb.Error, pa.ArrowException, OSError) as error:
-        raise _explained(error, name) from None
+        raise InputError(f"{_explained(error, name)}{note}") from None
 
 
 @contextmanager
 def split(path: str, name: str, options: ReadOptions) -> Iterator[tuple[Iterator[pa.RecordBatch], str]]:
     """Every row of a UTF-8 file as text, the header too, and a note on any lines that were passed over."""
+    splitting, note = dict(options.splitting), ""
+    with open(path, encoding="utf-8") as text:
+        below = islice(text, int(splitting.get("skip", 0)), None)
+        filled = (line for line in below if line.strip() and line[0] != splitting["comment"])
+        lines = list(islice(filled, SAMPLE_LINES))
+    if "sep" not in splitting and is_spaced(lines, name, splitting["quote"], options.notation):
+        splitting["sep"], note = WHITESPACE, WAS_SPACED
     with duckdb.connect(config=SETTINGS) as connection:
         try:
-            splitting = options.splitting | {"buffer_size": 2 * int(options.splitting["max_line_size"])}
-            found = _call(connection, "sniff_csv", path, splitting).project("SkipRows, len(Columns)").fetchall()[0]
-            skipped, width = found
-            if width == 1 and "sep" not in splitting:
-                splitting |= _strictly(path, skipped)
+            splitting |= {"buffer_size": 2 * int(splitting["max_line_size"])}
+            if splitting.get("sep") == WHITESPACE:
+                rewrite_with_tabs(path, splitting["quote"])
+                width = len(cells_of(lines[0], splitting["quote"])) if lines else 1
+                columns = {f"column{index}": "VARCHAR" for index in range(width)}
+                splitting |= {"sep": "\t", "auto_detect": False, "columns": columns}
+            else:
+                sniffed = _call(connection, "sniff_csv", path, splitting)
+                skipped, width = sniffed.project("SkipRows, len(Columns)").fetchall()[0]
+                if skipped and "skip" not in splitting:
+                    note = f" Its header was taken from line {skipped + 1}: those above have another number of cells."
+                if width == 1 and "sep" not in splitting:
+                    splitting |= _strictly(path, skipped)
+                    note += IF_SPACED * ("sep" not in splitting and any(" " in line.strip() for line in lines))
             reader = _call(connection, "read_csv", path, splitting).to_arrow_reader(BATCH_ROWS)
         except (duckdb.Error, ValueError, TypeError) as error:
-            raise _explained(error, name) from None
-        note = f" Its header was taken from line {skipped + 1}, as those above have another number of cells."
-        yield _batches(reader, name), note if skipped and "skip" not in splitting else ""
+            raise InputError(f"{_explained(error, name)}{note}") from None
+        yield _batches(reader, name, note), note
 
 
 def _strictly(path: str, skipped: int) -> dict[str, Any]:

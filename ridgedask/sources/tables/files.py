@@ -19,6 +19,8 @@ from ridgedask.sources.redaction import explained, redacted
 
 _PARQUET = re.compile(r"\.(parquet|parq|pq)(\.(gz|gzip|snappy|zstd))?$", re.IGNORECASE)
 _CSV = re.compile(r"\.(csv|tsv|txt)(\.(gz|bz2|xz|zip))?$", re.IGNORECASE)
+# Geneticists' tables. A folder of these is not one table, and .dat says too little.
+_OTHER_TEXT = re.compile(r"\.(pheno?|cov|covar|tab)(\.(gz|bz2|xz|zip))?$", re.IGNORECASE)
 ZARR_FILES = ("zarr.json", ".zarray", ".zgroup")
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
@@ -47,12 +49,13 @@ def reading(name: str, remedy: str = "") -> AbstractContextManager[None]:
 def names_a_table(location: Location) -> bool:
     """By its suffix, or for a local folder by the files in it."""
     name = redacted(os.fspath(location)).rstrip("/")
+    has_suffix = any(suffix.search(name) for suffix in (_PARQUET, _CSV, _OTHER_TEXT))
     if is_url(location):
-        return bool(_PARQUET.search(name) or _CSV.search(name))
+        return has_suffix
     path = local_path(location)
     if any(os.path.exists(path / each) for each in ZARR_FILES):
         return False
-    return bool(_PARQUET.search(name) or _CSV.search(name)) or (os.path.isdir(path) and _holds_parts(path))
+    return has_suffix or (os.path.isdir(path) and _holds_parts(path))
 
 
 def is_plain_folder(location: Location, storage_options: StorageOptions, or_file: bool) -> bool:

@@ -13,6 +13,7 @@ import pytest
 import ridgedask as rd
 from ridgedask.sources.tables import delimited, dialect
 from tests.support.checks import assert_exact
+from tests.support.command import run
 from tests.support.tables import houses, matrix, to_csv
 
 CLEAN = "area,city,price\n50.5,Oslo,1200\n61.25,Århus,1350.5\n-7,Oslo,990\n80,Lima,2100\n"
@@ -22,6 +23,9 @@ SAVED = {
     "clean": CLEAN,
     "semicolons": CLEAN.replace(",", ";"),
     "tabs": CLEAN.replace(",", "\t"),
+    "single spaces": CLEAN.replace(",", " "),
+    "aligned by spaces": "".join("{:>9}{:>9}{:>9} \n\n".format(*line.split(",")) for line in CLEAN.splitlines()),
+    "spaces and quotes": CLEAN.replace(",", " ").replace("Oslo", '"Oslo  ""S"" 1"'),
     "byte-order mark": "\ufeff" + CLEAN,
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
@@ -87,6 +91,7 @@ def test_a_message_names_the_option_that_reads_the_file(content, message, option
         ("area,price\n" + "-,1\n" * 9 + "1.5,2\n2.5,3\n", "holds '-'"),
         (CLEAN.replace("1350.5", "1,350.5"), "Line 3 of .* cannot be split like the others: '61.25,Århus,1,350.5'"),
         (CLEAN.replace("Århus,", ""), "Line 3 of"),
+        (CLEAN.replace("Århus", "").replace(",", " "), 'Line 3 of.*run of spaces.*"sep": " "'),
         (CLEAN.replace("2100", "2,100"), "Line 5 of|line 5"),
         (CLEAN + CLEAN, "holds 'price'"),
         (CLEAN.replace("price", "prize"), "no column 'price'. The nearest names are 'prize'"),
@@ -104,6 +109,42 @@ def test_a_message_names_the_option_that_reads_the_file(content, message, option
 def test_what_would_be_misread_is_refused(content, message, tmp_path):
     with pytest.raises(rd.InputError, match=message):
         opened(tmp_path, content)
+
+
+@pytest.mark.parametrize("suffix", ["txt", "pheno", "phe", "cov", "covar", "tab", "dat"])
+def test_the_command_reads_plinks_tables(suffix, tmp_path):
+    (path := tmp_path / f"t.{suffix}").write_text(" FID  IID  Y\n   a   a1  1\n   b   b1  3\n   a   a2  2\n")
+    np.save(tmp_path / "X.npy", x := np.array([[1.0], [2], [4]]))
+    run("fit", tmp_path / "X.npy", path, "--target", "Y", "-o", tmp_path / "m")
+    assert_exact(rd.load(tmp_path / "m"), x, np.array([1.0, 3, 2]))
+
+
+@pytest.mark.parametrize("name", ["city", "home city"])
+def test_one_column_of_several_words_stays_one(name, tmp_path):
+    (path := tmp_path / "t.txt").write_text(f"{name}\nNew York\nSan Diego\n")
+    assert list(rd.open_table(path, target=None)[0].column(name).compute()) == ["New York", "San Diego"]
+    with pytest.raises(rd.InputError, match='"sep": "whitespace"'):
+        rd.open_table(path, target="home")
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "expected"),
+    [
+        ("house price\n1 200\n2 350\n", {"thousands": " "}, [[1200], [2350]]),
+        ("house price\n1 200\n2 350\n", {"sep": "whitespace"}, [[1, 200], [2, 350]]),
+        ("room type\nRoom 1\nRoom 2\n", {"sep": ","}, [[1, 0], [0, 1]]),
+    ],
+)
+def test_spaces_that_may_or_may_not_separate_get_a_warning(content, options, expected, tmp_path):
+    (path := tmp_path / "t.txt").write_text(content)
+    with pytest.warns(rd.RidgeDaskWarning, match="read as one column"), pytest.raises(rd.InputError, match="whitesp"):
+        rd.open_table(path, target="price")
+    np.testing.assert_array_equal(rd.open_table(path, target=None, read_options=options)[0], expected)
+
+
+def test_a_single_space_as_the_separator_keeps_empty_cells(tmp_path):
+    found = opened(tmp_path, "a b price\n1  3\n4 5 6\n", read_options={"sep": " "})
+    np.testing.assert_array_equal(found, [[1, np.nan, 3], [4, 5, 6]])
 
 
 def test_a_point_is_no_number_beside_decimal_commas(tmp_path):
