@@ -1,9 +1,11 @@
 """The entry point. It imports nothing heavy, so that `--help` answers at once."""
 
+import io
 import signal
 import sys
 import warnings
-from typing import Annotated, Any
+from functools import cache, partial
+from typing import Annotated
 
 import typer
 
@@ -44,12 +46,13 @@ for _command in (fit.summarize, use.predict, use.score, use.inspect):
     app.command()(_command)
 
 
-def _show_warning(message: Any, *_: Any, **__: Any) -> None:
-    tell("warning", message)
-
-
 def main() -> None:
-    warnings.showwarning = _show_warning
+    # Python's own filter shows a warning again if it comes from another line, or if any filter has changed since.
+    warn_once = cache(partial(tell, "warning"))
+    warnings.showwarning = lambda message, *_, **__: warn_once(str(message))
+    # What the terminal cannot encode is escaped, as it is on stderr.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     # A batch scheduler's SIGTERM cleans up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

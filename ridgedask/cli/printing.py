@@ -1,4 +1,4 @@
-"""Results to stdout, and messages to stderr. Users' text is never read as markup."""
+"""Results to stdout, and messages to stderr. Users' text is never read as markup or as a terminal's codes."""
 
 import json
 import re
@@ -18,6 +18,7 @@ FLAGS = {
     "memory_limit=": "--memory-limit ",
     "Raise memory_limit": "Raise --memory-limit",
     "Lower memory_limit": "Lower --memory-limit",
+    "give cv as a number of folds": "leave out --shuffle and --forward",
     "overwrite=True (--overwrite)": "--overwrite",
 }
 
@@ -31,14 +32,14 @@ def tell(kind: str, message: object) -> None:
     """The library names Python arguments. Here the user typed flags."""
     text = re.sub(rf"(?<![\w/])({'|'.join(map(re.escape, FLAGS))})", lambda found: FLAGS[found[0]], str(message))
     text = re.sub(r'read_options=(\{"\w+": [^}]*\})', _as_read_flags, text)
-    print(f"{kind}: {text}", file=sys.stderr)
+    print(f"{kind}: {on_one_line(text)}", file=sys.stderr)
 
 
 def show(as_json: bool, facts: Any, text: str | None) -> None:
     if as_json:
         print(json.dumps(facts, indent=1, allow_nan=False))
     elif text is not None:
-        print(text)
+        print(re.sub(r"[^\t\n]+", lambda found: on_one_line(found[0]), text))
 
 
 def on_one_line(name: object) -> str:
