@@ -1,5 +1,6 @@
 """The estimator that the flags ask for."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,9 +21,8 @@ class KernelChoice:
     degree: float | None
     coef0: float | None
     n_components: int | None
-    random_state: int | None
 
-    def settings(self, settings: dict[str, Any], is_search: bool) -> dict[str, Any]:
+    def settings(self, settings: dict[str, Any], is_search: bool, seed: int) -> dict[str, Any]:
         """The estimator's, given those of a linear one."""
         from ridgedask.linalg.kernel_ridge.functions import NAMED
 
@@ -38,9 +38,7 @@ class KernelChoice:
         if idle:
             raise InputError(f"{flag_for(idle[0])} does not apply to --kernel {self.kernel}, so leave it out.")
         if self.n_components is not None:
-            given.setdefault("random_state", 0)
-        elif self.random_state is not None:
-            raise InputError("--random-state needs --n-components, since an exact fit has nothing random.")
+            given["random_state"] = seed
         if self.gammas is not None:
             if not is_search or self.gamma is not None:
                 raise InputError("--gammas needs --cv, such as --cv 5 or --cv loo, and takes the place of --gamma.")
@@ -59,13 +57,23 @@ class Choice:
     alpha: str | None
     classify: bool
     balance_classes: bool
+    random_state: int | None
     cv: str | None
+    shuffle: bool
+    forward: bool
     alphas: str | None
     groups: str | None
     scoring: str | None
     alpha_per_target: bool
 
-    def _refuse_idle_flags(self) -> None:
+    def _refuse_idle_flags(self, kernel: KernelChoice) -> None:
+        for name in ("shuffle", "forward"):
+            if getattr(self, name) and self.cv in (None, "loo"):
+                raise InputError(f"{flag_for(name)} needs a number of folds, such as --cv 5.")
+        if self.forward and (self.shuffle or self.groups):
+            raise InputError("--forward splits the rows in their order, so it cannot go with --shuffle or --groups.")
+        if self.random_state is not None and not self.shuffle and kernel.n_components is None:
+            raise InputError("--random-state needs --n-components or --shuffle, since nothing else is random.")
         for name in ("alphas", "groups", "scoring", "alpha_per_target"):
             if getattr(self, name) and self.cv is None:
                 raise InputError(f"{flag_for(name)} needs --cv, such as --cv 5 or --cv loo.")
@@ -79,8 +87,8 @@ class Choice:
             raise InputError("A classifier has one alpha for all its classes, so leave out --alpha-per-target.")
 
     def estimator(self, settings: dict[str, Any], kernel: KernelChoice) -> Any:
-        self._refuse_idle_flags()
-        settings = kernel.settings(settings, self.cv is not None)
+        self._refuse_idle_flags(kernel)
+        settings = kernel.settings(settings, self.cv is not None, self.random_state or 0)
         if self.classify and kernel.kernel is not None:
             raise InputError("There is no kernel classifier, so --classify cannot go with --kernel.")
         plain, search = (rd.Ridge, rd.RidgeCV) if kernel.kernel is None else (rd.KernelRidge, rd.KernelRidgeCV)
@@ -96,3 +104,14 @@ class Choice:
         if self.classify:
             return rd.RidgeClassifierCV(alphas, **settings)
         return search(alphas, alpha_per_target=self.alpha_per_target, **settings)
+
+    def splitter(self, y_shape: tuple[int, ...]) -> Any:
+        """For --forward or --shuffle. The seed is fixed, so that the same command can resume a checkpoint."""
+        from ridgedask.estimators.splitters import forward, shuffled
+
+        if (count := int(self.cv or 0)) < 2:
+            raise InputError(f"--cv {count} is too few folds. Use at least 2.")
+        has_classes = self.classify and math.prod(y_shape[1:]) == 1
+        return (
+            forward(count) if self.forward else shuffled(count, self.random_state or 0, bool(self.groups), has_classes)
+        )

@@ -1,9 +1,7 @@
 """The commands that read the data to learn from it: plan, fit and summarize."""
 
-import os
 from functools import reduce
 from operator import add
-from pathlib import PurePath
 from typing import Annotated, Any
 
 import typer
@@ -42,6 +40,8 @@ def fit(
     n_components: flags.Components = None,
     random_state: flags.RandomState = None,
     cv: flags.Cv = None,
+    shuffle: flags.Shuffle = False,
+    forward: flags.Forward = False,
     alphas: flags.Alphas = None,
     groups: flags.Groups = None,
     scoring: flags.Scoring = None,
@@ -73,6 +73,7 @@ def fit(
     overwrite: flags.Overwrite = False,
 ) -> None:
     """`plan` and `fit` take the same arguments, so one function serves both."""
+    from ridgedask.cli.apart import refuse_writing_to_inputs
     from ridgedask.cli.data import open_data
     from ridgedask.reporting.models import model_as_dict, model_as_text
     from ridgedask.storage.records import check_destination
@@ -82,14 +83,16 @@ def fit(
     if not only_plan:
         if output is None:
             raise InputError("Say where to save the model, with -o MODEL.")
+        refuse_writing_to_inputs(context.params, output, checkpoint)
         check_destination(output, "model", overwrite, opener.options)
         folder = None if checkpoint is None else _checkpoint_folder(checkpoint, output, opener)
     settings = {"fit_intercept": not no_intercept, "standardize": standardize, "solver": solver, "form": form}
     settings |= {"missing": missing, "memory_limit": memory_limit, "progress": progress_for(quiet)}
     if penalty_factor is not None:
         settings["penalty_factor"] = opener.numbers_or_array("--penalty-factor", penalty_factor)
-    choice = Choice(alpha, classify, balance_classes, cv, alphas, groups, scoring, alpha_per_target)
-    model = choice.estimator(settings, KernelChoice(kernel, gamma, gammas, degree, coef0, n_components, random_state))
+    search = cv, shuffle, forward, alphas, groups, scoring, alpha_per_target
+    choice = Choice(alpha, classify, balance_classes, random_state, *search)
+    model = choice.estimator(settings, KernelChoice(kernel, gamma, gammas, degree, coef0, n_components))
 
     if summaries:
         if classify or cv or kernel or checkpoint:
@@ -108,6 +111,8 @@ def fit(
             arrays, grouping = (data.x, data.y, data.weights), {"groups": data.groups} if groups else {}
             if data.penalised is not None:
                 model.set_params(penalty_factor=_with_covariates(model.penalty_factor, data.penalised))
+            if shuffle or forward:
+                model.set_params(cv=choice.splitter(data.y.shape))
             if only_plan:
                 plan = model.plan(*arrays, **grouping)
                 return show(as_json, plan.to_dict(), repr(plan))
@@ -122,9 +127,10 @@ def fit(
 def _checkpoint_folder(location: str, output: str, opener: Opener) -> Any:
     """It outlives the fit, so that a save that fails loses no work."""
     from ridgedask.storage.checkpoints import CheckpointFolder
+    from ridgedask.storage.places import Place
 
-    first, second = (PurePath(os.path.abspath(each)) for each in (location, output))
-    if not location or first.is_relative_to(second) or second.is_relative_to(first):
+    first, second = (Place(each, opener.options) for each in (location, output))
+    if not location or first.holds(second) or second.holds(first):
         raise InputError("--checkpoint needs a folder of its own, apart from the model's.")
     return CheckpointFolder(location, opener.options, outlives_fit=True)
 
@@ -187,10 +193,12 @@ def summarize(
     overwrite: flags.Overwrite = False,
 ) -> None:
     """Read the data once, and save all that a fit needs from it."""
+    from ridgedask.cli.apart import refuse_writing_to_inputs
     from ridgedask.cli.data import open_data
     from ridgedask.storage.records import check_destination
 
     opener = Opener.of(context.params)
+    refuse_writing_to_inputs(context.params, output)
     check_destination(output, "summary", overwrite, opener.options)
     with connected(scheduler, scheduler_file, workers):
         data = open_data(opener, x, y)

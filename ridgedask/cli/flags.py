@@ -84,9 +84,13 @@ Coef0 = Annotated[float | None, _kernel(metavar="C", help="Of the polynomial and
 Components = Annotated[
     int | None, _kernel("--n-components", metavar="M", help="Use the Nystrom approximation, with M landmarks.")
 ]
-RandomState = Annotated[int | None, _kernel(metavar="SEED", help="Picks the landmarks.", show_default="0")]
 
 Cv = Annotated[Text, _search(metavar="K|loo", help="Choose alpha with K folds, or by exact leave-one-out.")]
+Shuffle = Annotated[bool, _search("--shuffle", help="Deal the rows, or the groups, to the K folds at random.")]
+Forward = Annotated[bool, _search("--forward", help="Test each of the K folds with a fit of the rows before it.")]
+RandomState = Annotated[
+    int | None, _search(metavar="SEED", help="Picks the shuffled folds, and a kernel's landmarks.", show_default="0")
+]
 Alphas = Annotated[Text, _search(metavar="auto|A,B,C", help="The alphas to try.", show_default="auto")]
 Groups = Annotated[Text, _search(metavar="G", help="An array or column of groups, whose rows stay in one fold.")]
 Scoring = Annotated[Text, _search(metavar="NAME", help="The score to maximise, as for `score`.")]

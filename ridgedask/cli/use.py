@@ -43,19 +43,21 @@ def predict(
     overwrite: flags.Overwrite = False,
 ) -> None:
     """Write a model's predictions for X."""
+    from ridgedask.cli.apart import refuse_writing_to_inputs
     from ridgedask.cli.data import open_data
     from ridgedask.estimators.predicting import streamed
     from ridgedask.sources.redaction import redacted
     from ridgedask.storage.outputs import check_output, write_output
 
     opener = Opener.of(context.params)
+    refuse_writing_to_inputs(context.params, output)
     check_output(output, overwrite, opener.options)
     estimator = opener.model(model).set_params(memory_limit=memory_limit, progress=progress_for(quiet))
     with connected(scheduler, scheduler_file, workers):
         data = open_data(opener, x, None, estimator, needs_y=False)
         with streamed(estimator, data.x) as found:
             write_output(output, overwrite, found.blocks, found.shape, found.dtype, opener.options, _targets(estimator))
-    text = f"Wrote predictions of shape {found.shape} to {redacted(output)}"
+    text = f"Wrote predictions of shape {found.shape} to {on_one_line(redacted(output))}"
     show(as_json, {"output": redacted(output), "shape": found.shape}, None if quiet else text)
 
 
@@ -109,11 +111,13 @@ def score(
     """Score a model on X and Y."""
     import numpy as np
 
+    from ridgedask.cli.apart import refuse_writing_to_inputs
     from ridgedask.cli.data import open_data
     from ridgedask.reporting.sheet import json_number
     from ridgedask.storage.outputs import check_output, write_scores
 
     opener = Opener.of(context.params)
+    refuse_writing_to_inputs(context.params, output)
     if output is not None:
         if not per_target:
             raise InputError("-o holds a score for each target, so it needs --per-target.")
@@ -135,6 +139,7 @@ def score(
 
 
 def inspect(
+    context: typer.Context,
     model: Annotated[str, typer.Argument(metavar="MODEL", help="A saved model or summary.")],
     plot: Annotated[
         flags.Text, typer.Option(metavar="FILE", help="Draw the validation curve: .png, .svg or .pdf.")
@@ -144,8 +149,10 @@ def inspect(
     overwrite: flags.Overwrite = False,
 ) -> None:
     """Show what a saved model or summary holds."""
+    from ridgedask.cli.apart import refuse_writing_to_inputs
     from ridgedask.reporting.models import model_as_dict, model_as_text
 
+    refuse_writing_to_inputs(context.params, plot)
     loaded = rd.load(model, storage_options=storage_options(storage_option))
     if plot is not None:
         from ridgedask.reporting.plots import save_validation_plot

@@ -1,7 +1,7 @@
 """A path or URL that is written to, with its file system."""
 
 import os
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import fsspec
@@ -14,14 +14,17 @@ from ridgedask.sources.retries import retried
 
 
 class Place:
-    """`name` is for messages, `url` and `options` are for zarr, and `root` is the path in `files`."""
+    """`name` is for messages, `url` and `options` are for zarr, and `root` is the path in `files`.
+
+    As in fsspec, a path has forward slashes on Windows too.
+    """
 
     files: Any
     root: str
 
     def __init__(self, location: Location, storage_options: StorageOptions) -> None:
         self.name = redacted(os.fspath(location))
-        self.url = os.fspath(location).rstrip("/") if is_url(location) else str(local_path(location))
+        self.url = os.fspath(location).rstrip("/") if is_url(location) else local_path(location).as_posix()
         self.options = dict(storage_options) if storage_options and is_url(location) else None
         try:
             found = fsspec.url_to_fs(self.url, **self.options or {}) if is_url(location) else None
@@ -38,6 +41,15 @@ class Place:
         except FileNotFoundError:
             return []
         return [entry.rstrip("/").rpartition("/")[2] for entry in found]
+
+    def holds(self, other: "Place") -> bool:
+        """Whether the other is this place, or lies inside it."""
+        if not (self.is_local and other.is_local):
+            return self.files.protocol == other.files.protocol and PurePosixPath(other.root).is_relative_to(self.root)
+        mine, theirs = (Path(os.path.realpath(each.root)) for each in (self, other))
+        # A file has other names too, where a disk ignores case or is mounted twice.
+        present = filter(os.path.exists, (theirs, *theirs.parents))
+        return theirs.is_relative_to(mine) or (os.path.exists(mine) and any(map(mine.samefile, present)))
 
     def check_writable(self) -> None:
         """As far as can be told without writing."""
