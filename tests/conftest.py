@@ -14,6 +14,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_configure(config):
+    """Many tests search on noise. tests/estimators/test_search_warnings.py checks when this warning is given."""
+    config.addinivalue_line("filterwarnings", "ignore:The best R² is negative:ridgedask.errors.RidgeDaskWarning")
+
+
 def pytest_collection_modifyitems(items):
     """tracemalloc sees every thread, so memory is measured before the cluster's scheduler starts in this process."""
     items.sort(key=lambda item: item.path.name != "test_memory.py")

@@ -114,11 +114,23 @@ def outcome_of(estimator: Any, job: SearchJob, selection: Selection) -> Outcome:
     if not job.per_target:
         attributes = {"alpha_": float(alphas[best[0]]), "best_score_": float(scores.max()), "cv_scores_": scores[:, 0]}
     warnings = _edge_warnings(alphas, selection.scores, job.alphas is None)
+    if job.scoring.name == "r2" and (best_r2 := float(scores.max(axis=0).mean())) < 0:
+        warnings.append(_worse_than_the_mean(best_r2, estimator.cv))
     if selection.doubt:
         doubt = f"The validation scores may be off by {min(selection.doubt, 1):.0e}, so another alpha may be better."
         warnings.append(AccuracyWarning(f"{doubt} {selection.remedy}"))
     assert selection.fit is not None
     return Outcome(selection.fit, attributes | {"alphas_": alphas, "scoring_": job.scoring.name}, warnings)
+
+
+def _worse_than_the_mean(r2: float, cv: Any) -> RidgeDaskWarning:
+    message = f"The best R² is negative ({r2:.2g}): every alpha predicts the held-out rows worse than their own mean."
+    if cv is not None and not getattr(cv, "shuffle", False):
+        message += (
+            " If the rows are independent but sorted, folds of consecutive rows are unlike each other. Shuffle them "
+            "with cv=KFold(shuffle=True), or --shuffle."
+        )
+    return RidgeDaskWarning(message)
 
 
 def _edge_warnings(alphas: Array, scores: Array, is_automatic: bool) -> list[RidgeDaskWarning]:
