@@ -7,6 +7,7 @@ Symmetric matrices are Fortran-ordered with the lower triangle valid, which is O
 import ctypes
 from collections.abc import Callable, Iterator
 from functools import cache
+from typing import Any
 
 import numpy as np
 from scipy.linalg import cython_blas, cython_lapack
@@ -29,6 +30,17 @@ def _routine(name: str, arity: int) -> Callable[..., None]:
     return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * arity)(address)
 
 
+@cache
+def _integer() -> Any:
+    """C's type for BLAS's integers, which a build of SciPy may make 64 bits wide.
+
+    LAPACK is asked to write its version into wider slots, and a narrow integer leaves half of one as it was.
+    """
+    slots = np.full((3, 2), -1, np.int32)
+    _routine("ilaver", 3)(*(slot.ctypes.data for slot in slots))
+    return ctypes.c_int32 if slots[0, 1] == -1 else ctypes.c_int64
+
+
 def _call(name: str, *arguments: Array | bytes | float) -> None:
     """Call a Fortran routine. A 2-D array stands for two arguments: itself and its leading dimension."""
     pointers: list[object] = []
@@ -37,11 +49,11 @@ def _call(name: str, *arguments: Array | bytes | float) -> None:
         if isinstance(argument, np.ndarray):
             pointers.append(argument.ctypes.data)
             if argument.ndim == 2:
-                pointers.append(ctypes.byref(ctypes.c_int(_leading_dimension(argument, dtype))))
+                pointers.append(ctypes.byref(_integer()(_leading_dimension(argument, dtype))))
         elif isinstance(argument, bytes):
             pointers.append(argument)
         else:
-            scalar = real(argument) if isinstance(argument, float) else ctypes.c_int(argument)
+            scalar = real(argument) if isinstance(argument, float) else _integer()(argument)
             pointers.append(ctypes.byref(scalar))
     _routine(name, len(pointers))(*pointers)
 
@@ -99,7 +111,7 @@ def mirror(matrix: Array) -> Array:
 
 def cholesky_in_place(matrix: Array) -> bool:
     """Overwrite the lower triangle with its Cholesky factor. False if it is not positive definite."""
-    info = np.zeros(1, dtype=np.intc)
+    info = np.zeros(1, dtype=_integer())
     for span in spans(len(matrix), threads.LARGEST_THREADED):
         corner, below = matrix[span, span], matrix[span.stop :, span]
         _call("dpotrf", b"L", len(corner), corner, info)
@@ -114,7 +126,7 @@ def cholesky_in_place(matrix: Array) -> bool:
 def pivoted_cholesky_in_place(matrix: Array, tolerance: float) -> tuple[int, Array]:
     """Factorise until the largest pivot left is below `tolerance`. Returns the rank and the order."""
     size = len(matrix)
-    order, rank, info = (np.zeros(length, dtype=np.intc) for length in (size, 1, 1))
+    order, rank, info = (np.zeros(length, dtype=_integer()) for length in (size, 1, 1))
     with threads.threads_safe_for(size):
         _call("dpstrf", b"L", size, matrix, order, rank, float(tolerance), np.empty(2 * size), info)
     return int(rank[0]), order - 1
@@ -141,7 +153,7 @@ def absorb_rows(upper: Array, rotated: Array, rows: Array, targets: Array) -> No
     if not width:
         return
     panel = min(32, width)
-    reflectors, info = np.empty((panel, width), order="F"), np.zeros(1, dtype=np.intc)
+    reflectors, info = np.empty((panel, width), order="F"), np.zeros(1, dtype=_integer())
     work = np.empty(panel * max(width, targets.shape[1]))
     _call("dtpqrt", count, width, 0, panel, upper, rows, reflectors, work, info)
     if targets.size:
