@@ -15,6 +15,7 @@ from ridgedask.planning.layout import Resources
 from ridgedask.planning.sweep import Sweep
 from ridgedask.planning.tiling import Tiling
 from ridgedask.sources.base import Graph
+from ridgedask.sources.client import calling_worker
 
 # Told of the bytes that each task has read. None where nothing shows them.
 Advance = Callable[[int], None] | None
@@ -38,7 +39,9 @@ def is_large(value: Any) -> bool:
 
 
 def local_threads() -> int:
-    return int(dask.config.get("num_workers", None) or CPU_COUNT)
+    """A Dask task has only the threads of its worker, which shares the machine with others."""
+    worker = calling_worker()
+    return int(dask.config.get("num_workers", None) or (worker.state.nthreads if worker else CPU_COUNT))
 
 
 class Executor(ABC):

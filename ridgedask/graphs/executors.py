@@ -10,11 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 import dask
 import dask.threaded
 from dask.task_spec import TaskRef
-from distributed.system import MEMORY_LIMIT
 
 from ridgedask.errors import StoreError
 from ridgedask.graphs.base import Advance, Batch, Executor, Pace, local_threads
 from ridgedask.graphs.cluster.executor import Cluster
+from ridgedask.graphs.memory import default_limit
 from ridgedask.graphs.tasks import stop_on
 from ridgedask.linalg.threads import blas_threads
 from ridgedask.planning.kernel_ridge import rows_fit
@@ -38,7 +38,7 @@ def _free_scratch() -> int:
 
 class Threads(Executor):
     def __init__(self, memory_limit: int | None) -> None:
-        threads, limit = local_threads(), memory_limit or MEMORY_LIMIT // 2
+        threads, limit = local_threads(), memory_limit or default_limit()
         description = counted(threads, "local thread")
         self.resources = Resources(1, threads, limit, limit, False, description, _free_scratch, threads)
 
@@ -72,7 +72,7 @@ def choose_executor(sources: list[Source], memory_limit: int | None, send_rows: 
     """
     x = sources[0]
     if send_rows and x.layout.access == "memory":
-        executor = active_executor(memory_limit)
+        executor = active_executor(memory_limit, sources)
         if rows_fit(x.size_of(*x.whole), executor.resources.limit):
             return executor
     if x.is_local and not any(each.layout.access == "graph" for each in sources):

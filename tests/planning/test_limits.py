@@ -1,9 +1,12 @@
 """A refusal names limits that work, and a plan stays within its limit."""
 
+import os
 import re
+import sys
 
 import dask
 import numpy as np
+import psutil
 import pytest
 import zarr
 from hypothesis import given
@@ -53,3 +56,18 @@ def test_a_higher_limit_never_refuses_a_kernel_fit_that_a_lower_one_takes():
     with dask.config.set(num_workers=2):
         for limit in np.arange(12.5, 16, 0.5):
             assert_fits(rd.KernelRidge(kernel="rbf", memory_limit=int(limit * 2**20)).plan(x, y))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems do not hold allocations to these limits")
+@pytest.mark.parametrize(("name", "use"), [("RLIMIT_AS", "vms"), ("RLIMIT_DATA", "data")])
+def test_the_default_limit_is_half_of_what_a_ulimit_leaves(name, use, anywhere, tmp_path):
+    x, left = zarr.create_array(tmp_path / "x", shape=(100, 10), dtype="f4"), 2**29
+    process = psutil.Process(min(anywhere.run(os.getpid).values()) if anywhere else None)
+    before = process.rlimit(getattr(psutil, name))
+    assert rd.Ridge().plan(x, np.zeros(100)).memory_limit > left
+    process.rlimit(getattr(psutil, name), (getattr(process.memory_info(), use) + left, before[1]))
+    try:
+        limit = rd.Ridge().plan(x, np.zeros(100)).memory_limit
+    finally:
+        process.rlimit(getattr(psutil, name), before)
+    assert limit == pytest.approx(left / 2, rel=0.3)

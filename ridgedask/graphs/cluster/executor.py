@@ -5,6 +5,7 @@ import uuid
 import warnings
 import weakref
 from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import Any
 
 from dask.task_spec import DataNode, TaskRef
@@ -13,14 +14,14 @@ from distributed.system import MEMORY_LIMIT
 
 from ridgedask.graphs.base import Advance, Batch, Executor, Pace, is_large, local_threads
 from ridgedask.graphs.cluster import workers
+from ridgedask.graphs.cluster.nested import outside_the_pool
 from ridgedask.graphs.cluster.watch import Watch
+from ridgedask.graphs.memory import default_limit, offered_by_worker
 from ridgedask.planning.layout import Resources
 from ridgedask.planning.tiling import WORKER_TASK_SHARE
 from ridgedask.sources.base import Graph, Source
 from ridgedask.units import counted
 
-# A worker starts to spill at this share of its limit, and its interpreter takes about this much.
-WORKER_SHARE, INTERPRETER_BYTES = 0.7, 160 * 2**20
 # Workers that are started together arrive a moment apart.
 GATHERING_SECONDS = 1.0
 
@@ -34,12 +35,13 @@ class Cluster(Executor):
     def __init__(self, client: Client, memory_limit: int | None, sources: Sequence[Source] = ()) -> None:
         self._client, self._watched, self._sources, self._is_checked = client, Watch(client), sources, False
         self._futures: weakref.WeakKeyDictionary[Future[Any], Any] = weakref.WeakKeyDictionary()
+        self._held = ExitStack()
         present = self._present_workers()
         threads = min(worker["nthreads"] for worker in present)
         offered = min(worker["memory_limit"] or MEMORY_LIMIT // len(present) for worker in present)
-        offered = int(max(WORKER_SHARE * offered - INTERPRETER_BYTES, 0.1 * offered))
+        offered = min([offered_by_worker(offered), *self._watched(workers.offered_under_ulimits, client)])
         description = f"{counted(len(present), 'worker')} with {counted(threads, 'thread')} each"
-        limits = min(memory_limit or offered, offered), memory_limit or MEMORY_LIMIT // 2
+        limits = min(memory_limit or offered, offered), memory_limit or default_limit()
         self.resources = Resources(
             len(present), threads, *limits, True, description, self._room_for_tiles, local_threads()
         )
@@ -65,6 +67,9 @@ class Cluster(Executor):
         if not self._is_checked:
             self._watched(workers.check_versions, self._client)
             self._watched(workers.check_stores, self._client, self._sources)
+            # The tasks of a Dask array may themselves be fits, which must not wait behind the one that needs them.
+            may_wait = all(each.layout.access != "graph" for each in self._sources)
+            self._held.enter_context(outside_the_pool(may_wait))
             self._is_checked = True
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
@@ -107,3 +112,4 @@ class Cluster(Executor):
     def release(self) -> None:
         for future in list(self._futures):
             future.release()
+        self._held.close()

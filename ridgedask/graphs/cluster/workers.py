@@ -12,6 +12,7 @@ from distributed import Client
 
 import ridgedask
 from ridgedask.errors import RidgeDaskError, StoreError
+from ridgedask.graphs import memory
 from ridgedask.graphs.tasks import other_version
 from ridgedask.sources.base import Graph, Source
 from ridgedask.sources.log import logged
@@ -20,6 +21,11 @@ from ridgedask.sources.log import logged
 def present(client: Any) -> list[dict[str, Any]]:
     """`scheduler_info` may return the Client's periodic copy instead, which lists five workers at most."""
     return list(client.sync(client.scheduler.identity, n_workers=-1)["workers"].values())
+
+
+def offered_under_ulimits(client: Client) -> list[int]:
+    """A worker that cannot answer is named by `check_versions`."""
+    return [size for sizes in client.run(memory.offered_under_ulimits, on_error="ignore").values() for size in sizes]
 
 
 def _worker_room(dask_worker: Any) -> tuple[tuple[str, int], int, int]:
