@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from ridgedask.estimators.summary import Summary, summarize
     from ridgedask.reporting.plan import Plan
     from ridgedask.reporting.report import Report
+    from ridgedask.sources.aligning import align
     from ridgedask.sources.joined import hstack
     from ridgedask.sources.opening import open_array
     from ridgedask.sources.tables.opening import open_table
@@ -50,6 +51,7 @@ _HOMES = {
     "RidgeClassifierCV": "estimators.classifiers",
     "Summary": "estimators.summary",
     "UnfittedError": "estimators.base",
+    "align": "sources.aligning",
     "hstack": "sources.joined",
     "load": "estimators.loading",
     "open_array": "sources.opening",
@@ -83,6 +85,7 @@ __all__ = [
     "Summary",
     "UnfittedError",
     "UnseenLevelWarning",
+    "align",
     "hstack",
     "load",
     "open_array",

@@ -1,4 +1,6 @@
-"""Numbers as people read them."""
+"""Numbers and names as people read them."""
+
+from collections.abc import Sequence
 
 
 def format_bytes(count: float) -> str:
@@ -11,3 +13,9 @@ def format_bytes(count: float) -> str:
 
 def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def quoted(items: Sequence[str], most: int = 8) -> str:
+    """repr keeps control characters from the terminal."""
+    shown = ", ".join(repr(each if len(each) <= 60 else f"{each[:57]}...") for each in items[:most])
+    return shown + (f" and {len(items) - most:,} more" if len(items) > most else "")

@@ -3,32 +3,60 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import dask.array as da
 import numpy as np
 
 import ridgedask as rd
 from ridgedask.cli.inputs import Opener, flag_for, row_slice
 from ridgedask.errors import InputError
 from ridgedask.model import Array
+from ridgedask.sources.aligning import aligned_array, alignments_of, opened_to_align, required_ids
+from ridgedask.sources.base import Source
 from ridgedask.sources.dataset import open_aligned, open_features
+from ridgedask.sources.factors import in_order_of
+from ridgedask.sources.labels.features import table_columns
+from ridgedask.sources.labels.pairing import as_text
+from ridgedask.sources.labels.table import telling
 from ridgedask.sources.tables.extras import needing_tables
 from ridgedask.sources.tables.files import is_plain_folder, names_a_table
-from ridgedask.sources.tables.schema import telling
 
 if TYPE_CHECKING:
     from ridgedask.cli.tables import OpenTable
 
+IN_MESSAGES = {"y": "Y", "C": "--covariates", "sample_weight": "--weights", "groups": "--groups"}
 FOR_ARRAYS, FOR_TABLES = ("transpose", "sample_dim", "sum_axis", "missing_value"), ("features", "drop")
 
 
 @dataclass(frozen=True)
 class Data:
-    """`penalised` has 0 for each covariate among the features, and 1 for the rest."""
+    """`penalised` has 0 for each covariate among the features, and 1 for the rest.
+
+    `kept` holds the samples' IDs and the columns of --keep, as lazy text.
+    """
 
     x: Any
     y: Any
     weights: Any
     groups: Any
     penalised: Array | None
+    kept: dict[str, Any]
+
+    def penalty_factor(self, factors: Any) -> Any:
+        """For all the features. --penalty-factor speaks of those that are not covariates."""
+        if factors is None:
+            return self.penalised
+        schema = open_features(self.x).schema
+        if self.penalised is None:
+            return np.asarray(in_order_of(schema, factors, "--penalty-factor"))
+        others, joined = np.flatnonzero(self.penalised), self.penalised.copy()
+        factors = np.asarray(in_order_of(schema and schema.narrowed(others), factors, "--penalty-factor"))
+        if factors.shape != others.shape:
+            raise InputError(
+                f"--penalty-factor has {factors.size:,} values, but there are {len(others):,} features besides the "
+                "covariates. Give one for each."
+            )
+        joined[others] = factors
+        return joined
 
 
 def open_data(flags: Opener, x: str, y: str | None, model: Any = None, needs_y: bool = True) -> Data:
@@ -46,7 +74,9 @@ class _Opening:
         if is_table or names_a_table(location):
             with needing_tables("A table"):
                 from ridgedask.cli.tables import OpenTable, read_options
-            self.tables[role] = OpenTable(location, self.flags.options, read_options(self.flags.read_option))
+            self.tables[role] = OpenTable(
+                location, self.flags.options, read_options(self.flags.read_option), self.flags.id_name
+            )
         elif role == "X":
             self.arrays[role] = self.flags.features_array(location)
         else:
@@ -57,7 +87,7 @@ class _Opening:
 
     def _open_all(self, x: str, y: str | None, needs_y: bool) -> None:
         flags = self.flags
-        expects_table = bool(flags.target and y is None) or getattr(self.like[0], "kind", "") == "table"
+        expects_table = bool(flags.target and y is None) or getattr(self.like[0], "kind", "") in ("table", "names")
         self._open("X", x, expects_table and is_plain_folder(x, flags.options, bool(flags.target)))
         if y is not None:
             try:
@@ -66,7 +96,7 @@ class _Opening:
                 if "X" in self.tables and self.tables["X"].has(y):
                     raise rd.PathNotFoundError(f"{error} For that column of X, give --target {y}.") from None
                 raise
-        knows_target = flags.target or getattr(self.like[1], "kind", "") == "table"
+        knows_target = flags.target or table_columns(self.like[1])
         if needs_y and y is None and not ("X" in self.tables and knows_target):
             raise InputError(
                 f"Name the target's column with --target, or give Y. {x} has {self.tables['X'].listing}."
@@ -90,12 +120,59 @@ class _Opening:
             (FOR_TABLES, "X" in self.tables, "X is a table"),
             (("target",), ("y" if has_y else "X") in self.tables, f"{'Y' if has_y else 'X'} is a table"),
             (("where",), bool({"X", "y"} & {*self.tables}), "X or Y is a table"),
-            (("categorical", "read_option"), bool(self.tables), "there is a table"),
+            (("categorical", "read_option", "keep"), bool(self.tables), "there is a table"),
         ):
             for name in names:
                 if getattr(self.flags, name) not in (None, False, [], ()) and not applies:
                     hint = " In a CSV file, use --read-option nullstr=VALUE." * (name == "missing_value")
                     raise InputError(f"{flag_for(name)} applies only if {need}, so leave it out.{hint}")
+
+    def _align(self) -> None:
+        """--rows counts the rows of X, and --where those of its own table. The IDs then decide the rest."""
+        flags = self.flags
+        if flags.rows is not None and "X" in self.arrays:
+            self.arrays["X"] = rd.open_array(self.arrays["X"], rows=row_slice(flags.rows))
+        for role, opened in self.tables.items():
+            if role in ("X", "y") and (flags.rows is not None or flags.where):
+                opened.keep(self._kept(opened.table.rows, flags.rows if role == "X" else None, role))
+        sources: dict[str, Source] = {}
+        for role, array in self.arrays.items():
+            sources[role] = opened_to_align(array, role, sources.get("X"))
+        samples = {role: each.samples for role, each in (sources | self.tables).items()}
+        if len(samples) == 1:
+            return
+        roles = sorted(samples, key=lambda role: role != "X")
+        found = alignments_of({IN_MESSAGES.get(role, role): samples[role] for role in roles})
+        for role, alignment in zip(roles, found.values(), strict=True):
+            if role in self.tables:
+                self.tables[role].align(alignment)
+            else:
+                self.arrays[role] = aligned_array(self.arrays[role], sources[role], alignment)
+
+    def _kept(self, count: int, rows: str | None, roles: str) -> Array:
+        """A mask of the rows that --rows, and the --where of the tables in these roles, select."""
+        kept = np.zeros(count, dtype=bool)
+        kept[row_slice(rows or ":")] = True
+        for role in roles:
+            if texts := [text for text in self.flags.where or () if self._role_of(text.partition("=")[0]) == role]:
+                kept &= self.tables[role].where(texts)
+        if not kept.any():
+            raise InputError(f"--rows and --where select none of the {count:,} rows.")
+        return kept
+
+    def _copied(self) -> dict[str, Any]:
+        flags, copied = self.flags, {}
+        if flags.id_name is not None and (opened := self.tables.get("X")):
+            copied[flags.id_name] = opened.text(str(opened.table.id_column))
+        elif flags.id_name is not None:
+            ids = required_ids("X", open_features(self.arrays["X"]).samples)
+            texts = da.from_array(ids.values, 2**16, name=False)
+            copied[flags.id_name] = texts.map_blocks(
+                lambda each: as_text(each).astype(object), meta=np.empty(0, object)
+            )
+        for name, holder in self._columns(flags.keep):
+            copied[name] = holder.text(name)
+        return copied
 
     def _choose_rows(self) -> None:
         flags = self.flags
@@ -112,13 +189,8 @@ class _Opening:
                 raise InputError(f"X has {counts['X']:,} rows, but {role} has {count:,}. They must have the same.")
         rows: Any = row_slice(flags.rows or ":")
         if self.tables:
-            kept = np.zeros(counts["X"], dtype=bool)
-            kept[rows] = True
-            for role in "yX" if flags.where else ():
-                if texts := [text for text in flags.where or () if self._role_of(text.partition("=")[0]) == role]:
-                    rows = kept = kept & self.tables[role].where(texts)
-            if not kept.any():
-                raise InputError(f"--rows and --where select none of the {len(kept):,} rows.")
+            kept = self._kept(counts["X"], flags.rows, "yX")
+            rows = kept if flags.where else rows
             for opened in self.tables.values():
                 opened.keep(kept)
         self.arrays = {role: rd.open_array(array, rows=rows) for role, array in self.arrays.items()}
@@ -129,20 +201,20 @@ class _Opening:
 
     def _beside(self, role: str, text: str | None) -> Any:
         if role in self.tables:
-            if len(names := self.tables[role].table.header.names) > 1:
+            if len(names := self.tables[role].value_columns) != 1:
                 raise InputError(f"{text} has {len(names):,} columns, but {role} takes one.")
             return self.tables[role].column(names[0])
         holder = self._holder(text) if text is not None else None
         return holder.column(text) if holder and text else self.arrays.get(role)
 
-    def _categorical(self) -> list[str]:
-        """Each name is spelt as in the first table that has it."""
+    def _columns(self, texts: list[str] | None) -> list[tuple[str, "OpenTable"]]:
+        """Each name as it is spelt in the first table that has it, and that table."""
         names = []
-        for text in self.flags.categorical or ():
+        for text in texts or ():
             whole = any(text in opened.table.header for opened in self.tables.values())
             for name in [text] if whole else text.split(","):
                 tables = [opened for opened in self.tables.values() if opened.has(name)] or [*self.tables.values()]
-                names += tables[0].names([name])
+                names += [(each, tables[0]) for each in tables[0].names([name])]
         return names
 
     def _share_uses(self) -> None:
@@ -160,9 +232,12 @@ class _Opening:
         flags = self.flags
         self._open_all(x, y, needs_y)
         self._refuse_idle_flags(y is not None)
-        self._choose_rows()
+        if flags.id_name is None:
+            self._choose_rows()
+        else:
+            self._align()
         weights, groups = self._beside("sample_weight", flags.weights), self._beside("groups", flags.groups)
-        categorical, targets = self._categorical(), self.arrays.get("y")
+        categorical, targets = [name for name, _ in self._columns(flags.categorical)], self.arrays.get("y")
         holder = self._holder(flags.covariates) if flags.covariates is not None else None
         covariates = holder.names([flags.covariates or ""]) if holder else []
         if holder and holder is not self.tables.get("X"):
@@ -181,7 +256,7 @@ class _Opening:
             )
         if getattr(self.like[0], "kind", "") == "blocks" and features.shape[1:] == self.like[0].widths[1:]:
             raise InputError("The model was fitted with covariates, so give those of these rows with --covariates.")
-        return Data(features, targets, weights, groups, penalised)
+        return Data(features, targets, weights, groups, penalised, {} if needs_y else self._copied())
 
     def _features(self, holder: "OpenTable | None", covariates: list[str], categorical: list[str]) -> tuple[Any, Any]:
         flags, opened, like = self.flags, self.tables.get("X"), self.like[0]

@@ -109,8 +109,8 @@ def fit(
         with connected(scheduler, scheduler_file, workers):
             data = open_data(opener, x, y)
             arrays, grouping = (data.x, data.y, data.weights), {"groups": data.groups} if groups else {}
-            if data.penalised is not None:
-                model.set_params(penalty_factor=_with_covariates(model.penalty_factor, data.penalised))
+            if not kernel:
+                model.set_params(penalty_factor=data.penalty_factor(model.penalty_factor))
             if shuffle or forward:
                 model.set_params(cv=choice.splitter(data.y.shape))
             if only_plan:
@@ -133,20 +133,6 @@ def _checkpoint_folder(location: str, output: str, opener: Opener) -> Any:
     if not location or first.holds(second) or second.holds(first):
         raise InputError("--checkpoint needs a folder of its own, apart from the model's.")
     return CheckpointFolder(location, opener.options, outlives_fit=True)
-
-
-def _with_covariates(factors: Any, penalised: Any) -> Any:
-    """--penalty-factor speaks of the features that are not covariates."""
-    if factors is None:
-        return penalised
-    if len(factors) != penalised.sum():
-        raise InputError(
-            f"--penalty-factor has {len(factors):,} values, but there are {int(penalised.sum()):,} features besides "
-            "the covariates. Give one for each."
-        )
-    joined = penalised.copy()
-    joined[penalised > 0] = factors
-    return joined
 
 
 def _summary(location: str, opener: Opener) -> "rd.Summary":

@@ -41,7 +41,7 @@ def row_slice(text: str) -> slice:
 
 
 def flag_for(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
+    return f"--{name.removesuffix('_name').replace('_', '-')}"
 
 
 def _axis(text: str | None) -> str | int | None:
@@ -69,6 +69,8 @@ class Opener:
     categorical: list[str] | None = None
     where: list[str] | None = None
     read_option: list[str] | None = None
+    id_name: str | None = None
+    keep: list[str] | None = None
 
     @classmethod
     def of(cls, given: dict[str, Any]) -> Self:
@@ -95,7 +97,7 @@ class Opener:
         try:
             return numbers(flag, text)
         except InputError:
-            return self.array(text).compute()
+            return self.array(text)
 
     def model(self, location: str) -> Any:
         model = rd.load(location, storage_options=self.options)

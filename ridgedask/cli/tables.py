@@ -7,12 +7,26 @@ import numpy as np
 
 from ridgedask.errors import InputError
 from ridgedask.model import Array
-from ridgedask.sources.tables.arrays import column_array, table_array
+from ridgedask.sources.labels.features import table_columns
+from ridgedask.sources.labels.samples import Samples
+from ridgedask.sources.labels.table import FITTED_ON
+from ridgedask.sources.request import Use
+from ridgedask.sources.selection import Alignment
+from ridgedask.sources.tables.arrays import column_source, mask_and_order, table_array
 from ridgedask.sources.tables.base import Selected, Table
-from ridgedask.sources.tables.choosing import all_but, feature_names, rows_where, table_of, targets_like
-from ridgedask.sources.tables.names import quoted
-from ridgedask.sources.tables.schema import FITTED_ON, TableSchema
+from ridgedask.sources.tables.choosing import (
+    about_ids,
+    all_but,
+    feature_names,
+    name_ids,
+    rows_where,
+    table_of,
+    targets_like,
+)
+from ridgedask.sources.tables.ids import samples_in
+from ridgedask.sources.tables.numeric import wanted_columns
 from ridgedask.sources.tables.source import TableSource
+from ridgedask.units import quoted
 
 
 def pairs_of(flag: str, form: str, texts: list[str] | None) -> dict[str, list[str]]:
@@ -39,8 +53,14 @@ def read_options(texts: list[str] | None) -> dict[str, Any]:
 class OpenTable:
     """A table on the command line. Its columns that serve as something else are `spent`, and are not features."""
 
-    def __init__(self, location: str, storage_options: dict[str, Any], options: dict[str, Any]) -> None:
+    def __init__(
+        self, location: str, storage_options: dict[str, Any], options: dict[str, Any], id_name: str | None
+    ) -> None:
         self.table: Table = table_of(location, storage_options, options)
+        if id_name is not None:
+            name_ids(self.table, id_name)
+        self._order: Array | None = None
+        self._alignment: Alignment | None = None
         self.spent: list[str] = []
         self.features_read: list[str] = []
         self.targets_read: list[str] = []
@@ -67,25 +87,51 @@ class OpenTable:
     def keep(self, kept: Array) -> None:
         self.table = Selected(self.table, kept)
 
+    @property
+    def samples(self) -> Samples:
+        return samples_in(self.table, ())
+
+    @property
+    def value_columns(self) -> list[str]:
+        """All but those that say who a sample is."""
+        ids = about_ids(self.table)
+        return [name for name in self.table.header.names if name not in ids]
+
+    def align(self, alignment: Alignment) -> None:
+        """Before any column is read, so that the rows that are left out give no levels and no errors."""
+        kept, self._order = mask_and_order(alignment.rows, self.table.rows)
+        self._alignment = alignment
+        self.keep(kept)
+
+    def _array(self, source: TableSource) -> Any:
+        return table_array(source, self._order, self._alignment)
+
     def column(self, name: str) -> Any:
         self.spent.append(name)
-        return column_array(self.table, name)
+        return self._array(column_source(self.table, name))
+
+    def text(self, name: str) -> Any:
+        """A column as it is written."""
+        return self._array(TableSource.targets(self.table, [name], [name], True))
 
     def targets(self, texts: list[str] | None, labels: list[str], like: Any) -> Any:
         """By default the model's, or else all the columns."""
-        if texts or not isinstance(like, TableSchema) or len(self.table.header.names) == 1:
+        wanted = table_columns(like)
+        if texts or wanted is None or len(self.value_columns) == 1:
             names = self.table.header.find_all(self.names(texts)) or all_but(self.table, self.names(self.spent))
         else:
-            names = self.table.header.find_all(like.input_names(), FITTED_ON)
+            names = self.table.header.find_all(wanted.input_names(), FITTED_ON)
         self.spent, self.targets_read = self.spent + names, names
-        if isinstance(like, TableSchema):
-            return table_array(targets_like(self.table, names, len(names) == 1, like))
-        return table_array(TableSource.targets(self.table, names, labels, len(names) == 1))
+        if self.table.id_column in names:
+            raise InputError(f"The column {self.table.id_column!r} holds the IDs, so it cannot be a target.")
+        if wanted:
+            return self._array(targets_like(self.table, names, len(names) == 1, like))
+        return self._array(TableSource.targets(self.table, names, labels, len(names) == 1))
 
     def features(self, names: list[str] | None, drop: list[str], categorical: list[str], like: Any) -> Any:
         """A model that knows its columns picks them itself."""
-        if isinstance(like, TableSchema):
-            return table_array(TableSource.features_like(self.table, like))
+        if wanted := wanted_columns(self.table.header.names, Use("X", like=like)):
+            return self._array(TableSource.features_like(self.table, wanted))
         header = self.table.header
         self.features_read = found = feature_names(self.table, names, drop, self.targets_read, self.spent)
         # It may be the target itself or, say, last year's, so neither keeping nor dropping it is safe.
@@ -96,7 +142,7 @@ class OpenTable:
                 "it out, with --drop if that is X. If it holds other values, list it in --features."
             )
         asked = {name: None for name in found if name in categorical}
-        return table_array(TableSource.features(self.table, found, asked))
+        return self._array(TableSource.features(self.table, found, asked))
 
     @staticmethod
     def penalised(x: Any, covariates: list[str]) -> Array:

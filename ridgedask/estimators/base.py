@@ -13,7 +13,7 @@ from ridgedask.errors import AccuracyWarning, InputError, RidgeDaskError, warn
 from ridgedask.estimators import options
 from ridgedask.estimators.gaps.applying import rule_for
 from ridgedask.estimators.gaps.fits import Call
-from ridgedask.estimators.gaps.preparing import prepare_with_gaps
+from ridgedask.estimators.gaps.preparing import loss_message, prepare_with_gaps
 from ridgedask.estimators.outcomes import Outcome, Prepared
 from ridgedask.estimators.predicting import Finish, predicted
 from ridgedask.estimators.resuming import folder_for, resume
@@ -29,9 +29,10 @@ from ridgedask.reporting.plan import Plan, describe_schedule, unknown_plan
 from ridgedask.reporting.report import Effort, Report, accuracy_message, describe_fit
 from ridgedask.sources.base import Source
 from ridgedask.sources.dataset import Dataset, open_column
+from ridgedask.sources.labels.samples import check_same_samples
+from ridgedask.sources.labels.schema import Schemas
 from ridgedask.sources.lazy import has_unknown_sizes
 from ridgedask.sources.locations import Location, StorageOptions
-from ridgedask.sources.schema import Schemas
 
 SEARCH_ATTRIBUTES = ("alpha_", "best_score_", "alphas_", "scoring_", "cv_scores_")
 
@@ -111,6 +112,7 @@ class Estimator(BaseEstimator, ABC):
         data, folder = self._open(X, y, sample_weight), folder_for(checkpoint)
         if keywords.get("groups") is not None:
             keywords["groups"] = open_column(keywords["groups"], "groups", data.x, numeric=False)
+            check_same_samples(data.y.samples, keywords["groups"].samples, ("y", "groups"))
         with running(data.sources, self.memory_limit, self.progress, self._sends_rows()) as runner:
             prepared = self._prepared(data, runner, X, **keywords)
             if folder:
@@ -124,6 +126,7 @@ class Estimator(BaseEstimator, ABC):
         is_vector = data.y.is_vector and not is_classifier(self)
         form = outcome.form or prepared.schedule.form
         self._adopt(replace(outcome, rows=outcome.rows or data.x.shape[0]), form, is_vector, effort_of(runner), notes)
+        self.report_ = replace(self.report_, samples_lost=data.samples_lost)
         for each in outcome.warnings:
             warn(str(each), type(each))
         # A checkpoint that stayed would answer for data that has changed where its check cannot see.
@@ -170,10 +173,13 @@ class Estimator(BaseEstimator, ABC):
             self.intercept_ = 0.0
         self.form_, self.solver_ = form, fit.diagnostics.solver
         message = accuracy_message(fit.diagnostics)
-        self.report_ = describe_fit(form, fit.diagnostics, rows, effort, notes + ([message] if message else []))
+        loss = loss_message(gaps, rows, self._schemas) if gaps else None
+        self.report_ = describe_fit(form, fit.diagnostics, rows, effort, [*notes, *filter(None, (loss, message))])
         self.report_ = replace(self.report_, categories=self._schemas[0].categories() if self._schemas[0] else {})
         if gaps:
             self._adopt_gaps(gaps)
+        if loss:
+            warn(loss)
         if message:
             warn(message, AccuracyWarning)
 

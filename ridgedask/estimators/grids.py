@@ -5,19 +5,24 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from ridgedask.sources.arrays.grid import Coordinate, Grid, Samples, samples_of
 from ridgedask.sources.base import Source
+from ridgedask.sources.labels.grid import Coordinate, Grid
+from ridgedask.sources.labels.samples import Samples
+from ridgedask.sources.labels.schema import Schema
 from ridgedask.sources.request import needed
-from ridgedask.sources.schema import Schema
 
 
 def _coords(grid: Grid) -> dict[str, Any]:
-    return {name: (each.dims, each.values, each.attrs) for name, each in grid.coords.items()}
+    """xarray and netCDF do not know NumPy's variable-width text."""
+    return {
+        name: (each.dims, each.values.astype(object) if each.values.dtype.kind == "T" else each.values, each.attrs)
+        for name, each in grid.coords.items()
+    }
 
 
 def _line(dim: str, size: int, labels: Any = None) -> Grid:
     coords = {} if labels is None else {dim: Coordinate((dim,), np.asarray(labels))}
-    return Grid(Samples("sample"), (dim,), (size,), coords)
+    return Grid("sample", (dim,), (size,), coords)
 
 
 def _columns(schema: Schema | None, dim: str, size: int) -> Grid:
@@ -31,9 +36,9 @@ def _targets(estimator: Any, count: int, is_vector: bool) -> Grid:
     """What the outputs of a model are. A single one keeps the dimensions of y, if it had more than one."""
     schema = estimator._schemas[1]
     if is_classifier(estimator) and not (isinstance(schema, Grid) and schema.size == count > 1):
-        return Grid(Samples("sample"), (), (), {}) if is_vector else _line("class", count, estimator.classes_)
+        return Grid("sample", (), (), {}) if is_vector else _line("class", count, estimator.classes_)
     if is_vector and not (isinstance(schema, Grid) and len(schema.dims) > 1):
-        return Grid(Samples("sample"), (), (), {})
+        return Grid("sample", (), (), {})
     return _columns(schema, "target", count)
 
 
@@ -47,20 +52,20 @@ def _apart(grid: Grid, taken: set[str]) -> Grid:
         renamed(name): Coordinate(tuple(map(renamed, each.dims)), each.values, each.attrs)
         for name, each in grid.coords.items()
     }
-    return Grid(grid.samples, tuple(map(renamed, grid.dims)), grid.shape, coords)
+    return Grid(grid.sample_dim, tuple(map(renamed, grid.dims)), grid.shape, coords)
 
 
 def labelled(predictions: Any, x: Source, estimator: Any) -> Any:
     """What `predict` returns, given the plain NumPy or Dask array: a DataArray if there is anything to label."""
-    samples, fitted = samples_of(x.schema), estimator._schemas[1]
+    samples, fitted = x.samples if x.samples and x.samples.dim else None, estimator._schemas[1]
     y = fitted if isinstance(fitted, Grid) else None
-    if not (samples and samples.is_xarray) and not (y and (y.coords or len(y.dims) > 1)):
+    if not (samples and samples.is_xarray) and not (y and (y.as_released().coords or len(y.dims) > 1)):
         return predictions
     xr = needed("xarray", "xarray", "Predicting on a grid")
-    samples = samples or Samples(y.samples.dim if y else "sample")
+    samples = samples or Samples(dim=y.sample_dim if y else "sample")
     is_vector = predictions.ndim == 1
     targets = _apart(
-        _targets(estimator, 1 if is_vector else predictions.shape[1], is_vector), {samples.dim, *samples.coords}
+        _targets(estimator, 1 if is_vector else predictions.shape[1], is_vector), {str(samples.dim), *samples.coords}
     )
     coords = {name: (samples.dim, each.values, each.attrs) for name, each in samples.coords.items()} | _coords(targets)
     values = predictions.reshape(predictions.shape[0], *targets.shape)

@@ -10,6 +10,8 @@ from dask.utils import parse_bytes
 
 from ridgedask.errors import InputError
 from ridgedask.model import Array, Objective
+from ridgedask.sources.factors import in_order_of
+from ridgedask.sources.labels.schema import Schema
 from ridgedask.sources.opening import open_array
 
 FORMS = ("auto", "primal", "dual")
@@ -66,23 +68,25 @@ def non_negative(name: str, value: Any) -> Array:
     return values
 
 
-def alpha_per_target(alpha: Any, targets: int) -> Array:
+def alpha_per_target(alpha: Any, targets: int, schema: Schema | None = None) -> Array:
     if isinstance(alpha, str) and alpha == "auto":
         raise InputError('alpha must be a number. To have it chosen, use RidgeCV("auto") or another CV estimator.')
-    alphas = non_negative("alpha", alpha)
+    alphas = non_negative("alpha", in_order_of(schema, alpha, "alpha"))
     if alphas.size not in (1, targets):
         raise InputError(f"alpha has {alphas.size:,} values, but y has {targets:,} targets. Give one, or one for each.")
     return np.broadcast_to(alphas, targets)
 
 
-def penalty_factors(value: Any) -> Array | None:
+def penalty_factors(value: Any, schema: Schema | None) -> Array | None:
+    """In the order of the features that `schema` names."""
     if value is None:
         return None
-    return non_negative("penalty_factor", open_array(value) if isinstance(value, str | os.PathLike) else value)
+    value = open_array(value) if isinstance(value, str | os.PathLike) else value
+    return non_negative("penalty_factor", in_order_of(schema, value, "penalty_factor"))
 
 
-def objective_of(estimator: Any, features: int) -> Objective:
-    factors = penalty_factors(estimator.penalty_factor)
+def objective_of(estimator: Any, features: int, schema: Schema | None = None) -> Objective:
+    factors = penalty_factors(estimator.penalty_factor, schema)
     if factors is not None and factors.shape != (features,):
         raise InputError(
             f"penalty_factor has shape {factors.shape}, but X has {features:,} features. Give one for each."

@@ -16,8 +16,8 @@ from ridgedask.sources.dataset import Dataset
 
 
 def schedule_plain(estimator: Any, data: Dataset, runner: Runner) -> tuple[Schedule, Callable[[], Fit]]:
-    objective = objective_of(estimator, data.x.shape[1])
-    alphas = alpha_per_target(estimator.alpha, data.y.shape[1])
+    objective = objective_of(estimator, data.x.shape[1], data.x.schema)
+    alphas = alpha_per_target(estimator.alpha, data.y.shape[1], data.y.schema)
     request = Request(estimator.form, estimator.solver, len(objective.unpenalised()), len(np.unique(alphas)))
     request = replace(request, has_gap_rule=estimator.missing != "raise")
     schedule = schedule_fit(planner_for(data, runner.resources), request)

@@ -24,6 +24,7 @@ from ridgedask.planning.schedule import Request, plan_summary_solve
 from ridgedask.reporting.plan import Plan, describe_schedule
 from ridgedask.reporting.report import Effort
 from ridgedask.sources.dataset import ALL_ZERO, Dataset, open_dataset
+from ridgedask.sources.labels.schema import Schemas
 
 SOLVED = ("coef_", "intercept_", "form_", "solver_", "report_", "missing_", "feature_means_")
 
@@ -134,7 +135,9 @@ class Ridge(Regressor, LinearEstimator):
                 f'missing="{self.missing}" out here, or give it to summarize.'
             )
         history = History(summary, Effort(), [])
-        fit = self._solved(history, self._options_for(summary.n_features, summary.n_targets, summary.kind))
+        fit = self._solved(
+            history, self._options_for(summary.n_features, summary.n_targets, summary.kind, summary._schemas)
+        )
         self._forget()
         self._describe_input(summary.n_features, summary._schemas, None)
         self._history = history
@@ -146,7 +149,8 @@ class Ridge(Regressor, LinearEstimator):
         data = open_dataset(X, y, sample_weight, allow_weightless=True, like=self._schemas)
         earlier = self._earlier(data)
         kind = earlier.summary.kind if earlier else kind_for(self.solver)
-        unsolved = self._options_for(data.x.shape[1], data.y.shape[1], kind)
+        schemas = self._schemas[0] or data.x.schema, self._schemas[1] or data.y.schema
+        unsolved = self._options_for(data.x.shape[1], data.y.shape[1], kind, schemas)
         with self._running(data.sources) as runner:
             summary, schedule = read_summary(data, kind, self.missing, runner)
         history = History(summary, effort_of(runner), runner.log.messages())
@@ -176,7 +180,7 @@ class Ridge(Regressor, LinearEstimator):
             )
         return self._history
 
-    def _options_for(self, features: int, targets: int, kind: str) -> Unsolved:
+    def _options_for(self, features: int, targets: int, kind: str, schemas: Schemas) -> Unsolved:
         self._check_choices()
         if self.form == "dual":
             raise InputError('A summary, and so partial_fit, serves only the primal. Use form="auto" or "primal".')
@@ -185,7 +189,7 @@ class Ridge(Regressor, LinearEstimator):
                 f'solver="{self.solver}" needs a summary of kind "qr", but this one holds XᵀX. Summarise the data '
                 'with solver="qr", or use solver="auto".'
             )
-        objective, alphas = objective_of(self, features), alpha_per_target(self.alpha, targets)
+        objective, alphas = objective_of(self, features, schemas[0]), alpha_per_target(self.alpha, targets, schemas[1])
         request = Request("primal", "qr" if kind == "qr" else self.solver, alphas=len(np.unique(alphas)))
         resources = Threads(memory_bytes(self.memory_limit)).resources
         return Unsolved(objective, alphas, self.solver, *plan_summary_solve(resources, features, targets, request))

@@ -12,7 +12,7 @@ from ridgedask.graphs.runner import Runner
 from ridgedask.reporting.progress import choose_progress
 from ridgedask.reporting.report import Effort
 from ridgedask.sources.base import Source
-from ridgedask.sources.tables.schema import TableSchema
+from ridgedask.sources.labels.table import TableSchema
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """Estimators to and from plain records."""
 
 import numbers
-import os
 from collections.abc import Generator
 from contextlib import ExitStack, closing
 from typing import Any
@@ -18,10 +17,11 @@ from ridgedask.graphs.passes import as_it_is
 from ridgedask.model import Array
 from ridgedask.reporting.plan import Plan
 from ridgedask.reporting.report import Report
+from ridgedask.sources.factors import in_order_of
+from ridgedask.sources.labels.saved import NAMES, packed_schemas, unpacked_schemas
+from ridgedask.sources.labels.schema import refuse_unknown
 from ridgedask.sources.locations import Location, StorageOptions
 from ridgedask.sources.opening import open_source
-from ridgedask.sources.schema import refuse_unknown
-from ridgedask.sources.schemas import NAMES, packed_schemas, unpacked_schemas
 from ridgedask.storage.records import Record, Streamed, write_record
 
 
@@ -79,9 +79,11 @@ def save_estimator(estimator: Any, path: Location, overwrite: bool, storage_opti
 def _record_of(estimator: Any) -> Record:
     arrays: dict[str, Any] = {}
     parameters = {name: each for name, each in estimator._saved_parameters().items() if name not in RUN_OPTIONS}
-    # A model must not depend on another store.
-    if isinstance(parameters.get("penalty_factor"), str | os.PathLike):
-        parameters["penalty_factor"] = penalty_factors(parameters["penalty_factor"])
+    # A model must not depend on another store, and labels are not saved with the values that they put in order.
+    if not isinstance(parameters.get("penalty_factor"), list | tuple | np.ndarray | None):
+        parameters["penalty_factor"] = penalty_factors(parameters["penalty_factor"], estimator._schemas[0])
+    if "alpha" in parameters:
+        parameters["alpha"] = in_order_of(estimator._schemas[1], parameters["alpha"], "alpha")
     # A splitter is code, and explicit splits belong to the training rows. Fitting again asks for them anew.
     if not isinstance(parameters.get("cv"), numbers.Integral | str | None):
         parameters["cv"] = f"<{type(parameters['cv']).__name__}, not saved>"

@@ -90,7 +90,7 @@ def _linear_search(job: SearchJob) -> tuple[Selection, list[Array]]:
 def linear_search(
     estimator: Any, plain: type, data: Dataset, runner: Runner, task: tuple[Folds | None, Scoring, bool]
 ) -> Searching:
-    objective = objective_of(estimator, data.x.shape[1])
+    objective = objective_of(estimator, data.x.shape[1], data.x.schema)
     scheduled = partial(schedule_search, Request(estimator.form, estimator.solver, len(objective.unpenalised())))
     job = search_job(estimator, data, runner, task, objective, scheduled)
     return Searching(

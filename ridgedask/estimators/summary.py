@@ -18,10 +18,10 @@ from ridgedask.linalg.moments import GramMoments, Moments, QRMoments
 from ridgedask.planning.schedule import Schedule
 from ridgedask.reporting.sheet import Rows, as_html, as_text
 from ridgedask.sources.dataset import Dataset, open_dataset
+from ridgedask.sources.labels.features import are_alike
+from ridgedask.sources.labels.saved import NAMES, packed_schemas, unpacked_schemas
+from ridgedask.sources.labels.schema import Schemas, refuse_unknown
 from ridgedask.sources.locations import Location, StorageOptions
-from ridgedask.sources.narrowing import narrowed
-from ridgedask.sources.schema import Schemas, refuse_unknown
-from ridgedask.sources.schemas import NAMES, packed_schemas, unpacked_schemas
 from ridgedask.storage.records import Record, write_record
 from ridgedask.units import counted
 
@@ -76,7 +76,7 @@ class Summary:
                 "Make both with the same solver."
             )
         for noun, first, second in zip(("features", "targets"), self._schemas, other._schemas, strict=True):
-            if first and second and not first.same_as(second):
+            if not are_alike(first, second, is_lone_target=noun == "targets" and self.n_targets == 1):
                 raise InputError(
                     f"The {noun} of these summaries differ in their names, order, levels or grid, so they cannot be "
                     "added. Give every part the same columns and the same levels."
@@ -101,7 +101,9 @@ class Summary:
                 "a mask of that length, or a list of indices within it."
             )
         moments, gaps = selected(self._moments, self._gaps, columns)
-        return Summary(moments, self._y_is_vector, (narrowed(self._schemas[0], columns), self._schemas[1]), gaps)
+        features_named, targets_named = self._schemas
+        schemas = features_named and features_named.narrowed(columns), targets_named
+        return Summary(moments, self._y_is_vector, schemas, gaps)
 
     def save(self, path: Location, *, overwrite: bool = False, storage_options: StorageOptions = None) -> None:
         """Write a zarr group that `load` reads. With `overwrite`, it replaces a summary and nothing else."""

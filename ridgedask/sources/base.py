@@ -11,7 +11,8 @@ from dask.task_spec import Task, TaskRef
 from ridgedask.linalg.sparse.tiles import Sparse
 from ridgedask.model import Array
 from ridgedask.planning.layout import Layout
-from ridgedask.sources.schema import Schema
+from ridgedask.sources.labels.samples import Samples
+from ridgedask.sources.labels.schema import Schema
 
 Origins = dict[str, Any]
 
@@ -70,6 +71,8 @@ class Source(ABC):
     is_vector: bool = False
     # Whether the values live in this process only, so that workers could get them only through it.
     is_local: bool = False
+    # The labels of its rows and of its columns. A view passes on those that it keeps.
+    samples: Samples | None = None
     schema: Schema | None = None
 
     @property

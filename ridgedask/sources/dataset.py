@@ -7,14 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from ridgedask.errors import InputError
+from ridgedask.errors import InputError, warn
 from ridgedask.model import Array
-from ridgedask.sources.arrays.grid import check_sample_dims, check_sample_labels, samples_of
 from ridgedask.sources.base import Source
+from ridgedask.sources.labels.features import leaves
+from ridgedask.sources.labels.grid import Grid
+from ridgedask.sources.labels.samples import check_same_samples
+from ridgedask.sources.labels.schema import Schema, Schemas
+from ridgedask.sources.labels.table import TableSchema, telling
 from ridgedask.sources.memory import MemorySource
 from ridgedask.sources.opening import open_source
-from ridgedask.sources.schema import Schema, Schemas
-from ridgedask.sources.tables.schema import TableSchema, telling
 
 ALL_ZERO = "Every sample weight is zero. At least one must be positive."
 
@@ -28,6 +30,17 @@ class Dataset:
     @property
     def schemas(self) -> Schemas:
         return self.x.schema, self.y.schema
+
+    @property
+    def samples_lost(self) -> dict[str, int]:
+        """How many samples of each input `align` left out."""
+        inputs = {"X": self.x, "y": self.y, "sample_weight": self.weights}
+        return {
+            block + role: count
+            for role, source in inputs.items()
+            if source and source.samples
+            for block, count in source.samples.lost.items()
+        }
 
     @property
     def sources(self) -> list[Source]:
@@ -47,11 +60,22 @@ def open_features(value: Any, like: Schema | None = None) -> Source:
     return x
 
 
+def check_sample_dims(first: Source, second: Source, roles: tuple[str, str]) -> None:
+    """Equal lengths would otherwise pair the samples of one with the features of the other."""
+    for (one, other), (role, other_role) in (((first, second), roles), ((second, first), roles[::-1])):
+        along = other.samples.dim if other.samples else None
+        if isinstance(one.schema, Grid) and along in one.schema.dims:
+            raise InputError(
+                f"{other_role} has its samples along {along!r}, but {role} along {one.schema.sample_dim!r}. Name the "
+                f"dimension, as in open_array({role}, sample_dim={along!r}) or --sample-dim."
+            )
+
+
 def open_aligned(value: Any, role: str, x: Source, *, numeric: bool = True, like: Schema | None = None) -> Source:
     """An array with a row for each row of X."""
-    samples = samples_of(x.schema)
-    source = open_source(value, role, numeric=numeric, like=like, along=samples.dim if samples else None)
-    check_sample_dims(x.schema, source.schema, ("X", role))
+    along = x.samples.dim if x.samples else None
+    source = open_source(value, role, numeric=numeric, like=like, along=along, is_features=False)
+    check_sample_dims(x, source, ("X", role))
     if source.shape[0] != x.shape[0]:
         hint = "They must have one row for each sample."
         if source.shape[0] == x.shape[1]:
@@ -62,7 +86,8 @@ def open_aligned(value: Any, role: str, x: Source, *, numeric: bool = True, like
         raise InputError(f"X has {x.shape[0]:,} rows, but {role} has {source.shape[0]:,}. {hint}")
     if not source.shape[1]:
         raise InputError(f"{role} has no columns.")
-    check_sample_labels(x.schema, source.schema, ("X", role))
+    if source is not value:  # Otherwise it has been here before.
+        check_same_samples(x.samples, source.samples, ("X", role))
     return source
 
 
@@ -84,6 +109,14 @@ def _refuse_target_among_features(x: Source, y: Source) -> None:
             )
 
 
+def _warn_of_unsummed_calls(x: Source) -> None:
+    if any(isinstance(part, Grid) and {"variants", "ploidy"} <= {*part.dims} for part, _ in leaves(x.schema, 0)):
+        warn(
+            "X holds calls whose ploidy axis was not summed, so each chromosome's allele is a feature of its own. To "
+            'count alleles, open it with sum_axis="ploidy" (--sum-axis ploidy).'
+        )
+
+
 def open_dataset(
     x_value: Any,
     y_value: Any,
@@ -101,6 +134,8 @@ def open_dataset(
         raise InputError("This estimator requires y to be passed, but the target y is None.")
     x = open_features(x_value, like[0])
     y = open_aligned(y_value, "y", x, numeric=numeric, like=like[1])
+    if like[0] is None:
+        _warn_of_unsummed_calls(x)
     if like[0] is None and isinstance(x_value, str | os.PathLike):
         _refuse_target_among_features(x, y)
     if weight_value is None:
@@ -108,7 +143,7 @@ def open_dataset(
     if isinstance(weight_value, numbers.Real):
         weight_value = np.broadcast_to(float(weight_value), x.shape[0])
     weights = open_column(weight_value, "sample_weight", x)
-    check_sample_labels(y.schema, weights.schema, ("y", "sample_weight"))
+    check_same_samples(y.samples, weights.samples, ("y", "sample_weight"))
     if isinstance(weights, MemorySource) and not checked_weights(weights.values, 0).any() and not allow_weightless:
         raise InputError(ALL_ZERO)
     return Dataset(x, y, weights)

@@ -17,7 +17,6 @@ from ridgedask.sources.base import Graph, Reader, Source
 from ridgedask.sources.embedded import ORIGINAL, original_of
 from ridgedask.sources.indexed import IndexedArray
 from ridgedask.sources.request import Use
-from ridgedask.sources.stacked import suits
 
 Reopen = Callable[[Use], Source]
 
@@ -39,7 +38,7 @@ def wrapped_by(array: da.Array, use: Use) -> Any:
     origin = layers.get(ORIGINAL + array.name, layers.get(array.name))
     if isinstance(origin, _Origin):
         # Which axis holds the samples, and the order of the columns, may depend on the model or on X.
-        return origin.source if origin.reopen is None or suits(origin.source.schema, use) else origin.reopen(use)
+        return origin.source if origin.reopen is None else origin.reopen(use)
     original = original_of(array)
     if isinstance(original, _Facade):
         return original.source

@@ -38,7 +38,7 @@ class Filled(Source):
     ) -> None:
         self._inner, self._means, self._masked = inner, means, np.empty(0, np.intp) if masked is None else masked
         self.name, self.dtype, self.is_local = inner.name, np.dtype(np.float64), inner.is_local
-        self._keeps_gaps = keeps_gaps
+        self._keeps_gaps, self.samples = keeps_gaps, inner.samples
         self.schema, self.held_bytes, layout = inner.schema, held_bytes, inner.layout
         columns = np.append(layout.edges[COLUMNS][:-1], len(means) + len(self._masked))
         copies = 1 + (8 if layout.access == "memory" else inner.dtype.itemsize) + 8 * bool(len(self._masked))

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
+from ridgedask.errors import InputTypeError
 from ridgedask.model import Array
 from ridgedask.planning.layout import Layout, shifted
 from ridgedask.sources.base import Graph, Origins, Source
@@ -32,3 +35,10 @@ class MemorySource(Source):
 
     def window(self, rows: slice, columns: slice, graph: Graph) -> Patch:
         return Patch(self.values[rows, columns], rows.start, columns.start)
+
+
+def objects_as_numbers(values: Array, role: str) -> Array:
+    try:
+        return values.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputTypeError(f"{role} holds something other than numbers: {error}") from None

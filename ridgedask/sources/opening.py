@@ -14,22 +14,27 @@ import zarr
 
 from ridgedask.errors import InputError, InputTypeError
 from ridgedask.model import Array
+from ridgedask.sources.arrays.anndata import encoded_column, is_anndata, names_beside, names_of_object
 from ridgedask.sources.arrays.flat import Held
 from ridgedask.sources.arrays.formats import from_file
-from ridgedask.sources.arrays.grid import check_column_names
 from ridgedask.sources.arrays.hdf5 import from_dataset, is_hdf5
 from ridgedask.sources.arrays.named import from_xarray, from_zarr, is_xarray
+from ridgedask.sources.arrays.neighbours import ZarrPlace
 from ridgedask.sources.arrays.variables import Variable, source_of
 from ridgedask.sources.base import Source
+from ridgedask.sources.columns import matched, positions_of_columns, with_columns
 from ridgedask.sources.embedded import with_checked_stores
 from ridgedask.sources.facade import as_dask, is_opened, wrapped_by
+from ridgedask.sources.labels.blocks import Blocks
+from ridgedask.sources.labels.grid import Grid
+from ridgedask.sources.labels.schema import Schema
+from ridgedask.sources.labels.table import TableSchema
 from ridgedask.sources.lazy import DaskSource, with_known_sizes
 from ridgedask.sources.locations import StorageOptions, is_url, open_zarr
-from ridgedask.sources.memory import MemorySource
+from ridgedask.sources.memory import MemorySource, objects_as_numbers
 from ridgedask.sources.paths import matches
 from ridgedask.sources.redaction import redacted
 from ridgedask.sources.request import Request, Use
-from ridgedask.sources.schema import Schema
 from ridgedask.sources.selection import selected
 from ridgedask.sources.several import is_list_of_stores, one_below_another
 from ridgedask.sources.sparse.opening import sparse_source
@@ -51,6 +56,7 @@ def open_array(
     sample_dim: str | int | None = None,
     missing_value: Any = None,
     sum_axis: str | int | None = None,
+    columns: Any = None,
 ) -> da.Array:
     """Open a path, URL or array as a Dask array, which keeps its checks when it is sliced.
 
@@ -63,6 +69,7 @@ def open_array(
     sample_dim: the name or number of the axis that holds the samples. The others flatten into the columns.
     missing_value: a number, or a list of them, that stands for a gap and is read as NaN.
     sum_axis: the name or number of an axis to sum after that, such as the ploidy of genotypes.
+    columns: the features to keep, by name, or as a mask, indices or a slice. They keep their names.
     """
     if missing_chunks not in MISSING_CHUNKS:
         raise InputError(f"missing_chunks={missing_chunks!r} is not one of: {', '.join(MISSING_CHUNKS)}.")
@@ -72,10 +79,14 @@ def open_array(
     if missing_chunks != "warn" or storage_options:
         _refuse_opened(source if isinstance(source, _Parts) else [source])
     opened = _resolve(source, request, Use("The array", numeric=getattr(source, "ndim", 2) != 1))
-    if isinstance(opened, da.Array) and rows is None and not transpose:
+    if isinstance(opened, da.Array) and rows is None and columns is None and not transpose:
         return with_checked_stores(opened, missing_chunks)
     whole = _as_source(opened, request)
-    return as_dask(whole if rows is None else selected(whole, rows), partial(_reopened, source, request, rows))
+    if columns is not None and whole.is_vector:
+        raise InputError(f"{whole.name} has one dimension, so it has no columns to pick.")
+    columns = None if columns is None else positions_of_columns(whole, columns)
+    part = _part_of(whole, rows, columns)
+    return as_dask(part, partial(_reopened, source, request, rows, columns, part))
 
 
 class _Parts(tuple[Any, ...]):
@@ -99,16 +110,40 @@ def _markers(missing_value: Any) -> tuple[float, ...]:
     return tuple(each.item() if isinstance(each, np.generic) else each for each in markers if each == each)
 
 
-def _reopened(value: Any, request: Request, rows: Any, use: Use) -> Source:
-    source = _source(request, value, use)
-    return source if rows is None else selected(source, rows)
+def _part_of(whole: Source, rows: Any, columns: Array | None) -> Source:
+    part = whole if columns is None else with_columns(whole, columns)
+    return part if rows is None else selected(part, rows)
+
+
+def suits(schema: Schema | None, use: Use) -> bool:
+    """Whether opening the same input for this use would give the same rows and columns."""
+    like = use.like
+    if isinstance(schema, Blocks):
+        likes = like.parts if isinstance(like, Blocks) else [None] * len(schema.parts)
+        is_alike = not isinstance(like, Blocks) or like.widths == schema.widths
+        return is_alike and all(
+            suits(part, replace(use, like=own)) for part, own in zip(schema.parts, likes, strict=False)
+        )
+    if isinstance(schema, TableSchema):  # A table is read by the model's columns and levels.
+        return like is None and use.numeric
+    if isinstance(schema, Grid) and {use.along, like.sample_dim if isinstance(like, Grid) else None} & {*schema.dims}:
+        return False
+    return schema is None or like is None or schema.same_as(like)
+
+
+def _reopened(value: Any, request: Request, rows: Any, columns: Array | None, first: Source, use: Use) -> Source:
+    """Columns that were picked by position must stay where they were, so then a model only has alleles flipped."""
+    has_variants = all(isinstance(each, Grid) and each.variants for each in (first.schema, use.like))
+    if suits(first.schema, use) or not (columns is None or has_variants):
+        return first
+    return _part_of(_source(request, value, use), rows, columns)
 
 
 def _resolve(value: Any, request: Request, use: Use) -> Opened:
     """A source, or else a plain Dask or NumPy array, with the samples along the first of one or two dimensions."""
     if request.storage_options and isinstance(value, str) and is_url(value) and names_a_table(value):
         raise InputError(f"{redacted(value)} is a table, so give it and its storage_options to open_table.")
-    if (table := table_source(value, use.role, use.numeric, use.like)) is not None:
+    if (table := table_source(value, use)) is not None:
         return _as_it_is(table, request)
     if isinstance(value, str | os.PathLike) and (paths := matches(value, request.storage_options)) is not None:
         value = _Parts(paths)
@@ -141,13 +176,18 @@ def _found(value: Any, request: Request, use: Use) -> Opened | Variable:
         value = value if original is None else original
     if isinstance(value, Source):
         return value
+    if is_anndata(value):
+        return names_of_object(value).label(_source(Request(), value.X, Use(use.role)), False)
     if is_xarray(value):
         return from_xarray(value, use.role)
     if is_hdf5(value):
         return from_dataset(value, request)
     if (sparse := sparse_source(value, use.role, name, request.missing_chunks)) is not None:
-        return sparse
+        names = names_beside(ZarrPlace(value.store, value.path)) if isinstance(value, zarr.Group) else None
+        return names.label(sparse, False) if names else sparse
     if isinstance(value, zarr.Group):
+        if (column := encoded_column(place := ZarrPlace(value.store, value.path))) is not None:
+            return Variable(Held(column, name or place.address), names=names_beside(place))
         raise InputError(f"{use.role} is a zarr group, not an array. Pass one of: {', '.join(value.array_keys())}.")
     if isinstance(value, zarr.Array):
         return from_zarr(value, location, name, request)
@@ -181,18 +221,27 @@ def _in_memory(value: Any, role: str) -> Array:
 
 
 def open_source(
-    value: Any, role: str, *, numeric: bool = True, like: Schema | None = None, along: str | None = None
+    value: Any,
+    role: str,
+    *,
+    numeric: bool = True,
+    like: Schema | None = None,
+    along: str | None = None,
+    is_features: bool = True,
 ) -> Source:
-    """The arguments after `value` are those of a `Use`."""
-    return _source(Request(), value, Use(role, numeric, like, along), numeric)
+    """With the columns of `like`. The arguments after `value` are those of a `Use`."""
+    source = _source(Request(), value, Use(role, numeric, like, along, is_features), numeric)
+    # A lone target stands for the model's, whatever its name.
+    if not is_features and source.shape[1] == 1 and not isinstance(source.schema, Grid):
+        return source
+    return matched(source, like, role if source.is_local or source.name.startswith("a ") else f"{role} ({source.name})")
 
 
 def _source(request: Request, value: Any, use: Use, numeric: bool = False) -> Source:
     """With `numeric`, anything but real numbers is refused."""
     opened, role = _resolve(value, request, use), use.role
-    check_column_names(opened.schema if isinstance(opened, Source) else None, use.like, role)
     if numeric and isinstance(opened, np.ndarray) and opened.dtype == object:
-        opened = _objects_as_numbers(opened, role)
+        opened = objects_as_numbers(opened, role)
     if numeric and opened.dtype.kind == "c":
         raise InputError(f"Complex data not supported: {role} has dtype {opened.dtype}. Pass real numbers.")
     if numeric and opened.dtype.kind not in "biuf":
@@ -205,10 +254,3 @@ def _as_source(opened: Opened, request: Request) -> Source:
         choices = {"transposed": True} if request.transpose else {}
         return DaskSource(with_known_sizes(opened), "a Dask array", request.missing_chunks, choices)
     return opened if isinstance(opened, Source) else MemorySource(opened, "an array in memory")
-
-
-def _objects_as_numbers(values: Array, role: str) -> Array:
-    try:
-        return values.astype(np.float64)
-    except (TypeError, ValueError) as error:
-        raise InputTypeError(f"{role} holds something other than numbers: {error}") from None

@@ -5,21 +5,23 @@ from importlib import import_module
 from typing import Any
 
 from ridgedask.errors import MissingExtraError
+from ridgedask.sources.labels.schema import Schema
 from ridgedask.sources.locations import StorageOptions
-from ridgedask.sources.schema import Schema
 
 
 @dataclass(frozen=True)
 class Use:
     """What the input is for. `role` names it in errors, and with `numeric` it must hold real numbers.
 
-    `like` is the schema that a model was fitted on, and `along` the dimension that holds the samples of X.
+    `like` is the schema that a model was fitted on, and `along` the dimension that holds the samples of X. In a table,
+    text becomes one-hot columns if it `is_features`, and otherwise labels.
     """
 
     role: str
     numeric: bool = True
     like: Schema | None = None
     along: str | None = None
+    is_features: bool = True
 
 
 @dataclass(frozen=True)

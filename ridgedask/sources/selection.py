@@ -1,18 +1,25 @@
-"""The rows that `open_array` keeps."""
+"""The rows that `open_array` or `align` keeps."""
 
 from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ridgedask.errors import InputError
 from ridgedask.model import Array
-from ridgedask.sources.arrays.grid import samples_of, with_samples
-from ridgedask.sources.base import Origins, Source
+from ridgedask.planning.layout import Layout
+from ridgedask.sources.base import Graph, Origins, Source
 from ridgedask.sources.facade import as_dask
+from ridgedask.sources.labels.samples import Ids, Samples
 from ridgedask.sources.lazy import DaskSource
+from ridgedask.sources.memory import Patch
 from ridgedask.sources.subsets import Mask, RowSubset
 from ridgedask.sources.views import RowRange
+
+# Rows that `align` reorders are gathered in memory if they take no more than this, or no more than their IDs do.
+HELD_BYTES, HELD_ROW_BYTES = 2**27, 32
 
 
 def _flat(rows: Any) -> Array:
@@ -50,7 +57,8 @@ class Reordered(DaskSource):
 
     def __init__(self, inner: Source, rows: Any) -> None:
         super().__init__(as_dask(inner)[rows], inner.name)
-        self._inner, self._rows = inner, rows
+        self._inner, self._rows, self.schema = inner, rows, inner.schema
+        self.samples = inner.samples and inner.samples.picked(rows, self.shape[0])
 
     def origins(self) -> Origins:
         return {"of": self._inner, "rows": np.arange(self._inner.shape[0], dtype=np.int64)[self._rows]}
@@ -59,16 +67,56 @@ class Reordered(DaskSource):
 def selected(source: Source, rows: Any) -> Source:
     """Rows that keep their order are still read straight from the source. Others go through Dask."""
     selection = selection_of(rows, source.shape[0])
-    kept: Source
     if isinstance(selection, slice) and selection.step == 1:
-        kept = RowRange(source, selection)
-    elif (mask := _as_mask(selection, source.shape[0])) is not None:
-        kept = RowSubset(source, Mask(mask))
-    else:
-        kept = Reordered(source, selection)
-    samples = samples_of(source.schema)
-    kept.schema = with_samples(source.schema, samples and samples.picked(selection))
-    return kept
+        return RowRange(source, selection)
+    mask = _as_mask(selection, source.shape[0])
+    return Reordered(source, selection) if mask is None else RowSubset(source, Mask(mask))
+
+
+class _Gathered(Source):
+    """Rows out of order, read once when they are first needed, and then held."""
+
+    is_local = True
+
+    def __init__(self, inner: Source, rows: Array) -> None:
+        self._inner, self._rows, self.name, self.dtype = inner, rows, inner.name, inner.dtype
+        self.is_vector, self.schema = inner.is_vector, inner.schema
+        self.samples = inner.samples and inner.samples.picked(rows, len(rows))
+        self.layout = Layout.in_memory((len(rows), inner.shape[1]), inner.dtype.itemsize)
+
+    @cached_property
+    def _values(self) -> Array:
+        whole = as_dask(self._inner).compute(scheduler="threads" if self._inner.is_local else None)
+        return np.asarray(whole.reshape(self._inner.shape)[self._rows])
+
+    def origins(self) -> Origins:
+        return {"of": self._inner, "rows": self._rows}
+
+    def window(self, rows: slice, columns: slice, graph: Graph) -> Patch:
+        return Patch(self._values[rows, columns], rows.start, columns.start)
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """The `rows` of an input that hold the samples `ids`, and the number of its others."""
+
+    rows: Array
+    lost: int
+    ids: Ids
+
+    def applied(self, source: Source) -> Source:
+        """Rows in their own order are read straight from the source."""
+        (count, width), is_in_order = source.shape, bool((np.diff(self.rows) > 0).all())
+        is_small = width * source.dtype.itemsize <= max(HELD_BYTES // count, HELD_ROW_BYTES)
+        if is_in_order:
+            kept = selected(source, slice(0, count) if len(self.rows) == count else self.rows)
+            kept.name = source.name
+        else:
+            kept = _Gathered(source, self.rows) if is_small else Reordered(source, self.rows)
+        samples = kept.samples or Samples()
+        lost = {"": self.lost + samples.lost.get("", 0)}
+        kept.samples = replace(samples, ids=self.ids, columns=(), is_pandas=False, lost=lost)
+        return kept
 
 
 def _as_mask(selection: Any, count: int) -> Any:

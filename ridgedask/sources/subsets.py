@@ -85,7 +85,7 @@ class RowSubset(Source):
     def __init__(self, inner: Source, mask: Mask) -> None:
         self._inner, self._mask, self.name, self.dtype = inner, mask, inner.name, inner.dtype
         self.is_vector, self.is_local, self.schema = inner.is_vector, inner.is_local, inner.schema
-        layout = inner.layout
+        self.samples, layout = inner.samples and inner.samples.picked(mask.kept, len(mask)), inner.layout
         edges = np.unique([mask.before(edge) for edge in layout.edges[ROWS].tolist()])
         extra = layout.copy_bytes + 2 * inner.dtype.itemsize
         self.layout = replace(layout, edges=(edges, layout.edges[COLUMNS]), copy_bytes=extra).offering(layout.nonzeros)

@@ -11,6 +11,9 @@ from ridgedask.linalg.sparse.tiles import Sparse
 from ridgedask.model import Array
 from ridgedask.planning.layout import COLUMNS, ROWS, inside, shifted
 from ridgedask.sources.base import Graph, Origins, Reader, Source, SparseReader
+from ridgedask.sources.labels.pairing import as_text
+from ridgedask.sources.labels.samples import Ids, Samples
+from ridgedask.sources.labels.schema import Names
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,10 @@ class Transposed(Source):
     def __init__(self, inner: Source) -> None:
         self._inner, self.name, self.dtype, self.is_local = inner, inner.name, inner.dtype, inner.is_local
         self.layout = inner.layout.transposed()
+        if inner.schema and (names := inner.schema.labels()) is not None:
+            self.samples = Samples(Ids.held("", names), is_pandas=inner.samples is not None and inner.samples.is_pandas)
+        if inner.samples and inner.samples.ids and inner.samples.has_ids:
+            self.schema = Names(as_text(inner.samples.ids.values))
 
     def origins(self) -> Origins:
         return {"transposed": self._inner}
@@ -59,6 +66,7 @@ class RowRange(Source):
         self._inner, self._first, self.dtype = inner, rows.start, inner.dtype
         self.name = f"{inner.name}[{rows.start}:{rows.stop}]"
         self.is_vector, self.is_local, self.schema = inner.is_vector, inner.is_local, inner.schema
+        self.samples = inner.samples and inner.samples.picked(rows, rows.stop - rows.start)
         edges = inside(inner.layout.edges[ROWS], rows) - rows.start
         self.layout = replace(inner.layout, edges=(edges, inner.layout.edges[COLUMNS])).offering(inner.layout.nonzeros)
 

@@ -114,9 +114,8 @@ def fit_parts(call: Call, found: Mended, alphas: Array | None = None) -> Outcome
     for part in found.parts:
         own = call
         if alphas is not None or len(part.targets) < width:
-            own = call.changed(
-                alpha=alpha_per_target(call.estimator.alpha if alphas is None else alphas, width)[part.targets]
-            )
+            given = call.estimator.alpha if alphas is None else alphas
+            own = call.changed(alpha=alpha_per_target(given, width, found.data.y.schema)[part.targets])
         with naming(part):
             prepared = own.prepare(part.data)
             outcome = replace(prepared.run(), form=prepared.schedule.form)

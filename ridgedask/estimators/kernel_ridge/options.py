@@ -11,6 +11,7 @@ from ridgedask.errors import InputError
 from ridgedask.linalg.kernel_ridge.functions import NAMED, Kernel
 from ridgedask.model import Array
 from ridgedask.sources.base import Source
+from ridgedask.sources.labels.samples import Ids, Samples, check_same_samples
 
 NAMES = (*NAMED, "precomputed")
 
@@ -52,6 +53,8 @@ def kernel_of(estimator: Any, gamma: Any, x: Source, gamma_name: str = "gamma") 
             f"A precomputed kernel must be square, with a row and a column for each sample, but X has shape {x.shape}. "
             "To fit some of the samples, select both their rows and their columns."
         )
+    if x.schema and (columns := x.schema.labels()) is not None:
+        check_same_samples(x.samples, Samples(Ids.held("", columns)), ("The kernel's rows", "its columns"))
     return Kernel("precomputed")
 
 

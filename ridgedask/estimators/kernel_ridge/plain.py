@@ -86,7 +86,10 @@ class KernelRidge(KernelEstimator):
         return self._fit(X, y, sample_weight, checkpoint)
 
     def _prepare(self, data: Dataset, runner: Runner, X: Any, **keywords: Any) -> Prepared:
-        kernel, alphas = kernel_of(self, self.gamma, data.x), alpha_per_target(self.alpha, data.y.shape[1])
+        kernel, alphas = (
+            kernel_of(self, self.gamma, data.x),
+            alpha_per_target(self.alpha, data.y.shape[1], data.y.schema),
+        )
         planner, distinct = planner_for(data, runner.resources), len(np.unique(alphas))
         if self.n_components is None:
             schedule = schedule_kernel(

@@ -22,7 +22,7 @@ from ridgedask.linalg.blas import spans
 from ridgedask.model import Array
 from ridgedask.planning.layout import Layout
 from ridgedask.sources.base import Source
-from ridgedask.sources.schema import Schema
+from ridgedask.sources.labels.schema import Schema
 
 PIECE_VALUES = 2**16
 # Keywords of accumulators that change no result beyond rounding.

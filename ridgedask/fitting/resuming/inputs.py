@@ -60,5 +60,6 @@ def digest_of_data(source: Source, windows: list[Window], runner: Runner) -> str
     boxes = [(slice(*each[:2]), slice(*each[2:])) for each in windows]
     boxes = [box for box in boxes if all(span.stop <= size for span, size in zip(box, source.shape, strict=True))]
     samples = runner.sample(source, boxes, _digest_block) if boxes else []
-    described = {"source": source, "schema": source.schema and source.schema.fields(), "samples": samples}
+    schema = source.schema and source.schema.as_released()
+    described = {"source": source, "schema": schema and schema.fields(), "samples": samples}
     return digest_of(described, _values_if_held)

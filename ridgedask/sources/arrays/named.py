@@ -1,8 +1,7 @@
 """Variables from DataArrays, and from the zarr stores that xarray and the VCF Zarr tools write."""
 
 import sys
-import warnings
-from contextlib import suppress
+from collections.abc import Iterable
 from typing import Any
 
 import dask.array as da
@@ -11,12 +10,16 @@ import zarr
 
 from ridgedask.errors import InputError, InputTypeError, StoreError
 from ridgedask.sources import encodings
+from ridgedask.sources.arrays.anndata import names_beside
 from ridgedask.sources.arrays.conversion import decoded
 from ridgedask.sources.arrays.flat import Held
-from ridgedask.sources.arrays.grid import Coordinate, text_attributes
+from ridgedask.sources.arrays.neighbours import ZarrPlace
 from ridgedask.sources.arrays.variables import CALL_DIMS, Variable
-from ridgedask.sources.locations import open_sibling
-from ridgedask.sources.request import Request, needed
+from ridgedask.sources.labels import variants
+from ridgedask.sources.labels.grid import Coordinate, text_attributes
+from ridgedask.sources.labels.pairing import as_text
+from ridgedask.sources.locations import Location
+from ridgedask.sources.request import Request
 from ridgedask.sources.stored import StoredArray
 
 # What VCF Zarr has in place of coordinates.
@@ -30,9 +33,16 @@ def is_xarray(value: Any) -> bool:
     return xr is not None and isinstance(value, xr.DataArray | xr.Dataset)
 
 
+def _levels(array: Any, name: Any) -> tuple[str, ...]:
+    index = array.indexes.get(name) if name in array.dims else None
+    return tuple(map(str, index.names)) if index is not None and index.nlevels > 1 else ()
+
+
 def coordinates_of(array: Any) -> dict[str, Coordinate]:
     return {
-        str(name): Coordinate(tuple(map(str, each.dims)), each.values, text_attributes(each.attrs))
+        str(name): Coordinate(
+            tuple(map(str, each.dims)), each.values, text_attributes(each.attrs), _levels(array, name)
+        )
         for name, each in array.coords.items()
         # One that runs along every dimension is as large as the data, and describes neither rows nor columns.
         if 0 < each.ndim < max(array.ndim, 2)
@@ -55,51 +65,64 @@ def from_xarray(array: Any, role: str) -> Variable:
     return Variable(data, dims, coordinates_of(array), encoding, name, text_attributes(array.attrs), True)
 
 
-def with_times(coordinate: Coordinate, name: str) -> Coordinate:
-    """Dates where xarray can make them. Otherwise the numbers stay, beside their units."""
-    if " since " not in coordinate.attrs.get("units", ""):
-        return coordinate
-    xr = needed("xarray", "xarray", f"Decoding the dates in {name}")
-    with suppress(ValueError, OverflowError, ImportError), warnings.catch_warnings(action="ignore"):
-        dates = xr.conventions.decode_cf_variable(
-            name, xr.Variable(coordinate.dims, coordinate.values, coordinate.attrs)
-        )
-        return Coordinate(coordinate.dims, dates.values, text_attributes(dates.attrs))
-    return coordinate
-
-
 def dimension_names(array: "zarr.Array[Any]") -> tuple[str, ...]:
     names: Any = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS") or ()
     is_whole = len(names) == array.ndim and all(isinstance(each, str) for each in names)
     return tuple(names) if is_whole else ()
 
 
-def from_zarr(array: "zarr.Array[Any]", location: Any, name: str, request: Request) -> Variable:
-    """Coordinates lie beside the array, so only one that was opened by its `location` has them."""
+def from_zarr(array: "zarr.Array[Any]", location: Location | None, name: str, request: Request) -> Variable:
+    """Only an array that was opened by its `location` is decoded. Any has the coordinates that lie beside it."""
     stored, dims = StoredArray(array, name, request.missing_chunks), dimension_names(array)
+    place = ZarrPlace(array.store, array.path)
     if not dims or location is None:
         stored.as_plain_values(request.missing_values)
-        return Variable(stored, dims, name=array.basename or None)
-    is_calls = set(dims) == set(CALL_DIMS)
+    if not dims:
+        # AnnData marks its arrays, which spares other remote ones a request.
+        names = names_beside(place) if "encoding-type" in array.attrs or not stored.is_remote else None
+        return Variable(stored, name=array.basename or None, names=names)
+    group, is_calls = place.parent(), set(dims) == set(CALL_DIMS)
     wanted = [*dims, *str(array.attrs.get("coordinates", "")).split(), *CALL_COORDINATES * is_calls]
-    coords = {}
-    for each in dict.fromkeys(wanted):
-        sibling = open_sibling(location, each, request.storage_options)
+    coords = _coordinates(group, wanted, array, stored.name)
+    further = _of_variants(group, array, stored.name) if group and {"variants", "samples"} <= set(dims) else {}
+    added = tuple(each for each in further | coords if location is None or each not in coords)
+    if location is None:
+        return Variable(stored, dims, further | coords, name=array.basename or None, added=added)
+    # The fill value of genotypes is an allele or a gap by their own convention, whatever xarray would make of it.
+    encoding = {} if is_calls and place.name == "call_genotype" else encodings.zarr_encoding(array)
+    return Variable(stored, dims, further | coords, encoding, place.name, text_attributes(array.attrs), added=added)
+
+
+def _coordinates(
+    group: ZarrPlace | None, names: Iterable[str], array: "zarr.Array[Any]", name: str
+) -> dict[str, Coordinate]:
+    """Those of the arrays of these names that run along some of the dimensions of `array`."""
+    coords, dims = {}, dimension_names(array)
+    for each in dict.fromkeys(names):
+        sibling = group.child(each).array() if group and each.strip(".") and "/" not in each else None
         found = () if sibling is None else dimension_names(sibling)
         if sibling is None or not 0 < len(found) < max(len(dims), 2) or not set(found) <= set(dims):
             continue
         if sibling.shape != tuple(array.shape[dims.index(dim)] for dim in found):
             raise StoreError(f"{name} has shape {array.shape}, but its coordinate {each} has {sibling.shape}.")
-        coords[each] = _coordinate(sibling, found, each)
-    own = name.rstrip("/").rpartition("/")[2]
-    # The fill value of genotypes is an allele or a gap by their own convention, whatever xarray would make of it.
-    encoding = {} if is_calls and own == "call_genotype" else encodings.zarr_encoding(array)
-    return Variable(stored, dims, coords, encoding, own, text_attributes(array.attrs))
+        # A chunk of nothing but the fill value, such as a coordinate that is just [0], is never written.
+        stored = StoredArray(sibling, missing_chunks="fill")
+        values, encoding = stored.read_all(), {} if each in CALL_COORDINATES else encodings.zarr_encoding(sibling)
+        values = decoded(values, encoding, stored.name) if encoding else values
+        coords[each] = Coordinate(found, values, text_attributes(sibling.attrs)).with_dates(stored.name)
+    return coords
 
 
-def _coordinate(array: "zarr.Array[Any]", dims: tuple[str, ...], name: str) -> Coordinate:
-    # A chunk of nothing but the fill value, such as a coordinate that is just [0], is never written.
-    stored = StoredArray(array, missing_chunks="fill")
-    values, encoding = stored.read_all(), {} if name in CALL_COORDINATES else encodings.zarr_encoding(array)
-    values = decoded(values, encoding, stored.name) if encoding else values
-    return with_times(Coordinate(dims, values, text_attributes(array.attrs)), stored.name)
+def _of_variants(group: ZarrPlace, array: "zarr.Array[Any]", name: str) -> dict[str, Coordinate]:
+    """What VCF Zarr says of each sample and variant. A call counts the first alternate allele."""
+    coords = _coordinates(group, (*CALL_COORDINATES, variants.ID), array, name)
+    along, count = ("variants",), array.shape[dimension_names(array).index("variants")]
+    if (alleles := group.child("variant_allele").values()) is not None:
+        if alleles.ndim != 2 or len(alleles) != count:
+            raise StoreError(f"{name} has shape {array.shape}, but its variant_allele has {alleles.shape}.")
+        for key, column in zip((variants.REFERENCE, variants.COUNTED), alleles.T, strict=False):
+            coords[key] = Coordinate(along, as_text(column))
+    contigs, index = group.child(variants.CONTIG).values(), coords.get(variants.CONTIG_INDEX)
+    if contigs is not None and index and index.values.dtype.kind in "iu" and index.values.max(initial=0) < len(contigs):
+        coords[variants.CONTIG] = Coordinate(along, as_text(contigs)[index.values])
+    return coords

@@ -9,10 +9,10 @@ import numpy as np
 from ridgedask.errors import InputError, PathNotFoundError, StoreError
 from ridgedask.sources import encodings
 from ridgedask.sources.arrays.files import File, listed
-from ridgedask.sources.arrays.grid import text_attributes
-from ridgedask.sources.arrays.named import coordinates_of, with_times
+from ridgedask.sources.arrays.named import coordinates_of
 from ridgedask.sources.arrays.strided import Strided
 from ridgedask.sources.arrays.variables import Variable
+from ridgedask.sources.labels.grid import text_attributes
 from ridgedask.sources.request import Request, needed
 
 SUFFIXES = ("nc",)
@@ -60,6 +60,6 @@ def named(variable: Variable, target: Any, name: str, options: dict[str, Any]) -
             if variable.data.dtype.kind == "S":
                 raise InputError(f"{name} holds text as characters. Open it with xarray, and pass the DataArray.")
             raise StoreError(f"{name} has shape {variable.data.shape}, but its dimensions make {array.shape}.")
-        coords = {key: with_times(each, key) for key, each in coordinates_of(array).items()}
+        coords = {key: each.with_dates(key) for key, each in coordinates_of(array).items()}
         dims = tuple(map(str, array.dims))
         return replace(variable, dims=dims, coords=coords, name=name, attrs=text_attributes(array.attrs))

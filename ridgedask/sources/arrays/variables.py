@@ -3,7 +3,7 @@
 import math
 import numbers
 import uuid
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import dask.array as da
@@ -12,12 +12,16 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 
 from ridgedask.errors import InputError
+from ridgedask.sources.arrays.anndata import AxisNames
 from ridgedask.sources.arrays.conversion import Conversion
 from ridgedask.sources.arrays.flat import Flattened, Held
-from ridgedask.sources.arrays.grid import Coordinate, Grid, Samples
+from ridgedask.sources.arrays.swapping import with_swapped_alleles
 from ridgedask.sources.base import Source
 from ridgedask.sources.boxes import Boxed
 from ridgedask.sources.embedded import with_checked_stores
+from ridgedask.sources.labels.grid import Coordinate, Grid
+from ridgedask.sources.labels.samples import Ids, Samples
+from ridgedask.sources.labels.variants import COUNTED, REFERENCE
 from ridgedask.sources.lazy import DaskSource, check_values, with_known_sizes
 from ridgedask.sources.memory import MemorySource
 from ridgedask.sources.request import Request, Use
@@ -27,7 +31,10 @@ CALL_DIMS = ("variants", "samples", "ploidy")
 
 @dataclass(frozen=True)
 class Variable:
-    """`dims` is empty if the axes have no names. `encoding` holds the CF attributes that are still to be applied."""
+    """`dims` is empty if the axes have no names. `encoding` holds the CF attributes that are still to be applied.
+
+    `added` is as for a `Grid`, and `names` are AnnData's.
+    """
 
     data: Boxed | da.Array
     dims: tuple[str, ...] = ()
@@ -36,6 +43,8 @@ class Variable:
     name: str | None = None
     attrs: dict[str, str] = field(default_factory=dict)
     is_xarray: bool = False
+    added: tuple[str, ...] = ()
+    names: AxisNames | None = None
 
     @property
     def is_calls(self) -> bool:
@@ -71,22 +80,41 @@ def _sample_axis(variable: Variable, kept: list[int], request: Request, use: Use
     guesses = [use.along, "samples" if set(variable.dims) == set(CALL_DIMS) else None]
     if isinstance(use.like, Grid):
         others = [dim for dim in named if dim not in use.like.dims]
-        guesses = [use.like.samples.dim, others[0] if len(others) == 1 else None, *guesses]
+        guesses = [use.like.sample_dim, others[0] if len(others) == 1 else None, *guesses]
     return next((named[dim] for dim in guesses if dim in named), kept[0])
+
+
+def _samples(variable: Variable, dim: str) -> Samples:
+    beside = {name: each for name, each in variable.coords.items() if each.dims == (dim,)}
+    name = next((each for each in (dim, "sample_id") if each in beside), None)
+    coords = {name: each for name, each in beside.items() if name not in variable.added}
+    ids = None if name is None else Ids.held(name, beside[name].values)
+    return Samples(ids, dim=dim, coords=coords, is_xarray=variable.is_xarray or dim in coords)
 
 
 def _grid(variable: Variable, axes: list[int]) -> Grid:
     along, *dims = (variable.dims[axis] for axis in axes)
-    beside = {name: each for name, each in variable.coords.items() if each.dims == (along,)}
-    samples = Samples(along, beside, variable.is_xarray or along in beside)
+    own = {name: each for name, each in variable.coords.items() if set(each.dims) <= set(dims)}
     # The tuples of a stacked dimension cannot be saved, and its levels are among the other coordinates.
-    coords = {
-        name: each
-        for name, each in variable.coords.items()
-        if set(each.dims) <= set(dims) and not isinstance(next(each.values.flat, None), tuple)
-    }
-    shape = tuple(int(variable.data.shape[axis]) for axis in axes[1:])
-    return Grid(samples, tuple(dims), shape, coords, variable.name, variable.attrs)
+    coords = {name: each for name, each in own.items() if not isinstance(next(each.values.flat, None), tuple)}
+    stacked = {name: each.levels for name, each in own.items() if each.levels}
+    shape, added = (
+        (int(variable.data.shape[axis]) for axis in axes[1:]),
+        (each for each in variable.added if each in coords),
+    )
+    return Grid(along, tuple(dims), tuple(shape), coords, variable.name, variable.attrs, tuple(added), stacked)
+
+
+def _with_alleles_of(like: Grid, variable: Variable, grid: Grid) -> Variable:
+    """Calls that count the allele that a model's count, wherever the two have swapped theirs."""
+    wanted, found = like.variants, grid.variants
+    if not (wanted and found and (swapped := wanted.swapped_in(found)).any()):
+        return variable
+    coords = dict(variable.coords)
+    for name, other in ((REFERENCE, COUNTED), (COUNTED, REFERENCE)):
+        coords[name] = Coordinate(grid.dims, np.where(swapped, found.text(other), found.text(name)))
+    data = with_swapped_alleles(variable.data, swapped, variable.dims.index("variants"))
+    return replace(variable, data=data, coords=coords)
 
 
 def source_of(variable: Variable, request: Request, use: Use) -> Source:
@@ -102,6 +130,9 @@ def source_of(variable: Variable, request: Request, use: Use) -> Source:
     if isinstance(like, Grid) and variable.dims and {variable.dims[axis] for axis in features} == set(like.dims):
         features = [variable.dims.index(dim) for dim in like.dims]
     axes, name = [first, *features], data.name if isinstance(data, Boxed) else "a Dask array"
+    if isinstance(like, Grid) and variable.is_calls and summed == variable.dims.index("ploidy"):
+        variable = _with_alleles_of(like, variable, _grid(variable, axes))
+        data = variable.data
     conversion = Conversion(name, variable.encoding, request.missing_values, summed, variable.is_calls)
     source: Source
     if isinstance(data, da.Array):
@@ -117,9 +148,9 @@ def source_of(variable: Variable, request: Request, use: Use) -> Source:
     else:
         source = Flattened(data, axes, conversion)
     if variable.dims:
-        source.schema = grid = _grid(variable, axes)
-        if isinstance(like, Grid):
-            grid.check_like(like, f"{use.role} ({name})" if isinstance(data, Boxed) else use.role)
+        source.samples, source.schema = _samples(variable, variable.dims[first]), _grid(variable, axes)
+    elif variable.names and len(data.shape) < 3 and summed is None:
+        variable.names.label(source, first == 1)
     return source
 
 

@@ -1,6 +1,7 @@
 """A table's features or targets as a Dask array that remembers its columns."""
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import dask.array as da
@@ -10,7 +11,7 @@ from ridgedask.errors import InputError
 from ridgedask.model import Array
 from ridgedask.sources.base import Source
 from ridgedask.sources.facade import as_dask
-from ridgedask.sources.selection import Reordered, selection_of
+from ridgedask.sources.selection import Alignment, Reordered, selection_of
 from ridgedask.sources.tables.base import Table
 from ridgedask.sources.tables.source import TableSource
 
@@ -25,7 +26,7 @@ def mask_and_order(positions: Array, count: int) -> tuple[Array, Array | None]:
     """The rows to read, and how to arrange them if they are not wanted once each in the table's order."""
     kept = np.zeros(count, dtype=bool)
     kept[positions] = True
-    return kept, None if (np.diff(positions) > 0).all() else np.unique(positions, return_inverse=True)[1]
+    return kept, None if (np.diff(positions) > 0).all() else np.cumsum(kept)[positions] - 1
 
 
 class TableArray(da.Array):
@@ -33,6 +34,8 @@ class TableArray(da.Array):
 
     _source: TableSource
     _order: Array | None
+    # Set if `align` chose the rows. Its own rows count among those of `_source`.
+    _alignment: Alignment | None
     _opened_as: str
 
     @property
@@ -42,11 +45,20 @@ class TableArray(da.Array):
 
     def _arranged(self, source: TableSource) -> Source:
         """Other columns of the same table, with this array's order of rows."""
-        if self._order is None:
-            return source
-        arranged = Reordered(source, self._order)
-        arranged.schema, arranged.is_local = source.schema, source.is_local
-        return arranged
+        return arranged(source, self._order, self._alignment)
+
+    def _picked(self, positions: Array, alignment: Alignment | None = None) -> "TableArray":
+        positions = positions if self._order is None else self._order[positions]
+        kept, order = mask_and_order(positions, self._source.shape[0])
+        return table_array(
+            self._source.with_rows(None if kept.all() else kept) if alignment else self._source.with_rows(kept),
+            order,
+            alignment,
+        )
+
+    def aligned(self, alignment: Alignment) -> "TableArray":
+        lost = alignment.lost + (self._alignment.lost if self._alignment else 0)
+        return self._picked(alignment.rows, replace(alignment, lost=lost))
 
     def __getitem__(self, key: Any) -> Any:
         rows, *rest = key if isinstance(key, tuple) and key else (key,)
@@ -58,26 +70,41 @@ class TableArray(da.Array):
                 positions = positions_of(rows, self.shape[0])
         if positions is None:
             return super().__getitem__(key)
-        positions = positions if self._order is None else self._order[positions]
-        kept, order = mask_and_order(positions, self._source.shape[0])
-        return table_array(self._source.with_rows(kept), order)
+        own = self._alignment
+        return self._picked(positions, own and replace(own, ids=own.ids.picked(positions, len(positions))))
 
     def column(self, name: str) -> "TableArray":
         """Any column of the table, for the same rows: for `sample_weight` or `groups`."""
         if not self._is_unchanged:
             raise InputError("This array was assigned to, so it no longer stands for its table. Open the table again.")
-        return column_array(self._source.table, name, self._order)
+        source = column_source(self._source.table, name).as_labels()
+        return table_array(source, self._order, self._alignment)
 
 
-def table_array(source: TableSource, order: Array | None = None) -> TableArray:
-    plain = as_dask(source) if order is None else as_dask(source)[order]
+def arranged(source: TableSource, order: Array | None, alignment: Alignment | None) -> Source:
+    if alignment and (order is None or len(order) == source.shape[0]):
+        return replace(alignment, rows=np.arange(source.shape[0]) if order is None else order).applied(source)
+    if order is None:
+        return source
+    reordered = Reordered(source, order)
+    reordered.is_local = source.is_local
+    return reordered
+
+
+def table_array(source: TableSource, order: Array | None = None, alignment: Alignment | None = None) -> TableArray:
+    if order is None or not source.shape[1]:
+        plain = as_dask(source) if source.shape[1] else da.empty((source.shape[0] if order is None else len(order), 0))
+    else:
+        plain = as_dask(arranged(source, order, alignment)) if alignment else as_dask(source)[order]
     array: TableArray = TableArray(plain.dask, plain.name, plain.chunks, meta=plain._meta)
-    array._source, array._order, array._opened_as = source, order, plain.name
+    array._source, array._order, array._alignment, array._opened_as = source, order, alignment, plain.name
     return array
 
 
-def column_array(table: Table, name: str, order: Array | None = None) -> TableArray:
-    return table_array(TableSource.targets(table, [table.header.find(name)], (), True, lenient=True), order)
+def column_source(table: Table, name: str) -> TableSource:
+    """Numbers where it holds only numbers, and otherwise text. IDs are always text."""
+    name = table.header.find(name)
+    return TableSource.targets(table, [name], [name] * (name == table.id_column), True, lenient=True)
 
 
 def _is_everything(key: Any, ndim: int) -> bool:

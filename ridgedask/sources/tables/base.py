@@ -14,6 +14,7 @@ from ridgedask.errors import InputError
 from ridgedask.model import Array
 from ridgedask.planning.layout import inside, shifted
 from ridgedask.sources.base import Graph, Origins
+from ridgedask.sources.labels.samples import Ids
 from ridgedask.sources.subsets import Mask
 from ridgedask.sources.tables.cells import BadCell, Notation
 from ridgedask.sources.tables.names import Header
@@ -54,6 +55,8 @@ class Table(ABC):
     # Columns that are features only if asked for: a stored index, and those of a CSV file that have no name.
     index: frozenset[str] = frozenset()
     unnamed: frozenset[str] = frozenset()
+    # The column, or the name of the pandas index, that the user gave as that of the samples' IDs.
+    id_column: str | None = None
 
     @property
     def rows(self) -> int:
@@ -66,6 +69,15 @@ class Table(ABC):
     @abstractmethod
     def decoding_bytes(self, names: Sequence[str]) -> int:
         """What a reader of these columns holds."""
+
+    @property
+    def identity(self) -> object:
+        """Equal for any rows of the same table."""
+        return self.name if self.access == "store" else self
+
+    def index_ids(self) -> Ids | None:
+        """A DataFrame's index."""
+        return None
 
     def origins(self) -> Origins:
         """As for a source. A DataFrame counts by its values alone."""
@@ -108,7 +120,7 @@ class Selected(Table):
 
     def __init__(self, inner: Table, kept: Array) -> None:
         self._inner, self._mask = inner, Mask(kept)
-        for name in ("name", "header", "access", "types", "notation", "index", "unnamed"):
+        for name in ("name", "header", "access", "types", "notation", "index", "unnamed", "id_column"):
             setattr(self, name, getattr(inner, name))
         self.edges = np.unique([self._mask.before(edge) for edge in inner.edges.tolist()])
 
@@ -119,6 +131,14 @@ class Selected(Table):
 
     def decoding_bytes(self, names: Sequence[str]) -> int:
         return self._inner.decoding_bytes(names) + BATCH_BYTES
+
+    @property
+    def identity(self) -> object:
+        return self._inner.identity
+
+    def index_ids(self) -> Ids | None:
+        ids = self._inner.index_ids()
+        return ids and ids.picked(self._mask.kept, self.rows)
 
     def origins(self) -> Origins:
         return {"of": self._inner.origins(), "mask": self._mask.kept}

@@ -8,21 +8,24 @@ import numpy as np
 
 from ridgedask.errors import InputError, InputTypeError
 from ridgedask.model import Array
+from ridgedask.sources.labels.features import table_columns
+from ridgedask.sources.labels.schema import Schema
+from ridgedask.sources.labels.table import FITTED_ON
 from ridgedask.sources.locations import StorageOptions
 from ridgedask.sources.redaction import redacted
-from ridgedask.sources.schema import Schema
+from ridgedask.sources.request import Use
 from ridgedask.sources.tables.arrays import mask_and_order, positions_of
 from ridgedask.sources.tables.base import Selected, Table
 from ridgedask.sources.tables.extras import needing_tables
 from ridgedask.sources.tables.files import find_files, reading
-from ridgedask.sources.tables.frames import DaskTable, PandasTable
-from ridgedask.sources.tables.names import as_names, quoted
-from ridgedask.sources.tables.numeric import is_dask_frame, is_pandas
+from ridgedask.sources.tables.frames import ArrowTable, DaskTable, PandasTable
+from ridgedask.sources.tables.names import as_names
+from ridgedask.sources.tables.numeric import is_arrow_frame, is_dask_frame, is_pandas, wanted_columns
 from ridgedask.sources.tables.parquet import ParquetTable
 from ridgedask.sources.tables.pieces import Piece
-from ridgedask.sources.tables.schema import FITTED_ON, TableSchema
 from ridgedask.sources.tables.source import TableSource
 from ridgedask.sources.tables.survey import rows_with
+from ridgedask.units import quoted
 
 
 def _stored(locations: Sequence[Any], storage_options: StorageOptions, read_options: Any) -> Table:
@@ -45,18 +48,37 @@ def table_of(source: Any, storage_options: StorageOptions = None, read_options: 
     locations = source if isinstance(source, list | tuple) else [source]
     if locations and all(isinstance(each, str | os.PathLike) for each in locations):
         table = _stored(locations, storage_options, read_options)
-    elif is_pandas(source) or is_dask_frame(source):
+    elif is_pandas(source) or is_dask_frame(source) or is_arrow_frame(source):
         if read_options:
             raise InputError("read_options are for CSV files, not for a DataFrame. Leave them out.")
-        frame = source.to_frame() if source.ndim == 1 else source
-        table = PandasTable(frame) if is_pandas(source) else DaskTable(frame)
+        kind = PandasTable if is_pandas(source) else DaskTable if is_dask_frame(source) else ArrowTable
+        table = kind(source.to_frame() if getattr(source, "ndim", 2) == 1 else source)
     else:
         raise InputTypeError(
-            f"A table is a path, a URL, a list of them, or a pandas or Dask DataFrame, not {type(source).__name__}."
+            f"A table is a path, a URL, a list of them, or a data frame such as pandas', not {type(source).__name__}."
         )
     if not table.rows:
         raise InputError(f"{table.name} has 0 samples: there are no rows below its header.{table.header.note}")
     return table
+
+
+def name_ids(table: Table, name: str) -> None:
+    """The IDs may also be a DataFrame's index. PLINK 2 writes # before the first name of a header."""
+    index, header = table.index_ids(), table.header
+    if name not in header and index and index.name == name:
+        table.id_column = name
+    else:
+        table.id_column = header.find(
+            f"#{name}" if name not in header and f"#{name}" in header else name, " for the IDs"
+        )
+
+
+def about_ids(table: Table) -> list[str]:
+    """The columns that say who a sample is: that of its ID, and beside PLINK's IID that of its family."""
+    is_plink = (table.id_column or "").upper().lstrip("#") == "IID"
+    return [
+        name for name in table.header.names if name == table.id_column or (is_plink and name.upper() in ("FID", "#FID"))
+    ]
 
 
 def rows_where(table: Table, conditions: Mapping[str, Any]) -> Array:
@@ -81,7 +103,7 @@ def with_rows(table: Table, rows: Any) -> tuple[Table, Array | None]:
 
 
 def all_but(table: Table, taken: Sequence[str]) -> list[str]:
-    others = {*taken, *table.index}
+    others = {*taken, *table.index, *about_ids(table)}
     names = table.header.find_all([name for name in table.header.names if name not in others])
     if unnamed := [name for name in names if name in table.unnamed]:
         raise InputError(
@@ -101,6 +123,8 @@ def feature_names(
     if features is None:
         return all_but(table, [*targets, *dropped, *(header.find(name) for name in spent)])
     names = [name for name in header.find_all(features) if name not in dropped]
+    if table.id_column in names:
+        raise InputError(f"The column {table.id_column!r} holds the IDs, so it cannot be a feature.")
     if both := [name for name in names if name in targets]:
         raise InputError(f"The column {both[0]!r} cannot be both a target and a feature.")
     return names
@@ -112,6 +136,8 @@ def split_columns(
     """X and y."""
     header = table.header
     targets = header.find_all(as_names(target, "target"))
+    if table.id_column in targets:
+        raise InputError(f"The column {table.id_column!r} holds the IDs, so it cannot be a target.")
     listed = None if features is None else as_names(features, "features")
     names = feature_names(table, listed, as_names(drop, "drop"), targets, spent)
     given = categorical if isinstance(categorical, Mapping) else dict.fromkeys(as_names(categorical, "categorical"))
@@ -125,14 +151,18 @@ def split_columns(
 
 def targets_like(table: Table, names: Sequence[str], is_vector: bool, like: Schema | None) -> TableSource:
     """The model's targets by name. A lone column stands for a lone target, whatever its name."""
-    if not isinstance(like, TableSchema):
+    wanted = table_columns(like)
+    if wanted is None or (
+        len(names) + len(wanted.columns) > 2 and not wanted_columns(table.header.names, Use("y", like=like))
+    ):
         return TableSource.targets(table, names, (), is_vector)
-    if len(names) > 1 or len(like.columns) > 1:
-        given, names = names, table.header.find_all(like.input_names(), FITTED_ON)
+    if len(names) > 1 or len(wanted.columns) > 1:
+        given, names = names, table.header.find_all(wanted.input_names(), FITTED_ON)
         if not {*names} <= {*given}:
             raise InputError(
                 f"The model predicts {quoted(names)}, but the targets that were chosen are {quoted(given)}. "
                 "Choose the model's targets."
             )
-    labels = [name for name, column in zip(names, like.columns, strict=True) if column.kind == "label"]
-    return TableSource.targets(table, names, labels, is_vector).renamed(like)
+    labels = [name for name, column in zip(names, wanted.columns, strict=True) if column.stays_text]
+    source = TableSource.targets(table, names, labels, is_vector).renamed(wanted)
+    return source.as_codes() if wanted.columns[0].kind == "code" else source

@@ -28,9 +28,10 @@ from ridgedask.sources.client import active_client
 from ridgedask.sources.tables.cells import NO_TEXT, Notation, matches, parsed
 from ridgedask.sources.tables.dialect import ReadOptions, split
 from ridgedask.sources.tables.files import File, reading
-from ridgedask.sources.tables.names import Header, quoted
+from ridgedask.sources.tables.names import Header
 from ridgedask.sources.tables.parquet import ParquetTable
 from ridgedask.sources.tables.pieces import Piece
+from ridgedask.units import quoted
 
 PIECE_BYTES = 4 * 2**20
 # Up to this many bytes stay in memory and travel with the tasks, so that any cluster can read a small file.

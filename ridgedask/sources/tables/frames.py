@@ -1,4 +1,4 @@
-"""pandas and Dask DataFrames as tables. Their cells are converted a batch at a time."""
+"""Data frames as tables. Their cells are converted a batch at a time."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -14,8 +14,10 @@ from ridgedask.errors import InputError
 from ridgedask.model import Array
 from ridgedask.planning.layout import overlapping
 from ridgedask.sources.base import Graph
+from ridgedask.sources.labels.samples import Ids
 from ridgedask.sources.tables.base import BATCH_BYTES, Batch, Table, batch_rows
 from ridgedask.sources.tables.names import Header
+from ridgedask.sources.tables.numeric import index_ids, names_in
 
 
 def _cells(series: Any) -> pa.Array:
@@ -68,7 +70,7 @@ class _Reader:
 
 class _Frame(Table):
     def __init__(self, frame: Any, name: str) -> None:
-        names = [str(each) for each in frame.columns]
+        names = names_in(frame)
         self.name, self.header = name, Header(names, name)
         self._positions = {each: position for position, each in enumerate(names)}
         self.types = {
@@ -87,6 +89,45 @@ class PandasTable(_Frame):
     def window(self, rows: slice, graph: Graph) -> Task:
         edges = np.array([rows.start, rows.stop])
         return Task(None, _Reader, [self._frame.iloc[rows]], edges, self._positions, self.name)
+
+    def decoding_bytes(self, names: Sequence[str]) -> int:
+        return 2 * BATCH_BYTES
+
+    def index_ids(self) -> Ids:
+        return index_ids(self._frame.index)
+
+    def is_local(self) -> bool:
+        return True
+
+
+@dataclass(frozen=True)
+class _ArrowReader:
+    """`rows` are those of the table from `first` on."""
+
+    rows: pa.Table
+    first: int
+
+    def batches(self, rows: slice, names: Sequence[str]) -> Iterator[Batch]:
+        chosen = self.rows.select(names).slice(rows.start - self.first, rows.stop - rows.start)
+        step = batch_rows(max(chosen.nbytes / max(len(chosen), 1), 8 * len(names)))
+        return (batch.columns for batch in chosen.to_batches(step) if len(batch))
+
+    def place(self, row: int) -> str:
+        return f"row {row} (counting from 0) of the data frame"
+
+
+class ArrowTable(Table):
+    """Any frame that offers Arrow's PyCapsule interface. One in memory shares it, and a stream is read whole."""
+
+    access = "memory"
+
+    def __init__(self, frame: Any) -> None:
+        self._table, self.name = pa.table(frame), "the data frame"
+        self.header, self.edges = Header(self._table.column_names, self.name), np.array([0, len(self._table)])
+        self.types = dict(zip(self._table.column_names, self._table.schema.types, strict=True))
+
+    def window(self, rows: slice, graph: Graph) -> Task:
+        return Task(None, _ArrowReader, self._table.slice(rows.start, rows.stop - rows.start), rows.start)
 
     def decoding_bytes(self, names: Sequence[str]) -> int:
         return 2 * BATCH_BYTES
@@ -123,7 +164,14 @@ class DaskTable(_Frame):
         # The conversion drops the futures of a persisted frame, which must stay to keep its partitions alive.
         self._tasks, self._largest = tasks | convert_legacy_graph(tasks), max(sizes)
         self._keys = [part.key for part, length in zip(parts, lengths, strict=True) if length]
-        self.edges = np.unique(np.cumsum([0, *lengths]))
+        self.edges, self._index = np.unique(np.cumsum([0, *lengths])), frame.index
+
+    def index_ids(self) -> Ids | None:
+        """One with no name starts again in each partition, as a rule."""
+        index = self._index
+        return (
+            None if index.name is None else Ids(str(index.name), self.rows, lambda: [np.asarray(index.compute())], self)
+        )
 
     def window(self, rows: slice, graph: Graph) -> Task:
         touched = overlapping(self.edges, rows)

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ridgedask.errors import InputError
+from ridgedask.errors import InputError, warn
+from ridgedask.sources.labels.pairing import folded
+from ridgedask.sources.labels.table import Column
 from ridgedask.sources.tables import cells
 from ridgedask.sources.tables.base import Table
-from ridgedask.sources.tables.names import quoted
-from ridgedask.sources.tables.schema import Column
 from ridgedask.sources.tables.survey import Facts, number_like_levels, survey
+from ridgedask.units import quoted
 
 MOST_LEVELS, MOST_ASKED_LEVELS = 100, 10_000
 DROP, ASK = "Leave it out with drop= (--drop)", "name it in categorical= (--categorical)"
@@ -81,7 +82,19 @@ def _feature(name: str, facts: Facts, is_asked: bool) -> Column:
         raise InputError(f"The column {name!r} has more than {facts.most_levels:,} different values. {remedy}.")
     if not facts.levels:
         raise InputError(f"The column {name!r} is categorical, but every cell of it is empty. {DROP}.")
+    _warn_of_lookalikes(name, facts.levels)
     return Column(name, "category", levels=_in_order(facts.levels))
+
+
+def _warn_of_lookalikes(name: str, levels: set[str]) -> None:
+    spellings: dict[str, list[str]] = {}
+    for level in sorted(levels):
+        spellings.setdefault(folded(level).replace(" ", ""), []).append(level)
+    if alike := [each for each in spellings.values() if len(each) > 1]:
+        warn(
+            f"The column {name!r} has levels that differ only in letter case or spacing: {quoted(alike[0])}. Each "
+            "becomes a feature of its own. If they mean the same, spell them alike."
+        )
 
 
 def _by_type(name: str, kind: pa.DataType) -> Column | None:

@@ -1,21 +1,12 @@
 """Find columns by the names that users type."""
 
 import difflib
-import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ridgedask.errors import InputError, InputTypeError
-
-
-def quoted(items: Sequence[str], most: int = 8) -> str:
-    """repr keeps control characters from the terminal."""
-    shown = ", ".join(repr(each if len(each) <= 60 else f"{each[:57]}...") for each in items[:most])
-    return shown + (f" and {len(items) - most:,} more" if len(items) > most else "")
-
-
-def _key(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+from ridgedask.sources.labels.pairing import folded
+from ridgedask.units import quoted
 
 
 def as_names(value: Any, argument: str) -> list[str]:
@@ -36,20 +27,20 @@ class Header:
         self.names, self._owner, self.note = list(names), owner, note
         self._by_key: dict[str, list[str]] = {}
         for name in names:
-            self._by_key.setdefault(_key(name), []).append(name)
+            self._by_key.setdefault(folded(name), []).append(name)
 
     def __contains__(self, name: str) -> bool:
-        return _key(name) in self._by_key
+        return folded(name) in self._by_key
 
     def find(self, name: str, purpose: str = "") -> str:
         """The column of exactly this name, or else the one that differs only in spaces and letter case."""
-        alike = self._by_key.get(_key(name), [])
+        alike = self._by_key.get(folded(name), [])
         found = [each for each in alike if each == name] or alike
         if len(found) == 1:
             return found[0]
         if found:
             raise InputError(f"{self._owner} has several columns named like {name!r}: {quoted(found)}. Rename them.")
-        nearest = [self._by_key[key][0] for key in difflib.get_close_matches(_key(name), self._by_key, 3, 0.5)]
+        nearest = [self._by_key[key][0] for key in difflib.get_close_matches(folded(name), self._by_key, 3, 0.5)]
         hint = f"The nearest names are {quoted(nearest)}." if nearest else f"It has {quoted(self.names, 12)}."
         raise InputError(f"{self._owner} has no column {name!r}{purpose}. {hint}{self.note}")
 

@@ -1,15 +1,20 @@
-"""pandas objects that hold only numbers, or a column of labels. They need no other library."""
+"""Data frames in memory that hold only numbers, or a column of labels. They need no library but their own."""
 
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ridgedask.model import Array
-from ridgedask.sources.memory import MemorySource
-from ridgedask.sources.schema import Schema
+from ridgedask.sources.labels.features import table_columns
+from ridgedask.sources.labels.pairing import as_text, is_default
+from ridgedask.sources.labels.samples import ID_COLUMN, Ids, Samples
+from ridgedask.sources.labels.schema import Names, Schema
+from ridgedask.sources.labels.table import FITTED_ON, Column, TableSchema
+from ridgedask.sources.memory import MemorySource, objects_as_numbers
+from ridgedask.sources.request import Use
 from ridgedask.sources.tables.names import Header
-from ridgedask.sources.tables.schema import FITTED_ON, Column, TableSchema
 
 
 def _is_from(module: str, value: Any) -> bool:
@@ -26,6 +31,38 @@ def is_dask_frame(value: Any) -> bool:
     return _is_from("dask.dataframe", value)
 
 
+def is_arrow_frame(value: Any) -> bool:
+    """Any other frame that offers Arrow's PyCapsule interface, as those of polars, pyarrow and DuckDB do."""
+    has_columns = hasattr(type(value), "columns") or hasattr(type(value), "schema")
+    return has_columns and hasattr(value, "__arrow_c_stream__") and not is_pandas(value)
+
+
+def names_in(frame: Any) -> list[str]:
+    """The names of a frame's columns as text, whatever their type."""
+    names = (
+        frame.columns
+        if is_pandas(frame) or is_dask_frame(frame)
+        else getattr(frame, "column_names", None) or frame.columns
+    )
+    return [str(each) for each in names]
+
+
+def index_ids(index: Any) -> Ids:
+    """Of a pandas index. One that is a range or has several levels takes time and memory to spell out."""
+    name = "" if index.name is None else str(index.name)
+    if hasattr(index, "step"):
+        return Ids(
+            name,
+            len(index),
+            lambda: [np.arange(index.start, index.stop, index.step)],
+            (index.start, index.stop, index.step),
+        )
+    if index.nlevels > 1:
+        return Ids(", ".join(map(str, index.names)), len(index), lambda: [index.to_flat_index().to_numpy()], id(index))
+    values = np.asarray(index.values)
+    return Ids.held(name, np.where(index.isna(), "", values) if values.dtype == object and index.hasnans else values)
+
+
 def _values(frame: Any, dtypes: list[Any]) -> Array:
     values: Array
     if all(isinstance(each, np.dtype) for each in dtypes):
@@ -37,36 +74,98 @@ def _values(frame: Any, dtypes: list[Any]) -> Array:
     return values
 
 
-def series_source(series: Any, numeric: bool) -> MemorySource | None:
-    """None for a Series that NumPy converts well by itself. pandas has several kinds of gap, and NumPy knows one."""
-    if series.dtype.kind in "biuf":
-        return MemorySource(_values(series, [series.dtype]), "a Series in memory")
-    if series.dtype.kind != "O" or not series.hasnans:
+def _loses_digits(series: Any) -> bool:
+    """Whether whole numbers with gaps would merge as floats."""
+    return series.hasnans and series.dtype.kind in "iuO" and series.nunique() > series.dropna().astype(float).nunique()
+
+
+def _series_values(series: Any, numeric: bool) -> Array:
+    """pandas has several kinds of gap, and NumPy knows one."""
+    if series.dtype.kind not in "biuf" and (series.dtype.kind != "O" or not series.hasnans):
+        return np.asarray(series)
+    objects = None if series.dtype.kind in "biuf" else series.astype(object).to_numpy(na_value=None)
+    if objects is not None and not all(each is None or isinstance(each, int | float | np.number) for each in objects):
+        return np.asarray(series) if numeric else objects
+    if not numeric and _loses_digits(series):
+        return np.array(
+            [None if gap else str(each) for each, gap in zip(series.astype(object), series.isna(), strict=True)]
+        )
+    return _values(series, [series.dtype]) if objects is None else objects.astype(np.float64)
+
+
+def series_source(series: Any, use: Use) -> MemorySource:
+    values = _series_values(series, use.numeric)
+    source = MemorySource(
+        objects_as_numbers(values, use.role) if use.numeric and values.dtype == object else values, "a Series in memory"
+    )
+    source.samples = Samples(index_ids(series.index), is_pandas=True)
+    # A column that was merely numbered leaves its number as the name.
+    source.schema = Names(as_text(np.array([series.name]))) if isinstance(series.name, str) else None
+    return source
+
+
+def _id_columns(names: Sequence[str], column: Any) -> tuple[Ids, ...]:
+    return tuple(Ids.held(name, np.asarray(column(at))) for at, name in enumerate(names) if ID_COLUMN.fullmatch(name))
+
+
+def wanted_columns(names: Sequence[str], use: Use) -> TableSchema | None:
+    """The model's columns, if a frame with these names is to be searched for them."""
+    wanted = table_columns(use.like)
+    if wanted is None or not (use.is_features or len(names) > 1 or len(wanted.columns) > 1):
         return None
-    values = series.astype(object).to_numpy(na_value=None)
-    if all(each is None or isinstance(each, int | float | np.number) for each in values):
-        return MemorySource(values.astype(np.float64), "a Series in memory")
-    return None if numeric else MemorySource(values, "a Series in memory")
+    header = Header(names, "")
+    if all(name in header for name in wanted.input_names()):
+        return wanted
+    return None if any(is_default(np.array(each)) for each in (names, wanted.input_names())) else wanted
 
 
-def numeric_source(frame: Any, is_features: bool, like: Schema | None) -> MemorySource | None:
-    """None unless every column that is needed holds numbers."""
-    names = [str(each) for each in frame.columns]
-    # As in scikit-learn, columns that are merely numbered go by position.
-    is_named = any(isinstance(each, str) for each in frame.columns)
-    header, schema = Header(names, "the DataFrame"), like if isinstance(like, TableSchema) else None
-    if schema and any(column.kind not in ("number", "flag") for column in schema.columns):
-        if is_named or all(name in header for name in schema.input_names()):
+def numeric_source(frame: Any, use: Use) -> MemorySource | None:
+    """Of a pandas DataFrame. None unless every column that is needed holds numbers."""
+    names, whole = names_in(frame), frame
+    if wanted := wanted_columns(names, use):
+        if any(column.kind not in ("number", "flag") for column in wanted.columns):
             return None
-        schema = None
-    if schema and is_named and (is_features or len(names) > 1 or len(schema.columns) > 1):
-        wanted, positions = header.find_all(schema.input_names(), FITTED_ON), {n: i for i, n in enumerate(names)}
-        frame = frame if wanted == names else frame.iloc[:, [positions[name] for name in wanted]]
+        found = Header(names, "the DataFrame").find_all(wanted.input_names(), FITTED_ON)
+        positions = {name: position for position, name in enumerate(names)}
+        frame = frame if found == names else frame.iloc[:, [positions[name] for name in found]]
     dtypes = list(frame.dtypes)
-    if any(each.kind not in "biufc" for each in dtypes):
+    is_label = not use.is_features and isinstance(use.like, TableSchema) and use.like.columns[0].stays_text
+    if is_label or any(each.kind not in "biufc" for each in dtypes):
+        return None
+    if not use.numeric and len(dtypes) == 1 and _loses_digits(frame.iloc[:, 0]):
         return None
     source = MemorySource(_values(frame, dtypes) if dtypes else np.empty(frame.shape), "a DataFrame in memory")
-    if is_named and dtypes:
-        kinds: list[Any] = ["flag" if each.kind == "b" else "number" for each in dtypes]
-        source.schema = schema or TableSchema(tuple(map(Column, header.find_all(names), kinds)))
+    source.schema = wanted or _schema(frame)
+    source.samples = Samples(index_ids(frame.index), _id_columns(names, lambda at: whole.iloc[:, at]), is_pandas=True)
+    return source
+
+
+def _schema(frame: Any) -> Schema | None:
+    names = names_in(frame)
+    if any(isinstance(each, str) for each in frame.columns) and len(set(names)) == len(names):
+        kinds: list[Any] = ["flag" if each.kind == "b" else "number" for each in frame.dtypes]
+        return TableSchema(tuple(map(Column, names, kinds)))
+    labels = as_text(np.array(names))
+    return (
+        None if not names or is_default(labels) else Names(labels, all(isinstance(each, str) for each in frame.columns))
+    )
+
+
+def arrow_numeric_source(frame: Any, use: Use) -> MemorySource | None:
+    """Of any other frame. None unless NumPy finds only numbers in it, and the model has no levels."""
+    if not hasattr(frame, "__array__") or np.asarray(frame[:1]).dtype.kind not in "biuf":
+        return None
+    names = names_in(frame)
+    wanted = wanted_columns(names, use)
+    if wanted and any(column.kind not in ("number", "flag") for column in wanted.columns):
+        return None
+    if (values := np.asarray(frame)).dtype.kind not in "biuf":
+        return None
+    source = MemorySource(values, "a data frame in memory")
+    source.schema, source.samples = (
+        Names(as_text(np.array(names)), True),
+        Samples(
+            None, _id_columns(names, lambda at: frame[names[at]] if names.count(names[at]) == 1 else values[:, at])
+        ),
+    )
     return source

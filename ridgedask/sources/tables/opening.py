@@ -3,23 +3,25 @@
 import os
 import sys
 from collections.abc import Mapping
-from typing import Any
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
 
 import dask.array as da
 
-from ridgedask.errors import InputError
+from ridgedask.errors import InputError, warn
 from ridgedask.sources.base import Source
 from ridgedask.sources.embedded import ORIGINAL
+from ridgedask.sources.labels.features import leaves, pair_columns
+from ridgedask.sources.labels.schema import Schema
+from ridgedask.sources.labels.table import TableSchema
 from ridgedask.sources.locations import StorageOptions
-from ridgedask.sources.schema import Schema
-from ridgedask.sources.stacked import Stacked
+from ridgedask.sources.request import Use
+from ridgedask.sources.tables import numeric
 from ridgedask.sources.tables.extras import needing_tables
 from ridgedask.sources.tables.files import names_a_table
-from ridgedask.sources.tables.numeric import is_dask_frame, is_pandas, numeric_source, series_source
-from ridgedask.sources.tables.schema import TableSchema
 
-# Any other role is that of features, or of a block of them.
-BESIDE_X = ("y", "sample_weight", "groups")
+if TYPE_CHECKING:
+    from ridgedask.sources.tables.source import TableSource
 
 
 def open_table(
@@ -32,8 +34,9 @@ def open_table(
     rows: Any = None,
     storage_options: StorageOptions = None,
     read_options: Mapping[str, Any] | None = None,
+    id: str | None = None,
 ) -> tuple[Any, Any]:
-    """Open CSV or Parquet (a file, folder, pattern, URL or list of them), or a DataFrame, as Dask arrays X and y.
+    """Open CSV or Parquet (a file, folder, pattern, URL or list of them), or a data frame, as Dask arrays X and y.
 
     A column of lists gives a feature for each entry, and a column of text one for each level. `X.column(name)` is
     any other column, for weights or groups.
@@ -45,12 +48,16 @@ def open_table(
     storage_options: passed to fsspec, for a URL.
     read_options: for CSV, any of sep, skip, header, encoding, decimal_separator, thousands, nullstr, quote, escape,
         comment and max_line_size.
+    id: the column of sample IDs, for `align`. It is no feature, and with it a table need have none.
     """
     with needing_tables("A table"):
         from ridgedask.sources.tables.arrays import table_array
-        from ridgedask.sources.tables.choosing import split_columns, table_of, with_rows
+        from ridgedask.sources.tables.choosing import name_ids, split_columns, table_of, with_rows
 
-    table, order = with_rows(table_of(source, storage_options, read_options), rows)
+    table = table_of(source, storage_options, read_options)
+    if id is not None:
+        name_ids(table, str(id))
+    table, order = with_rows(table, rows)
     # A column that is held to one value tells nothing.
     conditions = rows.items() if isinstance(rows, Mapping) else ()
     spent = [str(name) for name, value in conditions if not isinstance(value, list | tuple | set) or len(value) == 1]
@@ -58,22 +65,25 @@ def open_table(
     return table_array(x, order), y and table_array(y, order)
 
 
-def table_source(value: Any, role: str, numeric: bool, like: Schema | None) -> Source | None:
-    """None unless `value` is a table. `like` is the schema that a model was fitted on."""
+def table_source(value: Any, use: Use) -> Source | None:
+    """None unless `value` is a table."""
+    source: Source | None
     if isinstance(value, da.Array):
-        source = _reopened(value, role, like)
-    elif is_pandas(value) and value.ndim == 1:
-        return series_source(value, numeric)
-    elif is_pandas(value):
-        source = numeric_source(value, role not in BESIDE_X, like) or _whole(value, role, like)
-    elif is_dask_frame(value) or _names_tables(value):
-        source = _whole(value, role, like)
+        source = _reopened(value, use)
+    elif numeric.is_pandas(value) and value.ndim == 1:
+        return numeric.series_source(value, use)
+    elif numeric.is_pandas(value):
+        source = numeric.numeric_source(value, use) or _whole(value, use)
+    elif numeric.is_arrow_frame(value):
+        source = numeric.arrow_numeric_source(value, use) or _whole(value, use)
+    elif numeric.is_dask_frame(value) or _names_tables(value):
+        source = _whole(value, use)
     else:
         return None
-    if numeric and source and source.dtype == object and isinstance(source.schema, TableSchema):
+    if use.numeric and source and source.dtype == object and isinstance(source.schema, TableSchema):
         raise InputError(
-            f"{role} is the column {source.schema.columns[0].name!r}, which holds text or dates, not numbers."
-            + " For class labels use RidgeClassifier (--classify)." * (role == "y")
+            f"{use.role} is the column {source.schema.columns[0].name!r}, which holds text or dates, not numbers."
+            + " For class labels use RidgeClassifier (--classify)." * (use.role == "y")
         )
     return source
 
@@ -82,67 +92,81 @@ def _names_tables(value: Any) -> bool:
     return isinstance(value, str | os.PathLike) and names_a_table(value)
 
 
-def _whole(value: Any, role: str, like: Schema | None) -> Source:
+def _whole(value: Any, use: Use) -> Source:
     with needing_tables("A table"):
         from ridgedask.sources.tables.choosing import all_but, table_of, targets_like
         from ridgedask.sources.tables.source import TableSource
 
     table = table_of(value)
-    if role not in BESIDE_X and isinstance(like, TableSchema):
-        return TableSource.features_like(table, like)
+    if use.is_features and (wanted := numeric.wanted_columns(table.header.names, use)):
+        return TableSource.features_like(table, wanted)
     names = all_but(table, ())
-    if role not in BESIDE_X:
+    if use.is_features:
         return TableSource.features(table, names, {})
-    is_vector = len(names) == 1 and getattr(value, "ndim", 1) == 1
-    if role != "y":
-        return TableSource.targets(table, names, (), is_vector, lenient=True)
-    return targets_like(table, names, is_vector, like)
+    is_vector = len(names) == 1 and getattr(value, "ndim", 2 if numeric.is_arrow_frame(value) else 1) == 1
+    if use.role != "y":
+        return _for_use(TableSource.targets(table, names, (), is_vector, lenient=True), use)
+    return _for_use(targets_like(table, names, is_vector, use.like), use)
 
 
-def _reopened(array: da.Array, role: str, like: Schema | None) -> Source | None:
+def _for_use(source: "TableSource", use: Use) -> "TableSource":
+    """A model that was fitted on a table's column has decided already whether its labels are text."""
+    if use.is_features or not source.names or (isinstance(use.like, TableSchema) and not use.numeric):
+        return source
+    return source.as_numbers() if use.numeric else source.as_labels()
+
+
+def _reopened(array: da.Array, use: Use) -> Source | None:
     """What `open_table` gave, with the model's columns and levels in place of its own."""
     arrays = sys.modules.get("ridgedask.sources.tables.arrays")
     if arrays is None or not isinstance(array, arrays.TableArray) or not array._is_unchanged:
-        if role not in BESIDE_X:
-            _refuse_other_columns(array, like)
+        if use.is_features and use.like:
+            _check_computed(array, use.like)
         return None
     from ridgedask.sources.tables.choosing import targets_like
 
     own = array._source
-    if not isinstance(like, TableSchema) or like.same_as(own.schema):
-        source = own.with_rows(None)
-    elif role not in BESIDE_X:
-        source = own.features_like(own.table, like)
-    else:
-        source = targets_like(own.table, own.names, own.is_vector, like)
-    arranged: Source = array._arranged(source)
+    source = own.with_rows(None)
+    if use.like is not None and not use.like.same_as(own.schema):
+        if not use.is_features:
+            source = targets_like(own.table, own.names, own.is_vector, use.like)
+        elif wanted := numeric.wanted_columns(own.table.header.names, use):
+            source = own.features_like(own.table, wanted)
+    arranged: Source = array._arranged(_for_use(source, use))
     return arranged
 
 
-def _feature_names(schema: Schema | None, width: int) -> list[str | None]:
+def _table_names(schema: Schema | None, width: int) -> list[str | None]:
     """None for each feature that is not a table's."""
-    if isinstance(schema, Stacked):
-        return [name for each in zip(schema.parts, schema.widths, strict=True) for name in _feature_names(*each)]
-    return [*schema.column_names()] if isinstance(schema, TableSchema) else [None] * width
+    parts = leaves(schema, width)
+    return [
+        name
+        for part, size in parts
+        for name in (part.column_names() if isinstance(part, TableSchema) else [None] * size)
+    ]
 
 
-def _refuse_other_columns(array: da.Array, like: Schema | None) -> None:
-    """An array computed from a table goes by position, which is wrong if that table's order or levels differ."""
-    if not isinstance(like, TableSchema | Stacked):
-        return
+def _check_computed(array: da.Array, like: Schema) -> None:
+    """An array computed from a named one goes by position, which is wrong if that one's order or levels differ."""
     for key, layer in array.dask.layers.items():
         source = getattr(layer, "source", None)
-        if source is None or source.shape[1:] != array.shape[1:]:
+        if source is None or source.schema is None or source.shape[1:] != array.shape[1:]:
             continue
-        # An array that is as it was opened will be opened again, with the model's columns.
-        if key.removeprefix(ORIGINAL) == array.name and layer.reopen and type(source.schema) is type(like):
+        # An array that is as it was opened keeps its names, and is matched by them.
+        if key.removeprefix(ORIGINAL) == array.name:
             continue
-        for theirs, mine in zip(
-            *(_feature_names(each, source.shape[1]) for each in (source.schema, like)), strict=False
-        ):
+        for theirs, mine in zip(*(_table_names(each, source.shape[1]) for each in (source.schema, like)), strict=False):
             if theirs and mine and theirs.casefold() != mine.casefold():
                 raise InputError(
                     f"X is computed from {source.name}, which has the feature {theirs!r} where the model has "
                     f"{mine!r}. Pass the table itself, or give open_table the model's features and levels. "
                     "To choose rows, use rows= in open_array or open_table."
                 )
+        # Other inputs only get a warning, since the computation may be what puts their columns in order.
+        with suppress(InputError):
+            if pair_columns(like, source.schema, source.name) is None:
+                continue
+        warn(
+            f"X is computed from {source.name}, whose columns are not the model's in the model's order, and a computed "
+            "array has no names to match. Open it with columns=model.coef_names_ first, unless you have reordered it."
+        )

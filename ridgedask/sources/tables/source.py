@@ -1,5 +1,6 @@
 """A table's columns as one matrix."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -12,11 +13,13 @@ from ridgedask.errors import InputError
 from ridgedask.model import Array
 from ridgedask.planning.layout import Layout, overlapping
 from ridgedask.sources.base import Graph, Origins, Source
+from ridgedask.sources.labels.table import FITTED_ON, Column, TableSchema
 from ridgedask.sources.log import ReadLog, record
 from ridgedask.sources.tables import cells as cell
 from ridgedask.sources.tables.base import COLUMNS_AT_ONCE, Selected, Table, TableReader, refusal
+from ridgedask.sources.tables.codes import would_merge
+from ridgedask.sources.tables.ids import samples_in
 from ridgedask.sources.tables.kinds import Categorical, feature_columns, feature_type, target_columns
-from ridgedask.sources.tables.schema import FITTED_ON, Column, TableSchema
 
 
 def _one_hot(cells: pa.Array, column: Column, wanted: slice, out: Array) -> None:
@@ -38,8 +41,10 @@ def _encode(cells: pa.Array, column: Column, notation: cell.Notation, wanted: sl
         _one_hot(cells, column, wanted, out)
     elif column.kind == "vector":
         out[...] = cell.vectors(cells, column.length, notation)[:, wanted]
-    elif column.kind == "label":
+    elif column.stays_text:
         levels, codes = cell.level_codes(cells, exact=True)
+        if column.kind == "code":
+            levels = [None if re.fullmatch(cell.GAP, level or "") else level for level in levels]
         out[:, 0] = np.array(levels, dtype=object)[codes]
     else:
         out[:, 0] = (
@@ -96,14 +101,15 @@ class TableSource(Source):
     ) -> None:
         self.table, self.names, self.name, self.dtype = table, names, table.name, dtype
         self.schema, self.is_local = TableSchema(tuple(columns)), table.is_local()
+        self.samples = samples_in(table, names)
         edges = np.cumsum([0, *(column.width for column in columns)])
         self._encoding = _Encoding(names, columns, edges, dtype, table.notation)
         width = int(edges[-1])
         self.is_vector = is_vector and columns[0].kind != "vector"
         # A plan allows for two chunks while one is decoded, and for the panel that it is copied to.
-        chunk_rows = -(-table.decoding_bytes(names) // (2 * width * dtype.itemsize))
+        chunk_rows = -(-table.decoding_bytes(names) // (2 * max(width, 1) * dtype.itemsize))
         self.layout = Layout(
-            (table.edges, np.array([0, width])),
+            (table.edges, np.unique([0, width])),
             dtype.itemsize,
             table.access,
             (chunk_rows, width),
@@ -112,7 +118,7 @@ class TableSource(Source):
 
     @classmethod
     def features(cls, table: Table, names: Sequence[str], categorical: Categorical) -> Self:
-        if not names:
+        if not names and table.id_column is None:
             raise InputError(f"No column of {table.name} is left to be a feature.")
         columns = feature_columns(table, names, categorical)
         return cls(table, names, columns, feature_type(table, names, columns), False)
@@ -127,6 +133,22 @@ class TableSource(Source):
         cls, table: Table, names: Sequence[str], labels: Sequence[str], is_vector: bool, lenient: bool = False
     ) -> Self:
         return cls(table, names, *target_columns(table, names, labels, lenient), is_vector)
+
+    def as_labels(self) -> Self:
+        """For classes and groups: text, wherever numbers would merge some."""
+        column, *others = self.schema.columns
+        is_number = not others and column.kind == "number"
+        return self.as_codes() if is_number and would_merge(self.table, self.names[0], self.dtype) else self
+
+    def as_codes(self) -> Self:
+        return type(self)(
+            self.table, self.names, [replace(self.schema.columns[0], kind="code")], np.dtype(object), self.is_vector
+        )
+
+    def as_numbers(self) -> Self:
+        """For targets and weights, which are numbers however they are written."""
+        is_code = self.schema.columns[0].kind == "code"
+        return self.targets(self.table, self.names, (), self.is_vector) if is_code else self
 
     def renamed(self, like: TableSchema) -> Self:
         """With the model's spelling of the names, so that summaries of several tables add up."""

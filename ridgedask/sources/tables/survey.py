@@ -173,12 +173,12 @@ def over_parts(table: Table, parts: Sequence[slice], function: Callable[..., Any
     return results
 
 
-def waves(table: Table) -> Iterator[list[slice]]:
+def waves(table: Table, largest: int = LARGEST_WAVE) -> Iterator[list[slice]]:
     """The first is small, since it often settles everything."""
     parts, size = between(table.edges), FIRST_WAVE
     while parts:
         yield parts[:size]
-        parts, size = parts[size:], min(16 * size, LARGEST_WAVE)
+        parts, size = parts[size:], min(16 * size, largest)
 
 
 def survey(table: Table, blank: dict[str, Facts], check: Callable[[str, Facts], object]) -> dict[str, Facts]:

@@ -1,12 +1,14 @@
 """How a table's columns become numbers. A model keeps this, and reads later tables by it."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self, get_args
 
-from ridgedask.sources.schema import Schema, refuse_unknown
+from ridgedask.model import Array
+from ridgedask.sources.labels.schema import Schema, refuse_unknown, runs_in
 
-Kind = Literal["number", "flag", "vector", "category", "label"]
+Kind = Literal["number", "flag", "vector", "category", "label", "code"]
 FITTED_ON = ", which the model was fitted on"
 
 
@@ -17,7 +19,10 @@ def telling(names: list[str]) -> list[str]:
 
 @dataclass(frozen=True)
 class Column:
-    """A "flag" is true or false, a "vector" is a list of `length` numbers, and a "label" stays text."""
+    """A "flag" is true or false, a "vector" is a list of `length` numbers, and a "label" stays text.
+
+    A "code" is a label that looks like a number, such as 01. Words like NA mark its gaps, as they do among numbers.
+    """
 
     name: str
     kind: Kind
@@ -27,6 +32,10 @@ class Column:
     @property
     def width(self) -> int:
         return len(self.levels) if self.kind == "category" else self.length
+
+    @property
+    def stays_text(self) -> bool:
+        return self.kind in ("label", "code")
 
     def names(self) -> list[str]:
         if self.kind == "vector":
@@ -57,6 +66,19 @@ class TableSchema(Schema):
     def from_fields(cls, fields: dict[str, Any]) -> Self:
         refuse_unknown((each["kind"] for each in fields["columns"]), get_args(Kind))
         return cls(tuple(Column(**each | {"levels": tuple(each.get("levels", ()))}) for each in fields["columns"]))
+
+    def narrowed(self, columns: Array) -> "TableSchema":
+        """Features that no column could give in this order, such as part of a list, become columns of their own."""
+        runs = runs_in([each.width for each in self.columns], columns)
+        repeats, kept = Counter(owner for owner, _ in runs), []
+        for owner, positions in runs:
+            column = self.columns[owner]
+            whole, names = column.selected(positions.tolist()) if repeats[owner] == 1 else None, column.names()
+            kept += [whole] if whole else [Column(names[each], "number") for each in positions]
+        return TableSchema(tuple(kept))
+
+    def same_as(self, other: Schema | None) -> bool:
+        return self == other if isinstance(other, TableSchema) else super().same_as(other)
 
     def input_names(self) -> list[str]:
         return [column.name for column in self.columns]

@@ -1,0 +1,106 @@
+"""Options that have a value for each feature or target, and labels to say which: `penalty_factor` and `alpha`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from ridgedask.errors import InputError
+from ridgedask.model import Array
+from ridgedask.sources.arrays.named import coordinates_of, is_xarray
+from ridgedask.sources.labels.features import leaves, names_of, owners_of
+from ridgedask.sources.labels.grid import Coordinate, Grid
+from ridgedask.sources.labels.pairing import ABSENT, TEXT, Wording, as_text, is_default, located, pair
+from ridgedask.sources.labels.schema import Schema
+from ridgedask.sources.labels.table import TableSchema
+from ridgedask.sources.opening import open_source
+
+
+@dataclass(frozen=True)
+class _Labelled:
+    values: Array
+    dims: tuple[str, ...]
+    coords: dict[str, Coordinate]
+
+    @classmethod
+    def line(cls, values: Any, labels: Any) -> "_Labelled":
+        return cls(np.asarray(values), ("",), {"": Coordinate(("",), np.asarray(labels))})
+
+
+def _labelled(value: Any, option: str) -> _Labelled | None:
+    if isinstance(value, Mapping):
+        return _Labelled.line([*value.values()], np.fromiter(value, object))
+    if is_xarray(value):
+        return _Labelled(value.values, tuple(map(str, value.dims)), coordinates_of(value)) if value.ndim else None
+    if hasattr(value, "iloc") and value.ndim == 1:
+        return _Labelled.line(value, value.index)
+    source = open_source(value, option) if isinstance(value, da.Array) and value.ndim in (1, 2) else None
+    if source and source.samples and source.samples.dim and isinstance(grid := source.schema, Grid):
+        values = np.asarray(value).reshape(-1, *grid.shape)
+        return _Labelled(values, (source.samples.dim, *grid.dims), source.samples.coords | grid.coords)
+    return (
+        _Labelled.line(value, source.samples.ids.values) if source and source.samples and source.samples.ids else None
+    )
+
+
+def _keys(levels: list[Array]) -> Array:
+    """One label for each position, from its coordinates."""
+    return levels[0] if len(levels) == 1 else np.array([*map(str, zip(*map(as_text, levels), strict=True))], TEXT)
+
+
+def _positions_along(given: _Labelled, dim: str, grid: Grid, option: str) -> Array:
+    """For each cell of the grid, its position along one of the option's dimensions."""
+    shared = [name for name, each in given.coords.items() if each.dims == (dim,) and name in grid.coords]
+    shared, length = [dim] if dim in shared else shared, given.values.shape[given.dims.index(dim)]
+    mine, theirs = ([coords[name] for name in shared] for coords in (grid.coords, given.coords))
+    if dim in grid.dims and not any(one.difference(other) for one, other in zip(mine, theirs, strict=True)):
+        if length != (size := grid.shape[grid.dims.index(dim)]):
+            raise InputError(f"{option} has {length:,} values along {dim!r}, but the data has {size:,}.")
+        return grid.by_cell(Coordinate((dim,), np.arange(size)))
+    wanted, found = _keys([grid.by_cell(each) for each in mine]), _keys([each.values for each in theirs])
+    if wanted.dtype.kind == found.dtype.kind == "f" and wanted.dtype != found.dtype:
+        wanted, found = wanted.astype(np.float32), found.astype(np.float32)
+    if ((positions := located(wanted, found)) < 0).any():
+        lacking = as_text(wanted[positions < 0][:1])[0][:60]
+        raise InputError(
+            f"{option} needs one value at {', '.join(shared)} {lacking!r}, which the data has. "
+            "Give it the data's coordinates, each once."
+        )
+    return positions
+
+
+def _by_name(given: _Labelled, schema: Schema, option: str) -> Array:
+    """A table's column of text or lists may be named as a whole."""
+    found, values, wanted = given.coords[given.dims[0]].values, given.values, schema.labels()
+    if wanted is None and isinstance(schema, Grid) and len(schema.dims) == 1 and schema.dims[0] in schema.coords:
+        wanted = schema.coords[schema.dims[0]].values
+    if wanted is None or is_default(found):
+        return values
+    if not isinstance(schema, Grid):
+        wanted, owners = (np.array(each(schema, len(wanted)), TEXT) for each in (names_of, owners_of))
+        whole = np.flatnonzero((owners != wanted) & (located(wanted, found) == ABSENT))
+        whole = whole[located(owners[whole], found) >= 0]
+        values = np.append(values, values[located(owners[whole], found)])
+        found = np.append(as_text(found), wanted[whole])
+    words = Wording(option, "name", "the data", "Give it a value for each, or give an array with no labels.")
+    index = pair(wanted, found, words, fold=isinstance(schema, TableSchema))
+    return values if index is None else values[index]
+
+
+def in_order_of(schema: Schema | None, value: Any, option: str) -> Any:
+    """The value for each column, if it comes with labels: in a dict, a Series, a DataArray or an opened array.
+
+    A DataArray is broadcast over a grid.
+    """
+    if isinstance(value, Mapping) and (schema is None or schema.labels() is None):
+        raise InputError(f"{option} is a dict of names, but the data's columns have none. Give an array.")
+    if schema is None or (given := _labelled(value, option)) is None:
+        return value
+    (grid, _), *others = leaves(schema, 0)
+    if isinstance(grid, Grid) and not others:
+        known = {*grid.dims, *(each.dims[0] for name, each in given.coords.items() if name in grid.coords)}
+        if known.issuperset(given.dims):
+            return given.values[tuple(_positions_along(given, dim, grid, option) for dim in given.dims)]
+    return _by_name(given, schema, option) if given.values.ndim == 1 and given.dims[0] in given.coords else value

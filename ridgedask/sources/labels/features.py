@@ -1,0 +1,157 @@
+"""Pair the columns of new data with those that a model has, and name them in results."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ridgedask.errors import InputError, warn
+from ridgedask.model import Array
+from ridgedask.sources.labels.blocks import Blocks
+from ridgedask.sources.labels.grid import Grid
+from ridgedask.sources.labels.pairing import ABSENT, Wording, as_text, is_default, located, pair
+from ridgedask.sources.labels.schema import Schema
+from ridgedask.sources.labels.table import Column, TableSchema
+from ridgedask.sources.labels.variants import COUNTED
+
+THE_MODEL = "the model"
+
+
+def leaves(schema: Schema | None, width: int) -> list[tuple[Schema | None, int]]:
+    """The blocks, however they are nested, with their widths."""
+    return (
+        [leaf for each in schema.each() for leaf in leaves(*each)] if isinstance(schema, Blocks) else [(schema, width)]
+    )
+
+
+def names_of(schema: Schema | None, width: int) -> list[str]:
+    """A name for each column. One that has none is named by its position, as in scikit-learn."""
+    names: list[str] = []
+    for part, size in leaves(schema, width):
+        own = part.column_names() if part else None
+        if own is None and isinstance(part, Grid) and (part.coords or len(part.dims) > 1):
+            own = part.cell_names()
+        names += own or [f"x{len(names) + column}" for column in range(size)]
+    return names
+
+
+def owners_of(schema: Schema | None, width: int) -> list[str]:
+    """For each feature, the table's column that it comes from, or else its own name."""
+    names, first = names_of(schema, width), 0
+    for part, size in leaves(schema, width):
+        names[first : first + size] = (
+            part.owner_names() if isinstance(part, TableSchema) else names[first : first + size]
+        )
+        first += size
+    return names
+
+
+def alleles_of(schema: Schema | None, width: int) -> list[str] | None:
+    """The allele that each column counts, which is empty for other features. None if there are no genotypes."""
+    alleles: list[str] = []
+    for part, size in leaves(schema, width):
+        variants = part.variants if isinstance(part, Grid) else None
+        alleles += variants.text(COUNTED).tolist() if variants else [""] * size
+    return alleles if any(alleles) else None
+
+
+def table_columns(like: Schema | None) -> TableSchema | None:
+    """The columns that a table must have for a model, if every feature has a name of its own."""
+    if like is None or isinstance(like, TableSchema):
+        return like
+    columns: list[Column] = []
+    for part, _ in leaves(like, 0):
+        if part is None or (labels := part.labels()) is None or is_default(labels):
+            return None
+        columns += (
+            part.columns if isinstance(part, TableSchema) else [Column(name, "number") for name in labels.tolist()]
+        )
+    return TableSchema(tuple(columns)) if len({each.name for each in columns}) == len(columns) else None
+
+
+def _check_units(like: Grid, grid: Grid, owner: str) -> None:
+    found, wanted = (" ".join(each.attrs.get("units", "").split()) for each in (grid, like))
+    if found and wanted and found != wanted:
+        warn(
+            f"{owner} is in the units {found!r}, but the data before it was in {wanted!r}. Convert it, if they differ."
+        )
+
+
+def _labels_beside(schema: Schema, other: Schema) -> Array | None:
+    """A line of numbers, such as wavelengths, names its columns if the other side has such names too."""
+    if (labels := schema.labels()) is not None or not isinstance(schema, Grid) or len(schema.dims) != 1:
+        return labels
+    index, theirs = schema.coords.get(schema.dims[0]), other.labels()
+    return index.values if index and theirs is not None and (located(index.values, theirs) != ABSENT).any() else None
+
+
+def _pair_by_names(like: Schema, schema: Schema, words: Wording) -> Array | None:
+    wanted, found = _labels_beside(like, schema), _labels_beside(schema, like)
+    if wanted is None or found is None:
+        return None
+    if isinstance(schema, Blocks) and len(wanted) == len(found) and (is_blank := found == "").any():
+        # Columns with no name go by position, so those with one must be in their place too.
+        found = np.where(is_blank, as_text(wanted), found)
+        if pair(wanted, found, words, fold=True) is None:
+            return None
+        raise InputError(
+            f"{words.owner} has its named columns in other places than {words.wanter}, beside unnamed ones."
+        )
+    if isinstance(like, Blocks) and (wanted == "").any() and not is_default(found):
+        raise InputError(
+            f"{words.owner} has named columns, but {words.wanter} has blocks of {list(like.widths)} columns, not all "
+            "with names, so they cannot be matched. Give hstack the same blocks in the same order."
+        )
+    index = pair(wanted, found, words, fold=any(isinstance(each, TableSchema) for each in (like, schema)))
+    mine, theirs = alleles_of(like, len(wanted)), alleles_of(schema, len(found))
+    for name, one, at in (
+        zip(wanted, mine, range(len(found)) if index is None else index, strict=False) if mine and theirs else ()
+    ):
+        if one and theirs and theirs[at] not in ("", one):
+            raise InputError(
+                f"{words.owner} counts another allele of {name!r} than {words.wanter}. Give hstack the same blocks "
+                "in the same order, and swapped alleles are flipped."
+            )
+    return index
+
+
+def pair_columns(like: Schema | None, schema: Schema | None, owner: str, wanter: str = THE_MODEL) -> Array | None:
+    """The index that gives columns of this `schema` the order of `like`, or None for "by position"."""
+    like, schema = (
+        each.parts[0] if isinstance(each, Blocks) and len(each.parts) == 1 else each for each in (like, schema)
+    )
+    if like is None or schema is None:
+        return None
+    words = Wording(owner, "column", wanter, "Give it every one of them, in any order.")
+    if isinstance(like, Grid) and isinstance(schema, Grid):
+        _check_units(like, schema, owner)
+        if (wanted := like.variants) and (found := schema.variants):
+            return wanted.index_in(found, replace(words, noun="variant"))
+        schema.check_like(like, owner)
+        return None
+    if isinstance(like, Blocks) and isinstance(schema, Blocks) and like.widths == schema.widths:
+        starts = np.cumsum([0, *like.widths])
+        within = [
+            pair_columns(*each, f"block {number} of {owner}", wanter)
+            for number, each in enumerate(zip(like.parts, schema.parts, strict=True))
+        ]
+        if all(each is None for each in within):
+            return None
+        return np.concatenate(
+            [
+                start + (np.arange(width) if own is None else own)
+                for start, width, own in zip(starts, like.widths, within, strict=False)
+            ]
+        )
+    return _pair_by_names(like, schema, words)
+
+
+def are_alike(first: Schema | None, second: Schema | None, is_lone_target: bool = False) -> bool:
+    """Whether sums over the columns of the two may be added as they stand. A Series' name does not count."""
+    if first is None or second is None or (is_lone_target and not (first.as_released() and second.as_released())):
+        return True
+    if isinstance(first, TableSchema) and isinstance(second, TableSchema) and first != second:
+        return False
+    try:
+        return pair_columns(first, second, "One summary", "the other") is None
+    except InputError:
+        return False

@@ -1,0 +1,204 @@
+"""Named dimensions and their coordinates: what a model remembers of a grid, and how later data is held to it."""
+
+import math
+import warnings
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from typing import Any, Self
+
+import numpy as np
+
+from ridgedask.errors import InputError
+from ridgedask.model import Array
+from ridgedask.sources.labels.pairing import TEXT, as_text
+from ridgedask.sources.labels.schema import Schema
+from ridgedask.sources.labels.variants import Variants
+from ridgedask.sources.request import needed
+
+CALENDAR_SYNONYMS = {"gregorian": "standard", "365_day": "noleap", "366_day": "all_leap"}
+
+
+@dataclass(frozen=True, eq=False)
+class Coordinate:
+    """The index of a stacked dimension holds tuples, and `levels` names the coordinates that they are made of."""
+
+    dims: tuple[str, ...]
+    values: Array
+    attrs: dict[str, str] = field(default_factory=dict)
+    levels: tuple[str, ...] = ()
+
+    @property
+    def epoch(self) -> str:
+        """What its numbers count from, if they stand for dates."""
+        calendar = self.attrs.get("calendar", "standard").lower()
+        is_counted = " since " in self.attrs.get("units", "") and self.values.dtype.kind in "iuf"
+        return f"{self.attrs['units']} ({CALENDAR_SYNONYMS.get(calendar, calendar)})" if is_counted else ""
+
+    @property
+    def holds_dates(self) -> bool:
+        return self.values.dtype.kind == "M" or hasattr(next(self.values.flat, None), "isoformat")
+
+    def with_dates(self, name: str) -> "Coordinate":
+        """Dates where xarray can make them. Otherwise the numbers stay, beside their units."""
+        if not self.epoch:
+            return self
+        xr = needed("xarray", "xarray", f"Decoding the dates in {name}")
+        with suppress(ValueError, OverflowError, ImportError), warnings.catch_warnings(action="ignore"):
+            dates = xr.conventions.decode_cf_variable(name, xr.Variable(self.dims, self.values, self.attrs))
+            return Coordinate(self.dims, dates.values, text_attributes(dates.attrs))
+        return self
+
+    def difference(self, other: "Coordinate") -> str | None:
+        """The first place where two of the same shape differ, in words."""
+        one, two = (self, other) if self.epoch == other.epoch else (self.with_dates("X"), other.with_dates("X"))
+        mine, theirs = one.values, two.values
+        if len(self.dims) > 1 and set(self.dims) == set(other.dims):
+            theirs = theirs.transpose([other.dims.index(dim) for dim in self.dims])
+        if mine.shape != theirs.shape:
+            return f"shape {mine.shape} against {theirs.shape}"
+        if one.epoch and two.epoch and one.epoch != two.epoch:
+            return f"{one.epoch!r} against {two.epoch!r}"
+        kinds = {mine.dtype.kind, theirs.dtype.kind}
+        if kinds == {"f"}:  # The same grid is often saved in two precisions.
+            coarser = min(mine.dtype, theirs.dtype, key=lambda dtype: dtype.itemsize)
+            first, second = mine.astype(coarser), theirs.astype(coarser)
+        elif kinds <= set("biuf") or kinds in ({"M"}, {"m"}):
+            first, second = mine, theirs
+        else:
+            first, second = as_text(mine), as_text(theirs)
+        differs = np.flatnonzero((first != second) & ((first == first) | (second == second)))
+        if not len(differs):
+            return None
+        return f"{mine.ravel()[differs[0]]} against {theirs.ravel()[differs[0]]} at position {differs[0]:,}"
+
+
+def text_attributes(attrs: Any) -> dict[str, str]:
+    return {key: attrs[key] for key in ("units", "calendar", "long_name") if isinstance(attrs.get(key), str)}
+
+
+@dataclass(frozen=True, eq=False)
+class Grid(Schema):
+    """The dimensions that flatten into the columns.
+
+    `added` lists the coordinates that format version 1 did not read, and `stacked` gives the coordinates that are the
+    levels of each stacked dimension.
+    """
+
+    kind = "grid"
+
+    sample_dim: str
+    dims: tuple[str, ...]
+    shape: tuple[int, ...]
+    coords: dict[str, Coordinate]
+    name: str | None = None
+    attrs: dict[str, str] = field(default_factory=dict)
+    added: tuple[str, ...] = ()
+    stacked: dict[str, tuple[str, ...]] = field(default_factory=dict)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def variants(self) -> Variants | None:
+        """If each column is a variant that has an ID or alleles."""
+        return Variants.of({name: each.values for name, each in self.coords.items()}) if len(self.dims) == 1 else None
+
+    def fields(self) -> dict[str, Any]:
+        saved: dict[str, Any] = {"sample_dim": self.sample_dim, "dims": list(self.dims), "shape": list(self.shape)}
+        saved |= {"name": self.name, "attrs": self.attrs, "coords": []}
+        saved |= {name: value for name in ("added", "stacked") if (value := getattr(self, name))}
+        for number, (name, coordinate) in enumerate(self.coords.items()):
+            values: Any = coordinate.values
+            if values.dtype.kind in "biufmM":
+                values = values.astype(values.dtype.newbyteorder("="))
+                dtype, values = values.dtype.name, values.view("i8") if values.dtype.kind in "mM" else values
+            elif name in self.added and values.ndim == 1:  # There may be millions, which are too many for JSON.
+                dtype, values = "T", as_text(values)
+            else:
+                dtype, values = "str", as_text(values).tolist()
+            saved["coords"].append({"name": name, "dims": coordinate.dims, "dtype": dtype, "attrs": coordinate.attrs})
+            saved[f"coord{number}"] = values
+        return saved
+
+    @classmethod
+    def from_fields(cls, fields: dict[str, Any]) -> Self:
+        coords = {
+            each["name"]: Coordinate(
+                tuple(each["dims"]), np.asarray(fields[f"coord{number}"]).astype(each["dtype"]), each["attrs"]
+            )
+            for number, each in enumerate(fields["coords"])
+        }
+        dims, shape, added = (tuple(fields.get(name, ())) for name in ("dims", "shape", "added"))
+        stacked = {dim: tuple(levels) for dim, levels in fields.get("stacked", {}).items()}
+        return cls(fields["sample_dim"], dims, shape, coords, fields["name"], fields["attrs"], added, stacked)
+
+    def as_released(self) -> "Grid":
+        coords = {name: each for name, each in self.coords.items() if name not in self.added}
+        return replace(self, coords=coords, added=(), stacked={})
+
+    def by_cell(self, coordinate: Coordinate) -> Array:
+        """A coordinate's value for each column."""
+        ordered = coordinate.values.transpose(np.argsort([self.dims.index(dim) for dim in coordinate.dims]))
+        shape = [size if dim in coordinate.dims else 1 for dim, size in zip(self.dims, self.shape, strict=True)]
+        return np.broadcast_to(ordered.reshape(shape), self.shape).ravel()
+
+    def _levels(self) -> tuple[str, ...]:
+        """The coordinates that tell the columns apart. A dimension that has none stands for its own count."""
+        return tuple(level for dim in self.dims for level in self.stacked.get(dim, (dim,)))
+
+    def _counted(self) -> dict[str, Coordinate]:
+        plain = (each for each in zip(self.dims, self.shape, strict=True) if each[0] not in self.stacked)
+        return {dim: Coordinate((dim,), np.arange(size)) for dim, size in plain} | self.coords
+
+    def narrowed(self, columns: Array) -> "Grid":
+        """Some cells of several dimensions become one stacked dimension."""
+        is_line = len(self.dims) == 1
+        dims, coords = self.dims if is_line else ("cell",), self.coords if is_line else self._counted()
+        coords = {name: Coordinate(dims, self.by_cell(each)[columns], each.attrs) for name, each in coords.items()}
+        line = replace(self, dims=dims, shape=(len(columns),), coords=coords)
+        return line if is_line else replace(line, added=tuple(coords), stacked={"cell": self._levels()})
+
+    def column_names(self) -> list[str] | None:
+        labels = self.labels()
+        return None if labels is None else list(labels.tolist())
+
+    def labels(self) -> Array | None:
+        index = self.coords.get(self.dims[0]) if len(self.dims) == 1 else None
+        if index and index.values.dtype.kind in "OSTU":
+            return as_text(index.values)
+        return variants.names() if (variants := self.variants) else None
+
+    def cell_names(self) -> list[str]:
+        """Such as "lat=10, lon=20", for columns that have no name of their own."""
+        coords = self._counted()
+        texts = {name: replace(coords[name], values=as_text(coords[name].values)) for name in self._levels()}
+        parts = [np.strings.add(np.array(f"{name}=", TEXT), self.by_cell(each)) for name, each in texts.items()]
+        return list(reduce(lambda first, second: first + ", " + second, parts).tolist())
+
+    def same_as(self, other: Schema | None) -> bool:
+        if isinstance(other, Grid):
+            return self.difference(other) is None
+        return self.labels() is not None and super().same_as(other)
+
+    def difference(self, other: "Grid") -> str | None:
+        """Why the columns of the two cannot be paired by position. As in xarray, only shared coordinates count."""
+        is_bare = all(len(each.dims) < 2 for each in (self, other))
+        is_bare &= not (self.as_released().coords and other.as_released().coords)
+        if not (is_bare and self.size == other.size) and (self.dims, self.shape) != (other.dims, other.shape):
+            return f"the dimensions are {self._sizes()} against {other._sizes()}"
+        for name, coordinate in self.coords.items():
+            if name in other.coords and (found := coordinate.difference(other.coords[name])):
+                return f"{name} is {found}"
+        return None
+
+    def _sizes(self) -> str:
+        return f"({', '.join(f'{dim}: {size}' for dim, size in zip(self.dims, self.shape, strict=True))})"
+
+    def check_like(self, like: "Grid", role: str) -> None:
+        if found := self.difference(like):
+            raise InputError(
+                f"{role} is not on the grid of the data that came before it: {found}. Put it on that grid with "
+                "xarray's sel, reindex_like or rename, or with assign_coords if only the labels differ."
+            )

@@ -1,0 +1,141 @@
+"""Pair two labelled axes. Samples, features, targets and options with labels all go through `pair`."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+from itertools import count
+
+import numpy as np
+
+from ridgedask.errors import InputError
+from ridgedask.linalg.blas import spans
+from ridgedask.model import Array
+from ridgedask.units import quoted
+
+# 16 bytes for a label of up to 15, where a Python string takes 60.
+TEXT = np.dtypes.StringDType()
+ABSENT, REPEATED = -1, -2
+LABELS_AT_ONCE = 2**16
+
+
+def _text(label: object) -> str:
+    if isinstance(label, float) and label.is_integer():
+        return str(int(label))
+    return label.decode(errors="backslashreplace") if isinstance(label, bytes) else str(label)
+
+
+def as_text(labels: Array) -> Array:
+    """7 and 7.0 are "7". Dates are written as Python and cftime write them."""
+    if labels.dtype.kind in "UTiu":
+        return labels if labels.dtype == TEXT else labels.astype(TEXT)
+    if labels.dtype.kind == "M":
+        labels = labels.astype("M8[us]").astype(object)
+    elif labels.dtype.kind == "f":  # The shortest digits of its own precision, so that float32's 0.1 stays 0.1.
+        labels = labels.astype(str).astype(float)
+    return np.fromiter(map(_text, labels.flat), TEXT, labels.size).reshape(labels.shape)
+
+
+def folded(name: str) -> str:
+    """Without regard to letter case and spacing."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def is_default(labels: Array) -> bool:
+    """Whether these are what a library counts off for an axis with no names: 0, 1, ... or column_0, column_1, ..."""
+    if labels.dtype.kind in "iu":
+        return bool(np.array_equal(labels, np.arange(len(labels))))
+    first = re.fullmatch(r"()(0)|(column_?)([01])", str(labels[0])) if len(labels) else None
+    if first is None:
+        return False
+    prefix, start = first[3] or "", int(first[4] or 0)
+    return all(label == f"{prefix}{number}" for number, label in enumerate(labels, start))
+
+
+def comparable(first: Array, second: Array) -> tuple[Array, Array]:
+    """Both as whole numbers, both as dates, or else both as text."""
+    kinds = {first.dtype.kind, second.dtype.kind}
+    if kinds in ({"i"}, {"u"}, {"m"}, {"M"}):
+        dtype = np.result_type(first, second)
+        return first.astype(dtype, copy=False), second.astype(dtype, copy=False)
+    first, second = as_text(first), as_text(second)
+    if "M" in kinds:  # A table writes a day without its time.
+        return np.strings.replace(first, " 00:00:00", ""), np.strings.replace(second, " 00:00:00", "")
+    return first, second
+
+
+def _hashes(labels: Array, salt: int) -> Array:
+    if labels.dtype != TEXT:
+        return labels.astype(np.int64)
+    hashes = np.empty(len(labels), np.int64)
+    for span in spans(len(labels), LABELS_AT_ONCE):
+        hashes[span] = [hash(label + " " * salt) for label in labels[span].tolist()]
+    return hashes
+
+
+def located(wanted: Array, found: Array) -> Array:
+    """For each wanted label, its position in `found`, or ABSENT, or REPEATED if it is there more than once.
+
+    Takes n log n time and about 50 bytes a label. Hashes are sorted, since that is ten times as fast as sorting text,
+    and every match is then checked on the labels themselves.
+    """
+    if not len(found):
+        return np.full(len(wanted), ABSENT)
+    wanted, found = comparable(wanted, found)
+    for salt in count():
+        hashes = _hashes(found, salt)
+        order = np.argsort(hashes)
+        hashes = hashes[order]
+        is_twin = np.append(hashes[1:] == hashes[:-1], False)
+        twins = np.flatnonzero(is_twin)
+        if found.dtype != TEXT or np.array_equal(found[order[twins]], found[order[twins + 1]]):
+            break
+    positions = np.empty(len(wanted), np.int64)
+    for span in spans(len(wanted), LABELS_AT_ONCE):
+        rank = hashes.searchsorted(_hashes(wanted[span], salt)).clip(max=len(found) - 1)
+        positions[span] = np.where(
+            found[order[rank]] == wanted[span], np.where(is_twin[rank], REPEATED, order[rank]), ABSENT
+        )
+    return positions
+
+
+@dataclass(frozen=True)
+class Wording:
+    """For a refusal: "`owner` has no `noun` 'a', which `wanter` has. `remedy`"."""
+
+    owner: str
+    noun: str
+    wanter: str
+    remedy: str
+
+
+def index_from(positions: Array, wanted: Array, length: int, words: Wording) -> Array | None:
+    """What `located` found on an axis of this length, as None if every label is in its place, or else an index."""
+    if (absent := positions == ABSENT).any():
+        names = quoted(as_text(wanted[absent][:5]).tolist())
+        total = f" ({int(absent.sum()):,} of {len(wanted):,} are absent)" * bool(absent.sum() > 5)
+        raise InputError(f"{words.owner} has no {words.noun} {names}, which {words.wanter} has{total}. {words.remedy}")
+    is_unclear = (positions == REPEATED) | (np.bincount(positions.clip(0), minlength=1)[positions.clip(0)] > 1)
+    if is_unclear.any():
+        first = int(np.argmax(positions == REPEATED) if (positions == REPEATED).any() else is_unclear.argmax())
+        raise InputError(
+            f"The {words.noun} {quoted(as_text(wanted[first : first + 1]).tolist())} is repeated, so {words.owner} "
+            f"cannot be matched to {words.wanter} by name. Make the names unique, or give both the same order."
+        )
+    return None if np.array_equal(positions, np.arange(length)) else positions
+
+
+def pair(wanted: Array | None, found: Array | None, words: Wording, *, fold: bool = False) -> Array | None:
+    """The index that puts an axis with the labels `found` in the order of `wanted`, or None for "by position".
+
+    Axes pair by position if one has no labels, or both have the same. Default labels count only where they match.
+    With `fold`, a label that is absent may match in another letter case or spacing.
+    """
+    if wanted is None or found is None or np.array_equal(*comparable(wanted, found)):
+        return None
+    positions = located(wanted, found)
+    if fold and len(absent := np.flatnonzero(positions == ABSENT)):
+        plain = (np.array([*map(folded, as_text(each).tolist())], TEXT) for each in (wanted[absent], found))
+        positions[absent] = located(*plain)
+    if (positions == ABSENT).any() and (is_default(wanted) or is_default(found)):
+        return None
+    return index_from(positions, wanted, len(found), words)
