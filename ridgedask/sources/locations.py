@@ -1,23 +1,26 @@
 """From a path or URL to an open zarr array, or to a message that says what is there instead."""
 
+import asyncio
 import os
 import re
 import threading
 import warnings
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path, PurePath
 from typing import Any
 
 import zarr
 from zarr.abc.store import Store
+from zarr.core.buffer import Buffer, default_buffer_prototype
 from zarr.core.sync import sync
-from zarr.storage import FsspecStore, LocalStore, ZipStore
+from zarr.storage import FsspecStore, LocalStore, MemoryStore, StorePath, ZipStore
 
 from ridgedask.errors import InputError, PathNotFoundError, StoreError
 from ridgedask.sources.redaction import describe, redacted
-from ridgedask.sources.retries import UnreadableError, retried
+from ridgedask.sources.retries import UnreadableError, is_denied, retried, retried_async
 
 Location = str | os.PathLike[str]
 StorageOptions = Mapping[str, Any] | None
@@ -81,21 +84,46 @@ def open_store(location: Location, storage_options: StorageOptions) -> tuple[Sto
 
 
 def read_metadata(store: Store, path: str) -> "zarr.Array[Any]":
-    return retried(lambda: _read_metadata(store, path))
+    metadata = retried(lambda: _metadata(zarr.open_array, store, path))
+    return zarr.Array(zarr.AsyncArray(metadata, StorePath(store, path)))
 
 
-def _read_metadata(store: Store, path: str) -> "zarr.Array[Any]":
+def read_group(store: Store, path: str) -> zarr.Group:
+    # One unsupported array in the consolidated metadata would make the whole group fail.
+    metadata = retried(lambda: _metadata(partial(zarr.open_group, use_consolidated=False), store, path))
+    return zarr.Group(zarr.AsyncGroup(metadata, StorePath(store, path)))
+
+
+def _metadata(open_node: Callable[..., Any], store: Store, path: str) -> Any:
     with _filters_lock, warnings.catch_warnings():
         # zarr warns of codecs outside its specification, and of v2 and v3 metadata side by side.
         warnings.simplefilter("ignore", zarr.errors.ZarrUserWarning)
         try:
-            return zarr.open_array(store, path=path, mode="r")
-        except PermissionError:
-            # A bucket that may be read but not listed denies the other format's files, which are not there.
-            for zarr_format in (3, 2):
-                with suppress(PermissionError, FileNotFoundError):
-                    return zarr.open_array(store, path=path, mode="r", zarr_format=zarr_format)
-            raise
+            return open_node(store, path=path, mode="r").metadata
+        except Exception as error:  # each file system has its own exceptions
+            if not is_denied(error):
+                raise
+            # A bucket that may be read but not listed denies the files that are not there.
+            answers = _metadata_files(store, path)
+            files = {name: each for name, each in answers.items() if isinstance(each, Buffer)}
+            # A store that calls some file absent means its denials, and .zattrs may say that values are packed.
+            if "zarr.json" not in files and (None in answers.values() or not files.keys() - {".zattrs"}):
+                raise
+        return open_node(MemoryStore(files, read_only=True), mode="r").metadata
+
+
+def _metadata_files(store: Store, path: str) -> dict[str, Any]:
+    """For each file that may describe an array or a group: its bytes, None if it is absent, or its denial."""
+    names, prototype = (*ARRAY_FILES, ".zgroup", ".zattrs"), default_buffer_prototype()
+
+    async def answers() -> list[Any]:
+        reads = (retried_async(partial(store.get, f"{path}/{name}".lstrip("/"), prototype)) for name in names)
+        return await asyncio.gather(*reads, return_exceptions=True)
+
+    found = sync(answers())
+    if failures := [each for each in found if isinstance(each, BaseException) and not is_denied(each)]:
+        raise failures[0]
+    return dict(zip(names, found, strict=True))
 
 
 def open_sibling(location: Location, name: str, storage_options: StorageOptions) -> "zarr.Array[Any] | None":
@@ -114,8 +142,13 @@ def open_sibling(location: Location, name: str, storage_options: StorageOptions)
     else:
         address = str(local_path(location).parent / name)
     try:
-        store, path = open_store(address, storage_options)
-        return read_metadata(store, path)
+        try:
+            return read_metadata(*open_store(address, storage_options))
+        except Exception as error:  # each file system has its own exceptions
+            # Some metadata files of every array are absent, so the array itself shows how the store answers for those.
+            if is_denied(error) and None not in _metadata_files(*open_store(location, storage_options)).values():
+                return None
+            raise
     except (FileNotFoundError, zarr.errors.NodeTypeValidationError):
         return None
     except Exception as error:  # each file system, and each part of the metadata, has its own exceptions
@@ -128,18 +161,19 @@ def open_zarr(location: Location, storage_options: StorageOptions) -> Any:
     """An array, or the group of a sparse matrix."""
     store, path = open_store(location, storage_options)
     name = redacted(location)
+    group = None
     try:
-        return read_metadata(store, path)
-    except (FileNotFoundError, zarr.errors.NodeTypeValidationError):
-        pass
+        with suppress(FileNotFoundError, zarr.errors.NodeTypeValidationError):
+            return read_metadata(store, path)
+        with suppress(FileNotFoundError, ValueError):
+            group = read_group(store, path)
     except Exception as error:  # each file system, and each part of the metadata, has its own exceptions
         kind = StoreError if isinstance(error, ValueError | TypeError | LookupError) else UnreadableError
         raise kind(f"Cannot read the zarr metadata of {name}. {describe(error)}") from None
-    attributes = _group_attributes(store, path)
     # anndata keeps a CSR or CSC matrix as a group, whose `data` would pass for a vector.
-    if attributes and attributes.get("encoding-type") in ("csr_matrix", "csc_matrix"):
-        return zarr.open_group(store, path=path, mode="r", use_consolidated=False)
-    if (contents := _contents(store, path, name)) or attributes is not None:
+    if group is not None and group.attrs.get("encoding-type") in ("csr_matrix", "csc_matrix"):
+        return group
+    if (contents := _contents(store, path, name)) or group is not None:
         raise InputError(f"{name} is a group, not an array.{contents or ' Name an array inside it.'}")
     if is_url(location) and (parts := re.fullmatch(r"((?!zip://).*\.zip)(?:/(.*))?", name)):
         raise PathNotFoundError(
@@ -147,13 +181,6 @@ def open_zarr(location: Location, storage_options: StorageOptions) -> Any:
         )
     contents = _contents(store, "", name.removesuffix(path).rstrip("/")) if path else ""
     raise PathNotFoundError(f"There is no zarr array at {name}.{contents}")
-
-
-def _group_attributes(store: Store, path: str) -> Mapping[str, Any] | None:
-    try:
-        return zarr.open_group(store, path=path, mode="r", use_consolidated=False).attrs
-    except Exception:  # whatever is there, it is not a group
-        return None
 
 
 def _contents(store: Store, path: str, name: object) -> str:
@@ -168,7 +195,7 @@ def _contents(store: Store, path: str, name: object) -> str:
 async def _arrays_under(store: Store, root: str) -> list[str]:
     """The first arrays below `root`, found by name, since one unsupported array breaks zarr's own listing."""
     await store._ensure_open()
-    prototype, arrays, folders = zarr.core.buffer.default_buffer_prototype(), [], [root]
+    prototype, arrays, folders = default_buffer_prototype(), [], [root]
     for folder in folders:
         children = sorted({child.strip("/") async for child in store.list_dir(folder)})
         prefix = f"{folder}/" if folder else ""

@@ -15,19 +15,31 @@ ENVIRONMENT = {"AWS_ACCESS_KEY_ID": "dummy", "AWS_SECRET_ACCESS_KEY": SECRET, "A
 
 
 class Gate:
-    """`denied` holds the endings of paths that get 403. `reads` counts the requests for each path."""
+    """`denied` holds the endings of paths that get 403. `reads` counts the requests for each path.
+
+    `busy` may be a Busy. Unless the buckets `may_be_listed`, they also deny the keys that are absent, as S3 does.
+    """
 
     def __init__(self):
         self._app, self.denied, self.reads = create_backend_app("s3"), set(), Counter()
+        self.busy, self.may_be_listed = None, True
 
     def __call__(self, environ, start_response):
         self.reads[environ["PATH_INFO"]] += 1
-        if not environ["PATH_INFO"].endswith(tuple(self.denied)):
+        request = [environ.get(key) for key in ("REQUEST_METHOD", "PATH_INFO", "QUERY_STRING", "HTTP_RANGE")]
+        status = 403 if environ["PATH_INFO"].endswith(tuple(self.denied)) else self.busy and self.busy.status(*request)
+        if status:
+            environ["wsgi.input"].read(int(environ.get("CONTENT_LENGTH") or 0))
+        elif self.may_be_listed:
             return self._app(environ, start_response)
-        environ["wsgi.input"].read(int(environ.get("CONTENT_LENGTH") or 0))
+        elif (answer := Response.from_app(self._app, environ)).status_code == 404 or "list-type" in request[2]:
+            status = 403
+        else:
+            return answer(environ, start_response)
         # A Response leaves the body out of its answer to HEAD, where a client would take it for a broken reply.
-        refusal = "<Error><Code>AccessDenied</Code><Message>Access Denied</Message></Error>"
-        return Response(refusal, 403, content_type="application/xml")(environ, start_response)
+        code = {403: "AccessDenied", 429: "TooManyRequests", 503: "ServiceUnavailable"}[status]
+        refusal = f"<Error><Code>{code}</Code><Message>{code}</Message></Error>"
+        return Response(refusal, status, content_type="application/xml")(environ, start_response)
 
 
 @contextmanager

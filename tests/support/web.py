@@ -3,13 +3,36 @@
 import base64
 import re
 import threading
+from collections import Counter
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
+class Busy:
+    """Answers 429 or 503, in turn, to the first `times` of each request. `reset` starts over."""
+
+    def __init__(self, times=1):
+        self.times, self.refusals, self._waiting, self._lock = times, 0, Counter(), threading.Lock()
+
+    def reset(self):
+        self._waiting.clear()
+
+    def status(self, *request):
+        """None for a request that is to be served."""
+        with self._lock:
+            if self._waiting[request] >= self.times:
+                return None
+            self._waiting[request] += 1
+            self.refusals += 1
+            return (429, 503)[self.refusals % 2]
+
+
 @contextmanager
-def serving(folder, login=None, failing=()):
-    """Yields host:port. Paths that end in one of `failing` answer with a server error."""
+def serving(folder, login=None, failing=(), busy=None, absent=404, denied=()):
+    """Yields host:port. Paths that end in one of `failing` get a server error, and those in `denied` get 403.
+
+    `busy` is a Busy, and `absent` the status for a file that is not there.
+    """
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -18,8 +41,12 @@ def serving(folder, login=None, failing=()):
                 status = 401
             elif self.path.endswith(tuple(failing)):
                 status = 500
+            elif refusal := busy and busy.status(self.command, self.path, self.headers["Range"]):
+                status = refusal
+            elif self.path.endswith(tuple(denied)):
+                status = 403
             elif not path.is_file():
-                status = 404
+                status = absent
             elif asked := re.fullmatch(r"bytes=(\d*)-(\d*)", self.headers["Range"] or ""):
                 first, last = asked.groups()
                 part = slice(int(first), int(last) + 1 if last else None) if first else slice(-int(last), None)

@@ -12,7 +12,7 @@ import fsspec
 from ridgedask.errors import PathNotFoundError, RidgeDaskError, StoreError
 from ridgedask.sources.locations import Location, StorageOptions, cannot_open, is_url, local_path
 from ridgedask.sources.redaction import describe, redacted
-from ridgedask.sources.retries import retried
+from ridgedask.sources.retries import RetriedFile, retried
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class File:
         files, path = self.system()
         files.invalidate_cache(path)
         # A cache would take memory that no plan counts.
-        return files.open(path, "rb", cache_type="none")
+        return RetriedFile(files, path, cache_type="none")
 
     def signature(self) -> bytes:
         def read() -> bytes:
@@ -71,10 +71,7 @@ def opening(name: str) -> Iterator[None]:
         yield
     except (RidgeDaskError, MemoryError):
         raise
-    except FileNotFoundError as error:
-        # fsspec reports a refusal by a web server as an absent file.
-        if getattr(error.__cause__, "status", 404) != 404:
-            raise StoreError(f"Cannot open {name}. {describe(error.__cause__ or error)}") from None
+    except FileNotFoundError:
         raise PathNotFoundError(f"{redacted(name)} does not exist.") from None
     except Exception as error:
         raise cannot_open(name, error) from None

@@ -1,10 +1,12 @@
 """HDF5 datasets, read chunk by chunk, so that one that was never written or is damaged is seen."""
 
+import gc
 import math
 import os
 import sys
+import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -23,6 +25,7 @@ from ridgedask.sources.request import Request, needed
 from ridgedask.sources.retries import retried
 
 SUFFIXES = ("h5", "hdf5", "he5", "h5ad", "nc", "nc4")
+_remote_lock = threading.RLock()
 
 
 def is_hdf5(value: Any) -> bool:
@@ -31,12 +34,31 @@ def is_hdf5(value: Any) -> bool:
 
 
 @contextmanager
+def _target(file: File) -> Iterator[Any]:
+    """What h5py opens: a path, or a stream from a URL.
+
+    h5py holds its lock while it waits for fsspec's thread. If that thread collected garbage with an h5py object in it,
+    each would wait for the other for ever. So collection pauses, for one reader at a time.
+    """
+    if not file.is_remote:
+        yield file.address
+        return
+    with file.open() as stream, _remote_lock:
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            yield stream
+        finally:
+            if was_collecting:
+                gc.enable()
+
+
+@contextmanager
 def opened(file: File) -> Iterator[Any]:
     h5py = needed("h5py", "hdf5", "An HDF5 or netCDF 4 file")
-    with ExitStack() as stack:
-        target = stack.enter_context(retried(file.open)) if file.is_remote else file.address
-        # Each chunk is read once, so a cache would only take memory.
-        yield stack.enter_context(retried(lambda: h5py.File(target, "r", rdcc_nbytes=0)))
+    # Each chunk is read once, so a cache would only take memory.
+    with _target(file) as target, retried(lambda: h5py.File(target, "r", rdcc_nbytes=0)) as root:
+        yield root
 
 
 def dataset_in(group: Any, path: str, name: str) -> Any:
@@ -169,6 +191,6 @@ def variable_in(file: File, inner: str, outer: str, request: Request) -> Variabl
         return variable
     needed("h5netcdf", "xarray", f"The netCDF file {outer}")
     group, _, own = inner.rpartition("/")
-    with file.open() as stream:
+    with _target(file) as target:
         options = {"engine": "h5netcdf", "group": group or None, "phony_dims": "access"}
-        return named(variable, stream if file.is_remote else file.address, own, options)
+        return named(variable, target, own, options)
