@@ -11,6 +11,9 @@ from ridgedask.errors import StoreError
 
 DECODE_WITH_XARRAY = "Pass the path of a store that xarray wrote, or a DataArray, and it is decoded."
 NEUTRAL = {"scale_factor": 1, "add_offset": 0, "_Unsigned": "false"}
+# The values of "encoding-type" by which AnnData marks a group that stands for one array.
+SPARSE_MATRICES = ("csr_matrix", "csc_matrix")
+ENCODED_COLUMNS = ("categorical", "nullable-integer", "nullable-boolean", "nullable-string-array")
 
 
 def refuse_pickle(array: "zarr.Array[Any]", name: str) -> None:

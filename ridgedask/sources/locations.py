@@ -19,6 +19,7 @@ from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore, MemoryStore, StorePath, ZipStore
 
 from ridgedask.errors import InputError, PathNotFoundError, StoreError
+from ridgedask.sources.encodings import ENCODED_COLUMNS, SPARSE_MATRICES
 from ridgedask.sources.redaction import describe, redacted
 from ridgedask.sources.retries import UnreadableError, is_denied, retried, retried_async
 
@@ -126,39 +127,13 @@ def _metadata_files(store: Store, path: str) -> dict[str, Any]:
     return dict(zip(names, found, strict=True))
 
 
-def open_sibling(location: Location, name: str, storage_options: StorageOptions) -> "zarr.Array[Any] | None":
-    """The array of this name in the same group as the array at `location`, if there is one."""
-    if not name.strip(".") or "/" in name:
-        return None
-    if is_url(location):
-        # The array's own path ends before a query, or before the URL of the file that it is in.
-        own, rest = re.fullmatch(r"(.*?)/*((?:::|\?).*)?", os.fspath(location)).groups("")  # type: ignore[union-attr]
-        if own.startswith("zip://") and own.count("/") == 2:
-            address = f"zip://{name}{rest}"
-        elif own.count("/") > 2:
-            address = f"{own.rpartition('/')[0]}/{name}{rest}"
-        else:
-            return None
-    else:
-        address = str(local_path(location).parent / name)
-    try:
-        try:
-            return read_metadata(*open_store(address, storage_options))
-        except Exception as error:  # each file system has its own exceptions
-            # Some metadata files of every array are absent, so the array itself shows how the store answers for those.
-            if is_denied(error) and None not in _metadata_files(*open_store(location, storage_options)).values():
-                return None
-            raise
-    except (FileNotFoundError, zarr.errors.NodeTypeValidationError):
-        return None
-    except Exception as error:  # each file system, and each part of the metadata, has its own exceptions
-        if not is_url(location) and os.path.isfile(address):
-            return None
-        raise StoreError(f"Cannot read the coordinate {redacted(address)}. {describe(error)}") from None
+def denies_what_it_lacks(store: Store, path: str) -> bool:
+    """Every array and group lacks some of the metadata files, so it shows how its store answers for those."""
+    return None not in _metadata_files(store, path).values()
 
 
 def open_zarr(location: Location, storage_options: StorageOptions) -> Any:
-    """An array, or the group of a sparse matrix."""
+    """An array, or the group of a sparse matrix or of an encoded column."""
     store, path = open_store(location, storage_options)
     name = redacted(location)
     group = None
@@ -170,8 +145,7 @@ def open_zarr(location: Location, storage_options: StorageOptions) -> Any:
     except Exception as error:  # each file system, and each part of the metadata, has its own exceptions
         kind = StoreError if isinstance(error, ValueError | TypeError | LookupError) else UnreadableError
         raise kind(f"Cannot read the zarr metadata of {name}. {describe(error)}") from None
-    # anndata keeps a CSR or CSC matrix as a group, whose `data` would pass for a vector.
-    if group is not None and group.attrs.get("encoding-type") in ("csr_matrix", "csc_matrix"):
+    if group is not None and group.attrs.get("encoding-type") in (*SPARSE_MATRICES, *ENCODED_COLUMNS):
         return group
     if (contents := _contents(store, path, name)) or group is not None:
         raise InputError(f"{name} is a group, not an array.{contents or ' Name an array inside it.'}")

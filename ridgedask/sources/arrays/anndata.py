@@ -10,11 +10,11 @@ from ridgedask.errors import StoreError
 from ridgedask.model import Array
 from ridgedask.sources.arrays.neighbours import Hdf5Place, Place
 from ridgedask.sources.base import Source
+from ridgedask.sources.encodings import ENCODED_COLUMNS
 from ridgedask.sources.labels.pairing import as_text, is_default
 from ridgedask.sources.labels.samples import Ids, Samples
 from ridgedask.sources.labels.schema import Names
 
-ENCODED_COLUMNS = ("categorical", "nullable-integer", "nullable-boolean", "nullable-string-array")
 # For the group that an array lies in: the table that names its rows, and the one that names its columns.
 AXES = {
     "layers": ("obs", "var"),

@@ -9,9 +9,9 @@ from typing import Any
 
 import fsspec
 
-from ridgedask.errors import PathNotFoundError, RidgeDaskError, StoreError
+from ridgedask.errors import PathNotFoundError, RidgeDaskError
 from ridgedask.sources.locations import Location, StorageOptions, cannot_open, is_url, local_path
-from ridgedask.sources.redaction import describe, redacted
+from ridgedask.sources.redaction import redacted
 from ridgedask.sources.retries import RetriedFile, retried
 
 

@@ -1,8 +1,8 @@
 """What lies beside an array in its zarr store or HDF5 file, where its coordinates and names are kept."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 import zarr
@@ -11,10 +11,12 @@ from zarr.storage import FsspecStore, LocalStore
 
 from ridgedask.errors import StoreError
 from ridgedask.model import Array
-from ridgedask.sources.locations import local_path, read_metadata
+from ridgedask.sources.locations import denies_what_it_lacks, local_path, read_group, read_metadata
 from ridgedask.sources.redaction import describe, redacted
-from ridgedask.sources.retries import retried
+from ridgedask.sources.retries import is_denied
 from ridgedask.sources.stored import StoredArray
+
+T = TypeVar("T")
 
 
 class Place(Protocol):
@@ -72,21 +74,25 @@ class ZarrPlace:
     def child(self, name: str) -> "ZarrPlace":
         return replace(self, path=f"{self.path}/{name}".lstrip("/"))
 
-    def array(self) -> "zarr.Array[Any] | None":
+    def _node(self, read: Callable[[Store, str], T], what: str, other_kind: type[Exception]) -> T | None:
+        """None where there is nothing, or where `read` raises `other_kind`."""
         try:
-            return read_metadata(self.store, self.path)
-        except (FileNotFoundError, zarr.errors.NodeTypeValidationError):
+            try:
+                return read(self.store, self.path)
+            except Exception as error:  # each file system has its own exceptions
+                if is_denied(error) and denies_what_it_lacks(self.store, self.path.rpartition("/")[0]):
+                    return None
+                raise
+        except (FileNotFoundError, other_kind):
             return None
         except Exception as error:  # each file system, and each part of the metadata, has its own exceptions
-            raise StoreError(f"Cannot read the coordinate {self.address}. {describe(error)}") from None
+            raise StoreError(f"Cannot read the {what} {self.address}. {describe(error)}") from None
+
+    def array(self) -> "zarr.Array[Any] | None":
+        return self._node(read_metadata, "coordinate", zarr.errors.NodeTypeValidationError)
 
     def group_attributes(self) -> Mapping[str, Any]:
-        try:
-            return retried(lambda: zarr.open_group(self.store, path=self.path, mode="r", use_consolidated=False)).attrs
-        except (FileNotFoundError, PermissionError, ValueError):
-            return {}
-        except Exception as error:  # each file system has its own exceptions
-            raise StoreError(f"Cannot read the zarr metadata of {self.address}. {describe(error)}") from None
+        return {} if (group := self._node(read_group, "group", ValueError)) is None else group.attrs
 
     def values(self) -> Array | None:
         # A chunk of nothing but the fill value, such as a coordinate that is just [0], is never written.

@@ -8,6 +8,7 @@ from scipy.sparse import issparse
 
 from ridgedask.errors import InputError
 from ridgedask.sources.base import Source
+from ridgedask.sources.encodings import SPARSE_MATRICES
 from ridgedask.sources.lazy import with_known_sizes
 from ridgedask.sources.redaction import redacted
 from ridgedask.sources.sparse.lazy import SparseDaskSource
@@ -15,12 +16,10 @@ from ridgedask.sources.sparse.memory import SparseMemorySource, compressed
 from ridgedask.sources.sparse.stored import SparseZarrSource
 from ridgedask.sources.views import Transposed
 
-ENCODINGS = ("csr_matrix", "csc_matrix")
-
 
 def sparse_source(value: Any, role: str, name: str, missing_chunks: str) -> Source | None:
     """None unless `value` is sparse. `name` is its path, if it was given by one."""
-    if isinstance(value, zarr.Group) and value.attrs.get("encoding-type") in ENCODINGS:
+    if isinstance(value, zarr.Group) and value.attrs.get("encoding-type") in SPARSE_MATRICES:
         is_transposed = value.attrs["encoding-type"] == "csc_matrix"
         name = name or redacted(value.store_path).removeprefix("file://")
         source: Source = SparseZarrSource(value, is_transposed, name, missing_chunks)
