@@ -1,4 +1,4 @@
-"""CSV files as a table. DuckDB splits them once into cells of text, which are kept as Parquet for the tasks.
+"""CSV files as a table. They are split once into cells of text, which are kept as Parquet for the tasks.
 
 No cell is given a type here, so none is guessed from a sample, and none is lost to a guess.
 """
@@ -11,29 +11,32 @@ import tempfile
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import reduce
-from itertools import chain
+from functools import partial
+from itertools import chain, dropwhile
 from typing import Any
 
 import dask
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import infer_compression
 
-from ridgedask.errors import InputError
+from ridgedask.errors import InputError, warn
 from ridgedask.sources.base import Origins
 from ridgedask.sources.client import active_client
-from ridgedask.sources.tables.cells import NO_TEXT, Notation, matches, parsed
-from ridgedask.sources.tables.dialect import ReadOptions, split
+from ridgedask.sources.retries import retried
+from ridgedask.sources.tables.cells import NO_TEXT, Notation, parsed
+from ridgedask.sources.tables.dialect import ReadOptions, dialect_of
 from ridgedask.sources.tables.files import File, reading
 from ridgedask.sources.tables.names import Header
 from ridgedask.sources.tables.parquet import ParquetTable
 from ridgedask.sources.tables.pieces import Piece
 from ridgedask.units import quoted
 
-PIECE_BYTES = 4 * 2**20
+# Each column of a piece takes time to read however short it is, so a wide table has larger pieces.
+PIECE_BYTES, COLUMN_BYTES, LARGEST_PIECE_BYTES = 4 * 2**20, 2**13, 24 * 2**20
 # Up to this many bytes stay in memory and travel with the tasks, so that any cluster can read a small file.
 HELD_BYTES = 4 * 2**20
 UNSHARED = (
@@ -72,24 +75,19 @@ def _copy_as_text(file: File, encoding: str, path: str) -> None:
         ) from None
 
 
-def _without_blanks(batch: pa.RecordBatch, markers: list[str]) -> pa.RecordBatch:
-    """Blank cells become null, and blank rows go. With one column a blank row is a gap, so it stays."""
-    nothing, columns = pa.array(["", *markers]), []
-    for cells in batch.columns:
-        text = pc.utf8_trim_whitespace(cells)
-        columns.append(pc.if_else(pc.is_in(text, nothing), NO_TEXT, text))
-    cleaned = pa.record_batch(columns, batch.schema.names)
-    if len(columns) == 1 or not all(cells.null_count for cells in columns):
-        return cleaned
-    return cleaned.filter(reduce(pc.or_, (matches(cells, r"\S") for cells in batch.columns)))
+def _by_column(cells: pa.Array, width: int, gaps: list[str]) -> pa.Array:
+    """Cells that come row after row, put column after column, with blank ones as null."""
+    text = pc.utf8_trim_whitespace(cells).take(np.arange(len(cells), dtype=np.int32).reshape(-1, width).T.ravel())
+    return pc.if_else(pc.is_in(text, pa.array(["", *gaps])), NO_TEXT, text)
 
 
-def _header_row(batch: pa.RecordBatch) -> int:
-    """A spreadsheet pads a title with separators, so that it looks like a row with only its first cell filled."""
-    filled = reduce(pc.or_, (cells.is_valid() for cells in batch.columns[1:] or batch.columns))
-    if not pc.any(filled).as_py():
-        filled = batch.column(0).is_valid()
-    return max(int(pc.index(filled, True).as_py()), 0)
+def _table(batches: list[pa.Array], names: list[str]) -> pa.Table:
+    counts = [len(cells) // len(names) for cells in batches]
+    columns = (
+        pa.chunked_array([cells.slice(index * count, count) for cells, count in zip(batches, counts, strict=True)])
+        for index in range(len(names))
+    )
+    return pa.table(list(columns), names)
 
 
 class CsvTable(ParquetTable):
@@ -97,6 +95,7 @@ class CsvTable(ParquetTable):
         self._options, self._bytes = ReadOptions.of(read_options), 0
         self._pieces: list[Piece] = []
         self._notes: list[str] = []
+        self._doubts: list[str] = []
         self._digests: list[str] = []
         self._filled: set[str] = set()
         self._spelling: Header | None = None
@@ -121,27 +120,34 @@ class CsvTable(ParquetTable):
                 f" Its header leaves {quoted(sorted(self.unnamed), 3)} without a name. If that line is not the header, "
                 'give the number of lines above it, as in read_options={"skip": 2}.'
             )
-        self.header = Header(names, name, "".join(self._notes[:2]))
+        self.header = Header(names, name, "".join([*dict.fromkeys(self._notes)][:2]))
+        if self._doubts:
+            warn(self._doubts[0] + f" The like holds for {len(self._doubts) - 1:,} more." * (len(self._doubts) > 1))
 
     def _read(self, file: File) -> None:
         path = os.path.join(self._scratch.path, "text.csv")
-        _copy_as_text(file, self._options.encoding, path)
-        with open(path, "rb") as text:
-            self._digests.append(hashlib.file_digest(text, "sha256").hexdigest())
-        with split(path, file.name, self._options) as (raw, note):
-            self._notes += [note] * bool(note)
-            batches = filter(len, (_without_blanks(batch, self._options.gaps) for batch in raw))
-            if (top := next(batches, None)) is None:
+        retried(partial(_copy_as_text, file, self._options.encoding, path))
+        with open(path, "rb") as stored:
+            self._digests.append(hashlib.file_digest(stored, "sha256").hexdigest())
+        with open(path, encoding="utf-8") as text:
+            splitter = self._options.splitter(file.name)
+            dialect = dialect_of(splitter.lines(text), splitter, self._options)
+            self._notes += [dialect.note] * bool(dialect.note)
+            self._doubts += [dialect.doubt] * bool(dialect.doubt)
+            text.seek(0)
+            rows = dropwhile(lambda row: row[0] < dialect.first, dialect.splitter.rows(splitter.lines(text)))
+            batches = dialect.splitter.batches(rows, width := dialect.width, dialect.note)
+            if (top := next(batches, None)) is None or not dialect.first:
                 raise InputError(f"{file.name} is empty.")
             if self._options.header:
-                row = _header_row(top)
-                names, top = self._names(file, [cells[row].as_py() for cells in top.columns]), top.slice(row + 1)
+                names, top = self._names(file, [cell.strip() for cell in top[:width].to_pylist()]), top[width:]
             else:
-                names = [f"column{index}" for index in range(top.num_columns)]
-            self._keep(file, (batch.rename_columns(names) for batch in chain([top], batches)))
+                names = [f"column{index}" for index in range(width)]
+            self._keep(file, names, chain([top], batches))
         os.remove(path)
 
-    def _names(self, file: File, cells: list[str | None]) -> list[str]:
+    def _names(self, file: File, cells: list[str]) -> list[str]:
+        cells = ["" if cell in self._options.gaps else cell for cell in cells]
         named = [cell for cell in cells if cell]
         if self._options.header == "assumed" and parsed(pa.array(named, pa.string()), Notation())[1] is None:
             raise InputError(
@@ -158,26 +164,27 @@ class CsvTable(ParquetTable):
             raise InputError(f"{file.name} has two columns named {twice!r}. Rename one.")
         return [first.find(name) if name in first else name for name in names]
 
-    def _keep(self, file: File, batches: Iterator[pa.RecordBatch]) -> None:
-        first, waiting, size = 0, list[pa.RecordBatch](), 0
-        for batch in batches:
-            self._filled |= {name for name in self.unnamed & {*batch.schema.names} if pc.count(batch[name]).as_py()}
-            waiting, size = [*waiting, batch], size + batch.nbytes
-            if size >= PIECE_BYTES:
-                first, waiting, size = first + self._write(file, first, waiting), [], 0
+    def _keep(self, file: File, names: list[str], batches: Iterator[pa.Array]) -> None:
+        first, waiting = 0, list[pa.Array]()
+        enough = max(PIECE_BYTES, min(COLUMN_BYTES * len(names), LARGEST_PIECE_BYTES))
+        for cells in batches:
+            waiting.append(_by_column(cells, len(names), self._options.gaps))
+            if sum(each.nbytes for each in waiting) >= enough:
+                first, waiting = first + self._write(file, first, _table(waiting, names)), []
         if waiting:
-            self._write(file, first, waiting)
+            self._write(file, first, _table(waiting, names))
 
-    def _write(self, file: File, first: int, batches: list[pa.RecordBatch]) -> int:
-        table, stream = pa.Table.from_batches(batches), io.BytesIO()
-        pq.write_table(table, stream, use_dictionary=False, write_statistics=False, store_schema=False)
+    def _write(self, file: File, first: int, table: pa.Table) -> int:
+        self._filled |= {name for name in self.unnamed & {*table.column_names} if table[name].null_count < len(table)}
         path = os.path.join(self._scratch.path, f"{len(self._pieces)}.parquet")
-        piece = Piece(replace(file, system=LocalFileSystem(), path=path), first, stream.getvalue())
-        self._bytes += stream.tell()
+        pq.write_table(table, path, use_dictionary=False, write_statistics=False, store_schema=False)
+        stored = replace(file, system=LocalFileSystem(), path=path)
+        self._bytes += os.path.getsize(path)
         if self._bytes > HELD_BYTES:
-            piece.file.system.pipe_file(path, piece.content)
-            piece = replace(piece, content=None, keeper=self._scratch, remedy=UNSHARED)
-        self._pieces.append(piece)
+            self._pieces.append(Piece(stored, first, keeper=self._scratch, remedy=UNSHARED))
+        else:
+            self._pieces.append(Piece(stored, first, stored.system.cat_file(path)))
+            os.remove(path)
         return len(table)
 
     def origins(self) -> Origins:

@@ -1,28 +1,37 @@
-"""The call that splits a CSV file into cells, and the options that users may give it."""
+"""How a CSV file is to be split: by the options that users give, and else by its first lines."""
 
 import codecs
-import glob
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, Self
 
-import duckdb
 import pyarrow as pa
 
 from ridgedask.errors import InputError
-from ridgedask.sources.tables.cells import Notation
-from ridgedask.sources.tables.spaces import IF_SPACED, WAS_SPACED, WHITESPACE, cells_of, is_spaced, rewrite_with_tabs
+from ridgedask.sources.tables.cells import Notation, parsed
+from ridgedask.sources.tables.splitting import IF_SPACED, UNIT, WHITESPACE, Numbered, Splitter
 
-# DuckDB's options that can lose no row in silence. The rest are applied here.
+# Checkpoints hash these options with their defaults.
 SPLITTING = ("sep", "skip", "quote", "escape", "comment", "max_line_size")
-OPTIONS = (*SPLITTING, "header", "encoding", "decimal_separator", "thousands", "nullstr")
-# Left to itself, DuckDB takes a row that starts with #DIV/0! for a comment, and an apostrophe for a quote.
 DEFAULTS = {"comment": "", "quote": '"', "escape": '"', "max_line_size": 2**21}
-SETTINGS: dict[str, Any] = {"autoinstall_known_extensions": False, "autoload_known_extensions": False, "threads": 1}
-BATCH_ROWS, SAMPLE_LINES = 2048, 20
+OPTIONS = (*SPLITTING, "header", "encoding", "decimal_separator", "thousands", "nullstr")
+# Of two that split a file equally well, the earlier is taken.
+SEPARATORS = ",|;\t"
+SAMPLE_LINES, SAMPLE_CHARACTERS, SPACED_SAMPLE_CELLS = 1000, 2**22, 1000
+# More lines than these above a header get a warning, and cannot outnumber the table's.
+TITLE_LINES, PREAMBLE_LINES = 5, 20
+
+_WAS_SPACED = (
+    ' It was split at each run of spaces. If it has one column, pass read_options={"sep": ","}. If each single space '
+    'ends a cell, even an empty one, pass read_options={"sep": " "}.'
+)
+_IF_TITLED = ' If there are lines above the header, give their number, as in read_options={"skip": 2}.'
+_PLINK_HEADER = re.compile(r"\s*#?(FID|IID) ")
+_GROUPED_NUMBER = re.compile(rf"[+-]?\d{{1,3}}({UNIT}\d{{3}})+([.,]\d*)?")
 
 
 @dataclass(frozen=True)
@@ -51,6 +60,13 @@ class ReadOptions:
             raise InputError('In read_options, header must be True or False. Lines above it are given by "skip".')
         if not str(given.get("skip", 0)).isdecimal():
             raise InputError(f"In read_options, skip must be a number of lines, not {given['skip']!r}.")
+        if not str(given.get("max_line_size", 1)).isdecimal():
+            raise InputError(f"In read_options, max_line_size must be a number, not {given['max_line_size']!r}.")
+        if not isinstance(given.get("sep") or "", str):
+            raise InputError(f"In read_options, sep must be text, not {given['sep']!r}.")
+        for name in ("quote", "escape", "comment"):
+            if not isinstance(mark := given.get(name) or "", str) or len(mark) > 1:
+                raise InputError(f"In read_options, {name} must be one character or none, not {mark!r}.")
         try:
             encoding = codecs.lookup(given.get("encoding", "utf-8")).name
         except (LookupError, TypeError):
@@ -64,74 +80,131 @@ class ReadOptions:
             [str(each) for each in (gaps if isinstance(gaps, list | tuple) else [gaps])],
         )
 
-
-def _call(connection: Any, function: str, path: str, options: dict[str, Any]) -> Any:
-    fixed = "header = false, all_varchar = true, hive_partitioning = false"
-    named = ", ".join(f"{name} = ${name}" for name in options)
-    return connection.sql(f"FROM {function}($path, {fixed}, {named})", params={"path": glob.escape(path), **options})
-
-
-def _explained(error: Exception, name: str) -> InputError:
-    text = str(error)
-    if line := re.search(r"CSV Error on Line: (\d+)\s+Original Line: (.*?)\n+(.*?)\s*Possible", text, re.DOTALL):
-        cause = " ".join(line[3].split())[-200:].rstrip(".")
-        return InputError(
-            f"Line {line[1]} of {name} cannot be split like the others: {line[2][:80]!r}. {cause}. "
-            "Give every row one cell for each column, and put quotes around a cell that holds the separator."
-        )
-    if "sniffing" in text:
-        return InputError(
-            f"{name} cannot be split into rows of equal length. Look for a quote that is never closed, or name the "
-            'separator and the lines above the header, as in read_options={"sep": ";", "skip": 2}.'
-        )
-    return InputError(f"Cannot read {name} as CSV. {text.splitlines()[0]}")
+    def splitter(self, name: str) -> Splitter:
+        given = self.splitting
+        marks = {each: given.get(each) or "" for each in ("quote", "escape", "comment", "sep")}
+        marks["sep"] = marks["sep"].replace(r"\t", "\t")
+        return Splitter(name, max_line_size=int(given["max_line_size"]), skip=int(given.get("skip", 0)), **marks)
 
 
-def _batches(reader: Any, name: str, note: str) -> Iterator[pa.RecordBatch]:
-    try:
-        yield from reader
-    except (duckdb.Error, pa.ArrowException, OSError) as error:
-        raise InputError(f"{_explained(error, name)}{note}") from None
+@dataclass(frozen=True)
+class Dialect:
+    """The table has `width` columns from line `first` on, which is 0 if there is no table.
+
+    `note` is added to errors that the dialect may have caused, and `doubt` is given as a warning.
+    """
+
+    splitter: Splitter
+    first: int
+    width: int
+    note: str = ""
+    doubt: str = ""
 
 
-@contextmanager
-def split(path: str, name: str, options: ReadOptions) -> Iterator[tuple[Iterator[pa.RecordBatch], str]]:
-    """Every row of a UTF-8 file as text, the header too, and a note on any lines that were passed over."""
-    splitting, note = dict(options.splitting), ""
-    with open(path, encoding="utf-8") as text:
-        below = islice(text, int(splitting.get("skip", 0)), None)
-        filled = (line for line in below if line.strip() and line[0] != splitting["comment"])
-        lines = list(islice(filled, SAMPLE_LINES))
-    if "sep" not in splitting and is_spaced(lines, name, splitting["quote"], options.notation):
-        splitting["sep"], note = WHITESPACE, WAS_SPACED
-    with duckdb.connect(config=SETTINGS) as connection:
-        try:
-            splitting |= {"buffer_size": 2 * int(splitting["max_line_size"])}
-            if splitting.get("sep") == WHITESPACE:
-                rewrite_with_tabs(path, splitting["quote"])
-                width = len(cells_of(lines[0], splitting["quote"])) if lines else 1
-                columns = {f"column{index}": "VARCHAR" for index in range(width)}
-                splitting |= {"sep": "\t", "auto_detect": False, "columns": columns}
-            else:
-                sniffed = _call(connection, "sniff_csv", path, splitting)
-                skipped, width = sniffed.project("SkipRows, len(Columns)").fetchall()[0]
-                if skipped and "skip" not in splitting:
-                    note = f" Its header was taken from line {skipped + 1}: those above have another number of cells."
-                if width == 1 and "sep" not in splitting:
-                    splitting |= _strictly(path, skipped)
-                    note += IF_SPACED * ("sep" not in splitting and any(" " in line.strip() for line in lines))
-            reader = _call(connection, "read_csv", path, splitting).to_arrow_reader(BATCH_ROWS)
-        except (duckdb.Error, ValueError, TypeError) as error:
-            raise InputError(f"{_explained(error, name)}{note}") from None
-        yield _batches(reader, name, note), note
+def dialect_of(lines: Iterable[Numbered], splitter: Splitter, options: ReadOptions) -> Dialect:
+    sample, size = list[Numbered](), 0
+    for line in islice(lines, SAMPLE_LINES):
+        sample.append(line)
+        if (size := size + len(line[1])) > SAMPLE_CHARACTERS and len(sample) > 2:
+            break
+    if not sample:
+        return Dialect(splitter, 0, 1)
+    if "sep" in options.splitting:
+        return _split_by(splitter, sample, options)[1]
+    text, spaced = "".join(line for _, line in sample), replace(splitter, sep=WHITESPACE)
+    separators = [each for each in SEPARATORS if each in text]
+    # Commas can separate numbers with decimal commas only if those are in quotes.
+    if options.notation.decimal == "," and not re.search(r'"[-+\d.]+,\d+"', text):
+        separators = [each for each in separators if each != ","]
+    numeric = _spaced_numeric_columns(spaced, sample, separators, options.notation) if " " in text else 0
+    if numeric > 1:
+        return replace(_split_by(spaced, sample, options, may_have_title=False)[1], note=_WAS_SPACED)
+    tried = [_split_by(replace(splitter, sep=each), sample, options) for each in separators]
+    if tried := [(even, dialect) for even, dialect in tried if dialect.width > 1]:
+        return max(tried, key=lambda each: (each[0], each[1].width))[1]
+    note = IF_SPACED * bool(re.search(r"\S +\S", text))
+    if "," in text and options.notation.decimal == ",":
+        note += ' If commas separate its columns as well as its decimals, add "sep": "," to read_options.'
+    doubt = f'{splitter.name} is read as one column.{IF_SPACED} To confirm one column, pass {{"sep": ","}}.'
+    single = _split_by(splitter, sample, options)[1]
+    return replace(single, note=note, doubt=doubt if numeric else single.doubt)
 
 
-def _strictly(path: str, skipped: int) -> dict[str, Any]:
-    """DuckDB reads a file with one uneven row as a single column. Held to the first line, it names that row."""
-    with open(path, encoding="utf-8") as text:
-        line = next(islice(text, skipped, None), "")
-    separator = max(",;\t|", key=line.count)
-    if separator not in line or re.fullmatch(r'"[^"]*"\s*', line):
-        return {}
-    columns = {f"column{index}": "VARCHAR" for index in range(line.count(separator) + 1)}
-    return {"sep": separator, "skip": skipped, "auto_detect": False, "columns": columns}
+def _filled_rows(splitter: Splitter, sample: list[Numbered]) -> list[Numbered]:
+    """Up to the first that cannot be split, which is reported when the whole file is read."""
+    rows: list[Numbered] = []
+    with suppress(InputError):
+        rows.extend(each for each in splitter.rows(sample) if each[1].strip())
+    return rows
+
+
+def _spaced_numeric_columns(spaced: Splitter, sample: list[Numbered], separators: list[str], notation: Notation) -> int:
+    """How many columns of numbers there would be if spaces separated them. PLINK's header counts as two.
+
+    Equal counts of words show nothing, since one column may hold "home city", "New York" and "San Diego".
+    """
+    header = next((line for _, line in sample if line.strip()), "")
+    is_plink = bool(_PLINK_HEADER.match(header))
+    if any(each in header or not is_plink for each in separators) or notation.thousands == " ":
+        return 0
+    count = max(SPACED_SAMPLE_CELLS // (header.count(" ") + 1), 20)
+    first, *rest = [row for _, row in _filled_rows(spaced, sample[:count])] or [""]
+    # A few uneven rows are errors in such a table, and are named when it is split.
+    width, even = first.count(UNIT) + 1, [row for row in rest if row.count(UNIT) == first.count(UNIT)]
+    if width < 2 or 2 * len(even) <= len(rest):
+        return 0
+    if is_plink or all(map(_GROUPED_NUMBER.fullmatch, even)):
+        return 1 + is_plink
+    strays = parsed(pa.array(UNIT.join(even).split(UNIT)), notation)[1]
+    return width if strays is None else int((strays.reshape(-1, width).mean(axis=0) < 0.5).sum())
+
+
+def _split_by(
+    splitter: Splitter, sample: list[Numbered], options: ReadOptions, may_have_title: bool = True
+) -> tuple[int, Dialect]:
+    """How many of the sample's rows fit the table that this separator gives, and where that table starts."""
+    if not (rows := _filled_rows(splitter, sample)):
+        return 0, Dialect(splitter, 0, 1)
+    widths = [row.count(UNIT) + 1 for _, row in rows]
+    # Empty cells at the end of a row need no column.
+    needs = [row.rstrip().count(UNIT) + 1 for _, row in rows]
+    top = _top_row(widths, needs) if may_have_title and "skip" not in options.splitting else 0
+    width = widths[top]
+    even = sum(need <= width <= has for need, has in zip(needs[top:], widths[top:], strict=True))
+    if options.header and width > 1:
+        # A spreadsheet pads a title with separators, so that it looks like a row with only its first cell filled.
+        top = next((index for index in range(top, len(rows)) if needs[index] > 1), top)
+    first = rows[top][0]
+    if not top:
+        # With one column and no header, a first row of spaces is a gap, and an empty line above it may be one.
+        is_bare = width == 1 and not options.header
+        first = next(number for number, line in sample if line != "\n") if is_bare else first
+        doubt = (
+            f"{splitter.name} starts with an empty line, which is passed over. If it is a gap, write NA there. If not, "
+            f'pass read_options={{"skip": {first - 1}}}.'
+        ) * (is_bare and first > sample[0][0])
+        return even, Dialect(splitter, first, width, _IF_TITLED * (even < len(rows)), doubt)
+    note = f" It was read from line {first} on, as those above have fewer cells."
+    note += " If its header lacks a name for the first column, as R writes it, add one." * (needs[0] == width - 1 > 1)
+    cells = pa.array([cell.strip() for _, row in rows[: top + 1] for cell in row.split(UNIT)])
+    has_numbers = parsed(cells, options.notation)[0].null_count < len(cells)
+    if options.header and top <= TITLE_LINES and max(needs[:top]) == 1 and not has_numbers:
+        return even, Dialect(splitter, first, width, note)
+    above = rows[top - 1][1].strip().replace(UNIT, splitter.sep)
+    doubt = (
+        f"{splitter.name} is read from line {first} on, as those above have fewer cells, such as {above[:60]!r}. If "
+        f'they are no part of the table, say so with read_options={{"skip": {first - 1}}}. If they are, give every '
+        "row one cell for each column."
+    )
+    return even, Dialect(splitter, first, width, note, doubt)
+
+
+def _top_row(widths: list[int], needs: list[int]) -> int:
+    """The first row that is wide enough for all. If the rest then make no table, the first of the usual width."""
+    most = max(needs)
+    top = next(index for index, width in enumerate(widths) if width >= most)
+    below = widths[top + 1 :]
+    if below and min(below) >= widths[top] and top <= max(len(below), PREAMBLE_LINES):
+        return top
+    usual = Counter(widths).most_common(1)[0][0]
+    return next(index for index, width in enumerate(widths) if width >= usual)

@@ -1,17 +1,20 @@
 """A CSV file as people save it gives the clean file's numbers, or a message that names the cause."""
 
+import csv
 import gc
 import gzip
 import sys
 
 import dask
-import duckdb
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import ridgedask as rd
-from ridgedask.sources.tables import delimited, dialect
+from ridgedask.sources.tables import delimited, splitting
 from tests.support.checks import assert_exact
 from tests.support.command import run
 from tests.support.tables import houses, matrix, to_csv
@@ -31,6 +34,9 @@ SAVED = {
     "CR": CLEAN.replace("\n", "\r"),
     "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
     "blank lines": CLEAN.replace("\n", "\n\n"),
+    "lines of spaces": " \n" + CLEAN.replace("\n", "\n \t \n"),
+    "short rows of separators": CLEAN.replace("\n", "\n,\n"),
+    "spaces around quotes": CLEAN.replace("Oslo", ' "Oslo, S"  '),
     "rows of separators": CLEAN.replace("\n", "\n,,\n"),
     "title": "House prices\n\n" + CLEAN,
     "padded title": "House prices,,\n,,\n" + CLEAN,
@@ -93,6 +99,11 @@ def test_a_message_names_the_option_that_reads_the_file(content, message, option
         (CLEAN.replace("Århus,", ""), "Line 3 of"),
         (CLEAN.replace("Århus", "").replace(",", " "), 'Line 3 of.*run of spaces.*"sep": " "'),
         (CLEAN.replace("2100", "2,100"), "Line 5 of|line 5"),
+        ("area,price\n" + "1,2\n" * 500 + CLEAN, "Line 502 of"),
+        ("area,price\n" + "1,2\n" * 30 + "a,b,price\n1,2,3\n", "Line 32 of"),
+        (CLEAN.replace("Oslo", '"Oslo'), "Line 2 of.*A quote is never closed"),
+        ('"a" "price"\n"1" 2 3\n', "Line 1 of.*whitespace"),
+        ("a,price\n1,2\n" + "9" * 2**21 + ",3\n", "Line 3 of .* is longer than .*max_line_size"),
         (CLEAN + CLEAN, "holds 'price'"),
         (CLEAN.replace("price", "prize"), "no column 'price'. The nearest names are 'prize'"),
         (CLEAN.replace("area", "price"), "two columns named 'price'"),
@@ -191,7 +202,8 @@ def test_a_stray_cell_at_predict_is_named(tmp_path):
 def test_a_large_file_goes_through_a_copy_that_is_removed(tmp_path, monkeypatch, client):
     monkeypatch.setattr(delimited, "HELD_BYTES", 0)
     monkeypatch.setattr(delimited, "PIECE_BYTES", 1)
-    monkeypatch.setattr(dialect, "BATCH_ROWS", 20)
+    monkeypatch.setattr(delimited, "COLUMN_BYTES", 0)
+    monkeypatch.setattr(splitting, "BATCH_ROWS", 20)
     frame, scratch = houses(), tmp_path / "scratch"
     with dask.config.set({"temporary-directory": str(scratch)}):
         model = rd.Ridge().fit(*rd.open_table(to_csv(frame, tmp_path / "t.csv"), target="price"))
@@ -206,25 +218,99 @@ def test_a_large_file_goes_through_a_copy_that_is_removed(tmp_path, monkeypatch,
     assert not list(scratch.iterdir())
 
 
-def test_duckdb_may_fetch_no_extension(tmp_path, monkeypatch):
-    found, connect = [], duckdb.connect
-
-    def watched(**options):
-        connection = connect(**options)
-        found.append(connection.sql("SELECT value FROM duckdb_settings() WHERE name LIKE 'auto%known%'").fetchall())
-        return connection
-
-    monkeypatch.setattr(duckdb, "connect", watched)
-    opened(tmp_path, CLEAN)
-    assert found == [[("false",), ("false",)]]
-
-
 def test_an_absent_library_gives_the_install_command(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "duckdb", None)
-    for module in (delimited, dialect):
-        monkeypatch.delitem(sys.modules, module.__name__)
-    with pytest.raises(rd.MissingExtraError, match=r"needs duckdb.*pip install 'ridgedask\[tables\]'"):
+    monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
+    monkeypatch.delattr(pa, "parquet")
+    monkeypatch.delitem(sys.modules, delimited.__name__)
+    with pytest.raises(rd.MissingExtraError, match=r"needs pyarrow.*pip install 'ridgedask\[tables\]'"):
         opened(tmp_path, CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "skip"),
+    [
+        ("a,b\n9,9\n" + CLEAN, {}, 2),
+        ("a,,\n9,,\n" + CLEAN, {}, 2),
+        ("Oslo\n" * 6 + CLEAN, {}, 6),
+        ("Oslo\n" + CLEAN.partition("\n")[2], {"header": False}, 1),
+        ("\n1200\n1350.5\n990\n2100\n", {"header": False}, 1),
+    ],
+    ids=range(5),
+)
+def test_lines_that_may_be_data_are_not_passed_over_in_silence(content, options, skip, tmp_path):
+    (path := tmp_path / "t.csv").write_text(content)
+    with pytest.warns(rd.RidgeDaskWarning, match=f'"skip": {skip}'):
+        found = rd.open_table(path, target=None, read_options=options)[0].compute()
+    np.testing.assert_array_equal(found[:, -1], np.array(EXPECTED)[:, -1])
+    np.testing.assert_array_equal(rd.open_table(path, target=None, read_options=options | {"skip": skip})[0], found)
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "expected"),
+    [
+        ("1,5\n2,25\n", {"header": False}, [[1.5], [2.25]]),
+        ("price, EUR\n1,5\n2,25\n", {}, [[1.5], [2.25]]),
+        ("1,5;2,5\n3,5;4,5\n", {"header": False}, [[1.5, 2.5], [3.5, 4.5]]),
+        ("a b\n1,5 2,5\n3,5 4\n", {}, [[1.5, 2.5], [3.5, 4]]),
+        ('a,b\n"1,5",2\n', {}, [[1.5, 2]]),
+        ("a,b\n1,2\n", {"sep": ","}, [[1, 2]]),
+    ],
+)
+def test_a_decimal_comma_separates_no_cells(content, options, expected, tmp_path):
+    (path := tmp_path / "t.csv").write_text(content)
+    x, _ = rd.open_table(path, target=None, read_options=options | {"decimal_separator": ","})
+    np.testing.assert_array_equal(x, expected)
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "expected"),
+    [
+        ('a::b\n1::"x::y"\n', {"sep": "::"}, ["x::y"]),
+        ("a\tb\n1\tx,y\n", {"sep": r"\t"}, ["x,y"]),
+        ('#c\na,b\n1,x#y\n #d\n3,"#z"\n', {"comment": "#"}, ["x", "#z"]),
+        ('a,b\n1,"x\\"y"\n2,c:\\d\n', {"escape": "\\"}, ['x"y', "c:\\d"]),
+        ("a,b\n1,'it''s, so'\n", {"quote": "'"}, ["it's, so"]),
+        ('a,b\n1,"x\n2,y"\n', {"quote": ""}, ['"x', 'y"']),
+        ('a,b\n1,5" pipe\n2,x"\n', {}, ['5" pipe', 'x"']),
+        (f'a,b\n1,"{"x" * 2**21}"\n', {"max_line_size": 2**22}, ["x" * 2**21]),
+    ],
+    ids=range(8),
+)
+def test_options_for_splitting(content, options, expected, tmp_path):
+    (path := tmp_path / "t.csv").write_text(content)
+    assert list(rd.open_table(path, target="a", read_options=options)[0].column("b").compute()) == expected
+
+
+@settings(max_examples=40, deadline=None)
+@given(
+    st.lists(st.tuples(*[st.text('ab,;|\t"\n#\\é', max_size=5)] * 2), min_size=1, max_size=6),
+    st.sampled_from(",;|\t"),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+)
+def test_any_cells_come_back_as_they_were_written(tmp_path_factory, rows, separator, quoting):
+    rows = [(f"<{a}>{'x' * index}", f"<{b}>{'x' * index}") for index, (a, b) in enumerate(rows)]
+    path = tmp_path_factory.getbasetemp() / "written.csv"
+    with open(path, "w", encoding="utf-8", newline="") as file:
+        csv.writer(file, delimiter=separator, quoting=quoting).writerows([("a", "b"), *rows])
+    x, _ = rd.open_table(path, target=None)
+    assert list(zip(x.column("a").compute(), x.column("b").compute(), strict=True)) == rows
+
+
+def test_a_wide_file_is_split_a_few_rows_at_a_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(splitting, "BATCH_CHARACTERS", 2**14)
+    monkeypatch.setattr(delimited, "PIECE_BYTES", 0)
+    monkeypatch.setattr(delimited, "LARGEST_PIECE_BYTES", 2**18)
+    values = np.random.default_rng(0).standard_normal((300, 200))
+    path, before, held, write = tmp_path / "t.csv", pa.total_allocated_bytes(), [], delimited.CsvTable._write
+
+    def watched(*arguments):
+        held.append(pa.total_allocated_bytes() - before)
+        return write(*arguments)
+
+    monkeypatch.setattr(delimited.CsvTable, "_write", watched)
+    x, _ = rd.open_table(to_csv(pd.DataFrame(values).add_prefix("v"), path), target=None)
+    np.testing.assert_array_equal(x, values)
+    assert max(held) < path.stat().st_size / 2
 
 
 def test_a_glob_joins_files_in_order_and_passes_over_hidden_ones(tmp_path):
