@@ -15,8 +15,9 @@ settings.load_profile("seeded")
 
 
 def pytest_configure(config):
-    """Many tests search on noise. tests/estimators/test_search_warnings.py checks when this warning is given."""
-    config.addinivalue_line("filterwarnings", "ignore:The best R² is negative:ridgedask.errors.RidgeDaskWarning")
+    """Many tests search on noise, or drop many rows. test_search_warnings.py and test_pairing.py check the warnings."""
+    for start in ("The best R² is negative", 'missing="drop" kept only'):
+        config.addinivalue_line("filterwarnings", f"ignore:{start}:ridgedask.errors.RidgeDaskWarning")
 
 
 def pytest_collection_modifyitems(items):

@@ -29,7 +29,7 @@ from ridgedask.sources.retries import UnreadableError, retried
 from ridgedask.sources.stored import StoredArray
 from ridgedask.storage.places import Place
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CHUNK_BYTES = 4 * 2**20
 _FOLDER = re.compile(r"arrays-[0-9a-f]{12}")
 

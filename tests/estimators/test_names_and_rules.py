@@ -84,7 +84,8 @@ def test_partial_fit_plans_the_passes_that_it_takes(missing, passes):
 
 
 def test_pandas_rows_pair_by_position():
-    model = rd.Ridge().fit(pd.DataFrame(X), pd.Series(Y, index=range(30)[::-1]))
+    with pytest.warns(rd.RidgeDaskWarning, match="another order.*align"):
+        model = rd.Ridge().fit(pd.DataFrame(X), pd.Series(Y, index=range(30)[::-1]))
     np.testing.assert_allclose(model.predict(X), reference(X), rtol=1e-10)
 
 

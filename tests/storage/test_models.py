@@ -54,7 +54,7 @@ def test_places(place, model, tmp_path):
 
 def test_plain_zarr_reads_a_model(model, saved):
     group = zarr.open_group(saved, mode="r")
-    assert group.attrs["ridgedask"]["format_version"] == 1
+    assert group.attrs["ridgedask"]["format_version"] == 2
     np.testing.assert_array_equal(group[group.attrs["ridgedask"]["folder"]]["coef_"][...], model.coef_)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from sklearn import kernel_ridge, linear_model
@@ -14,9 +15,10 @@ from sklearn import kernel_ridge, linear_model
 import ridgedask as rd
 from ridgedask.storage.records import FORMAT_VERSION
 from tests.support.gaps import imputed, ridge_with_gaps
+from tests.support.labelled import anndata_store, dosages, variant_store
 
 SAVED = Path(__file__).parent / "saved"
-VERSIONS = pytest.mark.parametrize("folder", [SAVED / f"version-{each + 1}" for each in range(FORMAT_VERSION)])
+FIRST, SECOND = SAVED / "version-1", SAVED / "version-2"
 
 X = np.cos(np.arange(1, 25)[:, None] ** 2 * np.arange(1, 4)) + 3
 Y = X @ [[1, 0.2], [-2, 0], [0.5, 0.1]] + np.sin(np.arange(48).reshape(24, 2) ** 2)
@@ -32,13 +34,17 @@ MODELS = {
 GAPPY_X = np.where(np.arange(72).reshape(24, 3) % 14 == 4, np.nan, X)
 GAPPY_Y = np.where(np.arange(48).reshape(24, 2) % 20 == 7, np.nan, Y)
 GRID = xr.DataArray(X[:, 1:], {"depth": [10, 20]}, ("time", "depth"))
+COUNTS = pd.DataFrame(np.rint(X - 2), [f"cell{each}" for each in range(24)], ["rs5", "rs6", "rs7"])
 
 
-@VERSIONS
+def test_each_format_version_has_examples():
+    assert len([*SAVED.glob("version-*")]) == FORMAT_VERSION
+
+
 @pytest.mark.parametrize("name", MODELS)
-def test_a_saved_model_opens_whole(folder, name):
+def test_a_saved_model_opens_whole(name):
     kind, parameters, y = MODELS[name]
-    loaded, peer = rd.load(folder / name), getattr(linear_model, kind)(**parameters).fit(X, y)
+    loaded, peer = rd.load(FIRST / name), getattr(linear_model, kind)(**parameters).fit(X, y)
     assert type(loaded).__name__ == kind
     for parameter, value in parameters.items():
         np.testing.assert_equal(getattr(loaded, parameter), value)
@@ -48,37 +54,33 @@ def test_a_saved_model_opens_whole(folder, name):
     assert (loaded.plan_.n_samples, loaded.report_.rank) == (24, 3)
 
 
-@VERSIONS
 @pytest.mark.parametrize("kind", ["gram", "qr"])
-def test_a_saved_summary_opens_whole(folder, kind):
-    summary = rd.load(folder / f"summary-{kind}")
+def test_a_saved_summary_opens_whole(kind):
+    summary = rd.load(FIRST / f"summary-{kind}")
     assert (summary.kind, summary.n_samples) == (kind, 24)
     model, peer = rd.Ridge().fit_summary(summary), linear_model.Ridge().fit(X, Y)
     np.testing.assert_allclose(model.predict(X), peer.predict(X), rtol=1e-10)
 
 
-@VERSIONS
 @pytest.mark.parametrize("name", ["kernel", "kernel-cv", "kernel-lazy", "nystrom"])
-def test_a_saved_kernel_model_opens_whole(folder, name):
+def test_a_saved_kernel_model_opens_whole(name):
     """Each has the RBF kernel, with gamma 0.3 and alpha 0.1. Nystrom's landmarks are all the rows."""
-    loaded, peer = rd.load(folder / name), kernel_ridge.KernelRidge(0.1, kernel="rbf", gamma=0.3).fit(X, Y)
+    loaded, peer = rd.load(FIRST / name), kernel_ridge.KernelRidge(0.1, kernel="rbf", gamma=0.3).fit(X, Y)
     assert isinstance(loaded.X_fit_, da.Array) == (name == "kernel-lazy")
     np.testing.assert_allclose(loaded.X_fit_, X, rtol=1e-15)
     np.testing.assert_allclose(loaded.predict(X + 0.1), peer.predict(X + 0.1), rtol=1e-8)
 
 
-@VERSIONS
-def test_saved_lazy_coefficients_open_whole(folder):
-    loaded = rd.load(folder / "ridge-lazy")
+def test_saved_lazy_coefficients_open_whole():
+    loaded = rd.load(FIRST / "ridge-lazy")
     assert isinstance(loaded.coef_, da.Array)
     np.testing.assert_allclose(loaded.predict(X), linear_model.Ridge().fit(X, Y).predict(X), rtol=1e-10)
 
 
-@VERSIONS
 @pytest.mark.parametrize("missing", ["mean", "drop"])
-def test_a_saved_model_and_summary_with_gaps_open_whole(folder, missing):
+def test_a_saved_model_and_summary_with_gaps_open_whole(missing):
     """A summary's means are those of one fit, so its y has no gaps."""
-    loaded, summary = rd.load(folder / f"ridge-{missing}"), rd.load(folder / f"summary-{missing}")
+    loaded, summary = rd.load(FIRST / f"ridge-{missing}"), rd.load(FIRST / f"summary-{missing}")
     x = imputed(GAPPY_X, np.ones(24)) if missing == "mean" else GAPPY_X
     for model, y in ((loaded, GAPPY_Y), (rd.Ridge(missing=missing).fit_summary(summary), Y)):
         coef, intercept = ridge_with_gaps(GAPPY_X, y, 1.0, missing, np.ones(24))
@@ -86,11 +88,32 @@ def test_a_saved_model_and_summary_with_gaps_open_whole(folder, missing):
         assert model.report_.gaps["in_X"] == 5
 
 
-@VERSIONS
-def test_a_saved_model_and_summary_of_blocks_open_whole(folder):
+def test_a_saved_model_and_summary_of_blocks_open_whole():
     """The blocks are a plain column and a grid."""
-    for model in (rd.load(folder / "ridge-blocks"), rd.Ridge().fit_summary(rd.load(folder / "summary-blocks"))):
+    for model in (rd.load(FIRST / "ridge-blocks"), rd.Ridge().fit_summary(rd.load(FIRST / "summary-blocks"))):
         predicted = model.predict(rd.hstack([X[:, 0], GRID]))
         np.testing.assert_allclose(predicted, linear_model.Ridge().fit(X, Y).predict(X), rtol=1e-10)
         with pytest.raises(rd.InputError, match="depth"):
             model.predict(rd.hstack([X[:, 0], GRID[:, ::-1]]))
+
+
+@pytest.mark.parametrize("name", ["ridge-genes", "summary-genes", "ridge-variants"])
+def test_saved_names_open_whole(name, tmp_path):
+    """Each was fitted to COUNTS, in AnnData or in VCF Zarr."""
+    loaded, others = rd.load(SECOND / name), COUNTS.iloc[:, ::-1]
+    model = rd.Ridge().fit_summary(loaded) if "summary" in name else loaded
+    x = (
+        anndata_store(others, tmp_path / "x") / "X"
+        if "genes" in name
+        else dosages(variant_store(others, tmp_path / "x", ["rs6"]))
+    )
+    np.testing.assert_allclose(model.predict(x), linear_model.Ridge().fit(COUNTS, Y).predict(COUNTS), rtol=1e-10)
+
+
+def test_saved_codes_open_whole(tmp_path):
+    """Fitted to this table, whose labels would merge as numbers."""
+    codes = np.array(["01", "1", "2"])[np.unique(LABELS, return_inverse=True)[1]]
+    COUNTS.assign(code=codes).to_csv(tmp_path / "table.csv", index=False)
+    loaded, peer = rd.load(SECOND / "classifier-codes"), linear_model.RidgeClassifier().fit(COUNTS, codes)
+    assert loaded.score(*rd.open_table(tmp_path / "table.csv", target="code")) == peer.score(COUNTS, codes)
+    assert loaded.classes_.tolist() == ["01", "1", "2"]

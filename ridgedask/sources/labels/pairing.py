@@ -32,7 +32,8 @@ def as_text(labels: Array) -> Array:
         labels = labels.astype("M8[us]").astype(object)
     elif labels.dtype.kind == "f":  # The shortest digits of its own precision, so that float32's 0.1 stays 0.1.
         labels = labels.astype(str).astype(float)
-    return np.fromiter(map(_text, labels.flat), TEXT, labels.size).reshape(labels.shape)
+    # np.fromiter would let the arrays of one StringDType share memory, and free each other's long labels.
+    return np.array([*map(_text, labels.flat)], TEXT).reshape(labels.shape)
 
 
 def folded(name: str) -> str:

@@ -93,7 +93,8 @@ def arranged(source: TableSource, order: Array | None, alignment: Alignment | No
 
 def table_array(source: TableSource, order: Array | None = None, alignment: Alignment | None = None) -> TableArray:
     if order is None or not source.shape[1]:
-        plain = as_dask(source) if source.shape[1] else da.empty((source.shape[0] if order is None else len(order), 0))
+        rows = source.shape[0] if order is None else len(order)
+        plain = as_dask(source) if source.shape[1] else da.empty((rows, 0), chunks=-1)
     else:
         plain = as_dask(arranged(source, order, alignment)) if alignment else as_dask(source)[order]
     array: TableArray = TableArray(plain.dask, plain.name, plain.chunks, meta=plain._meta)

@@ -153,13 +153,6 @@ def test_stacked_cells_can_be_put_back_on_their_grid():
     assert relative_error(coef.set_index(cell=["lat", "lon"]).unstack().values, COEF[0]) <= 1e-8
 
 
-def test_named_columns_are_not_paired_with_a_table_in_another_order():
-    x = X[:, :, 0].drop_vars("lon").assign_coords(lat=list("abcde"))
-    for fitted_on, later in ((x, x.to_pandas().iloc[:, ::-1]), (x.to_pandas(), x[:, ::-1])):
-        with pytest.raises(rd.InputError, match="another order"):
-            rd.Ridge().fit(fitted_on, flat(Y)).predict(later)
-
-
 def test_a_square_array_is_not_paired_along_the_wrong_dimension():
     x, y = X[:5, :, 0].T, Y[:5, 0, 0]
     with pytest.raises(rd.InputError, match="sample_dim='time'"):

@@ -77,7 +77,7 @@ def test_years_of_a_field_keep_their_grid_and_their_dates(tmp_path):
     model = rd.Ridge().fit(rd.open_array(years), y)
     assert_exact(model, flat(x), flat(y))
     xr.testing.assert_allclose(model.predict(rd.open_array(years)).compute(), model.predict(x))
-    with pytest.raises(rd.InputError, match="assign_coords"):
+    with pytest.raises(rd.InputError, match="assign_coords"), pytest.warns(match="runs backwards"):
         rd.Ridge().fit(rd.open_array(years[::-1], sample_dim="time"), y)
     with pytest.raises(rd.InputError, match="not on the grid"):
         rd.open_array([years[0], x[12:].sortby("lat", ascending=False)])

@@ -61,7 +61,7 @@ def test_a_categorical_type_keeps_every_level():
         (pd.DataFrame({"a": pd.date_range("2020", periods=3)}), "'a' holds dates"),
         (pd.DataFrame({"a": pd.period_range("2020", periods=3)}), "'a' holds dates"),
         (pd.DataFrame({"a": [1j, 2, 3]}), "Complex"),
-        (pd.DataFrame(np.eye(3), columns=["a", "b", "a"]), "several columns named like 'a'"),
+        (pd.DataFrame([[1, "x", 2]] * 3, columns=["a", "b", "a"]), "several columns named like 'a'"),
     ],
 )
 def test_columns_that_are_refused(frame, message):
