@@ -1,6 +1,8 @@
 """Plain values that pass between the layers."""
 
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -50,6 +52,37 @@ class LinearModel:
         return LinearModel(self.coef[:, targets], self.intercept[targets])
 
 
+@dataclass(frozen=True, eq=False)
+class ColumnSet:
+    """Column indices in order, at one bit for each column of X, where a list takes 40 bytes for each member."""
+
+    bits: Array
+
+    @classmethod
+    def of(cls, width: int, columns: Iterable[int] = ()) -> "ColumnSet":
+        found, rest = cls(np.zeros((width + 7) // 8, np.uint8)), iter(columns)
+        while piece := list(islice(rest, 2**12)):
+            found.add(piece)
+        return found
+
+    def add(self, columns: Array | list[int]) -> None:
+        places, offsets = np.divmod(np.asarray(columns, np.intp), 8)
+        np.bitwise_or.at(self.bits, places, (128 >> offsets).astype(np.uint8))
+
+    def _pieces(self) -> Iterator[Array]:
+        for first in range(0, len(self.bits), 2**10):
+            yield 8 * first + np.flatnonzero(np.unpackbits(self.bits[first : first + 2**10]))
+
+    def __iter__(self) -> Iterator[int]:
+        return (column for piece in self._pieces() for column in piece.tolist())
+
+    def __len__(self) -> int:
+        return sum(map(len, self._pieces()))
+
+    def __contains__(self, column: Any) -> bool:
+        return bool(0 <= column < 8 * len(self.bits) and self.bits[column // 8] & (128 >> column % 8))
+
+
 @dataclass(frozen=True)
 class Diagnostics:
     """What a solve did, and how far it can be trusted. `remedy` says what would lower the error."""
@@ -58,7 +91,7 @@ class Diagnostics:
     condition: float
     error: float
     rank: int | None
-    constant_columns: list[int]
+    constant_columns: Collection[int]
     steps: list[str]
     remedy: str = ""
 

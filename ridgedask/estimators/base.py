@@ -105,7 +105,8 @@ class Estimator(BaseEstimator, ABC):
             return unknown_plan(form, active_executor(options.memory_bytes(self.memory_limit)).resources)
         data = self._open(X, y, sample_weight)
         with running(data.sources, self.memory_limit, False, self._sends_rows()) as runner:
-            return describe_schedule(self._prepared(data, runner, X, **keywords).schedule, data.x.name)
+            schedule = self._prepared(data, runner, X, **keywords).schedule
+            return describe_schedule(schedule, data.x.name, runner.y_bytes_read)
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, checkpoint: Any, **keywords: Any) -> Self:
         self._check_choices()
@@ -115,18 +116,19 @@ class Estimator(BaseEstimator, ABC):
             check_same_samples(data.y.samples, keywords["groups"].samples, ("y", "groups"))
         with running(data.sources, self.memory_limit, self.progress, self._sends_rows()) as runner:
             prepared = self._prepared(data, runner, X, **keywords)
+            plan = describe_schedule(prepared.schedule, data.x.name, runner.y_bytes_read)
             if folder:
                 resume(folder, self, data, keywords.get("groups"), prepared.schedule, runner)
             outcome = prepared.run()
         # Only now does the earlier model go, so that a fit that fails leaves it whole.
         self._forget()
-        self._describe_input(data.x.shape[1], data.schemas, describe_schedule(prepared.schedule, data.x.name))
+        self._describe_input(data.x.shape[1], data.schemas, plan)
         self.__dict__.update(outcome.attributes)
         notes = runner.log.messages() + [str(each) for each in outcome.warnings]
         is_vector = data.y.is_vector and not is_classifier(self)
         form = outcome.form or prepared.schedule.form
         self._adopt(replace(outcome, rows=outcome.rows or data.x.shape[0]), form, is_vector, effort_of(runner), notes)
-        self.report_ = replace(self.report_, samples_lost=data.samples_lost)
+        self.report_ = self.report_._with(samples_lost=data.samples_lost)
         for each in outcome.warnings:
             warn(str(each), type(each))
         # A checkpoint that stayed would answer for data that has changed where its check cannot see.
@@ -175,7 +177,7 @@ class Estimator(BaseEstimator, ABC):
         message = accuracy_message(fit.diagnostics)
         loss = loss_message(gaps, rows, self._schemas) if gaps else None
         self.report_ = describe_fit(form, fit.diagnostics, rows, effort, [*notes, *filter(None, (loss, message))])
-        self.report_ = replace(self.report_, categories=self._schemas[0].categories() if self._schemas[0] else {})
+        self.report_ = self.report_._with(categories=self._schemas[0].categories() if self._schemas[0] else {})
         if gaps:
             self._adopt_gaps(gaps)
         if loss:
@@ -184,7 +186,7 @@ class Estimator(BaseEstimator, ABC):
             warn(message, AccuracyWarning)
 
     def _adopt_gaps(self, gaps: Gaps) -> None:
-        self.missing_, self.report_ = gaps.missing, replace(self.report_, gaps=gaps.counts(self.report_.n_samples))
+        self.missing_, self.report_ = gaps.missing, self.report_._with(gaps=gaps.counts(self.report_.n_samples))
         if not self.__sklearn_tags__().input_tags.pairwise:
             self.feature_means_ = gaps.observed.means
 

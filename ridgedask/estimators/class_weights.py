@@ -22,7 +22,8 @@ def _class_weights(class_weight: Any, levels: Levels) -> Array:
     if not isinstance(class_weight, dict):
         raise InputError(f'class_weight={class_weight!r} is not supported. Use None, "balanced" or a dict by label.')
     classes = levels.values.tolist()
-    unknown = [label for label in class_weight if label not in classes]
+    known = set(classes)
+    unknown = [label for label in class_weight if label not in known]
     if unknown and any(label not in class_weight for label in classes):
         raise InputError(f"class_weight names {unknown[0]!r}, which is not one of the classes {classes[:20]}.")
     return non_negative("class_weight", [class_weight.get(label, 1.0) for label in classes])

@@ -7,7 +7,7 @@ from ridgedask.estimators.base import SEARCH_ATTRIBUTES
 from ridgedask.estimators.classification import Classifier
 from ridgedask.estimators.outcomes import Outcome, Prepared
 from ridgedask.estimators.plain import schedule_plain
-from ridgedask.estimators.searching import linear_search
+from ridgedask.estimators.searching import Searcher, linear_search
 from ridgedask.estimators.splitting.choice import find_folds
 from ridgedask.graphs.runner import Runner
 from ridgedask.reporting.plan import Plan
@@ -71,7 +71,7 @@ class RidgeClassifier(Classifier):
         return Prepared(schedule, lambda: Outcome(fit(), encoded.attributes))
 
 
-class RidgeClassifierCV(Classifier):
+class RidgeClassifierCV(Classifier, Searcher):
     """`RidgeClassifier` with the best of a grid of alphas.
 
     Parameters

@@ -1,7 +1,9 @@
 """Class labels and groups: find the distinct ones, and encode them a block at a time."""
 
-from dataclasses import dataclass
-from functools import partial, reduce
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from dask.task_spec import Task
@@ -9,20 +11,36 @@ from dask.task_spec import Task
 from ridgedask.errors import InputError
 from ridgedask.graphs.runner import Runner
 from ridgedask.keys import checkpoint_key
+from ridgedask.linalg.blas import spans
 from ridgedask.model import Array
+from ridgedask.planning.layout import USABLE
+from ridgedask.planning.products import plan_reading
+from ridgedask.planning.sweep import refusal
 from ridgedask.sources.base import Graph, Origins, Reader, Source
 from ridgedask.sources.dataset import refuse_non_finite
+from ridgedask.sources.memory import MemorySource
 from ridgedask.sources.views import Mapped
 
-PIECE_VALUES = 2**15
+PIECE_VALUES = 2**13
+# About what a short label takes as a Python string.
+STRING_BYTES = 64
 
 
 @dataclass(frozen=True)
 class Levels:
-    """Sorted distinct values, and how many rows have each."""
+    """Sorted distinct values, how many rows have each, and the memory that it took to find them."""
 
     values: Array
     counts: Array
+    peak_bytes: int = 0
+
+    @property
+    def value_bytes(self) -> int:
+        """The size of Python objects is taken from a sample."""
+        if self.values.dtype != object or not len(self.values):
+            return self.values.nbytes
+        sample = self.values[:: 1 + len(self.values) // 256]
+        return self.values.nbytes + sum(map(sys.getsizeof, sample)) * len(self.values) // len(sample)
 
 
 def comparable(block: Array) -> Array:
@@ -35,49 +53,103 @@ def comparable(block: Array) -> Array:
     return block.astype(object) if block.dtype.kind == "T" else block
 
 
-def _levels_of(piece: Array, role: str, earlier: Levels | None) -> Levels:
-    try:
-        levels = _joined(earlier, Levels(*np.unique(comparable(piece), return_counts=True)))
-        has_gaps = piece.dtype.kind in "OTmM" and any(each is None or each != each for each in levels.values)
-    except TypeError:
-        has_gaps = True
-    if has_gaps:
-        rule = ', or pass missing="drop"' * (role == "y")
-        raise InputError(f"{role} mixes text with numbers or missing values. Give every row a label of one type{rule}.")
-    return levels
+def _comparable_bytes(source: Source) -> int:
+    """What one value takes once it is read and made comparable."""
+    size = source.dtype.itemsize
+    # Bytes are decoded through a Python string, to four bytes a character.
+    return size * (5 if source.dtype.kind == "S" else 1) + STRING_BYTES * (source.dtype.kind in "STO")
 
 
-def _joined(earlier: Levels | None, later: Levels) -> Levels:
-    if earlier is None:
-        return later
-    values, inverse = np.unique(np.concatenate([earlier.values, later.values]), return_inverse=True)
-    return Levels(values, np.bincount(inverse, np.concatenate([earlier.counts, later.counts])).astype(np.int64))
+class _Tally:
+    """Joins the levels of consecutive rows, and refuses to outgrow `limit` beside the `reading` bytes of the scan."""
 
+    def __init__(self, role: str, values: int, limit: int, reading: int) -> None:
+        self._role, self._expected, self._limit, self._reading = role, values, limit, reading
 
-def _levels_in(role: str, block: Array, row: int) -> Levels:
-    """A piece at a time, since sorting copies, and an array in memory comes as one block."""
-    levels, first = None, 0
-    while levels is None or first < len(block):
-        # A piece never has fewer values than were found so far, so that joining costs no more than sorting.
-        size = max(PIECE_VALUES, len(levels.values) if levels else 0) // block.shape[1] + 1
-        refuse_non_finite(block[first : first + size], role, row + first, None)
-        levels, first = _levels_of(block[first : first + size], role, levels), first + size
-    return levels
+    def _mixed(self) -> InputError:
+        rule = ', or pass missing="drop"' * (self._role == "y")
+        return InputError(
+            f"{self._role} mixes text with numbers or missing values. Give every row a label of one type{rule}."
+        )
+
+    def _pieces(self, block: Array, row: int) -> Iterator[Levels]:
+        """Sorting copies, and an array in memory comes as one block."""
+        for span in spans(len(block), PIECE_VALUES // block.shape[1] + 1):
+            refuse_non_finite(block[span], self._role, row + span.start, None)
+            values, counts = np.unique(comparable(block[span]), return_counts=True)
+            if block.dtype.kind in "OTmM" and any(each is None or each != each for each in values):
+                raise self._mixed()
+            yield Levels(values, counts)
+
+    def of_block(self, block: Array, row: int) -> Levels:
+        return self.of_all(self._pieces(block, row))
+
+    def of_all(self, found: Iterable[Levels]) -> Levels:
+        """A join copies all that is known. To keep the time linear, pieces wait until they are a sixteenth of that."""
+        known: list[Array] = []
+        waiting, length, peak = list[Levels](), 0, 0
+        try:
+            for each in found:
+                waiting.append(each)
+                length += len(each.values)
+                if not known or length > len(known[0]) // 16:
+                    peak, waiting, length = self._join(known, waiting), [], 0
+            peak = self._join(known, waiting) if waiting else peak
+        except TypeError:
+            raise self._mixed() from None
+        return Levels(known[0], known[1], peak)
+
+    def _join(self, known: list[Array], waiting: list[Levels]) -> int:
+        """Add to the values and counts in `known`, which frees the one before it copies the other. Gives the peak."""
+        values, inverse = np.unique(np.concatenate([each.values for each in waiting]), return_inverse=True)
+        counts = np.bincount(inverse, np.concatenate([each.counts for each in waiting])).astype(np.int64)
+        known[:] = known or [values[:0], counts[:0]]
+        known[0] = known[0].astype(np.result_type(known[0], values), copy=False)
+        places = known[0].searchsorted(values)
+        is_new = places == known[0].searchsorted(values, "right")
+        known[1][places[~is_new]] += counts[~is_new]
+        peak = self._checked_peak([Levels(known[0], known[1]), Levels(values[is_new], counts[is_new])])
+        known[0] = np.insert(known[0], places[is_new], values[is_new])
+        known[1] = np.insert(known[1], places[is_new], counts[is_new])
+        return peak
+
+    def _checked_peak(self, parts: list[Levels]) -> int:
+        """The values are there twice in a join, and the counts and an order of them once each."""
+        size = sum(each.value_bytes + 5 * each.values.nbytes // 4 + 20 * len(each.values) for each in parts)
+        if self._reading + size > USABLE * self._limit:
+            distinct, seen = sum(len(each.values) for each in parts), sum(int(each.counts.sum()) for each in parts)
+            cause = f"Listing the distinct values of {self._role} ({distinct:,} in the first {seen:,} rows)"
+            needed = self._reading + size * self._expected / seen
+            # Reading takes a further eighth of a larger limit.
+            raise refusal(cause, 8 / 7 * needed, self._limit, "use fewer of them, and integers in place of text")
+        return self._reading + size
 
 
 def find_levels(source: Source, role: str, runner: Runner) -> Levels:
-    return reduce(_joined, (each for _, each in runner.scan(source, source.whole[1], partial(_levels_in, role))))
+    """Raises MemoryLimitError as soon as the distinct values outgrow the limit."""
+    resources, (rows, width) = runner.resources, source.shape
+    sweep = plan_reading(source.layout, width, resources, 2 * _comparable_bytes(source) + 16)
+    # An array in memory is read in place.
+    reading = 0 if resources.is_cluster or isinstance(source, MemorySource) else sweep.peak_bytes
+    tally = _Tally(role, rows * width, resources.central_limit, reading)
+    runs = (each for _, each in runner.scan(source, source.whole[1], tally.of_block, sweep))
+    return next(runs) if isinstance(source, MemorySource) else tally.of_all(runs)
 
 
 @checkpoint_key("positions")
 def _positions(values: Array, rows: slice, columns: slice, block: Array) -> Array:
-    order = np.argsort(values)
-    return order[np.searchsorted(values, comparable(block), sorter=order)]
+    return values.searchsorted(comparable(block))
 
 
 def positions_in(values: Array, source: Source) -> Source:
-    """Each row's position in `values`, which must hold them all."""
-    return Mapped(partial(_positions, values), [source], 1, np.intp)
+    """Each row's position in the sorted `values`, which must hold them all."""
+    positions = Mapped(partial(_positions, values), [source], 1, np.intp)
+    positions.layout = replace(positions.layout, copy_bytes=source.layout.copy_bytes + _comparable_bytes(source))
+    return positions
+
+
+def _taken(table: Array, rows: slice, columns: slice, positions: Array) -> Array:
+    return table[positions]
 
 
 @checkpoint_key("signs")
@@ -111,6 +183,11 @@ def signs_of(labels: Source, classes: Array, is_multilabel: bool) -> Source:
     """±1 targets with a column for each class, or one column for two classes."""
     if is_multilabel:
         return _IndicatorSigns(labels)
-    is_binary = len(classes) == 2
-    width = 1 if is_binary else len(classes)
-    return Mapped(partial(_signs, int(is_binary)), [positions_in(classes, labels)], width, np.int8)
+    is_binary, order = len(classes) == 2, np.argsort(classes)
+    width, positions = 1 if is_binary else len(classes), positions_in(classes[order], labels)
+    # Classes that a model has not seen come after its own.
+    if (np.diff(order) < 0).any():
+        positions = Mapped(partial(_taken, order), [positions], 1, np.intp)
+    signs = Mapped(partial(_signs, int(is_binary)), [positions], width, np.int8)
+    signs.layout = replace(signs.layout, copy_bytes=(positions.layout.copy_bytes + positions.layout.itemsize) / width)
+    return signs

@@ -8,13 +8,13 @@ from ridgedask.estimators.options import flag
 from ridgedask.estimators.outcomes import Prepared
 from ridgedask.estimators.regression import Regressor
 from ridgedask.estimators.ridge import Ridge
-from ridgedask.estimators.searching import linear_search, regression_task
+from ridgedask.estimators.searching import Searcher, linear_search, regression_task
 from ridgedask.graphs.runner import Runner
 from ridgedask.reporting.plan import Plan
 from ridgedask.sources.dataset import Dataset
 
 
-class RidgeCV(Regressor, LinearEstimator):
+class RidgeCV(Regressor, LinearEstimator, Searcher):
     """`Ridge` with the best of a grid of alphas, for about the price of one fit.
 
     Parameters

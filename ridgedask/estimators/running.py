@@ -49,4 +49,4 @@ def _name_the_column(error: InputError, sources: list[Source]) -> None:
 
 def effort_of(runner: Runner) -> Effort:
     reads = (sum(sweep.chunk_reads for sweep in runner.sweeps), sum(sweep.bytes_read for sweep in runner.sweeps))
-    return Effort(len(runner.sweeps), *reads, runner.seconds)
+    return Effort(len(runner.sweeps), *reads, runner.seconds, runner.y_bytes_read)

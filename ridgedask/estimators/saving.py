@@ -3,6 +3,7 @@
 import numbers
 from collections.abc import Generator
 from contextlib import ExitStack, closing
+from itertools import islice
 from typing import Any
 
 import dask.array as da
@@ -14,7 +15,7 @@ from ridgedask.estimators.resuming import RUN_OPTIONS
 from ridgedask.estimators.running import running
 from ridgedask.graphs.executors import Threads
 from ridgedask.graphs.passes import as_it_is
-from ridgedask.model import Array
+from ridgedask.model import Array, ColumnSet
 from ridgedask.reporting.plan import Plan
 from ridgedask.reporting.report import Report
 from ridgedask.sources.factors import in_order_of
@@ -23,6 +24,9 @@ from ridgedask.sources.labels.schema import refuse_unknown
 from ridgedask.sources.locations import Location, StorageOptions
 from ridgedask.sources.opening import open_source
 from ridgedask.storage.records import Record, Streamed, write_record
+
+# More constant columns than this are saved as bits, since a list of them in JSON could outgrow the memory limit.
+MOST_LISTED = 10_000
 
 
 def _packed(name: str, value: Any, arrays: dict[str, Any]) -> Any:
@@ -88,13 +92,17 @@ def _record_of(estimator: Any) -> Record:
     if not isinstance(parameters.get("cv"), numbers.Integral | str | None):
         parameters["cv"] = f"<{type(parameters['cv']).__name__}, not saved>"
     attributes = {name: getattr(estimator, name) for name in estimator._saved if hasattr(estimator, name)}
+    report, constant = estimator.report_, estimator.report_._constant
+    if len(constant) > MOST_LISTED:
+        arrays["constant_columns"] = ColumnSet.of(estimator.n_features_in_, constant).bits
+        report = report._with(constant_columns=list(islice(constant, MOST_LISTED)))
     values = {
         "estimator": estimator._own_class().__name__,
         "written_by": ridgedask.__version__,
         "parameters": {name: _packed(name, value, arrays) for name, value in parameters.items()},
         "attributes": {name: _packed(name, value, arrays) for name, value in attributes.items()},
         "plan": estimator.plan_ and estimator.plan_.to_dict(),
-        "report": estimator.report_.to_dict(),
+        "report": report.to_dict(),
     }
     return Record("model", values | packed_schemas(estimator._schemas, arrays), arrays)
 
@@ -108,5 +116,7 @@ def restore(kind: Any, record: Record) -> Any:
     vars(estimator).update({name: _unpacked(value, record.arrays) for name, value in values["attributes"].items()})
     estimator.plan_ = values["plan"] and Plan.from_dict(values["plan"])
     estimator.report_ = Report.from_dict(values["report"])
+    if "constant_columns" in record.arrays:
+        estimator.report_ = estimator.report_._with(constant_columns=ColumnSet(record.arrays["constant_columns"]))
     estimator._schemas = unpacked_schemas(values, record.arrays)
     return estimator

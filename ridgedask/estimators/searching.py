@@ -1,14 +1,17 @@
 """Schedule a search over alpha, and turn its result into scikit-learn's attributes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from copy import copy
 from functools import partial
 from typing import Any
 
 import numpy as np
+from sklearn.utils.metadata_routing import get_routing_for_object
 
 from ridgedask.errors import AccuracyWarning, GridEdgeWarning, InputError, RidgeDaskWarning
+from ridgedask.estimators.base import Estimator
 from ridgedask.estimators.options import non_negative, objective_of, one_of
-from ridgedask.estimators.outcomes import Outcome, Searching
+from ridgedask.estimators.outcomes import Outcome, Prepared, Searching
 from ridgedask.estimators.splitting.checks import check_leave_one_out, checked
 from ridgedask.estimators.splitting.choice import find_folds
 from ridgedask.estimators.splitting.partitions import Folds
@@ -28,6 +31,34 @@ from ridgedask.units import counted
 
 # The automatic grid ends at least squares, where a gain under this share of the score is not worth a warning.
 LEAST_GAIN = 1e-3
+
+
+class Searcher(Estimator):
+    """What the estimators that take `cv` share."""
+
+    cv: Any
+    # A generator that was given as `cv`, and the splits that it gave.
+    _drawn: tuple[Iterator[Any], Folds] | None = None
+
+    def get_metadata_routing(self) -> Any:
+        """Asks for `groups` if the splitter does, and under its alias, unless `set_fit_request` has decided."""
+        request = super().get_metadata_routing()
+        if request.fit.requests.get("groups") is None:
+            wanted = get_routing_for_object(self.cv).split.requests.get("groups", False)
+            request.fit.add_request(param="groups", alias=wanted)
+        return request
+
+    def _prepared(self, data: Dataset, runner: Runner, X: Any, **keywords: Any) -> Prepared:
+        """A generator gives its splits only once, so they are kept for the `fit` that follows a `plan`."""
+        if not isinstance(self.cv, Iterator) or keywords["groups"] is not None:
+            return super()._prepared(data, runner, X, **keywords)
+        if self._drawn is None or self._drawn[0] is not self.cv or self._drawn[1].splits.labels != data.x.shape[0]:
+            folds = find_folds(self.cv, None, X, data, data.y, runner)
+            assert folds is not None
+            self._drawn = self.cv, folds
+        twin = copy(self)
+        twin.cv = self._drawn[1]
+        return twin._prepared(data, runner, X, **keywords)
 
 
 def _grid(alphas: Any, leave_one_out: bool) -> Array | None:

@@ -15,7 +15,7 @@ from ridgedask.graphs.passes import target_check
 from ridgedask.linalg.column_tiles import same_data
 from ridgedask.linalg.dual import DualProgress
 from ridgedask.linalg.means import centred
-from ridgedask.model import Array, Diagnostics
+from ridgedask.model import Array, ColumnSet, Diagnostics
 from ridgedask.planning.schedule import dual_solution_bytes
 
 
@@ -25,7 +25,7 @@ class _Gathered:
 
     fitted: Array
     mean_term: Array
-    constant: list[int]
+    constant: ColumnSet
 
 
 def _add_coefficients(job: Job, kernels: Kernels, step: Array, coef: Coefficients, with_fitted: bool) -> _Gathered:
@@ -34,13 +34,14 @@ def _add_coefficients(job: Job, kernels: Kernels, step: Array, coef: Coefficient
     dual = np.zeros((len(view.used), targets))
     dual[view.used] = step
     central = dual_solution_bytes(len(dual), len(view.block), targets, job.schedule.tiling is not None)
-    gathered, fingerprint = _Gathered(np.zeros(step.shape), np.zeros(targets), []), np.zeros(3)
+    gathered = _Gathered(np.zeros(step.shape), np.zeros(targets), ColumnSet.of(job.data.x.shape[1]))
+    fingerprint = np.zeros(3)
     for columns, result in job.runner.stream(coef.step(view, dual, with_fitted, central)):
         run = coef.take(columns, result)
         if run.fitted is not None:
             gathered.fitted += run.fitted[view.used]
         gathered.mean_term += run.mean_term
-        gathered.constant += run.constant
+        gathered.constant.add(run.constant)
         fingerprint += run.fingerprint
     if not same_data(kernels.fingerprint, fingerprint):
         raise StoreError(CHANGED.format(job.data.x.name))

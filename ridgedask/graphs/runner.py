@@ -60,13 +60,16 @@ def _rest_of(sweep: Sweep, done: int) -> Sweep:
 
 
 class Runner:
-    """`sweeps` lists the passes over X so far, and `log` what their tasks saw."""
+    """`sweeps` lists the passes over X so far, and `log` what their tasks saw.
+
+    `y_bytes_read` counts what was decoded of all other arrays: y, the weights and the groups.
+    """
 
     def __init__(self, executor: Executor, progress: Progress) -> None:
         self.executor, self.progress, self._started = executor, progress, time.perf_counter()
         self.resources = executor.resources
         self.sweeps: list[Sweep] = []
-        self.log = ReadLog()
+        self.log, self.y_bytes_read = ReadLog(), 0
         self.ledger_for: Callable[[Pass], Ledger] = lambda work: Ledger()
 
     @property
@@ -87,6 +90,9 @@ class Runner:
         ledger = self.ledger_for(work)
         sweep = _rest_of(work.sweep, ledger.done)
         self.count(sweep, work.x)
+        self.y_bytes_read += sum(
+            sweep.bytes_beside(each.layout, columns) for each, columns, _ in work.companions if each
+        )
         start = self.executor.share(work.start)
         return sweep, lambda graph, lines: work.add_task(graph, lines, start), ledger
 
@@ -141,15 +147,18 @@ class Runner:
                 yield lines, self._value(result)
                 del result
 
-    def scan(self, source: Source, columns: slice, digest: Callable[[Array, int], Any]) -> Iterator[tuple[slice, Any]]:
-        """`digest(block, first_row)` for runs of rows of an array other than X."""
+    def scan(
+        self, source: Source, columns: slice, digest: Callable[[Array, int], Any], sweep: Sweep | None = None
+    ) -> Iterator[tuple[slice, Any]]:
+        """`digest(block, first_row)` for runs of rows of an array other than X. A costly one brings its own `sweep`."""
         if isinstance(source, MemorySource):
             return iter([(source.whole[0], digest(source.values[:, columns], 0))])
 
         def add_task(graph: Graph, rows: slice) -> TaskRef:
             return graph.add("read", read_rows, source.window(rows, columns, graph), rows, columns, digest)
 
-        sweep = plan_reading(source.layout, columns.stop - columns.start, self.resources)
+        sweep = sweep or plan_reading(source.layout, columns.stop - columns.start, self.resources)
+        self.y_bytes_read += sweep.bytes_beside(source.layout, columns)
         return self._stream(sweep, add_task, Ledger())
 
     def load(self, source: Source, columns: slice, check: Callable[[Array, int], Array]) -> Array:

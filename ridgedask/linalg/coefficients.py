@@ -12,12 +12,15 @@ from ridgedask.model import Array
 
 @dataclass
 class CoefficientRun:
-    """For a run of c columns: w = Zᵀa in the user's units (c, t), Z Zᵀa (n, t) if asked for, mean·w (t,)."""
+    """For a run of c columns: w = Zᵀa in the user's units (c, t), Z Zᵀa (n, t) if asked for, mean·w (t,).
+
+    `constant` holds the indices in X of the columns that do not vary. A checkpoint may give them as a list.
+    """
 
     coef: Array
     fitted: Array | None
     mean_term: Array
-    constant: list[int]
+    constant: Array
     fingerprint: Array
 
 
@@ -30,7 +33,8 @@ class CoefficientAccumulator:
         targets = dual.shape[1]
         fitted = np.zeros(dual.shape) if with_fitted else None
         coef = np.empty((columns.stop - columns.start, targets))
-        self._run = CoefficientRun(coef, fitted, np.zeros(targets), [], np.zeros(3))
+        self._run = CoefficientRun(coef, fitted, np.zeros(targets), np.empty(0, np.intp), np.zeros(3))
+        self._is_constant = np.zeros(len(coef), bool)
 
     def add(self, x: Array, start: int) -> None:
         for tile in prepare_tiles(x, start, self._view, self._buffer):
@@ -53,12 +57,13 @@ class CoefficientAccumulator:
         if not is_in_place:
             run.coef[tile.columns - self._first] = coef
         run.mean_term += tile.mean.value @ coef
-        run.constant += tile.constant.tolist()
+        self._is_constant[tile.constant - self._first] = True
         run.fingerprint += tile.fingerprint
 
     def is_finite(self) -> bool:
         return bool(np.isfinite(self._run.fingerprint).all())
 
     def result(self) -> CoefficientRun:
-        self._run.constant.sort()
+        self._run.constant = np.flatnonzero(self._is_constant)
+        self._run.constant += self._first
         return self._run

@@ -79,9 +79,12 @@ def schedule_fit(planner: Planner, request: Request) -> Schedule:
 
 
 def schedule_search(request: Request, planner: Planner, search: Search) -> SearchSchedule:
-    scores = 32 * search.alphas * planner.shape[2]
-    planner = planner.keeping(scores + (search.splits.size_in_bytes if search.splits else 0))
+    planner, splits = planner.keeping(32 * search.alphas * planner.shape[2]), search.splits
+    if splits:
+        planner = replace(planner.keeping(splits.size_in_bytes), carried=splits.task_bytes)
     recipes = partial(schedule_central_search, request, search), partial(schedule_tiled_search, request, search)
     chosen = planned(partial(_whole, request.form, *recipes), planner)
     assert isinstance(chosen, SearchSchedule)
-    return chosen
+    # The dual keeps one block of targets at a time, so with several each fold and the final fit load them anew.
+    loads = 1 if len(chosen.targets) == 2 else 1 + (len(splits.numbers) if splits else 1)
+    return replace(chosen, central_bytes=max(chosen.central_bytes, splits.peak_bytes if splits else 0), y_loads=loads)

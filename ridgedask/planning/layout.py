@@ -66,6 +66,8 @@ class Layout:
     mapped_width: int = 0
     # What a view takes for each value that it reads, besides the value itself.
     copy_bytes: float = 0.0
+    # For a view of several arrays, whose layout is that of one of them: what else is read for each row.
+    other_row_bytes: int = field(default=0, kw_only=True)
     # What decoding a chunk takes, in chunks.
     chunk_copies: int = 2
     # Set if windows are expanded from sparse values, to what a reader holds in place of dense chunks.
@@ -125,6 +127,13 @@ class Layout:
         edges = self.edges[axis]
         first, last = edges.searchsorted(cuts[:-1], "right") - 1, edges.searchsorted(cuts[1:], "left")
         return last - first, edges[last] - edges[first]
+
+    def row_bytes(self, columns: slice) -> int:
+        """What is decoded for one row of these columns."""
+        # Labels that are seen as a column for each class have another width than their chunks.
+        if len(self.edges[COLUMNS]) == 2 and not self.is_sparse:
+            return self.chunk_shape[COLUMNS] * self.itemsize + self.other_row_bytes
+        return int(self.touched(COLUMNS, np.array([columns.start, columns.stop]))[1][0]) * self.itemsize
 
     def reads(self, axis: int, cuts: Array) -> tuple[int, int]:
         """The chunks and the bytes read when the array is taken in slabs between `cuts` along `axis`."""

@@ -19,7 +19,7 @@ class Planner:
     """Plans passes over X, with y and the one-column `companions` (weights, folds) read beside it.
 
     `kept` is what the solving process holds throughout, such as the model as it is filled in. With `is_lazy`,
-    that leaves out the coefficients.
+    that leaves out the coefficients. `carried` is the size of the tables that come with a task's companions.
     """
 
     x: Layout
@@ -28,6 +28,7 @@ class Planner:
     resources: Resources
     kept: float = 0.0
     is_lazy: bool = False
+    carried: int = 0
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -63,14 +64,16 @@ class Planner:
             )
         inputs = [(self.y, targets), *((each, each.shape[COLUMNS]) for each in self.companions)]
         # Even a view is copied when it is checked or sent to a worker.
-        line = sum(2 * layout.itemsize * width for layout, width in inputs)
+        line = sum((2 * layout.itemsize + layout.copy_bytes) * width for layout, width in inputs)
         strip = sum(layout.chunk_shape[ROWS] * layout.itemsize * width for layout, width in inputs)
         chunk = max(layout.chunk_bytes for layout, _ in inputs)
         decoding = max(layout.decoding_bytes for layout, _ in inputs)
         work = replace(
             work, input_line_bytes=line, input_strip_bytes=strip, input_chunk_bytes=chunk, input_decoding_bytes=decoding
         )
-        return self.sweep(work, sparse)
+        # A worker has the tables of a running task, and of the next one both as a message and unpacked.
+        work = replace(work, scratch_bytes=work.scratch_bytes + 3 * self.carried * self.resources.is_cluster)
+        return replace(self.sweep(work, sparse), reads_y=targets > 0)
 
     def sweep(self, work: Workload, sparse: SparseCost | None = None) -> Sweep:
         """A pass that has a `sparse` cost takes sparse tiles if X offers them."""
@@ -155,9 +158,11 @@ class Planner:
             line_flops=n * (4 * targets + 50),
             tile_line_bytes=8 * n + 128,
             result_bytes=16 * n * fitted,
-            result_line_bytes=(64 if self.is_lazy else 8) * targets,
+            # A constant column also gives its index.
+            result_line_bytes=64 * targets if self.is_lazy else 8 * targets + 8,
             shared_bytes=8 * n * (targets if self.resources.is_cluster else fitted),
-            central_bytes=central,
+            # Each block of targets, and each refinement, notes the constant columns at a bit each.
+            central_bytes=central + self.shape[1] / 8 * (self.shape[2] / fitted + 2),
         )
         # Lazy coefficients are watched by checksums of dense tiles.
         sparse = SparseCost(2 * targets + 8, 256 + 24 * targets, 24 * n * targets)

@@ -124,7 +124,17 @@ def schedule_scores(planner: Planner, separable: bool, model: ModelCost) -> Sche
     return choose_target_blocks(targets, schedule) if separable else schedule(targets)
 
 
-def plan_reading(layout: Layout, width: int, resources: Resources) -> Sweep:
-    """Bring `width` columns of an array to the centre, a run of rows at a time."""
+def plan_reading(layout: Layout, width: int, resources: Resources, value_bytes: int = 0) -> Sweep:
+    """Bring `width` columns of an array to the centre, a run of rows at a time, as up to `value_bytes` a value.
+
+    Whoever reads also keeps something, so this takes the least share of the limit that costs no further reads.
+    """
     narrowed = replace(layout, edges=(layout.edges[ROWS], regular_edges(width, layout.chunk_shape[COLUMNS] or width)))
-    return plan_sweep(narrowed, resources, Workload("reading", ROWS, 0, 1, result_line_bytes=width * layout.itemsize))
+    work = Workload("reading", ROWS, 0, 1, result_line_bytes=width * max(layout.itemsize, value_bytes))
+    whole = plan_sweep(narrowed, resources, work)
+    for shares in (8, 4, 2):
+        with suppress(MemoryLimitError):
+            lean = plan_sweep(narrowed, replace(resources, limit=resources.limit // shares), work)
+            if lean.bytes_read <= whole.bytes_read:
+                return lean
+    return whole

@@ -50,6 +50,8 @@ class Schedule:
     tiling: Tiling | None = None
     # Whether XᵀX is formed in float32, and the solution refined.
     is_rough: bool = field(default=False, kw_only=True)
+    # How often the dual loads each block of targets.
+    y_loads: int = field(default=1, kw_only=True)
 
     @property
     def seconds(self) -> float:

@@ -11,7 +11,7 @@ import numpy as np
 
 from ridgedask.errors import MemoryLimitError
 from ridgedask.model import Array
-from ridgedask.planning.layout import USABLE, Layout, Resources, cuts, subdivided, widest
+from ridgedask.planning.layout import ROWS, USABLE, Layout, Resources, cuts, subdivided, widest
 from ridgedask.units import format_bytes
 
 # Rough speeds of one core. They size the tasks, and no result depends on them beyond rounding.
@@ -71,10 +71,20 @@ class Sweep:
     nonzeros: int = 0
     # Whether there is room for exact float32 products of small integers.
     in_float32: bool = False
+    # Whether each task also reads its rows of one block of targets, and of the weights and groups.
+    reads_y: bool = False
 
     @property
     def tasks(self) -> int:
         return (len(self.runs) - 1) * self.tasks_per_run
+
+    def bytes_beside(self, layout: Layout, columns: slice) -> int:
+        """What the tasks decode when each reads its rows of these columns of another array. One in memory is free."""
+        if layout.access == "memory":
+            return 0
+        # The tasks of a wave share the Dask blocks that they have in common.
+        rows = np.append(self.runs[: -1 : self.wave], self.runs[-1]) if layout.access == "graph" else self.runs
+        return int(layout.touched(ROWS, rows)[1].sum()) * layout.row_bytes(columns)
 
 
 class _Budget:

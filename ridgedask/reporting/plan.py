@@ -1,9 +1,12 @@
 """What a fit will do, and why."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from itertools import cycle
 
-from ridgedask.planning.layout import ROWS, Layout, Resources
+from ridgedask.planning.layout import COLUMNS, ROWS, Layout, Resources, between, widest
+from ridgedask.planning.products import plan_reading
 from ridgedask.planning.schedule import Schedule
 from ridgedask.planning.sweep import Sweep
 from ridgedask.reporting.sheet import Rows, Sheet
@@ -17,8 +20,9 @@ class Plan(Sheet):
     """The passes of a fit that needs no escalation. What cannot be known without reading is None.
 
     `passes` counts them, and `pass_details` has a line for each kind.
-    `chunk_reads` and `bytes_read` count X, decoded, over all passes. `peak_bytes` is for a process that
-    reads, and `central_bytes` for the one that solves; on local threads they are the same process.
+    `chunk_reads` and `bytes_read` count X, decoded, over all passes, and `y_bytes_read` any y, weights and groups
+    that are not in memory. `peak_bytes` is for a process that reads, and `central_bytes` for the one that solves;
+    on local threads they are the same process.
     A matrix that is cut into tiles has them in "memory", a "scratch" folder or the "workers": `tile_bytes` in
     all, at most `tile_size` on a side.
     """
@@ -44,6 +48,7 @@ class Plan(Sheet):
     tile_size: int | None = None
     tile_bytes: int | None = None
     factorizations: int | None = None
+    y_bytes_read: int | None = None
 
     def _rows(self) -> Rows:
         rows = [("form", f"{self.form or 'unknown'}: {self.reason}"), ("X", self.source)]
@@ -54,6 +59,7 @@ class Plan(Sheet):
         rows += [("size", ", ".join(counted(count or 0, noun) for count, noun in sizes)), ("runs on", self.runs_on)]
         rows += [("" if index else "passes", step) for index, step in enumerate(self.pass_details)]
         chunks = f" in {counted(self.chunk_reads, 'chunk')}" if self.chunk_reads else ""
+        chunks += f" of X, and {format_bytes(self.y_bytes_read)} of y" if self.y_bytes_read else ""
         peaks = f"{format_bytes(self.peak_bytes or 0)} to read, {format_bytes(self.central_bytes or 0)} to solve"
         rows += [("reads", format_bytes(self.bytes_read or 0) + chunks), ("memory", f"at most {peaks}, of {limit}")]
         if self.tiles_in:
@@ -83,12 +89,65 @@ def _rereading_note(layout: Layout, sweep: Sweep) -> str | None:
     )
 
 
-def describe_schedule(schedule: Schedule, source: str) -> Plan:
+def _readings_of_y(schedule: Schedule) -> Iterator[tuple[Sweep, slice, int]]:
+    """The tasks that read a block of targets, that block, and how many times they do."""
+    planner, blocks = schedule.planner, between(schedule.targets)
+    if schedule.form == "dual" and planner.y.access != "memory":
+        widths = {block.stop - block.start for block in blocks}
+        loading = {width: plan_reading(planner.y, width, planner.resources) for width in widths}
+        yield from ((loading[block.stop - block.start], block, schedule.y_loads) for block in blocks)
+    # The passes take the blocks in turn.
+    turns = cycle(blocks)
+    for sweep, repeats in (each for each in schedule.passes if each[0].reads_y):
+        rounds, rest = divmod(repeats, len(blocks))
+        yield from ((sweep, block, rounds) for block in blocks if rounds)
+        yield from ((sweep, next(turns), 1) for _ in range(rest))
+
+
+def _companion_bytes(schedule: Schedule) -> int:
+    """What is read of the weights and the groups. The dual loads them once."""
+    planner, total = schedule.planner, 0
+    for layout in (each for each in planner.companions if each.access != "memory"):
+        passes = [(plan_reading(layout, 1, planner.resources), 1)] if schedule.form == "dual" else []
+        passes += [each for each in schedule.passes if each[0].reads_y]
+        total += sum(sweep.bytes_beside(layout, slice(0, 1)) * repeats for sweep, repeats in passes)
+    return total
+
+
+def _reads_of_y(schedule: Schedule, x_bytes: int) -> tuple[int, list[str]]:
+    """The bytes, and a note if y's chunks make them many more than are needed and enough to matter beside X's."""
+    x, y, readings = schedule.planner.x, schedule.planner.y, list(_readings_of_y(schedule))
+    read = sum(sweep.bytes_beside(y, block) * times for sweep, block, times in readings)
+    # What would be read if the runs, and then also the blocks, began and ended with chunks.
+    aligned = sum(y.shape[ROWS] * y.row_bytes(block) * times for _, block, times in readings)
+    needed = sum(y.shape[ROWS] * y.itemsize * (block.stop - block.start) * times for _, block, times in readings)
+    # Labels are one stored column, however many classes they stand for, and one block needs all of y.
+    needed = min(needed, aligned) if len(schedule.targets) > 2 else aligned
+    if not read or read < 1.5 * needed or read - needed < x_bytes / 4:
+        return read, []
+    rows, columns = min(y.chunk_shape[ROWS], y.shape[ROWS]), min(y.chunk_shape[COLUMNS], y.shape[COLUMNS])
+    # A chunk a quarter as long as what a task takes adds at most a quarter to its reads, wherever the task begins.
+    if read > 1.2 * aligned:
+        run = widest(readings[0][0].runs)
+        rows = x.chunk_shape[ROWS] if schedule.form == "primal" and 0 < x.chunk_shape[ROWS] <= run else -(-run // 4)
+    if aligned > 1.2 * needed:
+        columns = -(-int(schedule.targets[1]) // 4)
+    return read, [
+        f"Each task takes only part of y's chunks of {y.chunk_shape[ROWS]:,} x {y.chunk_shape[COLUMNS]:,}, so "
+        f"{read / needed:.3g} times as much of y is read as is needed. Store y in chunks of {rows:,} x {columns:,}."
+    ]
+
+
+def describe_schedule(schedule: Schedule, source: str, y_bytes_read: int = 0) -> Plan:
+    """`y_bytes_read` is what it took to make the schedule, such as a read of y for its classes."""
     planner, passes, layout = schedule.planner, schedule.passes, schedule.planner.x
     notes = [note for sweep, _ in passes if (note := _rereading_note(layout, sweep))] + schedule.notes
     blocks = len(schedule.targets) - 1
     if blocks > 1:
         notes.append(f"y is taken in {blocks} blocks of {int(schedule.targets[1]):,} targets, each with its own pass.")
+    x_bytes = sum(sweep.bytes_read * repeats for sweep, repeats in passes)
+    y_bytes, advice = _reads_of_y(schedule, x_bytes)
+    notes += advice
     if layout.access == "graph":
         notes.append("The memory that the Dask array's own tasks use is not known, and is not counted.")
     if layout.access != "memory":
@@ -110,7 +169,8 @@ def describe_schedule(schedule: Schedule, source: str) -> Plan:
         pass_details=[_step(*each) for each in passes],
         tasks=sum(sweep.tasks * repeats for sweep, repeats in passes),
         chunk_reads=sum(sweep.chunk_reads * repeats for sweep, repeats in passes),
-        bytes_read=sum(sweep.bytes_read * repeats for sweep, repeats in passes),
+        bytes_read=x_bytes,
+        y_bytes_read=y_bytes_read + y_bytes + _companion_bytes(schedule),
         peak_bytes=max(sweep.peak_bytes for sweep, _ in passes),
         central_bytes=schedule.central_bytes,
         notes=notes,

@@ -1,6 +1,7 @@
 """What a fit did, and how far it can be trusted."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -23,6 +24,7 @@ class Effort:
     chunk_reads: int = 0
     bytes_read: int = 0
     seconds: float = 0.0
+    y_bytes_read: int = 0
 
     def __add__(self, other: "Effort") -> "Effort":
         return Effort(*(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True)))
@@ -35,6 +37,7 @@ class Report(Sheet):
     `error` estimates the relative error of the worst target's coefficients. `condition` is that of the
     scaled matrix that was factorised, and `rank` that of X, centred if there is an intercept. Tiles and
     float32 products tell only a full rank, and an exact kernel fit none, so it may be None.
+    `chunk_reads` and `bytes_read` count X, and `y_bytes_read` any y, weights and groups that are not in memory.
     """
 
     form: str
@@ -53,6 +56,17 @@ class Report(Sheet):
     categories: dict[str, list[str]] = field(default_factory=dict)
     gaps: dict[str, int] = field(default_factory=dict)
     samples_lost: dict[str, int] = field(default_factory=dict)
+    y_bytes_read: int = 0
+
+    @property
+    def _constant(self) -> Collection[int]:
+        """The constant columns as they are held, without making a list of them."""
+        held: Collection[int] = vars(self)["constant_columns"]
+        return held
+
+    def _with(self, **fields: Any) -> Self:
+        """As `dataclasses.replace`, which would make the list of constant columns."""
+        return type(self)(**vars(self) | fields)
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> Self:
@@ -62,6 +76,7 @@ class Report(Sheet):
     def _rows(self) -> Rows:
         escalation = f" (steps: {', '.join(self.steps)})" if len(self.steps) > 1 else ""
         reading = f"{counted(self.passes, 'pass', 'passes')} over X, {format_bytes(self.bytes_read)}"
+        reading += f", and {format_bytes(self.y_bytes_read)} of y" * bool(self.y_bytes_read)
         rank = "unknown" if self.rank is None else f"{self.rank:,}"
         rows = [
             ("solver", f"{self.form}, {self.solver}{escalation}"),
@@ -70,7 +85,7 @@ class Report(Sheet):
                 "rank",
                 f"{rank}, from {counted(self.n_samples, 'sample')}",
             ),
-            ("constant columns", listed(self.constant_columns) or "none"),
+            ("constant columns", listed(self._constant) or "none"),
             ("work", f"{reading}, {self.seconds:.3g} s" if self.passes else "solved from a summary"),
         ]
         rows += [("one-hot", f"{name!r}: {listed([*map(repr, levels)])}") for name, levels in self.categories.items()]
@@ -82,6 +97,18 @@ class Report(Sheet):
         return rows + [("warning", text) for text in self.warnings]
 
 
+def _list_constant_columns(report: Report) -> list[int]:
+    held = report._constant
+    vars(report)["constant_columns"] = held = held if isinstance(held, list) else list(held)
+    return held
+
+
+# This field keeps the fit's compact set until it is first read, since the list may outgrow the memory limit.
+Report.constant_columns = property(  # type: ignore[assignment]
+    _list_constant_columns, lambda report, columns: vars(report).update(constant_columns=columns)
+)
+
+
 def accuracy_message(diagnostics: Diagnostics) -> str | None:
     if diagnostics.error <= TOLERANCE:
         return None
@@ -91,5 +118,6 @@ def accuracy_message(diagnostics: Diagnostics) -> str | None:
 
 
 def describe_fit(form: str, found: Diagnostics, n_samples: int, effort: Effort, warnings: list[str]) -> Report:
-    numbers = float(found.condition), float(found.error), found.rank and int(found.rank), found.constant_columns
+    constant: Any = found.constant_columns
+    numbers = float(found.condition), float(found.error), found.rank and int(found.rank), constant
     return Report(form, found.solver, found.steps, *numbers, n_samples, **vars(effort), warnings=warnings)

@@ -4,7 +4,9 @@ import html
 import math
 import textwrap
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from dataclasses import asdict
+from itertools import islice
 from typing import Any, Self
 
 Rows = list[tuple[str, str]]
@@ -22,8 +24,8 @@ def as_html(title: str, rows: Rows) -> str:
     return f"<table><caption>{html.escape(title)}</caption>{body}</table>"
 
 
-def listed(items: list[Any], most: int = 10) -> str:
-    return ", ".join(map(str, items[:most])) + (f" and {len(items) - most:,} more" if len(items) > most else "")
+def listed(items: Collection[Any], most: int = 10) -> str:
+    return ", ".join(map(str, islice(items, most))) + (f" and {len(items) - most:,} more" if len(items) > most else "")
 
 
 def json_number(value: float) -> float | None:

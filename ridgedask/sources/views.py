@@ -100,7 +100,9 @@ class Mapped(Source):
             -(-largest.chunk_shape[COLUMNS] * largest.itemsize // self.dtype.itemsize),
         )
         edges = largest.edges[ROWS], np.array([0, width])
-        self.layout = replace(largest, edges=edges, itemsize=self.dtype.itemsize, chunk_shape=chunk_shape)
+        layout = replace(largest, edges=edges, itemsize=self.dtype.itemsize, chunk_shape=chunk_shape)
+        read = sum(each.layout.row_bytes(each.whole[COLUMNS]) for each in inputs)
+        self.layout = replace(layout, other_row_bytes=read - chunk_shape[COLUMNS] * self.dtype.itemsize)
 
     def origins(self) -> Origins:
         return {"of": self._inputs, "function": self._function}

@@ -1,27 +1,17 @@
 """What cross-validation reads and holds, and what it refuses before it reads."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 from sklearn import model_selection as splitters
 
 import ridgedask as rd
+from tests.support.checks import peak_of
 from tests.support.reference import random_problem, relative_error, svd_ridge
 from tests.support.stores import counted, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::ridgedask.errors.GridEdgeWarning")
 ALPHAS = np.logspace(-2, 4, 20)
 TALL, WIDE = (400, 12), (40, 150)
-
-
-def peak_of(function, *arguments, **keywords):
-    tracemalloc.start()
-    try:
-        function(*arguments, **keywords)
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 @pytest.mark.parametrize(

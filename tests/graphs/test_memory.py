@@ -204,3 +204,20 @@ def test_fit_from_arrays(shape, kind):
     with measured(peaks):
         model.fit(x, y)
     assert peaks[0] <= max(model.plan_.peak_bytes, model.plan_.central_bytes) <= LIMIT
+
+
+@pytest.mark.parametrize("targets", [1, 4], ids=["held", "lazy"])
+def test_many_constant_columns_stay_within_the_limit_and_are_all_saved(targets, tmp_path):
+    x, is_constant = random_values((6, 300_001), "f4"), np.arange(300_001) % 5 != 1
+    x[:, is_constant] = 3.0
+    x, y, peaks = write(tmp_path / "x", x, (6, 10_000)), random_values((6, targets), "f8"), []
+    with measured(peaks):
+        model = rd.Ridge(memory_limit=LIMIT).fit(x, y)
+        assert "0, 2, 3, 4, 5, 7, 8, 9, 10, 12 and 239,991 more" in repr(model.report_)
+    with measured(peaks):
+        model.save(tmp_path / "model")
+    assert peaks[0] <= max(model.plan_.peak_bytes, model.plan_.central_bytes) and max(peaks) <= LIMIT, peaks
+    loaded = rd.load(tmp_path / "model").report_
+    assert (
+        loaded.constant_columns == model.report_.to_dict()["constant_columns"] == np.flatnonzero(is_constant).tolist()
+    )

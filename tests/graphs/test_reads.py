@@ -1,12 +1,17 @@
 """Chunk reads, counted at the store, are what the plan says."""
 
+import math
+import re
+
 import dask.array as da
+import numpy as np
 import pytest
 
 import ridgedask as rd
+from ridgedask.units import format_bytes
 from tests.support.checks import assert_exact
 from tests.support.reference import random_problem
-from tests.support.stores import counted
+from tests.support.stores import counted, write
 
 
 @pytest.mark.parametrize("cut", ["whole", "finely"])
@@ -70,3 +75,36 @@ def test_predict_is_lazy_and_score_reads_once(tmp_path, finely_cut):
     predictions.compute()
     model.score(stored, y)
     assert len(reads) == stored.nchunks and set(reads.values()) == {2}
+
+
+@pytest.mark.filterwarnings("ignore::ridgedask.GridEdgeWarning")
+@pytest.mark.parametrize(
+    ("model", "shape", "targets", "chunks"),
+    [
+        (rd.Ridge(memory_limit="2MiB"), (60, 30), 2000, (6, 2000)),
+        (rd.Ridge(memory_limit="3MiB"), (40_000, 2), 16, (40_000, 1)),
+        (rd.RidgeCV([1.0], cv=3, memory_limit="2MiB"), (20, 40), 3000, (2, 3000)),
+    ],
+    ids=["blocks of targets", "runs of rows", "dual folds"],
+)
+def test_a_y_chunked_the_wrong_way_is_counted_and_the_advice_helps(model, shape, targets, chunks, tmp_path):
+    x, y = random_problem(*shape, targets=targets)
+    stored, reads = counted(tmp_path / "y", y, chunks)
+    plan = model.plan(x, stored)
+    assert plan.y_bytes_read == model.fit(x, stored).report_.y_bytes_read == reads.total() * 8 * math.prod(chunks)
+    assert all(f"{format_bytes(plan.y_bytes_read)} of y" in repr(each) for each in (plan, model.report_))
+    advice = re.search(r"Store y in chunks of (\d+) x (\d+)", " ".join(plan.notes).replace(",", ""))
+    better = model.plan(x, write(tmp_path / "better", y, (int(advice[1]), int(advice[2]))))
+    assert better.y_bytes_read < plan.y_bytes_read / 2 and "Store y" not in " ".join(better.notes)
+
+
+@pytest.mark.filterwarnings("ignore::ridgedask.GridEdgeWarning")
+@pytest.mark.parametrize("shape", [(60, 4), (60, 100)], ids=["primal", "dual"])
+def test_the_reads_of_labels_weights_and_groups_are_counted(shape, tmp_path):
+    x, rows = random_problem(*shape)[0], np.arange(60)
+    columns = {"y": rows % 12, "sample_weight": 1.0 + rows % 2, "groups": rows // 7}
+    stored = {name: counted(tmp_path / name, values, (20,)) for name, values in columns.items()}
+    model = rd.RidgeClassifierCV([1.0], cv=3, class_weight="balanced")
+    model.fit(x, **{name: array for name, (array, _) in stored.items()})
+    read = sum(reads.total() for _, reads in stored.values()) * 20 * 8
+    assert model.plan_.y_bytes_read == model.report_.y_bytes_read == read

@@ -1,6 +1,7 @@
 """Assertions that many tests make."""
 
 import time
+import tracemalloc
 
 import numpy as np
 
@@ -20,3 +21,12 @@ def wait_until(condition, seconds=20):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.02)
+
+
+def peak_of(function, *arguments, **keywords):
+    tracemalloc.start()
+    try:
+        function(*arguments, **keywords)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()

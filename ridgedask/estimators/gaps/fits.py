@@ -21,7 +21,7 @@ from ridgedask.fitting.gaps.parts import Mended, Part
 from ridgedask.fitting.job import Fit
 from ridgedask.fitting.kernel_ridge.exact import KernelFit
 from ridgedask.graphs.runner import Runner
-from ridgedask.model import Array, LinearModel
+from ridgedask.model import Array, ColumnSet, LinearModel
 from ridgedask.sources.dataset import Dataset, open_column
 from ridgedask.sources.subsets import Mask, RowSubset
 
@@ -99,7 +99,8 @@ def _joined_models(models: list[LinearModel], found: Mended) -> LinearModel:
 
 def joined(fits: list[Any], found: Mended) -> Fit:
     diagnostics, aside = reduce(add, (each.diagnostics for each in fits)), found.gaps.empty_features
-    diagnostics = replace(diagnostics, constant_columns=[j for j in diagnostics.constant_columns if not aside[j]])
+    constant = ColumnSet.of(len(aside), (j for j in diagnostics.constant_columns if not aside[j]))
+    diagnostics = replace(diagnostics, constant_columns=constant)
     fit: Fit = replace(fits[0], model=_joined_models([each.model for each in fits], found), diagnostics=diagnostics)
     if isinstance(fit, KernelFit) and fit.linear is not None:
         fit = replace(fit, linear=_joined_models([each.linear for each in fits], found))

@@ -13,7 +13,7 @@ from ridgedask.estimators.kernel_ridge.options import kernels_to_try, landmark_i
 from ridgedask.estimators.kernel_ridge.plain import KernelRidge
 from ridgedask.estimators.options import flag
 from ridgedask.estimators.outcomes import Outcome, Prepared, Searching
-from ridgedask.estimators.searching import like, outcome_of, regression_task, reported, search_job
+from ridgedask.estimators.searching import Searcher, like, outcome_of, regression_task, reported, search_job
 from ridgedask.fitting.kernel_ridge.exact import best_of, search_exact
 from ridgedask.fitting.kernel_ridge.nystrom import Landmarks, search_nystrom
 from ridgedask.fitting.validation.search import SearchJob, Selection
@@ -28,7 +28,7 @@ from ridgedask.reporting.plan import Plan
 from ridgedask.sources.dataset import Dataset
 
 
-class KernelRidgeCV(KernelEstimator):
+class KernelRidgeCV(KernelEstimator, Searcher):
     """`KernelRidge` with the best of a grid of alphas, and of gammas.
 
     The exact fit takes a factorisation for each gamma, alpha and fold.

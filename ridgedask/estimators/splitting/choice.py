@@ -47,7 +47,7 @@ def find_folds(
         check_room_for_indices(rows, runner)
         x = X if hasattr(X, "iloc") else shown_to_splitter(data.x, "X", runner)
         groups = groups and shown_to_splitter(groups, "groups", runner)
-        return splitter_folds(cv, x, shown_to_splitter(y, "y", runner), groups)
+        return splitter_folds(cv, x, shown_to_splitter(y, "y", runner), groups, runner.resources.central_limit)
     if isinstance(cv, str) or not isinstance(cv, Iterable):
         raise InputError(
             f"cv={cv!r} is not supported. Use None for leave-one-out, a number of folds, a splitter or a list of "
@@ -56,4 +56,4 @@ def find_folds(
     if groups is not None:
         raise InputError("groups would be ignored, since cv is a list of splits. Leave one of them out.")
     check_room_for_indices(rows, runner)
-    return listed_folds(cv, rows)
+    return listed_folds(cv, rows, runner.resources.central_limit)

@@ -21,6 +21,8 @@ from ridgedask.units import counted
 
 # What a splitter's indices, the y that it sees and the tables made from them take at their peak.
 SPLITTER_ROW_BYTES = 50
+# The Python objects around one split's table.
+TABLE_BYTES = 128
 
 
 class _Unread:
@@ -64,19 +66,26 @@ def _inflated(tables: list[tuple[bytes, Any]], number: int) -> Array:
     return np.frombuffer(zlib.decompress(tables[number][0]), tables[number][1]).reshape(2, -1)
 
 
-def listed_folds(pairs: Iterable[Any], rows: int) -> Folds:
-    """The tables are kept compressed, since many small test sets would take rows x splits bytes."""
-    tables = []
+def listed_folds(pairs: Iterable[Any], rows: int, limit: int) -> Folds:
+    """The tables are kept compressed, since many small test sets would take rows x splits bytes.
+
+    Splits past the limit are only counted, so that the refusal names a limit that holds them all.
+    """
+    tables, size, working = [], 0, SPLITTER_ROW_BYTES * rows
     for number, pair in enumerate(pairs):
         if not hasattr(pair, "__len__") or len(pair) != 2:
             raise InputError(f"Split {number} of cv is not a pair (train indices, test indices).")
         names = f"The training set of split {number}", f"The test set of split {number}"
         table = np.array([_row_counts(part, rows, name) for part, name in zip(pair, names, strict=True)])
-        tables.append((zlib.compress(table.tobytes(), 1), table.dtype))
+        packed = zlib.compress(table.tobytes(), 1)
+        size += len(packed) + TABLE_BYTES
+        if working + size <= USABLE * limit:
+            tables.append((packed, table.dtype))
+    if working + size > USABLE * limit:
+        raise refusal(f"Holding the splits of {rows:,} rows", working + size, limit, "give cv as a number of folds")
     if not tables:
         raise InputError("cv gives no splits. A generator can be used only once, so pass a list.")
-    size = sum(len(packed) for packed, _ in tables)
-    return Folds(Splits(list(range(len(tables))), rows, partial(_inflated, tables), size), None)
+    return Folds(Splits(range(len(tables)), rows, partial(_inflated, tables), size, peak_bytes=working + size), None)
 
 
 def _labels_in(block: Array, row: int) -> Array:
@@ -89,9 +98,9 @@ def shown_to_splitter(source: Source, role: str, runner: Runner) -> Any:
     return source.values if isinstance(source, MemorySource) else _Unread(role, source.shape)
 
 
-def splitter_folds(splitter: Any, x: Any, y: Any, groups: Any) -> Folds:
+def splitter_folds(splitter: Any, x: Any, y: Any, groups: Any, limit: int) -> Folds:
     try:
-        return listed_folds(splitter.split(x, y, groups), len(x))
+        return listed_folds(splitter.split(x, y, groups), len(x), limit)
     except InputError:
         raise
     except ValueError as error:
