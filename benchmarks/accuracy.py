@@ -16,7 +16,8 @@ from sklearn.linear_model import Ridge
 
 import ridgedask as rd
 from ridgedask.planning import sweep
-from tests.support.hard import NIST_DIGITS, VERDICTS, WITHIN, KnownSVD, correct_digits, read_nist
+from tests.support.exact import exact_ridge
+from tests.support.hard import NIST_SETS, VERDICTS, WITHIN, KnownSVD, correct_digits, read_nist
 from tests.support.shared import DATA
 
 ORDERS, CHUNK_ROWS = 10, (3, 7, 100)
@@ -32,7 +33,7 @@ def print_header(*names: str) -> None:
     print_row(*["---"] * len(names))
 
 
-def nist_row(path: Path) -> tuple[str, str, str]:
+def nist_row(path: Path) -> tuple[str, str, str, str]:
     x, y, fit_intercept, certified = read_nist(path)
     random = np.random.default_rng(0)
     orders = [np.arange(len(x)), *(random.permutation(len(x)) for _ in range(ORDERS - 1))]
@@ -44,19 +45,21 @@ def nist_row(path: Path) -> tuple[str, str, str]:
             for name, value in (small | {"TILE_BYTES": 1, "TILE_LINES": rows}).items():
                 patch.setattr(sweep, name, value)
             model = rd.Ridge(0, fit_intercept=fit_intercept).fit(da.from_array(x[order], (rows, -1)), y[order])
-        ours.append(correct_digits(model, certified))
+        ours.append(correct_digits(model.coef_, model.intercept_, certified))
         passes.append(model.report_.passes)
     with warnings.catch_warnings(action="ignore"):
-        theirs = [correct_digits(Ridge(0, fit_intercept=fit_intercept).fit(x[o], y[o]), certified) for o in orders]
-    return f"{min(ours):.1f}", str(max(passes)), f"{min(theirs):.1f}"
+        peers = [Ridge(0, fit_intercept=fit_intercept).fit(x[order], y[order]) for order in orders]
+    theirs = [correct_digits(peer.coef_, peer.intercept_, certified) for peer in peers]
+    exact = correct_digits(*exact_ridge(x, y, 0, fit_intercept=fit_intercept), certified)
+    return f"{exact:.1f}", f"{min(ours):.1f}", str(max(passes)), f"{min(theirs):.1f}"
 
 
 def print_nist() -> None:
     if not (DATA / "nist").exists():
         print("../shared/data/nist is absent, so the NIST sets are skipped.")
         return
-    print_header("set", "ridgedask", "most passes", "scikit-learn")
-    for name in sorted(NIST_DIGITS):
+    print_header("set", "exact arithmetic", "ridgedask", "most passes", "scikit-learn")
+    for name in NIST_SETS:
         print_row(name, *nist_row(DATA / "nist" / f"{name}.dat"))
 
 

@@ -1,5 +1,6 @@
 """The primal fit: Cholesky, and only if its error is too large, refinement, a QR pass and the SVD."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,6 +17,8 @@ from ridgedask.planning.passes import Planner
 NEEDS_QR_SUMMARY = 'A summary of XᵀX keeps half the digits. Summarise the data again with solver="qr".'
 # With dependent columns and an alpha this small, refinement would fit the rounding of the stored values.
 LARGEST_SINGULAR_CONDITION = 1e9
+# Up to this many rows x features x targets, a pass takes a few milliseconds, so least squares is always refined.
+ALWAYS_REFINED = 100_000
 
 
 @dataclass(frozen=True)
@@ -105,9 +108,11 @@ class PrimalSolver:
         singular = is_deficient and solution.condition > LARGEST_SINGULAR_CONDITION
         if singular:
             best = replace(best, excess=max(best.excess, 2.0))
-        elif passes is not None and best.excess > 1 and (best.error.max() <= REFINABLE or not is_gram):
+        elif passes is not None and (best.error.max() <= REFINABLE or not is_gram):
+            is_cheap = not alphas.all() and math.prod(passes.planner.shape) <= ALWAYS_REFINED
             try:
-                best = _refined(problem, system, best, alphas, passes, steps)
+                if best.excess > (0 if is_cheap else 1):
+                    best = _refined(problem, system, best, alphas, passes, steps, is_cheap)
             except MemoryLimitError as refused:
                 remedy = f"Refinement would help, but it does not fit. {refused}"
         constant, error = problem.constant.tolist(), float(best.error.max())
@@ -124,11 +129,11 @@ class PrimalSolver:
 
 
 def _refined(
-    problem: Problem, system: System, best: Attempt, alphas: Array, passes: RowPasses, steps: list[str]
+    problem: Problem, system: System, best: Attempt, alphas: Array, passes: RowPasses, steps: list[str], is_cheap: bool
 ) -> Attempt:
     refinement = Refinement(problem, system, best.solution, alphas)
     for _ in range(MOST_REFINEMENTS):
-        refinement.step(passes.gradient(refinement.shifted_model()))
+        refinement.step(passes.gradient(refinement.shifted_model(splits_twice=is_cheap)))
         steps.append("refinement")
         attempt = judged(problem, system, refinement.solution, refinement.model(), alphas)
         stalled = not attempt.excess < best.excess / 4

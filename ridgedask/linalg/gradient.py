@@ -1,6 +1,7 @@
 """Xᵀ S (y - X w - b) with about 19 more bits than float64, at BLAS speed.
 
-Each operand is split into a coarse part, whose products and sums are exact, and a small rest.
+Each operand is split into a coarse part, whose products and sums are exact, and a small rest. The
+residuals are kept in two floats, since rounding a large one would move the solution by more than the rest does.
 Refinement with this gradient converges to the solution of the data as stored, even where the
 residual is large, and its last step is then a true measure of the error.
 """
@@ -33,17 +34,35 @@ def _split(values: Array, size: Array) -> Array:
     return np.hstack([coarse, values - coarse])
 
 
+def _two_sum(first: Array, second: Array) -> tuple[Array, Array]:
+    """The rounded sum, and exactly what its rounding lost."""
+    high = first + second
+    taken = high - first
+    return high, (first - (high - taken)) + (second - taken)
+
+
+def _halves(values: Array) -> tuple[Array, Array]:
+    """Two parts of at most 26 bits, so that the product of any two such parts is exact."""
+    scaled = values * (2.0**27 + 1)
+    high = scaled - (scaled - values)
+    return high, values - high
+
+
+def _two_product(first: Array, second: Array) -> tuple[Array, Array]:
+    """The rounded product, and exactly what its rounding lost."""
+    high, (a, b), (c, d) = first * second, _halves(first), _halves(second)
+    return high, ((a * c - high) + a * d + b * c) + b * d
+
+
 @dataclass(frozen=True)
 class LongSum:
     """A sum with its rounding errors kept beside it, since partial gradients cancel."""
 
     high: Array
-    low: Array
+    low: Array | float
 
     def __add__(self, other: "LongSum") -> "LongSum":
-        high = self.high + other.high
-        taken = high - self.high
-        lost = (self.high - (high - taken)) + (other.high - taken)
+        high, lost = _two_sum(self.high, other.high)
         return LongSum(high, self.low + other.low + lost)
 
     @property
@@ -54,12 +73,26 @@ class LongSum:
 @checkpoint_key("ShiftedModel")
 @dataclass(frozen=True)
 class ShiftedModel:
-    """y - y_shift ≈ [X - x_shift | 1] coef, with coef (p + 1, t). `sizes` (p + 1,) are typical values."""
+    """y - y_shift ≈ [X - x_shift | 1] coef, with coef (p + 1, t). `sizes` (p + 1,) are typical values.
+
+    With `splits_twice`, the product of X and the residuals has 38 more bits than float64, at twice the cost.
+    """
 
     x_shift: Array
     y_shift: Array
     sizes: Array
     coef: Array
+    splits_twice: bool = False
+
+
+def _split_columns(x: Array | Sparse, grid: Array) -> tuple[Array | Sparse, Array | Sparse]:
+    """The coarse part and the rest of dense or CSR x (m, c), on each column's grid (c,)."""
+    if not issparse(x):
+        coarse = (x + grid) - grid
+        return coarse, x - coarse
+    rows: Sparse = x
+    coarse, rest = _split_columns(rows.data, grid[rows.indices])
+    return with_values(rows, coarse), with_values(rows, rest)
 
 
 class GradientAccumulator:
@@ -82,9 +115,7 @@ class GradientAccumulator:
 
     def _sparse_parts(self, x: Sparse) -> tuple[Sparse, Sparse]:
         whole = hstack([shifted_columns(x, self._model.x_shift), csr_array(np.ones((x.shape[0], 1)))], format="csr")
-        grid = self._grid[whole.indices]
-        coarse = (whole.data + grid) - grid
-        return with_values(whole, coarse), with_values(whole, whole.data - coarse)
+        return _split_columns(whole, self._grid)
 
     def _dense_parts(self, x: Array) -> tuple[Array, Array]:
         coarse, rest = (each.take(len(x), len(self._grid), runs_down_columns(x)) for each in self._buffers)
@@ -100,12 +131,23 @@ class GradientAccumulator:
     def _add_parts(self, coarse: Array, rest: Array, y: Array, weights: Array | None) -> None:
         targets = y.shape[1]
         fitted = coarse @ self._coef_parts
-        residual = np.subtract(y, self._model.y_shift, dtype=np.float64) - fitted[:, :targets]
-        residual -= fitted[:, targets:] + rest @ self._model.coef
+        residual, low = _two_sum(np.subtract(y, self._model.y_shift, dtype=np.float64), -fitted[:, :targets])
+        residual, low = _two_sum(residual, low - (fitted[:, targets:] + rest @ self._model.coef))
+        del fitted
         if weights is not None:
-            residual *= weights[:, None]
-        products = coarse.T @ _split(residual, np.abs(residual).max(axis=0))
-        self._sum += LongSum(products[:, :targets], products[:, targets:] + rest.T @ residual)
+            residual, lost = _two_product(residual, weights[:, None])
+            low = low * weights[:, None] + lost
+        size = np.abs(residual).max(axis=0)
+        parts, factors = _split(residual, size), [coarse]
+        if self._model.splits_twice:
+            parts = np.hstack([parts[:, :targets], _split(parts[:, targets:], np.ldexp(size, -COARSE_BITS))])
+            middle, rest = _split_columns(rest, np.ldexp(self._grid, -COARSE_BITS))
+            factors.append(middle)
+        parts[:, -targets:] += low
+        for factor in factors:
+            for term in np.hsplit(factor.T @ parts, parts.shape[1] // targets):
+                self._sum += LongSum(term, 0.0)
+        self._sum += LongSum(rest.T @ residual, 0.0)
 
     def is_finite(self) -> bool:
         return bool(np.isfinite(self._sum.high).all())

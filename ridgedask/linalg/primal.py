@@ -124,10 +124,10 @@ class Refinement:
         # The gradient has 19 extra bits, which bounds what refinement can gain.
         self._floor = 2.0**-19 * solution.error
 
-    def shifted_model(self) -> ShiftedModel:
+    def shifted_model(self, splits_twice: bool = False) -> ShiftedModel:
         embed = self._problem.embed
         coef = np.vstack([embed(self.solution.coef), self._offset])
-        return ShiftedModel(embed(self._x_shift), self._y_shift, np.append(embed(self._sizes), 1.0), coef)
+        return ShiftedModel(embed(self._x_shift), self._y_shift, np.append(embed(self._sizes), 1.0), coef, splits_twice)
 
     def step(self, sums: Array) -> None:
         """Apply the step that the gradient's data term (p + 1, t) calls for."""

@@ -61,7 +61,7 @@ def test_each_step_with_blocks_of_targets(monkeypatch, name):
     assert_exact(model, x, y)
 
 
-@pytest.mark.parametrize(("n", "p", "passes"), [(2000, 100, 1), (5000, 2, 1), (100, 1000, 2)])
+@pytest.mark.parametrize(("n", "p", "passes"), [(2000, 100, 1), (30_000, 2, 1), (100, 1000, 2)])
 @pytest.mark.parametrize("alpha", [0, 1.0, 1e12])
 @pytest.mark.parametrize("fit_intercept", [True, False])
 def test_easy_data_takes_no_further_step(n, p, passes, alpha, fit_intercept):
@@ -71,6 +71,12 @@ def test_easy_data_takes_no_further_step(n, p, passes, alpha, fit_intercept):
     report = model.report_
     assert (report.steps, report.passes, report.rank) == (["cholesky"], passes, min(n - fit_intercept, p))
     assert relative_error(model.coef_, svd_ridge(x, y, alpha, fit_intercept=fit_intercept)[0]) < 1e-10
+
+
+def test_least_squares_on_tiny_data_is_always_refined():
+    x, y = random_problem(200, 5)
+    assert [rd.Ridge(alpha).fit(x, y).report_.steps for alpha in (0, 1.0)] == [["cholesky", "refinement"], ["cholesky"]]
+    assert_exact(rd.Ridge(0).fit(x, y), x, y, tolerance=1e-15)
 
 
 @natural_shapes

@@ -11,9 +11,7 @@ from ridgedask.errors import AccuracyWarning
 from tests.support.exact import exact_ridge, qr_ridge
 from tests.support.reference import relative_error
 
-NIST_DIGITS = {"Filip": 6, "Wampler5": 5, "Wampler4": 7, "Wampler1": 9, "Wampler3": 9} | dict.fromkeys(
-    ("Longley", "NoInt1", "NoInt2", "Norris", "Pontius", "Wampler2"), 10
-)
+NIST_SETS = ("Filip", "Longley", "NoInt1", "NoInt2", "Norris", "Pontius", *(f"Wampler{k}" for k in range(1, 6)))
 VERDICTS = WITHIN, EXCUSED, NOT_EXCUSED, SILENT = (
     "within bound",
     "warned, excused",
@@ -32,9 +30,9 @@ def read_nist(path):
     return x, table[:, 0], fit_intercept, np.array([float(value) for _, value in certified])
 
 
-def correct_digits(model, certified):
+def correct_digits(coef, intercept, certified):
     """Those of the worst coefficient, from 0 to 15."""
-    found = np.append(model.intercept_, model.coef_)[-len(certified) :]
+    found = np.append(intercept, coef)[-len(certified) :]
     return float(np.clip(-np.log10(max(np.abs(found / certified - 1).max(), 1e-15)), 0, 15))
 
 
