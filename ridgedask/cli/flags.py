@@ -101,6 +101,7 @@ Scheduler = Annotated[Text, _run(metavar="ADDRESS", help="Run on this Dask sched
 SchedulerFile = Annotated[Text, _run(metavar="FILE", help="Run on the Dask scheduler that this file names.")]
 Workers = Annotated[int | None, _run(metavar="N", min=1, help="Run on N local worker processes.")]
 Checkpoint = Annotated[Text, _run(metavar="DIR", help="Keep the work here, so that the same command resumes it.")]
+Grid = Annotated[bool, Option("--grid", help="Write a .zarr as a group with its coordinates, as a .nc is written.")]
 Json = Annotated[bool, _run("--json", help="Print the result as JSON.")]
 Quiet = Annotated[bool, _run("--quiet", "-q", help="Show no progress and no report. Warnings still show.")]
 Overwrite = Annotated[bool, _run("--overwrite", help="Replace an earlier output of the same kind.")]

@@ -42,7 +42,7 @@ def demo(workers: flags.Workers = None, as_json: flags.Json = False, quiet: flag
 
 app.command("plan", help="Show what `fit` would do, without reading X.")(fit.fit)
 app.command("fit", help="Fit a model and save it.")(fit.fit)
-for _command in (fit.summarize, use.predict, use.score, use.inspect):
+for _command in (fit.summarize, use.predict, use.score, use.coef, use.inspect):
     app.command()(_command)
 
 

@@ -1,4 +1,4 @@
-"""The commands that take a saved model: predict, score and inspect."""
+"""The commands that take a saved model: predict, score, coef and inspect."""
 
 from typing import Annotated, Any
 
@@ -12,12 +12,18 @@ from ridgedask.cli.inputs import Opener, storage_options
 from ridgedask.cli.printing import on_one_line, progress_for, show
 from ridgedask.errors import InputError
 
+FORMATS = ".csv, .tsv, .parquet, .npy, .zarr or .nc"
+Output = Annotated[str, typer.Option("--output", "-o", metavar="OUT", help=f"A {FORMATS}.")]
+MOST_INTERCEPTS = 50
+
 
 def predict(
     context: typer.Context,
     model: flags.Model,
     x: flags.Features,
-    output: Annotated[str, typer.Option("--output", "-o", metavar="OUT", help="A .zarr, .npy, .parquet or .csv.")],
+    output: Output,
+    scores: Annotated[bool, typer.Option("--scores", help="Write a classifier's decision values.")] = False,
+    grid: flags.Grid = False,
     covariates: flags.Covariates = None,
     id_name: flags.IdName = None,
     target: flags.Target = None,
@@ -45,30 +51,29 @@ def predict(
     """Write a model's predictions for X."""
     from ridgedask.cli.apart import refuse_writing_to_inputs
     from ridgedask.cli.data import open_data
-    from ridgedask.estimators.predicting import streamed
-    from ridgedask.sources.redaction import redacted
-    from ridgedask.storage.outputs import check_output, write_output
+    from ridgedask.cli.writing import Destination
+    from ridgedask.estimators.predicting import for_each_class, streamed
 
     opener = Opener.of(context.params)
     refuse_writing_to_inputs(context.params, output)
-    check_output(output, overwrite, opener.options)
+    destination, asked = Destination(output, overwrite, opener.options, grid), [*filter(None, [id_name]), *(keep or ())]
+    destination.check([name for text in asked for name in (text, *text.split(","))])
     estimator = opener.model(model).set_params(memory_limit=memory_limit, progress=progress_for(quiet))
+    if scores and not hasattr(estimator, "classes_"):
+        raise InputError("--scores gives a classifier's decision values, but this model is a regression.")
     with connected(scheduler, scheduler_file, workers):
         data = open_data(opener, x, None, estimator, needs_y=False)
-        with streamed(estimator, data.x) as found:
-            write_output(output, overwrite, found.blocks, found.shape, found.dtype, opener.options, _targets(estimator))
-    text = f"Wrote predictions of shape {found.shape} to {on_one_line(redacted(output))}"
-    show(as_json, {"output": redacted(output), "shape": found.shape}, None if quiet else text)
+        with streamed(estimator, data.x, for_each_class if scores else None) as found:
+            destination.predictions(estimator, found, data.kept, scores)
+    facts, text = _written("predictions", found.shape, output)
+    show(as_json, facts, None if quiet else text)
 
 
-def _targets(estimator: Any) -> list[str] | None:
-    return list(getattr(estimator, "target_names_", ())) or None
+def _written(what: str, shape: tuple[int, ...], output: str) -> tuple[dict[str, Any], str]:
+    from ridgedask.sources.redaction import redacted
 
-
-def _scored_names(estimator: Any, count: int) -> list[str] | None:
-    if getattr(estimator, "multilabel_", True) is False:  # Its scores are those of the classes.
-        return [str(each) for each in estimator.classes_[-count:]]
-    return _targets(estimator)
+    name = redacted(output)
+    return {"output": name, "shape": shape}, f"Wrote {what} of shape {shape} to {on_one_line(name)}"
 
 
 def score(
@@ -80,9 +85,8 @@ def score(
     per_target: Annotated[
         bool, typer.Option("--per-target", help="Give each target's name or number, and score.")
     ] = False,
-    output: Annotated[
-        flags.Text, typer.Option("--output", "-o", metavar="OUT", help="A .zarr, .npy, .parquet or .csv for them.")
-    ] = None,
+    output: Annotated[flags.Text, typer.Option("--output", "-o", metavar="OUT", help=f"A {FORMATS} for them.")] = None,
+    grid: flags.Grid = False,
     weights: flags.Weights = None,
     covariates: flags.Covariates = None,
     id_name: flags.IdName = None,
@@ -113,15 +117,18 @@ def score(
 
     from ridgedask.cli.apart import refuse_writing_to_inputs
     from ridgedask.cli.data import open_data
+    from ridgedask.cli.writing import Destination, scored_names
     from ridgedask.reporting.sheet import json_number
-    from ridgedask.storage.outputs import check_output, write_scores
 
     opener = Opener.of(context.params)
     refuse_writing_to_inputs(context.params, output)
-    if output is not None:
+    destination = None if output is None else Destination(output, overwrite, opener.options, grid)
+    if destination:
         if not per_target:
             raise InputError("-o holds a score for each target, so it needs --per-target.")
-        check_output(output, overwrite, opener.options)
+        destination.check([])
+    elif grid:
+        raise InputError("--grid needs --per-target and -o.")
     estimator = opener.model(model).set_params(memory_limit=memory_limit, progress=progress_for(quiet))
     with connected(scheduler, scheduler_file, workers):
         data = open_data(opener, x, y, estimator)
@@ -129,13 +136,45 @@ def score(
     # A target with no values has no score.
     mean = float(np.nanmean(scores))
     facts, text = {"scoring": scoring or estimator._default_scoring, "score": json_number(mean)}, str(mean)
-    if output is not None:
-        write_scores(output, overwrite, scores, opener.options, _scored_names(estimator, len(scores)))
+    if destination:
+        destination.per_target(estimator, scores, "score")
     elif per_target:
         facts["per_target"] = [json_number(each) for each in scores]
-        labels = map(on_one_line, _scored_names(estimator, len(scores)) or range(len(scores)))
+        labels = map(on_one_line, scored_names(estimator, len(scores)) or range(len(scores)))
         text = "\n".join(f"{label}\t{each}" for label, each in zip(labels, scores.tolist(), strict=True))
     show(as_json, facts, text)
+
+
+def coef(
+    context: typer.Context,
+    model: flags.Model,
+    output: Output,
+    intercept: Annotated[bool, typer.Option("--intercept", help="Write the intercept too.")] = False,
+    storage_option: flags.StorageOption = None,
+    memory_limit: flags.MemoryLimit = None,
+    as_json: flags.Json = False,
+    quiet: flags.Quiet = False,
+    overwrite: flags.Overwrite = False,
+) -> None:
+    """Write a model's coefficients, with the names of their features and targets."""
+    from ridgedask.cli.apart import refuse_writing_to_inputs
+    from ridgedask.cli.writing import Destination
+    from ridgedask.estimators.coefficients import target_headings
+    from ridgedask.reporting.sheet import json_number
+
+    opener = Opener.of(context.params)
+    refuse_writing_to_inputs(context.params, output)
+    estimator = opener.model(model).set_params(memory_limit=memory_limit)
+    shape, values = estimator._coef().shape, estimator._model().linear.intercept
+    Destination(output, overwrite, opener.options, grid=True).coefficients(estimator, values if intercept else None)
+    facts, text = _written("coefficients", shape, output)
+    facts["intercept"] = [*map(json_number, values)] if len(shape) > 1 else json_number(values[0])
+    if len(values) > MOST_INTERCEPTS:
+        text += f"\nThere are {len(values):,} intercepts, which --json prints and --intercept writes."
+    else:
+        names = [f" of {on_one_line(each)}" * (len(values) > 1) for each in target_headings(estimator)]
+        text += "".join(f"\nintercept{name}: {value}" for name, value in zip(names, values.tolist(), strict=True))
+    show(as_json, facts, None if quiet else text)
 
 
 def inspect(
@@ -143,6 +182,10 @@ def inspect(
     model: Annotated[str, typer.Argument(metavar="MODEL", help="A saved model or summary.")],
     plot: Annotated[
         flags.Text, typer.Option(metavar="FILE", help="Draw the validation curve: .png, .svg or .pdf.")
+    ] = None,
+    alphas: Annotated[flags.Text, typer.Option(metavar="OUT", help=f"Write each target's alpha: {FORMATS}.")] = None,
+    scores: Annotated[
+        flags.Text, typer.Option(metavar="OUT", help="Write each target's validation score, after --alpha-per-target.")
     ] = None,
     storage_option: flags.StorageOption = None,
     as_json: flags.Json = False,
@@ -152,8 +195,12 @@ def inspect(
     from ridgedask.cli.apart import refuse_writing_to_inputs
     from ridgedask.reporting.models import model_as_dict, model_as_text
 
-    refuse_writing_to_inputs(context.params, plot)
+    refuse_writing_to_inputs(context.params, plot, alphas, scores)
     loaded = rd.load(model, storage_options=storage_options(storage_option))
+    if alphas is not None or scores is not None:
+        from ridgedask.cli.writing import write_chosen
+
+        write_chosen(loaded, {"alpha": alphas, "score": scores}, overwrite, storage_options(storage_option))
     if plot is not None:
         from ridgedask.reporting.plots import save_validation_plot
 

@@ -1,23 +1,67 @@
-"""Coefficients and predictions on the grids that xarray gave the data."""
+"""Coefficients, predictions and each target's figures, on the grids that xarray gave the data."""
 
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from sklearn.base import is_classifier
 
+from ridgedask.model import Array
 from ridgedask.sources.base import Source
 from ridgedask.sources.labels.grid import Coordinate, Grid
 from ridgedask.sources.labels.samples import Samples
 from ridgedask.sources.labels.schema import Schema
 from ridgedask.sources.request import needed
 
+_POINT = Grid("sample", (), (), {})
 
-def _coords(grid: Grid) -> dict[str, Any]:
-    """xarray and netCDF do not know NumPy's variable-width text."""
-    return {
-        name: (each.dims, each.values.astype(object) if each.values.dtype.kind == "T" else each.values, each.attrs)
-        for name, each in grid.coords.items()
-    }
+
+@dataclass(frozen=True)
+class Labelling:
+    """The grids that flatten into the rows and the columns of a result. If `transposed`, the columns come first."""
+
+    rows: Grid
+    columns: Grid
+    name: str | None
+    attrs: dict[str, str] = field(default_factory=dict)
+    transposed: bool = False
+
+    @property
+    def grids(self) -> tuple[Grid, Grid]:
+        return (self.columns, self.rows) if self.transposed else (self.rows, self.columns)
+
+    def xarray(self, values: Any, purpose: str) -> Any:
+        """`values` has its axes in the order of `grids`. `purpose` is for the error if xarray is not installed."""
+        xr, (first, second) = needed("xarray", "xarray", purpose), self.grids
+        # xarray does not know NumPy's variable-width text.
+        coords = {
+            name: (each.dims, each.values.astype(object) if each.values.dtype.kind == "T" else each.values, each.attrs)
+            for name, each in (first.coords | second.coords).items()
+        }
+        array = xr.DataArray(values.reshape(first.shape + second.shape), coords, first.dims + second.dims)
+        for dim, levels in (first.stacked | second.stacked).items():
+            index = _stacked_index({name: coords[name][1] for name in levels})
+            array = array.drop_vars(levels).assign_coords(xr.Coordinates.from_pandas_multiindex(index, dim))
+            for name in levels:
+                array.coords[name].attrs.update(coords[name][2])
+        return array.assign_attrs(self.attrs).rename(self.name)
+
+
+def _stacked_index(levels: dict[str, Array]) -> Any:
+    """`unstack` follows the order of each level, and `set_index` would sort them, which turns a map upside down."""
+    import pandas as pd
+
+    orders = [pd.Index(values).dropna().unique() for values in levels.values()]
+    is_complete, codes = math.prod(map(len, orders)) == len(next(iter(levels.values()))), []
+    for number, values in enumerate(levels.values()):
+        # Where cells are left out, labels first appear out of turn. Numbers and dates still show which way they run.
+        if not is_complete and values.dtype.kind in "iufmM":
+            rises, falls = (values[1:] > values[:-1]).sum(), (values[1:] < values[:-1]).sum()
+            orders[number] = orders[number].sort_values(ascending=bool(rises >= falls))
+        codes.append(orders[number].get_indexer(values))
+    return pd.MultiIndex(orders, codes, names=[*levels])
 
 
 def _line(dim: str, size: int, labels: Any = None) -> Grid:
@@ -36,9 +80,9 @@ def _targets(estimator: Any, count: int, is_vector: bool) -> Grid:
     """What the outputs of a model are. A single one keeps the dimensions of y, if it had more than one."""
     schema = estimator._schemas[1]
     if is_classifier(estimator) and not (isinstance(schema, Grid) and schema.size == count > 1):
-        return Grid("sample", (), (), {}) if is_vector else _line("class", count, estimator.classes_)
+        return _POINT if is_vector else _line("class", count, estimator.classes_)
     if is_vector and not (isinstance(schema, Grid) and len(schema.dims) > 1):
-        return Grid("sample", (), (), {})
+        return _POINT
     return _columns(schema, "target", count)
 
 
@@ -48,39 +92,49 @@ def _apart(grid: Grid, taken: set[str]) -> Grid:
     def renamed(name: str) -> str:
         return f"target_{name}" if name in taken else name
 
-    coords = {
-        renamed(name): Coordinate(tuple(map(renamed, each.dims)), each.values, each.attrs)
-        for name, each in grid.coords.items()
-    }
-    return Grid(grid.sample_dim, tuple(map(renamed, grid.dims)), grid.shape, coords)
+    coords = {renamed(name): replace(each, dims=tuple(map(renamed, each.dims))) for name, each in grid.coords.items()}
+    stacked = {renamed(dim): tuple(map(renamed, levels)) for dim, levels in grid.stacked.items()}
+    return Grid(grid.sample_dim, tuple(map(renamed, grid.dims)), grid.shape, coords, stacked=stacked)
+
+
+def _grid_of_y(estimator: Any) -> Grid | None:
+    schema = estimator._schemas[1]
+    return schema if isinstance(schema, Grid) else None
+
+
+def of_predictions(
+    estimator: Any, samples: Samples | None, shape: tuple[int, ...], taken: Iterable[str] = ()
+) -> Labelling:
+    """The samples of X by the grid of y. `taken` are further names that the targets' dimensions must avoid."""
+    y = _grid_of_y(estimator)
+    dim = (samples and samples.dim) or (y.sample_dim if y else "sample")
+    own = samples.coords if samples else {}
+    coords = {name: replace(each, dims=(dim,)) for name, each in own.items() if not each.levels}
+    rows = Grid(
+        dim, (dim,), shape[:1], coords, stacked={name: each.levels for name, each in own.items() if each.levels}
+    )
+    targets = _apart(_targets(estimator, math.prod(shape[1:]), len(shape) == 1), {dim, *own, *taken})
+    attrs = y.attrs if y and not is_classifier(estimator) else {}
+    return Labelling(rows, targets, y.name if y else None, attrs)
+
+
+def of_coefficients(estimator: Any) -> Labelling:
+    """The grid of y and then that of X, as in `coef_`, which is written a run of features at a time."""
+    *count, width = estimator.coef_.shape
+    features, targets = (
+        _columns(estimator._schemas[0], "feature", width),
+        _targets(estimator, math.prod(count), not count),
+    )
+    return Labelling(features, _apart(targets, {*features.dims, *features.coords}), "coef", transposed=True)
+
+
+def of_targets(estimator: Any, count: int, name: str | None) -> Labelling:
+    return Labelling(_apart(_targets(estimator, count, count == 1), {name} if name else set()), _POINT, name)
 
 
 def labelled(predictions: Any, x: Source, estimator: Any) -> Any:
     """What `predict` returns, given the plain NumPy or Dask array: a DataArray if there is anything to label."""
-    samples, fitted = x.samples if x.samples and x.samples.dim else None, estimator._schemas[1]
-    y = fitted if isinstance(fitted, Grid) else None
-    if not (samples and samples.is_xarray) and not (y and (y.as_released().coords or len(y.dims) > 1)):
+    y = _grid_of_y(estimator)
+    if not (x.samples and x.samples.is_xarray) and not (y and (y.as_released().coords or len(y.dims) > 1)):
         return predictions
-    xr = needed("xarray", "xarray", "Predicting on a grid")
-    samples = samples or Samples(dim=y.sample_dim if y else "sample")
-    is_vector = predictions.ndim == 1
-    targets = _apart(
-        _targets(estimator, 1 if is_vector else predictions.shape[1], is_vector), {str(samples.dim), *samples.coords}
-    )
-    coords = {name: (samples.dim, each.values, each.attrs) for name, each in samples.coords.items()} | _coords(targets)
-    values = predictions.reshape(predictions.shape[0], *targets.shape)
-    attrs = y.attrs if y and not is_classifier(estimator) else None
-    return xr.DataArray(values, coords, (samples.dim, *targets.dims), attrs=attrs).rename(y and y.name)
-
-
-def coef_xarray(estimator: Any) -> Any:
-    """`coef_` with the dimensions of y and then those of X. Features and targets that had no values are NaN."""
-    xr, coef = needed("xarray", "xarray", "coef_xarray"), estimator.coef_
-    features = _columns(estimator._schemas[0], "feature", coef.shape[-1])
-    targets = _targets(estimator, 1 if coef.ndim == 1 else coef.shape[0], coef.ndim == 1)
-    targets = _apart(targets, {*features.dims, *features.coords})
-    empty_targets = np.isnan(estimator.intercept_)[..., None] if coef.ndim > 1 else np.isnan(estimator.intercept_)
-    for empty in (np.isnan(getattr(estimator, "feature_means_", 0.0)), empty_targets):
-        coef = np.where(empty, np.nan, coef)
-    values = coef.reshape(*targets.shape, *features.shape)
-    return xr.DataArray(values, _coords(targets) | _coords(features), (*targets.dims, *features.dims)).rename("coef")
+    return of_predictions(estimator, x.samples, predictions.shape).xarray(predictions, "Predicting on a grid")

@@ -5,8 +5,8 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from ridgedask.estimators import grids, options
-from ridgedask.estimators.base import Estimator
+from ridgedask.estimators import options
+from ridgedask.estimators.coefficients import NamedResults
 from ridgedask.estimators.predicting import Finish
 from ridgedask.fitting.applying import Model, linear_model
 from ridgedask.fitting.job import Fit
@@ -14,12 +14,11 @@ from ridgedask.linalg.predictions import first_column, unchanged
 from ridgedask.model import LinearModel
 
 
-class LinearEstimator(Estimator):
-    _saved = ("coef_", *Estimator._saved)
+class LinearEstimator(NamedResults):
+    _saved = ("coef_", *NamedResults._saved)
 
     form: str
     solver: str
-    coef_: Any
 
     def _check_choices(self) -> str:
         options.one_of("solver", self.solver, options.SOLVERS)
@@ -28,11 +27,6 @@ class LinearEstimator(Estimator):
     def _take(self, fit: Fit, y_is_vector: bool) -> None:
         coef = fit.model.coef
         self.coef_ = coef[:, 0] if coef.shape[1] == 1 else coef.T
-
-    def coef_xarray(self) -> Any:
-        """`coef_` as a DataArray, on the grids that X and y had."""
-        self._model()
-        return grids.coef_xarray(self)
 
     def _linear(self) -> LinearModel:
         coef: Any = self.coef_ if isinstance(self.coef_, da.Array) else np.asarray(self.coef_, dtype=np.float64)

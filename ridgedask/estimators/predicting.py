@@ -18,6 +18,7 @@ from ridgedask.model import Array
 from ridgedask.planning.layout import ROWS
 from ridgedask.sources.base import Source
 from ridgedask.sources.dataset import open_features
+from ridgedask.sources.labels.samples import Samples
 
 Finish = Callable[[Array], Array]
 
@@ -27,6 +28,7 @@ class Predictions:
     shape: tuple[int, ...]
     dtype: Any
     blocks: Iterator[tuple[slice, Array]]
+    samples: Samples | None
 
 
 def _opened(estimator: Any, X: Any) -> tuple[Model, Source]:
@@ -41,12 +43,17 @@ def _streamed(estimator: Any, model: Model, x: Source, finish: Finish) -> Iterat
     with estimator._running([x, *model.sources]) as runner:
         work = predictions_of(estimator, model, x, runner.resources)
         blocks = ((rows, finish(block)) for rows, block in stream_predictions(work, runner))
-        yield Predictions((x.shape[0], *example.shape[1:]), example.dtype, blocks)
+        yield Predictions((x.shape[0], *example.shape[1:]), example.dtype, blocks, x.samples)
 
 
-def streamed(estimator: Any, X: Any) -> AbstractContextManager[Predictions]:
+def streamed(estimator: Any, X: Any, finish: Finish | None = None) -> AbstractContextManager[Predictions]:
     """`predict`, for a caller that writes the rows out as they come."""
-    return _streamed(estimator, *_opened(estimator, X), estimator._finish())
+    return _streamed(estimator, *_opened(estimator, X), finish or estimator._finish())
+
+
+def for_each_class(values: Array) -> Array:
+    """Decision values with a column for each class, where two classes have only that of the second."""
+    return np.hstack([-values, values]) if values.shape[1] == 1 else values
 
 
 def predicted(estimator: Any, X: Any, finish: Finish | None = None) -> Any:

@@ -1,14 +1,17 @@
-"""Predictions and scores, at a path or a URL. An output gets its name only once it is whole."""
+"""Predictions, scores and coefficients, at a path or a URL. An output gets its name only once it is whole."""
 
 import csv
 import io
-import json
 import math
-import os
+import re
+import tempfile
 import uuid
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import partial
+from itertools import dropwhile
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import IO, Any, Literal
 
 import numpy as np
 
@@ -16,127 +19,147 @@ from ridgedask.errors import InputError, OutputExistsError
 from ridgedask.model import Array
 from ridgedask.sources.locations import Location, StorageOptions
 from ridgedask.sources.redaction import explained
+from ridgedask.sources.request import needed
 from ridgedask.sources.tables.extras import needing_tables
+from ridgedask.storage import stores
+from ridgedask.storage.groups import Group, mark_of, write_group, write_netcdf
 from ridgedask.storage.places import Place
-from ridgedask.storage.writers import MARK, Blocks, Output, write_csv, write_npy, write_parquet, write_zarr
+from ridgedask.storage.writers import (
+    NPY_MARK,
+    Blocks,
+    Output,
+    inert,
+    write_delimited,
+    write_npy,
+    write_parquet,
+    write_zarr,
+)
 
-FILES = {".npy": write_npy, ".csv": write_csv, ".parquet": write_parquet}
-SCORE_HEADINGS = ["target", "score"]
-# It lies in a zarr array's folder while chunks are moved in, and so tells them from anyone else's.
-MOVING = "ridgedask.partial"
+Form = Literal["table", "array", "grid"]
+FORMS: dict[str, Form] = {".zarr": "array", ".npy": "array", ".nc": "grid"}
+FORMS |= dict.fromkeys((".parquet", ".csv", ".tsv"), "table")
+DELIMITED = {".csv": (",", "\r\n"), ".tsv": ("\t", "\n")}
+FILES: dict[str, Any] = {".npy": write_npy, ".parquet": write_parquet}
+FILES |= {suffix: partial(write_delimited, *marks) for suffix, marks in DELIMITED.items()}
+_PREDICTED = re.compile("prediction|(predicted|decision)_.*", re.DOTALL)
 
 
 def _suffix(place: Place) -> str:
     return PurePosixPath(place.root).suffix.lower()
 
 
-def _may_replace(place: Place) -> bool:
-    """Only a .npy file, or what was written here, so that a slip cannot destroy the data."""
-    files, root, suffix = place.files, place.root, _suffix(place)
-    if suffix != ".zarr" and not files.isfile(root):
-        return False
-    with suppress(OSError, ValueError, KeyError, csv.Error):
-        if suffix == ".zarr":
-            return bool(json.loads(files.cat_file(f"{root}/zarr.json"))["attributes"]["ridgedask"] == MARK["ridgedask"])
-        with files.open(root, "rb") as file:
-            if suffix == ".parquet":
-                import pyarrow.parquet as pq
+def form_of(location: Location, storage_options: StorageOptions, grid: bool = False) -> Form:
+    """With `grid`, a .zarr is a group with coordinates, as a .nc always is."""
+    place = Place(location, storage_options)
+    if (suffix := _suffix(place)) not in FORMS:
+        raise InputError(f"Cannot write {place.name}: the output must end in .zarr, .npy, .nc, .parquet, .csv or .tsv.")
+    return "grid" if grid and suffix == ".zarr" else FORMS[suffix]
 
-                # A table that pandas has saved again has metadata of its own too.
-                return list(pq.read_schema(file).metadata or ()) == [b"ridgedask"]
-            if suffix == ".npy":
-                return True
-            headings = next(csv.reader(io.TextIOWrapper(file, "utf-8", newline="")), [""])
-            return headings in (["prediction"], SCORE_HEADINGS) or {each[:10] for each in headings} == {"predicted_"}
+
+def _has_our_headings(found: list[str], headings: Sequence[str]) -> bool:
+    """Text has no room for a mark. Columns with names of the user's own must be among those that replace them."""
+    known = {inert(each).casefold() for each in headings}
+    if found[0] == "feature" and "feature" in headings and {each.casefold() for each in found} <= known | {"allele"}:
+        return len(found) > 1
+    rest = [*dropwhile(lambda each: each.casefold() in known and not _PREDICTED.fullmatch(each), found)]
+    return found in (["target", "score"], ["target", "alpha"]) or bool(rest and all(map(_PREDICTED.fullmatch, rest)))
+
+
+def _is_our_file(file: IO[bytes], suffix: str, headings: Sequence[str], marked: bool) -> bool:
+    if suffix == ".parquet":
+        import pyarrow.parquet as pq
+
+        # A table that pandas has saved again has metadata of its own too.
+        return list(pq.read_schema(file).metadata or ()) == [b"ridgedask"]
+    if suffix == ".nc":
+        import h5netcdf
+
+        with h5netcdf.File(file, "r") as opened:
+            return not opened.groups and str(opened.attrs["ridgedask"]) == mark_of(opened.variables)
+    if suffix == ".npy":
+        return not marked or NPY_MARK in file.read(32)
+    text = io.TextIOWrapper(file, "utf-8", newline="")
+    return _has_our_headings(next(csv.reader(text, delimiter=DELIMITED[suffix][0]), []) or [""], headings)
+
+
+def _may_replace(place: Place, headings: Sequence[str], marked: bool) -> bool:
+    """Only what was written here, so that a slip cannot destroy the data. Predictions replace any .npy file."""
+    with suppress(OSError, ValueError, KeyError, TypeError, csv.Error):
+        if _suffix(place) == ".zarr":
+            return stores.is_ours(place)
+        if place.files.isfile(place.root):
+            with place.files.open(place.root, "rb") as file:
+                return _is_our_file(file, _suffix(place), headings, marked)
     return False
 
 
-def _is_unfinished(place: Place) -> bool:
-    """Chunks with no metadata, which a first write to an object store leaves if it is killed."""
-    return _suffix(place) == ".zarr" and set(place.entries()) - {"c"} == {MOVING}
-
-
-def check_output(location: Location, overwrite: bool, storage_options: StorageOptions = None) -> Place:
-    """Raise now what `write_output` would raise after the long work."""
+def check_output(
+    location: Location,
+    overwrite: bool,
+    storage_options: StorageOptions = None,
+    headings: Sequence[str] = (),
+    marked: bool = False,
+) -> Place:
+    """Raise now what `write` would raise after the long work. `headings` and `marked` are as far as they are known."""
+    form_of(location, storage_options)
     place = Place(location, storage_options)
-    if _suffix(place) not in (".zarr", *FILES):
-        raise InputError(f"Cannot write {place.name}: the output must end in .zarr, .npy, .parquet or .csv.")
-    if _suffix(place) == ".parquet":
+    if (suffix := _suffix(place)) == ".parquet":
         with needing_tables("Writing Parquet"):
             import pyarrow.parquet  # noqa: F401
+    for module in ("h5py", "h5netcdf") if suffix == ".nc" else ():
+        needed(module, "xarray", "Writing netCDF")
     with explained("write", location):
         place.check_writable()
         place.files.invalidate_cache()
-        exists = place.files.exists(place.root) and not _is_unfinished(place)
-        if exists and not _may_replace(place):
-            raise OutputExistsError(f"{place.name} exists and is not an output of ridgedask, so it is never replaced.")
+        exists = place.files.exists(place.root) and not (suffix == ".zarr" and stores.is_unfinished(place))
+        if exists and not _may_replace(place, headings, marked):
+            what = (
+                "has columns that this command would not write"
+                if suffix in DELIMITED
+                else "is not an output of ridgedask"
+            )
+            raise OutputExistsError(f"{place.name} exists and {what}, so it is never replaced. Choose another path.")
     if exists and not overwrite:
         raise OutputExistsError(f"{place.name} already exists. Pass --overwrite to replace it.")
     return place
 
 
-def _move(place: Place, source: str, target: str) -> None:
-    """The target appears, or is replaced, in one step."""
+def _stage(place: Place, staging: str, output: Output | Group) -> None:
     if place.is_local:
-        os.makedirs(os.path.dirname(target), exist_ok=True)
-        os.replace(source, target)
+        Path(staging).parent.mkdir(parents=True, exist_ok=True)
+    if _suffix(place) == ".zarr":
+        name, staged = (PurePosixPath(each).name for each in (place.root, staging))
+        store = Path(staging) if place.is_local else staged.join(place.url.rsplit(name, 1))
+        return (
+            write_group(store, output, place.options)
+            if isinstance(output, Group)
+            else write_zarr(store, output, place.options)
+        )
+    if isinstance(output, Output):
+        with place.files.open(staging, "wb") as file:
+            FILES[_suffix(place)](file, output)
+    elif place.is_local:
+        write_netcdf(staging, output)
     else:
-        place.files.cp_file(source, target)
+        # HDF5 goes back to what it has written, which an object store does not allow.
+        with tempfile.TemporaryDirectory(prefix="ridgedask-") as folder:
+            write_netcdf(f"{folder}/output.nc", output)
+            place.files.put_file(f"{folder}/output.nc", staging)
 
 
-def _spare_separator(place: Place) -> str:
-    """zarr names a chunk c/0/0 or c.0.0. This is the way that the array in place, if there is one, does not use."""
-    try:
-        document = json.loads(place.files.cat_file(f"{place.root}/zarr.json"))
-    except FileNotFoundError:
-        return "/"
-    return "." if document["chunk_key_encoding"]["configuration"]["separator"] == "/" else "/"
-
-
-def _remove_spare_chunks(place: Place) -> None:
-    separator = _spare_separator(place)
-    for entry in place.entries():
-        if f"{entry}/".startswith(f"c{separator}"):
-            place.files.rm(f"{place.root}/{entry}", recursive=True)
-
-
-def _move_array(place: Place, staging: str) -> None:
-    """Two folders cannot be swapped in one step. So the new chunks go beside the old, and the metadata switches."""
-    files, separator = place.files, _spare_separator(place)
-    document = json.loads(files.cat_file(f"{staging}/zarr.json"))
-    document["chunk_key_encoding"]["configuration"]["separator"] = separator
-    files.pipe_file(f"{staging}/zarr.json", json.dumps(document, indent=1).encode())
-    _remove_spare_chunks(place)
-    try:
-        files.pipe_file(f"{place.root}/{MOVING}", b"")
-        for path in files.find(f"{staging}/c"):
-            _move(place, path, f"{place.root}/{path.removeprefix(f'{staging}/').replace('/', separator)}")
-        _move(place, f"{staging}/zarr.json", f"{place.root}/zarr.json")
-    finally:
-        with suppress(Exception):
-            _remove_spare_chunks(place)
-            files.rm_file(f"{place.root}/{MOVING}")
-
-
-def _write(location: Location, overwrite: bool, storage_options: StorageOptions, output: Output) -> None:
-    place = check_output(location, overwrite, storage_options)
-    files, suffix, name = place.files, _suffix(place), PurePosixPath(place.root).name
-    staged, is_local = f".{name}.{uuid.uuid4().hex[:12]}.partial", place.is_local
-    staging = place.root.removesuffix(name) + staged
+def write(location: Location, overwrite: bool, storage_options: StorageOptions, output: Output | Group) -> None:
+    known = (output.all_headings, output.marked) if isinstance(output, Output) else ((), False)
+    place = check_output(location, overwrite, storage_options, *known)
+    files, name = place.files, PurePosixPath(place.root).name
+    staging = f"{place.root.removesuffix(name)}.{name}.{uuid.uuid4().hex[:12]}.partial"
     try:
         with explained("write", location):
-            if is_local:
-                Path(staging).parent.mkdir(parents=True, exist_ok=True)
-            if suffix == ".zarr":
-                write_zarr(Path(staging) if is_local else staged.join(place.url.rsplit(name, 1)), output, place.options)
-            else:
-                with files.open(staging, "wb") as file:
-                    FILES[suffix](file, output)
+            _stage(place, staging, output)
             files.invalidate_cache()
-            if suffix == ".zarr" and (not is_local or files.exists(place.root)):
-                _move_array(place, staging)
+            if _suffix(place) == ".zarr" and (not place.is_local or files.exists(place.root)):
+                stores.move_store(place, staging)
             else:
-                _move(place, staging, place.root)
+                place.move(staging, place.root)
     finally:
         # A store that refused the write may refuse this too, and the first error is the one to tell.
         with suppress(Exception):
@@ -156,18 +179,27 @@ def write_output(
     dtype: Any,
     storage_options: StorageOptions = None,
     targets: list[str] | None = None,
+    labels: dict[str, Iterable[Array]] | None = None,
+    prefix: Literal["predicted", "decision"] = "predicted",
 ) -> None:
-    """Predictions, as runs of rows in order. In a table, their columns are named after the `targets`."""
+    """Predictions, as runs of rows in order. In a table, they follow the `labels` and are named after the `targets`."""
     width = math.prod(shape[1:])
-    headings = (
-        ["prediction"] if width == 1 and not targets else [f"predicted_{name}" for name in _names(targets, width)]
-    )
-    _write(location, overwrite, storage_options, Output(blocks, shape, np.dtype(dtype), headings))
+    headings = ["prediction"] if width == 1 and not targets else [f"{prefix}_{name}" for name in _names(targets, width)]
+    if clashes := [name for name in labels or () if name in headings]:
+        raise InputError(f"The column {clashes[0]!r} cannot be copied, since the predictions have that heading.")
+    write(location, overwrite, storage_options, Output(blocks, shape, np.dtype(dtype), headings, labels or {}))
 
 
 def write_scores(
-    location: Location, overwrite: bool, scores: Array, storage_options: StorageOptions, targets: list[str] | None
+    location: Location,
+    overwrite: bool,
+    scores: Array,
+    storage_options: StorageOptions,
+    targets: list[str] | None,
+    heading: str = "score",
+    marked: bool = False,
 ) -> None:
-    index = _names(targets, len(scores))
-    output = Output([(slice(None), scores)], scores.shape, scores.dtype, SCORE_HEADINGS, index)
-    _write(location, overwrite, storage_options, output)
+    """Or any other number for each target."""
+    labels: dict[str, Iterable[Array]] = {"target": [np.array(_names(targets, len(scores)), object)]}
+    output = Output([(slice(None), scores)], scores.shape, scores.dtype, [heading], labels, marked)
+    write(location, overwrite, storage_options, output)

@@ -33,14 +33,22 @@ class Place:
         self.files, self.root = found or (LocalFileSystem(), self.url)
         self.is_local = isinstance(self.files, LocalFileSystem)
 
-    def entries(self) -> list[str]:
+    def entries(self, folder: str = "") -> list[str]:
         """As they are now. fsspec's own isdir would take a refusal for an absence, and answer from its cache."""
         self.files.invalidate_cache()
         try:
-            found = retried(lambda: self.files.ls(self.root, detail=False))
+            found = retried(lambda: self.files.ls(f"{self.root}/{folder}" if folder else self.root, detail=False))
         except FileNotFoundError:
             return []
         return [entry.rstrip("/").rpartition("/")[2] for entry in found]
+
+    def move(self, source: str, target: str) -> None:
+        """The target appears, or is replaced, in one step. The source may stay."""
+        if self.is_local:
+            os.makedirs(os.path.dirname(target), exist_ok=True)
+            os.replace(source, target)
+        else:
+            self.files.cp_file(source, target)
 
     def holds(self, other: "Place") -> bool:
         """Whether the other is this place, or lies inside it."""

@@ -1,7 +1,7 @@
 """Predictions on disk."""
 
 import shutil
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import fsspec
 import numpy as np
@@ -10,8 +10,9 @@ import pytest
 import zarr
 
 import ridgedask as rd
-from ridgedask.storage import outputs
+from ridgedask.storage import places
 from ridgedask.storage.outputs import write_output
+from ridgedask.storage.places import Place
 from tests.support.stores import write
 
 VALUES = np.arange(30.0).reshape(10, 3)
@@ -54,7 +55,7 @@ def test_an_interrupted_write_leaves_the_earlier_output(name, tmp_path):
 
 
 def test_what_a_killed_first_write_left_in_an_object_store_is_no_obstacle(tmp_path, monkeypatch):
-    url, files, move, left = f"memory://{tmp_path.name}/out.zarr", fsspec.filesystem("memory"), outputs._move, {}
+    url, files, move, left = f"memory://{tmp_path.name}/out.zarr", fsspec.filesystem("memory"), Place.move, {}
 
     def dying(place, source, target):
         if target.endswith("zarr.json"):
@@ -63,7 +64,7 @@ def test_what_a_killed_first_write_left_in_an_object_store_is_no_obstacle(tmp_pa
         move(place, source, target)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(outputs, "_move", dying)
+        patch.setattr(Place, "move", dying)
         put(url, np.ones((900, 70)))
     files.pipe({path: content for path, content in left.items() if "/c/" in path})
     with pytest.raises(rd.OutputExistsError, match="never replaced"):
@@ -92,3 +93,15 @@ def test_data_is_never_replaced(tmp_path):
 def test_unsupported_outputs(name):
     with pytest.raises(rd.InputError, match="must end in"):
         put(name, VALUES)
+
+
+@NAMES
+def test_a_windows_path_is_staged_beside_itself_and_replaced(name, tmp_path, monkeypatch):
+    """Python's own calls take a Windows path with forward slashes, so such a path works on any system."""
+    monkeypatch.setattr(places, "local_path", PureWindowsPath)
+    assert Place(r"C:\data\out.zarr", None).root == "C:/data/out.zarr"
+    monkeypatch.chdir(tmp_path)
+    for shift in range(3):
+        put(str(PureWindowsPath(tmp_path / "results" / name)), VALUES + shift, overwrite=True)
+        np.testing.assert_array_equal(read(tmp_path / "results" / name), VALUES + shift)
+    assert [path.name for path in (*tmp_path.iterdir(), *(tmp_path / "results").iterdir())] == ["results", name]

@@ -1,11 +1,13 @@
 """Predictions as tables, and every format at a URL."""
 
+import csv
 import io
 import uuid
 
 import fsspec
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 import zarr
 
@@ -14,7 +16,7 @@ from ridgedask.storage import writers
 from ridgedask.storage.outputs import write_output, write_scores
 
 VALUES = np.random.default_rng(0).standard_normal((10, 3))
-FORMATS = pytest.mark.parametrize("suffix", [".csv", ".parquet", ".npy", ".zarr"])
+FORMATS = pytest.mark.parametrize("suffix", [".csv", ".tsv", ".parquet", ".npy", ".zarr"])
 
 
 @pytest.fixture(params=["disk", "url"])
@@ -32,8 +34,8 @@ def read(location):
         return zarr.open_array(location, mode="r")[...]
     with fsspec.open(location) as file:
         content = io.BytesIO(file.read())
-    if location.endswith(".csv"):
-        return pd.read_csv(content, engine="pyarrow")
+    if location.endswith("sv"):
+        return pd.read_csv(content, sep="," if location.endswith(".csv") else "\t", engine="pyarrow")
     return np.load(content) if location.endswith(".npy") else pd.read_parquet(content)
 
 
@@ -64,7 +66,7 @@ def test_an_output_is_whole_or_as_it_was(suffix, folder, monkeypatch):
     assert names_in(folder) == {f"out{suffix}"}
 
 
-@pytest.mark.parametrize("suffix", [".csv", ".parquet"])
+@pytest.mark.parametrize("suffix", [".csv", ".tsv", ".parquet"])
 def test_columns_are_named_after_the_targets(suffix, tmp_path):
     location = str(tmp_path / f"out{suffix}")
     for values, targets, headings in (
@@ -89,3 +91,30 @@ def test_an_output_that_was_added_to_is_never_replaced(suffix, tmp_path):
     getattr(read(location).assign(note="mine"), f"to_{suffix[1:]}")(location, index=False)
     with pytest.raises(rd.OutputExistsError, match="never replaced"):
         put(location, VALUES, overwrite=True)
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".tsv", ".parquet"])
+def test_labels_stay_with_their_rows_and_stay_text(suffix, tmp_path, monkeypatch):
+    monkeypatch.setattr(writers, "CSV_CELLS", 80), monkeypatch.setattr(writers, "ROW_GROUP_CELLS", 80)
+    texts = ["007", None, "a\tb", "c\rd", 'é,"', "-", "-1.5e-3", "-.5", "-1+A1", "=A1"]
+    labels = {"=id": np.split(np.array(texts, object), [1, 1, 8]), "row": [np.array([*"0123456789"], object)]}
+    blocks, path = [(rows, VALUES[rows, 0]) for rows in (slice(0, 3), slice(3, 10))], tmp_path / f"out{suffix}"
+    for _ in range(2):
+        write_output(path, True, blocks, (10,), float, labels=labels)
+    if suffix == ".parquet":
+        found, heading = pq.read_table(path).to_pydict(), "=id"
+    else:
+        with open(path, encoding="utf-8", newline="") as file:
+            rows = csv.reader(file, delimiter="," if suffix == ".csv" else "\t")
+            found, heading = {name: cells for name, *cells in zip(*rows, strict=True)}, "'=id"
+        texts = ["007", "", *texts[2:8], "'-1+A1", "'=A1"]
+    assert list(found) == [heading, "row", "prediction"]
+    assert (found[heading], found["row"]) == (texts, [*"0123456789"])
+    assert [float(each) for each in found["prediction"]] == VALUES[:, 0].tolist()
+
+
+@pytest.mark.parametrize("headings", ["id,height,prediction", "id", "id,prediction,note", "feature,id", ""])
+def test_a_table_with_columns_that_would_be_lost_is_never_replaced(headings, tmp_path):
+    (path := tmp_path / "out.csv").write_text(f"{headings}\n")
+    with pytest.raises(rd.OutputExistsError, match="never replaced"):
+        write_output(path, True, [], (0,), float, labels={"id": []})

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ridgedask.errors import InputError
+from ridgedask.estimators.coefficients import NamedResults
 from ridgedask.estimators.kernel_ridge.options import check_kernel
 from ridgedask.estimators.options import flag
 from ridgedask.estimators.predicting import Finish
@@ -21,7 +22,7 @@ from ridgedask.sources.memory import MemorySource
 from ridgedask.sources.opening import open_source
 
 
-class KernelEstimator(Regressor):
+class KernelEstimator(Regressor, NamedResults):
     _saved = (*Regressor._saved, "dual_coef_", "X_fit_", "coef_", "kernel_", "kernel_params_", "component_indices_")
 
     kernel: Any
@@ -63,6 +64,15 @@ class KernelEstimator(Regressor):
         if self.kernel_ in ("linear", "precomputed"):
             return Model(linear)
         return Model(linear, open_source(self.X_fit_, "X_fit_"), Kernel(self.kernel_, self.kernel_params_))
+
+    def _coef(self) -> Any:
+        self._model()
+        if self.kernel_ != "linear":
+            raise InputError(
+                f"A model with the kernel {self.kernel_!r} has no coefficient for each feature, as one with the linear "
+                "kernel has. Its dual_coef_ belong to the training rows."
+            )
+        return self.coef_
 
     def _finish(self) -> Finish:
         return first_column if self.dual_coef_.ndim == 1 else unchanged

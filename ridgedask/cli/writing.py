@@ -1,0 +1,147 @@
+"""A model's results, in the form that an output's name asks for."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from ridgedask.errors import InputError
+from ridgedask.estimators import grids
+from ridgedask.estimators.coefficients import NamedResults, blanked, coefficient_blocks, name_blocks, target_headings
+from ridgedask.estimators.predicting import Predictions
+from ridgedask.model import Array
+from ridgedask.planning.layout import between, regular_edges
+from ridgedask.sources.labels.features import alleles_of, leaves
+from ridgedask.sources.labels.grid import Grid
+from ridgedask.sources.redaction import redacted
+from ridgedask.storage import outputs
+from ridgedask.storage.groups import Group, Variable, held, variable
+from ridgedask.storage.writers import CSV_CELLS, Output
+
+
+def target_names(estimator: Any) -> list[str] | None:
+    """The headings of predictions and scores follow format version 1, where a Series, say, had no name."""
+    schema = estimator._schemas[1] and estimator._schemas[1].as_released()
+    return (schema and schema.column_names()) or None
+
+
+def scored_names(estimator: Any, count: int) -> list[str] | None:
+    if getattr(estimator, "multilabel_", True) is False:  # Its scores are those of the classes.
+        return [str(each) for each in estimator.classes_[-count:]]
+    return target_names(estimator)
+
+
+def _sizes(grid: Grid) -> dict[str, int]:
+    return dict(zip(grid.dims, grid.shape, strict=True))
+
+
+def _group(labelling: grids.Labelling, dtype: Any, blocks: Iterable[Array], more: dict[str, Variable]) -> Group:
+    """`more` are further coordinates. A file cannot hold a stacked index, so its levels are plain coordinates."""
+    coords = {
+        name: held(each.dims, each.values, each.attrs) for grid in labelling.grids for name, each in grid.coords.items()
+    }
+    values = variable(_sizes(labelling.rows), _sizes(labelling.columns), dtype, blocks, labelling.attrs)
+    return Group({str(labelling.name): replace(values, transposed=labelling.transposed)}, more | coords)
+
+
+def _computed(column: Any) -> Iterator[Array]:
+    return (block.compute() for block in column.blocks.ravel())
+
+
+def _blanked_blocks(estimator: Any) -> Iterator[Array]:
+    first = 0
+    for block in coefficient_blocks(estimator):
+        for run in between(regular_edges(len(block), CSV_CELLS // block.shape[1])):
+            yield blanked(estimator, block[run], slice(first + run.start, first + run.stop))
+        first += len(block)
+
+
+@dataclass(frozen=True)
+class Destination:
+    location: str
+    overwrite: bool
+    options: dict[str, Any]
+    grid: bool = False
+
+    @property
+    def form(self) -> outputs.Form:
+        return outputs.form_of(self.location, self.options, self.grid)
+
+    def check(self, copied: list[str]) -> None:
+        """Before the long work. `copied` are the columns that go beside predictions."""
+        if self.grid and self.form != "grid":
+            raise InputError(f"--grid writes a .zarr or a .nc, so it cannot write {redacted(self.location)}.")
+        if copied and self.form == "array":
+            raise InputError(
+                f"{redacted(self.location)} would be a bare array, with no room for the columns of --id and --keep. "
+                "Write .csv, .tsv, .parquet or .nc, or .zarr with --grid."
+            )
+        outputs.check_output(self.location, self.overwrite, self.options, copied)
+
+    def _write(self, output: Output | Group) -> None:
+        outputs.write(self.location, self.overwrite, self.options, output)
+
+    def predictions(self, estimator: Any, found: Predictions, kept: dict[str, Any], are_decisions: bool) -> None:
+        labels: dict[str, Iterable[Array]] = {name: _computed(column) for name, column in kept.items()}
+        if self.form != "grid":
+            names = (
+                [*map(str, target_headings(estimator, found.shape[1]))] if are_decisions else target_names(estimator)
+            )
+            values = found.blocks, found.shape, found.dtype
+            prefix: Any = "decision" if are_decisions else "predicted"
+            return outputs.write_output(self.location, self.overwrite, *values, self.options, names, labels, prefix)
+        labelling = grids.of_predictions(estimator, found.samples, found.shape, kept)
+        name = "decision" if are_decisions else labelling.name or "prediction"
+        if name in (*kept, *(each for grid in labelling.grids for each in (*grid.dims, *grid.coords))):
+            name = f"predicted_{name}"
+        more = {own: variable(_sizes(labelling.rows), {}, object, blocks, {}) for own, blocks in labels.items()}
+        self._write(_group(replace(labelling, name=name), found.dtype, (block for _, block in found.blocks), more))
+
+    def per_target(self, estimator: Any, values: Array, name: str, marked: bool = False) -> None:
+        if self.form == "grid":
+            return self._write(_group(grids.of_targets(estimator, len(values), name), values.dtype, [values], {}))
+        names = scored_names(estimator, len(values))
+        outputs.write_scores(self.location, self.overwrite, values, self.options, names, name, marked)
+
+    def coefficients(self, estimator: Any, intercept: Array | None) -> None:
+        shape, blocks = estimator.coef_.shape[::-1], coefficient_blocks(estimator)
+        if self.form == "grid":
+            labelling = grids.of_coefficients(estimator)
+            group, targets = _group(labelling, float, _blanked_blocks(estimator), {}), labelling.columns
+            more = {} if intercept is None else {"intercept": held(targets.dims, intercept.reshape(targets.shape), {})}
+            return self._write(replace(group, data=group.data | more))
+        if self.form == "array" and intercept is not None:
+            raise InputError("A .npy file has no names, so it cannot have --intercept. Write a table, .nc or .zarr.")
+        labels = self._feature_labels(estimator, intercept is not None) if self.form == "table" else {}
+        headings = [f"target_{each}" if each in labels else str(each) for each in target_headings(estimator)]
+        if intercept is not None:
+            shape, blocks = (shape[0] + 1, *shape[1:]), chain(blocks, [intercept[None]])
+        self._write(Output(((slice(None), each) for each in blocks), shape, np.dtype(float), headings, labels, True))
+
+    @staticmethod
+    def _feature_labels(estimator: Any, with_intercept: bool) -> dict[str, Iterable[Array]]:
+        schema, width = estimator._schemas[0], estimator.n_features_in_
+        labels: dict[str, Iterable[Array]] = {
+            "feature": chain(name_blocks(estimator), [np.array(["(intercept)"] * with_intercept, object)])
+        }
+        # Asking only a model that has variants spares the others a list as long as their features.
+        if any(getattr(part, "variants", None) for part, _ in leaves(schema, width)) and (
+            alleles := alleles_of(schema, width)
+        ):
+            labels["allele"] = [np.array(alleles + [""] * with_intercept, object)]
+        return labels
+
+
+def write_chosen(model: Any, locations: dict[str, str | None], overwrite: bool, options: dict[str, Any]) -> None:
+    """Each target's "alpha", and the validation "score" that chose it, where they have a location."""
+    if not isinstance(model, NamedResults):
+        raise InputError("A summary has no alphas and no scores. Fit it with `ridgedask fit --summary`.")
+    count, best = model._model().targets, getattr(model, "best_score_", None)
+    if locations["score"] is not None and (best is None or np.size(best) != count):
+        raise InputError("--scores needs a model that was fitted with --cv and --alpha-per-target.")
+    for name, values in {"score": best, "alpha": model.alpha_ if best is not None else model.alpha}.items():
+        if (location := locations[name]) is not None:
+            destination = Destination(location, overwrite, options, grid=True)
+            destination.per_target(model, np.broadcast_to(np.asarray(values, float), count), name, marked=True)

@@ -1,0 +1,88 @@
+"""A fitted model's coefficients, with the names of its features and targets."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+
+from ridgedask.errors import InputError
+from ridgedask.estimators import grids
+from ridgedask.estimators.base import Estimator
+from ridgedask.estimators.running import running
+from ridgedask.graphs.passes import as_it_is
+from ridgedask.model import Array
+from ridgedask.planning.layout import between, regular_edges
+from ridgedask.sources.labels.features import leaves, names_of
+from ridgedask.sources.labels.grid import Grid
+from ridgedask.sources.request import needed
+from ridgedask.units import counted
+
+NAMES_AT_ONCE = 2**12
+
+
+class NamedResults(Estimator):
+    coef_: Any
+
+    def _coef(self) -> Any:
+        self._model()
+        return self.coef_
+
+    def coef_frame(self) -> Any:
+        """A pandas frame (p, t) with a row for each feature and a column for each target, by their names."""
+        pd, coef = needed("pandas", "tables", "coef_frame"), self._coef()
+        index = pd.Index(names_of(self._schemas[0], coef.shape[-1]), name="feature")
+        return pd.DataFrame(np.concatenate([*coefficient_blocks(self)]), index, target_headings(self))
+
+    def coef_xarray(self) -> Any:
+        """`coef_` with the dimensions of y and then those of X. Features and targets that had no values are NaN."""
+        coef = self._coef()
+        return grids.of_coefficients(self).xarray(blanked(self, coef.T, slice(None)).T, "coef_xarray")
+
+    def target_xarray(self, values: Any) -> Any:
+        """A value for each target (t,), such as `alpha_` or the scores `per_target`, as a DataArray on y's grid."""
+        count = self._model().targets
+        if np.shape(values) not in ((), (count,)):
+            raise InputError(f"values has shape {np.shape(values)}, but the model has {counted(count, 'target')}.")
+        return grids.of_targets(self, count, None).xarray(np.broadcast_to(values, count).copy(), "target_xarray")
+
+
+def blanked(estimator: Any, coef: Any, features: slice) -> Any:
+    """Some features' coefficients, (m,) or (m, t), with NaN for the features and targets that had no values."""
+    coef = np.where(np.isnan(estimator.intercept_), np.nan, coef)
+    means = getattr(estimator, "feature_means_", None)
+    return coef if means is None else np.where(np.isnan(means[features]), np.nan, coef.T).T
+
+
+def coefficient_blocks(estimator: Any) -> Iterator[Array]:
+    """Consecutive runs of features (m, t). Lazy coefficients are read within the memory limit."""
+    model = estimator._model()
+    if model.source is None:
+        yield model.linear.coef
+        return
+    with running([model.source], estimator.memory_limit, False) as runner:
+        for _, block in runner.scan(model.source, model.source.whole[1], as_it_is):
+            yield block
+            del block
+
+
+def name_blocks(estimator: Any) -> Iterator[Array]:
+    """The features' names in consecutive runs. Those that only count the features are made as they are needed."""
+    first = 0
+    for part, width in leaves(estimator._schemas[0], estimator.n_features_in_):
+        if part is None or (isinstance(part, Grid) and not part.coords and len(part.dims) < 2):
+            for run in between(first + regular_edges(width, NAMES_AT_ONCE)):
+                yield np.array([f"x{each}" for each in range(run.start, run.stop)], object)
+        else:
+            yield np.array(names_of(part, width), object)
+        first += width
+
+
+def target_headings(estimator: Any, count: int | None = None) -> list[Any]:
+    """Their names, or a classifier's classes, of which two have one column. Else their numbers, or coef for one."""
+    count, schema = count or estimator._model().targets, estimator._schemas[1]
+    if is_classifier(estimator) and not estimator.multilabel_:
+        return list(estimator.classes_[-count:].tolist())
+    if (names := names_of(schema, count)) != names_of(None, count) or (schema and schema.column_names()):
+        return names
+    return [*range(count)] if count > 1 else [getattr(schema, "name", None) or "coef"]
