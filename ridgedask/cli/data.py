@@ -8,7 +8,7 @@ import numpy as np
 
 import ridgedask as rd
 from ridgedask.cli.inputs import Opener, flag_for, row_slice
-from ridgedask.errors import InputError
+from ridgedask.errors import InputError, warn
 from ridgedask.model import Array
 from ridgedask.sources.aligning import aligned_array, alignments_of, opened_to_align, required_ids
 from ridgedask.sources.base import Source
@@ -127,7 +127,7 @@ class _Opening:
                     hint = " In a CSV file, use --read-option nullstr=VALUE." * (name == "missing_value")
                     raise InputError(f"{flag_for(name)} applies only if {need}, so leave it out.{hint}")
 
-    def _align(self) -> None:
+    def _align(self, needs_y: bool) -> None:
         """--rows counts the rows of X, and --where those of its own table. The IDs then decide the rest."""
         flags = self.flags
         if flags.rows is not None and "X" in self.arrays:
@@ -143,6 +143,8 @@ class _Opening:
             return
         roles = sorted(samples, key=lambda role: role != "X")
         found = alignments_of({IN_MESSAGES.get(role, role): samples[role] for role in roles})
+        if not needs_y and (lost := found["X"].lost):
+            warn(f"--covariates lacks {lost:,} of the sample IDs of X, so those samples get no prediction.")
         for role, alignment in zip(roles, found.values(), strict=True):
             if role in self.tables:
                 self.tables[role].align(alignment)
@@ -235,7 +237,7 @@ class _Opening:
         if flags.id_name is None:
             self._choose_rows()
         else:
-            self._align()
+            self._align(needs_y)
         weights, groups = self._beside("sample_weight", flags.weights), self._beside("groups", flags.groups)
         categorical, targets = [name for name, _ in self._columns(flags.categorical)], self.arrays.get("y")
         holder = self._holder(flags.covariates) if flags.covariates is not None else None

@@ -84,6 +84,10 @@ def test_marker_effects_and_predictions_keep_their_ids(tmp_path, monkeypatch, va
     write_calls(alleles[columns][:, rows], samples[rows], markers[columns], bases[columns])
     check_predictions("cohort.csv", rows)
 
+    write_text("covariates.txt", samples, "V1 V2 V3", covariates, rows[2:])
+    assert "lacks 2 of the sample IDs" in attempt("predict", "model.zarr", *CALLS, *beside, "-o", "fewer.csv").error
+    assert pd.read_csv("fewer.csv", dtype=str).IID.tolist() == samples[rows[2:]].tolist()
+
     write_text("shuffled.txt", samples, "Y1 Y2", y, rows[::-1])
     refused = attempt("fit", *CALLS, "shuffled.txt", "--target", "Y1", "-o", "wrong.zarr")
     assert refused.status == 1 and "--id" in refused.error and not Path("wrong.zarr").exists()
