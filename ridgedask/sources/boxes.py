@@ -18,6 +18,8 @@ from ridgedask.sources.log import ReadLog, record
 Index = tuple[int, ...]
 Box = tuple[slice, ...]
 Take = Callable[[Box, Array], None]
+# A plan lists the boundaries of the chunks, so it could not be made for much more.
+MOST_VALUES, MOST_CHUNKS = 10**15, 10**8
 
 
 def extent(box: Box) -> Index:
@@ -106,6 +108,17 @@ class Boxed(ABC):
         return np.empty(extent(box), self.dtype) if out is None else out
 
 
+def check_size(name: str, shape: Index, chunks: Index) -> None:
+    """Metadata of a few bytes can declare any shape."""
+    lengths = [max(length, 1) for length in shape]
+    count = math.prod(-(-length // max(size, 1)) for length, size in zip(lengths, chunks, strict=True))
+    if math.prod(lengths) > MOST_VALUES or count > MOST_CHUNKS:
+        raise StoreError(
+            f"{name} declares the shape {shape} in chunks of {chunks}, but the limits are {MOST_VALUES:,} values and "
+            f"{MOST_CHUNKS:,} chunks. If its metadata is right, write it in larger chunks, or as several stores."
+        )
+
+
 def note_absent(name: str, labels: Iterable[str], fill: object, missing_chunks: str) -> None:
     if missing_chunks == "raise":
         raise StoreError(
@@ -124,4 +137,4 @@ def out_of_reach(name: str) -> StoreError:
 
 
 def changed(name: str) -> StoreError:
-    return StoreError(f"{name} has changed its shape, type or chunks since it was opened.")
+    return StoreError(f"{name} has changed its shape, type, packing or chunks since it was opened. Open it again.")

@@ -25,6 +25,7 @@ from zarr.dtype import UInt64
 from ridgedask.errors import StoreError
 from ridgedask.model import Array
 from ridgedask.sources.boxes import Index
+from ridgedask.sources.locations import rectilinear
 from ridgedask.sources.redaction import describe
 from ridgedask.sources.retries import UnreadableError, retried_async
 from ridgedask.sources.zstd import with_faster_zstd
@@ -111,6 +112,8 @@ class Chunks:
         self._whole = OffsetByteRequest(0) if is_s3 else None
         self._sharding: ShardingCodec | None = None
         self._shard_tables: dict[str, asyncio.Future[Array | None]] = {}
+        if metadata.zarr_format == 3 and not hasattr(metadata.chunk_grid, "chunk_shape"):
+            raise rectilinear(name)
         self.shape: Index = array.shards or array.chunks
         codecs: Any
         if metadata.zarr_format == 2:
@@ -153,6 +156,11 @@ class Chunks:
             raise
         except Exception as error:  # each file system has its own exceptions
             raise UnreadableError(f"Cannot read chunk {key} of {self._name}. {describe(error)}") from None
+
+    async def document(self) -> bytes | None:
+        """The array's metadata, as it is stored now."""
+        stored = await self._get(".zarray" if self._metadata.zarr_format == 2 else "zarr.json", self._whole)
+        return None if stored is None else stored.to_bytes()
 
     async def _get_part(self, key: str, byte_range: ByteRequest, size: int) -> Buffer | None:
         """fsspec passes on the whole file from a server that ignores ranges, and less than was asked at its end."""

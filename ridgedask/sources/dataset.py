@@ -2,6 +2,7 @@
 
 import numbers
 import os
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -83,6 +84,8 @@ def open_aligned(value: Any, role: str, x: Source, *, numeric: bool = True, like
         elif source.shape[1] == x.shape[0]:
             hint = f"If {role} is stored with samples along its columns, use open_array({role}, transpose=True)."
             hint += " The command has --transpose-y." * (role == "y")
+        if any(re.search(r"\.mat(/|$)", each.name, re.IGNORECASE) for each in (x, source)):
+            hint += " MATLAB stores each matrix and vector transposed, so one from its files needs transpose=True."
         raise InputError(f"X has {x.shape[0]:,} rows, but {role} has {source.shape[0]:,}. {hint}")
     if not source.shape[1]:
         raise InputError(f"{role} has no columns.")

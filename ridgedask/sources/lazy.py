@@ -19,14 +19,18 @@ from ridgedask.sources.boxes import extent, relative
 from ridgedask.sources.embedded import stores_in, with_checked_stores
 from ridgedask.sources.facade import sources_in
 from ridgedask.sources.locations import as_given
+from ridgedask.sources.memory import unmasked
 
 Place = tuple[slice, slice]
 
 
 def check_values(block: Any, dtype: np.dtype[Any], name: str) -> None:
     """Dask never compares a block with the dtype that its array declares, and a cast to that would lose digits."""
-    if np.ma.is_masked(block):
-        raise InputError(f"{name} has masked values. Fill them, or leave their rows out.")
+    if np.ma.is_masked(block) and dtype.kind not in "fOmM":
+        raise InputError(
+            f"{name} has masked values, which {dtype} cannot hold as gaps. Convert its array with .astype(float), or "
+            "text with .astype(object)."
+        )
     if not np.can_cast(block.dtype, dtype):
         wider = "float64" if block.dtype.kind in "biuf" else "object"
         raise InputError(
@@ -52,7 +56,7 @@ def _part(block: Array, place: Place, dtype: np.dtype[Any], rows: slice, columns
     block = np.asanyarray(block)
     block = block[:, None] if block.ndim == 1 else block
     check_block(block, place, dtype)
-    return np.asarray(block)[relative((rows, columns), place)]
+    return unmasked(block[relative((rows, columns), place)])
 
 
 def _cut(block: Array, place: Place, dtype: np.dtype[Any], rows: slice, columns: slice) -> Array:
@@ -81,6 +85,15 @@ class _Mosaic:
             for i, down, own in _touched(self.edges[ROWS], rows)
         ]
         return grid[0][0] if len(grid) == len(across) == 1 else np.block(grid)
+
+
+def with_room_for_gaps(array: da.Array) -> da.Array:
+    """Masked integers become floats. A vector is searched first, so that class labels with no gap stay as they are."""
+    if not np.ma.isMA(array._meta) or array.dtype.kind not in "biu":
+        return array
+    return (
+        array.astype(np.result_type(array.dtype, "f4")) if array.ndim > 1 or da.ma.getmaskarray(array).any() else array
+    )
 
 
 def has_unknown_sizes(value: Any) -> bool:

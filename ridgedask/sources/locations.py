@@ -40,6 +40,13 @@ def cannot_open(location: Location, error: Exception) -> StoreError:
     return StoreError(f"Cannot open {redacted(location)}. {cause}")
 
 
+def rectilinear(name: str) -> StoreError:
+    return StoreError(
+        f"{name} has rectilinear chunks, whose sizes vary, and those are not read. Copy it to a store with one chunk "
+        "shape, as zarr.from_array(new_store, data=array, chunks=...) does in a zarr that reads them."
+    )
+
+
 def local_path(location: Location) -> Path:
     """Absolute, since a worker has its own working directory."""
     return Path(os.path.abspath(Path(location).expanduser()))
@@ -143,6 +150,8 @@ def open_zarr(location: Location, storage_options: StorageOptions) -> Any:
         with suppress(FileNotFoundError, ValueError):
             group = read_group(store, path)
     except Exception as error:  # each file system, and each part of the metadata, has its own exceptions
+        if "rectilinear" in str(error).lower() and isinstance(error, ValueError):
+            raise rectilinear(name) from None
         kind = StoreError if isinstance(error, ValueError | TypeError | LookupError) else UnreadableError
         raise kind(f"Cannot read the zarr metadata of {name}. {describe(error)}") from None
     if group is not None and group.attrs.get("encoding-type") in (*SPARSE_MATRICES, *ENCODED_COLUMNS):

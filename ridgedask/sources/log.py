@@ -16,19 +16,25 @@ _current: "ContextVar[ReadLog | None]" = ContextVar("read_log", default=None)
 @dataclass
 class ReadLog:
     """`missing` maps a store's name and fill value to the keys of its absent chunks, and `unseen` a table's column to
-    its levels that the model lacks.
+    its levels that the model lacks. `invalid` maps an array's name and valid range to some of its values outside that.
     """
 
     missing: dict[tuple[str, str], set[str]] = field(default_factory=dict)
     unseen: dict[str, set[str]] = field(default_factory=dict)
+    invalid: dict[tuple[str, str], set[str]] = field(default_factory=dict)
 
     def update(self, other: "ReadLog") -> None:
         _join(self.missing, other.missing)
         _join(self.unseen, other.unseen)
+        _join(self.invalid, other.invalid)
 
     def warnings(self) -> list[RidgeDaskWarning]:
         absent = [MissingChunkWarning(_message(name, _some(keys), fill)) for (name, fill), keys in self.missing.items()]
-        return [*absent, *(UnseenLevelWarning(_unseen_message(*each)) for each in self.unseen.items())]
+        invalid = [
+            RidgeDaskWarning(_invalid_message(name, f"values such as {min(values)}", bounds))
+            for (name, bounds), values in self.invalid.items()
+        ]
+        return [*absent, *invalid, *(UnseenLevelWarning(_unseen_message(*each)) for each in self.unseen.items())]
 
     def messages(self) -> list[str]:
         return [str(each) for each in self.warnings()]
@@ -45,6 +51,13 @@ def _unseen_message(column: str, levels: set[str]) -> str:
     return (
         f"The column {column!r} has levels that are not among the model's: {shown}. "
         "Their rows get zeros for all of that column's features."
+    )
+
+
+def _invalid_message(name: str, values: str, bounds: str) -> str:
+    return (
+        f"{name} holds {values} outside its valid range, {bounds}. They are used as data, since that attribute is "
+        "often in other units. If they mark gaps, give them as missing_value (--missing-value), or mask them in xarray."
     )
 
 
@@ -86,11 +99,13 @@ def record(log: ReadLog) -> None:
     """Add to the running task's log. In a task of the user's own graph there is none, so warn at once."""
     if (current := _current.get()) is not None:
         current.update(log)
-    elif log.missing or log.unseen:
+    elif log.missing or log.unseen or log.invalid:
         from distributed import warn
 
         # The text names no chunk, so that Python can tell the warnings of many tasks for repeats.
         for name, fill in log.missing:
             warn(_message(name, "chunks", fill), MissingChunkWarning)
+        for name, bounds in log.invalid:
+            warn(_invalid_message(name, "values", bounds), RidgeDaskWarning)
         for column, levels in log.unseen.items():
             warn(_unseen_message(column, levels), UnseenLevelWarning)

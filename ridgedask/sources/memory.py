@@ -1,6 +1,7 @@
 """NumPy arrays as sources."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -35,6 +36,15 @@ class MemorySource(Source):
 
     def window(self, rows: slice, columns: slice, graph: Graph) -> Patch:
         return Patch(self.values[rows, columns], rows.start, columns.start)
+
+
+def unmasked(values: Any) -> Array:
+    """A plain array. One with masked values is copied, with NaN, NaT or None in their place."""
+    if not np.ma.is_masked(values):
+        return np.asarray(values)
+    kind = values.dtype.kind
+    gap = np.float32(np.nan) if kind in "biufc" else np.array("NaT", values.dtype) if kind in "mM" else None
+    return np.where(values.mask, gap, values.data)  # type: ignore[arg-type]
 
 
 def objects_as_numbers(values: Array, role: str) -> Array:

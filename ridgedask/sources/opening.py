@@ -15,6 +15,7 @@ import zarr
 from ridgedask.errors import InputError, InputTypeError
 from ridgedask.model import Array
 from ridgedask.sources.arrays.anndata import encoded_column, is_anndata, names_beside, names_of_object
+from ridgedask.sources.arrays.conversion import is_narrow
 from ridgedask.sources.arrays.flat import Held
 from ridgedask.sources.arrays.formats import from_file
 from ridgedask.sources.arrays.hdf5 import from_dataset, is_hdf5
@@ -29,9 +30,9 @@ from ridgedask.sources.labels.blocks import Blocks
 from ridgedask.sources.labels.grid import Grid
 from ridgedask.sources.labels.schema import Schema
 from ridgedask.sources.labels.table import TableSchema
-from ridgedask.sources.lazy import DaskSource, with_known_sizes
+from ridgedask.sources.lazy import DaskSource, with_known_sizes, with_room_for_gaps
 from ridgedask.sources.locations import StorageOptions, is_url, open_zarr
-from ridgedask.sources.memory import MemorySource, objects_as_numbers
+from ridgedask.sources.memory import MemorySource, objects_as_numbers, unmasked
 from ridgedask.sources.paths import matches
 from ridgedask.sources.redaction import redacted
 from ridgedask.sources.request import Request, Use
@@ -158,7 +159,7 @@ def _resolve(value: Any, request: Request, use: Use) -> Opened:
         raise InputTypeError(
             f"{use.role} has blocks of type {type(found._meta).__name__}. Only dense NumPy blocks work."
         )
-    if request.converts or found.ndim not in (1, 2):
+    if request.converts or found.ndim not in (1, 2) or is_narrow(found.dtype):
         return source_of(
             Variable(found if isinstance(found, da.Array) else Held(found, "an array in memory")), request, use
         )
@@ -191,7 +192,7 @@ def _found(value: Any, request: Request, use: Use) -> Opened | Variable:
         raise InputError(f"{use.role} is a zarr group, not an array. Pass one of: {', '.join(value.array_keys())}.")
     if isinstance(value, zarr.Array):
         return from_zarr(value, location, name, request)
-    return value if isinstance(value, da.Array) else _in_memory(value, use.role)
+    return with_room_for_gaps(value) if isinstance(value, da.Array) else _in_memory(value, use.role)
 
 
 def _as_it_is(source: Source, request: Request) -> Source:
@@ -209,10 +210,16 @@ def _in_memory(value: Any, role: str) -> Array:
         raise InputTypeError(f"{role} is a sparse array, but not SciPy's. Convert it, as with `.tocsr()`.")
     if dask.is_dask_collection(value):
         raise InputTypeError(f"{role} is a lazy {type(value).__name__}. Pass a Dask array, or compute it first.")
-    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
-        raise InputError(f"{role} has masked values. Fill them, or leave their rows out.")
+    if getattr(value, "requires_grad", None) is True:
+        raise InputTypeError(f"{role} is a tensor that needs gradients, and a fit gives none. Pass its .detach().")
+    # PyTorch hands NumPy no bfloat16.
+    value = value.float() if str(getattr(value, "dtype", "")) == "torch.bfloat16" else value
+    # asarray would drop the masks of a list's rows, and the one that a netCDF4 variable is read with.
+    has_masked_rows = isinstance(value, list | tuple) and any(map(np.ma.isMA, value))
     try:
-        values = np.asarray(value)
+        values = unmasked(np.ma.stack(value) if has_masked_rows else np.asanyarray(value))
+    except TypeError as error:
+        raise InputTypeError(f"{role} is a {type(value).__name__} that NumPy cannot read: {error}") from None
     except ValueError as error:
         raise InputError(f"{role} is not a rectangular array: {error}") from None
     if not values.ndim and values.dtype.kind in "OS":

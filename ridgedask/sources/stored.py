@@ -3,7 +3,7 @@
 import copy
 import math
 from contextlib import aclosing
-from operator import lt
+from operator import lt, ne
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -21,6 +21,7 @@ from ridgedask.sources.boxes import (
     Index,
     Take,
     changed,
+    check_size,
     chunks_in,
     extent,
     note_absent,
@@ -57,6 +58,10 @@ class StoredArray(Boxed):
         self.shape, self.dtype = array.shape, array.dtype
         chunks = Chunks(array, self.name)
         self.chunks, self.chunk_copies = chunks.shape, chunks.copies
+        check_size(self.name, self.shape, self.chunks)
+        self._packing = encodings.packing(array.attrs)
+        # The stored metadata, once it has been found to agree with all of the above.
+        self._document: bytes | None = None
         self.missing_chunks, self.markers = missing_chunks, list[float]()
         self.is_local = is_in_this_process(array.store)
         self.is_remote = not isinstance(array.store, LocalStore | MemoryStore | ZipStore)
@@ -67,7 +72,7 @@ class StoredArray(Boxed):
         self._array: zarr.Array[Any] | None = array
 
     def as_plain_values(self, masked: tuple[float, ...] = ()) -> Self:
-        """For values that are used as they are stored: refuse packing, and markers of gaps that are not `masked`."""
+        """For values that are used as they are stored: refuse packing, and find the gaps that are not `masked`."""
         assert self._array is not None
         encodings.refuse_packing(self._array, self.name)
         self.markers = [each for each in encodings.gap_markers(self._array) if each not in masked]
@@ -79,7 +84,7 @@ class StoredArray(Boxed):
     def not_found(self) -> StoreError:
         return out_of_reach(self.name)
 
-    def _reopen(self) -> "zarr.Array[Any]":
+    def _reopen(self, may_have_grown: bool = False) -> "zarr.Array[Any]":
         """Without this check, an array that is not there would read as its fill value."""
         try:
             store = ZipStore(self._store, mode="r") if isinstance(self._store, Path) else self._store
@@ -88,9 +93,25 @@ class StoredArray(Boxed):
             raise self.not_found() from None
         except Exception as error:  # each file system has its own exceptions
             raise StoreError(f"Cannot read the zarr metadata of {self.name}. {describe(error)}") from None
-        if (array.shape, array.dtype, Chunks(array, self.name).shape) != (self.shape, self.dtype, self.chunks):
+        encodings.refuse_pickle(array, self.name)
+        found = array.dtype, Chunks(array, self.name).shape, encodings.packing(array.attrs)
+        is_other_size = any(map(lt if may_have_grown else ne, array.shape, self.shape))
+        if is_other_size or found != (self.dtype, self.chunks, self._packing):
             raise changed(self.name)
         return array
+
+    def _current_chunks(self) -> Chunks:
+        """A store that was rewritten since it was opened must not be decoded as it was then. Costs one small read."""
+        if self._array is None:
+            self._array = self._reopen()
+            return Chunks(self._array, self.name)
+        chunks = Chunks(self._array, self.name)
+        document = (sync if self.is_remote else run_here)(chunks.document())
+        # With none there, the array was opened from consolidated metadata, or its chunks are gone too.
+        if document not in (None, self._document):
+            self._array, self._document = self._reopen(may_have_grown=True), document
+            return Chunks(self._array, self.name)
+        return chunks
 
     def for_task(self, box: Box) -> Self:
         """Each task has its own fetches in flight, and its own indexes of shards."""
@@ -109,12 +130,10 @@ class StoredArray(Boxed):
             raise
 
     def _visit(self, box: Box, take: Take, ahead: Box | None) -> None:
-        if self._array is None:
-            self._array = self._reopen()
         # Only reads that move forward keep anything, since the store may be rewritten between two runs of them.
         kept, self._next = self._next, None
         if kept is None or any(map(lt, _corner(box), kept.corner)):
-            kept = _Expected(_corner(box), Chunks(self._array, self.name), {})
+            kept = _Expected(_corner(box), self._current_chunks(), {})
         _, chunks, pending = kept
         indices, absent = chunks_in(box, self.chunks), list[Index]()
 
@@ -126,8 +145,7 @@ class StoredArray(Boxed):
             else:
                 origin = tuple(slice(position * size, None) for position, size in zip(index, self.chunks, strict=True))
                 values = np.asarray((await chunks.decode(index, stored))[relative(part, origin)])
-            self._refuse_markers(values, chunks, index)
-            take(part, values)
+            take(part, self._with_gaps(values, chunks, index))
 
         async def place_local() -> None:
             for index in indices:
@@ -152,13 +170,17 @@ class StoredArray(Boxed):
         fill = self._array.fill_value
         return np.zeros((), self.dtype) if fill is None else np.array(fill, self.dtype)
 
-    def _refuse_markers(self, values: Array, chunks: Chunks, index: Index) -> None:
+    def _with_gaps(self, values: Array, chunks: Chunks, index: Index) -> Array:
         for marker in self.markers:
-            if (values == marker).any():
+            if not (is_gap := values == marker).any():
+                continue
+            if self.dtype.kind != "f":
                 raise StoreError(
                     f"Chunk {chunks.label(index)} of {self.name} holds {marker:g}, which its metadata declares to "
-                    f"mean a missing value. Drop or fill the gaps first. {encodings.DECODE_WITH_XARRAY}"
+                    f"mean a missing value, but {self.dtype} cannot hold a gap. {encodings.DECODE_WITH_XARRAY}"
                 )
+            values = np.where(is_gap, np.nan, values)
+        return values
 
     def _note_absent(self, absent: list[Index], chunks: Chunks) -> None:
         self._reopen()

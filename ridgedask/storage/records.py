@@ -6,6 +6,8 @@ one step. So a reader sees the old record or the new one, on a disk and on an ob
 
 import hashlib
 import json
+import math
+import operator
 import os
 import re
 import uuid
@@ -183,6 +185,12 @@ def _commit(place: Place, folder: str, document: bytes) -> None:
         place.files.pipe_file(f"{place.root}/zarr.json", document)
 
 
+def _check_last_chunk(array: StoredArray) -> None:
+    """Every chunk is written, so this finds a shape that has grown before any memory or time is spent on it."""
+    if math.prod(array.shape) and any(map(operator.gt, array.shape, array.chunks)):
+        array.read_box(tuple(slice(length - 1, length) for length in array.shape))
+
+
 def read_record(location: Location, storage_options: StorageOptions) -> Record:
     place = Place(location, storage_options)
 
@@ -210,6 +218,7 @@ def read_record(location: Location, storage_options: StorageOptions) -> Record:
     for name, digest in header["arrays"].items():
         try:
             stored = open_zarr(f"{place.url}/{header['folder']}/{name}", place.options)
+            _check_last_chunk(StoredArray(stored, name, "raise"))
             if name in header.get("lazy", ()):  # Each chunk has a checksum of its own.
                 arrays[name] = as_dask(
                     Flattened(_SavedArray(stored, f"{name} in {place.name}", "raise"), range(stored.ndim))

@@ -1,5 +1,7 @@
 """Each mistake gets one error that says what and where."""
 
+from types import SimpleNamespace
+
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -87,9 +89,10 @@ def test_bad_shapes_and_types(x, y, message, given_as):
 @pytest.mark.parametrize(
     ("x", "message"),
     [
-        (np.ma.masked_greater(X, 4), "masked"),
+        (np.ma.masked_greater(X, 4), "NaN at row"),
         (zarr.storage.MemoryStore(), "is a MemoryStore. Pass a path"),
         ([[1, 2], [3]], "rectangular"),
+        (SimpleNamespace(requires_grad=True), r"a tensor that needs gradients.*\.detach\(\)"),
         (np.array([["x", 1.0]] * 40, object), "other than numbers"),
         (xr.Dataset({"sst": xr.DataArray(X)}), "one of its variables: sst"),
     ],

@@ -4,8 +4,10 @@ import json
 import pickle
 import shutil
 import warnings
+from functools import partial
 
 import dask.array as da
+import h5py
 import numpy as np
 import pytest
 import xarray as xr
@@ -14,6 +16,7 @@ import zarr
 import ridgedask as rd
 from tests.support.checks import assert_exact
 from tests.support.stores import write
+from tests.support.web import serving
 
 pytestmark = pytest.mark.filterwarnings("ignore::zarr.errors.ZarrUserWarning")
 
@@ -143,6 +146,61 @@ def test_a_zip_file_that_the_workers_lack(problem, tmp_path, client):
         rd.Ridge().fit(x, problem[1])
 
 
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_a_store_that_was_rewritten_after_it_was_opened(zarr_format, problem, tmp_path):
+    x, y, path = np.round(10 * problem[0]).astype("f4"), problem[1], tmp_path / "x"
+
+    def rewrite(values, **options):
+        write(path, values, (10, 4), zarr_format=zarr_format, overwrite=True, **options)
+
+    rewrite(x)
+    with serving(tmp_path) as host:
+        opened = [rd.open_array(path), zarr.open_array(path), da.from_zarr(path) + 0, rd.open_array(f"http://{host}/x")]
+        lazy = rd.Ridge().fit(x, y).predict(path)
+        rewrite(np.vstack([x, x]), compressors=None)
+        for each in opened:
+            assert_exact(rd.Ridge().fit(each, y), x, y)
+        for values, attributes in ((x.astype("i4"), {}), (x, {"scale_factor": 2}), (x[:30], {})):
+            rewrite(values, attributes=attributes)
+            for use in (lazy.compute, *(partial(rd.Ridge().fit, each, y) for each in opened[::3])):
+                with pytest.raises(rd.StoreError, match="has changed"):
+                    use()
+        rewrite(x.astype("i4"))
+        for each in opened[1:3]:
+            with pytest.raises(rd.StoreError, match="has changed"):
+                rd.Ridge().fit(each, y)
+
+
+def test_a_declared_shape_past_the_limits(tmp_path):
+    zarr.create_array(tmp_path / "many", shape=(10**11 + 1, 10), chunks=(1000, 10), dtype="f8")
+    zarr.create_array(tmp_path / "large", shape=(10**10, 10**10), chunks=(10**10, 10**10), dtype="f8")
+    zarr.create_group(tmp_path / "sparse", attributes={"encoding-type": "csr_matrix", "shape": [2, 10**20]})
+    with h5py.File(tmp_path / "x.h5", "w") as file:
+        file.create_dataset("X", (10**14, 10), "f8", chunks=(1000, 10))
+    for name in ("many", "large", "sparse", "x.h5/X"):
+        with pytest.raises(rd.StoreError, match=r"declares the shape .* the limits are"):
+            rd.open_array(tmp_path / name)
+    rd.Ridge().fit(np.eye(3), np.arange(3)).save(tmp_path / "model")
+    (document,) = tmp_path.glob("model/arrays-*/coef_/zarr.json")
+    for length, cause in ((10**15, "declares the shape"), (3 * 10**8, "Chunk c/99999999 of coef_ is missing")):
+        document.write_text(json.dumps(json.loads(document.read_text()) | {"shape": [length]}))
+        with pytest.raises(rd.StoreError, match=f"is damaged: .*{cause}"):
+            rd.load(tmp_path / "model")
+
+
+def test_rectilinear_chunks_are_named(tmp_path):
+    """Whether or not this zarr knows them, and has them switched on."""
+    document = write(tmp_path / "x", np.eye(4)) / "zarr.json"
+    grid = {"name": "rectilinear", "configuration": {"kind": "inline", "chunk_shapes": [[1, 3], [4]]}}
+    document.write_text(json.dumps(json.loads(document.read_text()) | {"chunk_grid": grid}))
+    for is_on in (False, True):
+        with (
+            zarr.config.set({"array.rectilinear_chunks": is_on}),
+            pytest.raises(rd.StoreError, match="has rectilinear"),
+        ):
+            rd.open_array(tmp_path / "x")
+
+
 def test_a_store_that_was_replaced_by_another_shape(problem, tmp_path):
     x = pickle.loads(pickle.dumps(rd.open_array(write(tmp_path / "x", problem[0]))))
     write(tmp_path / "x", problem[0][:30], overwrite=True)
@@ -184,8 +242,13 @@ def test_markers_of_gaps_are_decoded_or_refused(zarr_format, encoding, problem, 
     x[33, 5] = np.nan
     root = write_dataset(tmp_path / "data", x, zarr_format, **encoding)
     for route in UNDECODED:
-        with pytest.raises(rd.StoreError, match="declares to mean a missing value"):
-            rd.Ridge().fit(ROUTES[route](root), y[:50])
+        if encoding.get("dtype") == "i2":
+            with pytest.raises(rd.StoreError, match="declares to mean a missing value"):
+                rd.Ridge().fit(ROUTES[route](root), y[:50])
+        else:
+            np.testing.assert_array_equal(rd.open_array(ROUTES[route](root)), x[:50])
+    for whole in (zarr.open_array(root / "x"), da.from_zarr(root / "x")):
+        np.testing.assert_array_equal(rd.open_array(whole), x)
     for route in DECODED:
         np.testing.assert_array_equal(ROUTES[route](root), x[:50])
 

@@ -1,7 +1,10 @@
 """Dask arrays as input, and as what open_array returns."""
 
+from functools import partial
+
 import dask
 import dask.array as da
+import ml_dtypes
 import numpy as np
 import pytest
 import xarray as xr
@@ -118,9 +121,10 @@ def test_a_wrong_width_beside_unknown_sizes_is_refused(problem):
         rd.Ridge().fit(x, da.from_delayed(dask.delayed(y), (np.nan, 1), float))
 
 
-def test_masked_blocks_are_refused(problem):
-    with pytest.raises(rd.InputError, match="masked"):
-        rd.Ridge().fit(da.ma.masked_greater(da.from_array(problem[0], 10), 4), problem[1])
+def test_masked_integers_that_the_array_does_not_declare_are_refused(problem):
+    x = da.from_array(problem[0].astype(int), 10).map_blocks(np.ma.masked_greater, 2, meta=np.empty((0, 0), int))
+    with pytest.raises(rd.InputError, match=r"masked.*astype\(float\)"):
+        rd.Ridge(missing="mean").fit(x, problem[1])
 
 
 def test_an_array_that_changes_between_the_dual_passes_is_refused(problem):
@@ -128,3 +132,11 @@ def test_an_array_that_changes_between_the_dual_passes_is_refused(problem):
     x = da.from_delayed(dask.delayed(lambda: random.random((60, 80)))(), (60, 80), float)
     with pytest.raises(rd.StoreError, match="other values in a later pass"):
         rd.Ridge(form="dual").fit(x, problem[1])
+
+
+@pytest.mark.parametrize("name", ["bfloat16", "float8_e4m3fn", "float8_e5m2"])
+def test_narrow_floats_are_numbers(name, problem):
+    x, y = (each.astype(getattr(ml_dtypes, name)) for each in problem)
+    for wrap in (np.asarray, partial(da.from_array, chunks=7), xr.DataArray):
+        assert_exact(model := rd.Ridge().fit(wrap(x), wrap(y)), x.astype(float), y.astype(float))
+        np.testing.assert_allclose(model.predict(wrap(x)), model.predict(x.astype(float)), rtol=1e-12)

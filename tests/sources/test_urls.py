@@ -11,6 +11,7 @@ from packaging.version import Version
 
 import ridgedask as rd
 from tests.support.checks import assert_exact
+from tests.support.fields import field, given
 from tests.support.stores import write
 from tests.support.web import serving
 
@@ -33,6 +34,16 @@ def test_a_zip_file_at_a_url_works_as_its_message_says(problem, tmp_path, anywhe
         with pytest.raises(rd.PathNotFoundError, match="write zip://") as caught:
             rd.open_array(f"http://{host}/data.zip/x")
         assert_exact(rd.Ridge().fit(str(caught.value).split()[-1], problem[1]), *problem)
+
+
+@pytest.mark.skipif(Version(fsspec.__version__) < Version("2026.9"), reason="formats.md gives this limit")
+def test_coordinates_are_found_beside_a_url_with_a_query(tmp_path):
+    grid = field(7, (2, 2))
+    netcdf = given("netCDF 4", grid, tmp_path).removeprefix(f"{tmp_path}/")
+    shutil.make_archive(tmp_path / "sea", "zip", given("zarr 2", grid, tmp_path).removesuffix("/sst"))
+    with serving(tmp_path) as host:
+        for url in (f"http://{host}/{netcdf}?key=a/b", f"zip://sst::http://{host}/sea.zip?key=a/b"):
+            np.testing.assert_array_equal(rd.Ridge().fit(url, np.arange(7.0)).coef_xarray().lat, grid.lat)
 
 
 def test_a_server_error_is_not_a_missing_chunk(problem, tmp_path, anywhere):

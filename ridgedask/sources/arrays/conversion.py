@@ -9,10 +9,17 @@ import numpy as np
 from ridgedask.errors import InputError
 from ridgedask.model import Array
 from ridgedask.sources.base import Origins
+from ridgedask.sources.encodings import Validity
+from ridgedask.sources.log import ReadLog, record
 from ridgedask.sources.request import needed
 
 # In VCF Zarr, a call with fewer alleles than the array has room for ends in padding.
 MISSING_ALLELE, PADDING = -1, -2
+
+
+def is_narrow(dtype: np.dtype[Any]) -> bool:
+    """Whether it is bfloat16, or another of the small number types that JAX and others add to NumPy."""
+    return dtype.isbuiltin == 2 and np.can_cast(dtype, np.float32)
 
 
 def decoded(values: Array, encoding: dict[str, Any], name: str) -> Array:
@@ -30,27 +37,32 @@ def decoded(values: Array, encoding: dict[str, Any], name: str) -> Array:
 
 @dataclass(frozen=True)
 class Conversion:
-    """`encoding` holds CF attributes, and `is_calls` says that the array is known to hold alleles."""
+    """`encoding` holds CF attributes, and `is_calls` says that the array is known to hold alleles.
+
+    With `widens`, the values are of a narrow type, and become float32.
+    """
 
     name: str
     encoding: dict[str, Any] = field(default_factory=dict)
     missing: tuple[float, ...] = ()
     sum_axis: int | None = None
     is_calls: bool = False
+    validity: Validity = field(default_factory=Validity)
+    widens: bool = False
 
     def __bool__(self) -> bool:
-        return bool(self.encoding or self.missing or self.is_calls) or self.sum_axis is not None
+        return any((self.encoding, self.missing, self.is_calls, self.validity, self.widens, self.sum_axis is not None))
 
     def origins(self) -> Origins:
         return {"encoding": self.encoding, "gaps": {*self.missing}, "summed": self.sum_axis, "calls": self.is_calls}
 
     def result_type(self, stored: np.dtype[Any], shape: tuple[int, ...]) -> np.dtype[Any]:
         """The smallest type that holds the results exactly. Refuses what cannot be converted."""
-        if self and stored.kind not in "biuf":
+        if self and not self.widens and stored.kind not in "biuf":
             raise InputError(f"{self.name} has dtype {stored}, but only numbers can be masked or summed.")
-        if self.encoding:
+        if self:
             with warnings.catch_warnings(action="ignore"):
-                stored = decoded(np.zeros(1, stored), self.encoding, self.name).dtype
+                stored = self._decoded(np.zeros(1, stored)).dtype
         for marker in self.missing if stored.kind != "f" else ():
             low, high = (0, 1) if stored.kind == "b" else (np.iinfo(stored).min, np.iinfo(stored).max)
             if not (low <= marker <= high and marker == int(marker)):
@@ -61,8 +73,9 @@ class Conversion:
 
     def apply(self, values: Array, dtype: np.dtype[Any], is_first: bool = True) -> Array:
         """The summed axis stays, with length 1. `is_first`: the values begin at the start of that axis."""
-        if self.encoding:
-            values = decoded(values, self.encoding, self.name)
+        stored, values = values, self._decoded(values)
+        if self.validity.bounds:
+            self._note_invalid(stored, values, *self.validity.bounds)
         if self.sum_axis is None:
             return self._masked(values, dtype, PADDING, np.nan) if self.is_calls else self._masked(values, dtype)
         # A layer at a time, since NumPy is slow to reduce a short last axis.
@@ -72,6 +85,24 @@ class Conversion:
         for layer in others:
             total += self._masked(layer, dtype, padding, 0.0)
         return total
+
+    def _decoded(self, stored: Array) -> Array:
+        values = stored.astype(np.float32) if self.widens else stored
+        values = decoded(values, self.encoding, self.name) if self.encoding else values
+        for marker in self.validity.gaps:
+            values = np.where(stored == marker, np.float32(np.nan), values)
+        return values
+
+    def _note_invalid(self, stored: Array, values: Array, low: float, high: float) -> None:
+        """The bounds are on the `stored` values, and a gap is not held to them."""
+        if self.encoding.get("_Unsigned") == "true" and stored.dtype.kind == "i":
+            low, high = (each % 256**stored.itemsize if -np.inf < each < 0 else each for each in (low, high))
+            stored = stored.astype(f"u{stored.itemsize}")
+        if (is_outside := (stored < low) | (stored > high)).any():
+            for marker in self.missing:
+                is_outside &= values != marker
+            if len(found := stored[is_outside & ~np.isnan(values)]):
+                record(ReadLog(invalid={(self.name, f"{low:g} to {high:g}"): {f"{found[0]:g}"}}))
 
     def _masked(
         self, values: Array, dtype: np.dtype[Any], padding: int | None = None, padded: float = 0.0, copy: bool = False

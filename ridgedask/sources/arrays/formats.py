@@ -25,11 +25,20 @@ class Format(Protocol):
 
 
 FORMATS: tuple[Format, ...] = (npy, netcdf, hdf5)
+_TORCH = "is a PyTorch file, which holds a pickle. Load it yourself, and pass the tensor or save it with numpy.save"
+# For a file that no format recognises, by its suffix.
+NOT_READ = {
+    "npz": "is an archive, which cannot be read in parts. Save each array with numpy.save",
+    "pt": _TORCH,
+    "pth": _TORCH,
+    "safetensors": "is a safetensors file. Load it yourself, and pass the tensor or save it with numpy.save",
+    "mat": "is not a MATLAB file of version 7.3. Save it with -v7.3, or pass the array from scipy.io.loadmat",
+}
 
 
 def from_file(location: Location, request: Request) -> Variable | None:
     """None unless the path runs through a file in one of these formats."""
-    suffixes = [suffix for each in FORMATS for suffix in each.SUFFIXES]
+    suffixes = [suffix for each in FORMATS for suffix in each.SUFFIXES] + [*NOT_READ]
     if (found := file_at(location, request.storage_options, suffixes)) is None:
         return None
     file, inner = found
@@ -39,6 +48,6 @@ def from_file(location: Location, request: Request) -> Variable | None:
         for each in FORMATS:
             if each.recognises(signature, outer):
                 return each.variable_in(file, inner, outer, request)
-    if outer.endswith(".npz"):
-        raise StoreError(f"{outer} is an archive, which cannot be read in parts. Save each array with numpy.save.")
+    if cause := NOT_READ.get(outer.rpartition(".")[2].lower()):
+        raise StoreError(f"{outer} {cause}.")
     return None

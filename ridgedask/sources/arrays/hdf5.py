@@ -6,25 +6,42 @@ import os
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ridgedask.errors import InputError, PathNotFoundError, RidgeDaskError, StoreError
+from ridgedask.errors import InputError, MissingExtraError, PathNotFoundError, RidgeDaskError, StoreError
 from ridgedask.model import Array
 from ridgedask.sources import encodings
+from ridgedask.sources.arrays.anndata import encoded_column, names_beside
+from ridgedask.sources.arrays.conversion import decoded
 from ridgedask.sources.arrays.files import File, listed
+from ridgedask.sources.arrays.flat import Held
+from ridgedask.sources.arrays.neighbours import Hdf5Place
 from ridgedask.sources.arrays.netcdf import named
 from ridgedask.sources.arrays.strided import even_chunks
 from ridgedask.sources.arrays.variables import Variable
-from ridgedask.sources.boxes import Box, Boxed, Take, changed, chunks_in, note_absent, out_of_reach, overlap, row_major
+from ridgedask.sources.boxes import (
+    Box,
+    Boxed,
+    Take,
+    changed,
+    check_size,
+    chunks_in,
+    note_absent,
+    out_of_reach,
+    overlap,
+    row_major,
+)
+from ridgedask.sources.labels.grid import Coordinate
 from ridgedask.sources.redaction import describe
 from ridgedask.sources.request import Request, needed
 from ridgedask.sources.retries import retried
 
-SUFFIXES = ("h5", "hdf5", "he5", "h5ad", "nc", "nc4")
+SUFFIXES = ("h5", "hdf5", "he5", "h5ad", "mat", "nc", "nc4")
 _remote_lock = threading.RLock()
 
 
@@ -66,6 +83,12 @@ def dataset_in(group: Any, path: str, name: str) -> Any:
     node = group.get(path) if path else group
     if hasattr(node, "dtype"):
         return node
+    for end in range(len(parts := path.split("/")) if node is None else 0):
+        link = group.get(inner := "/".join(parts[: end + 1]), getlink=True)
+        if group.get(inner) is None:
+            if hasattr(link, "filename"):
+                raise PathNotFoundError(f"{name}/{inner} links to {link.path} in {link.filename}, which is not there.")
+            break
     names: list[str] = []
 
     def note(key: str, each: Any) -> bool | None:
@@ -96,32 +119,62 @@ def _unwritten(dataset: Any) -> Array | bool:
     return absent
 
 
-class Hdf5Array(Boxed):
-    """Each read opens `file` anew. Without one, the dataset is the user's own, which only this process can use."""
+def _check_raw_files(dataset: Any, name: str) -> None:
+    """A dataset may keep its values in other files, and HDF5 reads zeros past the end of those."""
+    left = dataset.nbytes
+    for raw, offset, size in dataset.external or ():
+        path = os.path.join(os.fsdecode(dataset.id.get_access_plist().get_efile_prefix()), raw)
+        if (taken := min(size, left)) and (not os.path.isfile(path) or os.path.getsize(path) < offset + taken):
+            raise StoreError(
+                f"{name} keeps its values in {os.path.abspath(path)}, which is absent or cut short: they reach to "
+                f"byte {offset + taken:,}. Restore it from a copy, or write it again."
+            )
+        left -= taken
 
-    def __init__(self, dataset: Any, file: File | None, name: str, missing_chunks: str) -> None:
+
+def _refuse_absent_filters(dataset: Any, name: str) -> None:
+    import h5py
+
+    creation = dataset.id.get_create_plist()
+    for code, _, _, label in map(creation.get_filter, range(creation.get_nfilters())):
+        if not h5py.h5z.filter_avail(code):
+            title = label.decode(errors="replace").partition(";")[0] or "with no name"
+            raise StoreError(
+                f"{name} is stored with the HDF5 filter {code} ({title}), which this process lacks. The package "
+                "hdf5plugin has most: install it, and set HDF5_PLUGIN_PATH to its PLUGIN_PATH, on every worker too."
+            ) from None
+
+
+class Hdf5Array(Boxed):
+    """Each read opens `path` in `file` anew. Without a file, it is the user's own, which only this process can use."""
+
+    def __init__(self, dataset: Any, file: File | None, path: str, name: str, missing_chunks: str) -> None:
         if dataset.is_virtual:
             raise StoreError(
                 f"{name} is a virtual dataset, in which HDF5 reads a lost file as the fill value. Pass the "
                 "datasets that it is made of, as a list, to open_array."
             )
-        self._file, self._path, self._own = file, dataset.name, None if file else dataset
+        self._file, self._path, self._own = file, path, None if file else dataset
         self.name, self.shape, self.dtype = name, dataset.shape or (), dataset.dtype
         self.is_local, self._missing_chunks = file is None or file.is_in_this_process, missing_chunks
-        self._stored_chunks, self._absent = dataset.chunks, _unwritten(dataset)
         itemsize, is_remote = self.dtype.itemsize, bool(file and file.is_remote)
         self.chunks = dataset.chunks or even_chunks(self.shape, row_major(self.shape, itemsize), itemsize, is_remote)
+        check_size(name, self.shape, self.chunks)
+        _check_raw_files(dataset, name)
+        self._stored_chunks, self._packing = dataset.chunks, encodings.packing(dataset.attrs)
+        self._absent = _unwritten(dataset)
 
     @classmethod
     def of(cls, dataset: Any, missing_chunks: str) -> "Hdf5Array":
-        if not dataset:
-            raise InputError("The HDF5 dataset's file is closed. Keep it open, or pass its path, as in file.h5/X.")
         name, owner = f"{dataset.file.filename}{dataset.name}", dataset.file
         dataset = dataset_in(dataset, "", name.rstrip("/"))
         # A file that is open for writing is locked, and may hold changes that are not on disk yet.
         is_shared = owner.mode == "r" and not owner.swmr_mode and owner.driver in ("sec2", "windows")
         is_shared = is_shared and os.path.isfile(owner.filename) and _is_same_file(owner)
-        return cls(dataset, File(os.path.abspath(owner.filename)) if is_shared else None, name, missing_chunks)
+        # Reached through links, it may have no name in its own file.
+        is_shared = is_shared and bool(dataset.name) and owner.get(dataset.name) == dataset
+        file = File(os.path.abspath(owner.filename)) if is_shared else None
+        return cls(dataset, file, dataset.name, name, missing_chunks)
 
     @contextmanager
     def _dataset(self) -> Iterator[Any]:
@@ -131,19 +184,30 @@ class Hdf5Array(Boxed):
         with opened(self._file) as root:
             dataset = root.get(self._path)
             found = [getattr(dataset, attribute, None) for attribute in ("shape", "dtype", "chunks")]
-            if found != [self.shape, self.dtype, self._stored_chunks]:
+            if (
+                found != [self.shape, self.dtype, self._stored_chunks]
+                or encodings.packing(dataset.attrs) != self._packing
+            ):
                 raise changed(self.name)
             yield dataset
+
+    def _read(self, dataset: Any, part: Box) -> Array:
+        try:
+            return _plain(retried(partial(dataset.__getitem__, part)))
+        except OSError:
+            _refuse_absent_filters(dataset, self.name)
+            raise
 
     def visit(self, box: Box, take: Take, ahead: Box | None = None) -> None:
         place, absent = "the metadata", []
         try:
             with self._dataset() as dataset:
+                _check_raw_files(dataset, self.name)
                 for index in chunks_in(box, self.chunks):
                     part, place = overlap(index, self.chunks, box), f"chunk {index}"
                     if self._absent if isinstance(self._absent, bool) else self._absent[index]:
                         absent.append(str(index))
-                    take(part, _plain(retried(partial(dataset.__getitem__, part))))
+                    take(part, self._read(dataset, part))
                 if absent:
                     note_absent(self.name, absent, dataset.fillvalue, self._missing_chunks)
             return
@@ -175,22 +239,85 @@ def recognises(signature: bytes, name: str) -> bool:
     return signature.startswith((b"\x89HDF", b"MATLAB 7")) or name.endswith((".h5", ".hdf5"))
 
 
+def _column(place: Hdf5Place, name: str) -> Variable | None:
+    """None unless one of AnnData's encoded columns is there."""
+    values = encoded_column(place)
+    return None if values is None else Variable(Held(values, name), names=names_beside(place))
+
+
+def _variable(array: Hdf5Array, dataset: Any, place: Hdf5Place) -> Variable:
+    is_netcdf = "_NCProperties" in dataset.file.attrs or "DIMENSION_LIST" in dataset.attrs
+    return Variable(
+        array,
+        encoding=encodings.cf_encoding(dataset.attrs, array.dtype, array.name),
+        names=names_beside(place),
+        validity=encodings.validity(dataset.attrs, array.dtype, is_netcdf),
+    )
+
+
+def _scales(dataset: Any) -> list[Any]:
+    """The dataset that stands for each of its dimensions. None at all unless each has one."""
+    if not getattr(dataset, "shape", None):
+        return []
+    return [dataset] if dataset.is_scale else [each[0] for each in dataset.dims if all(map(len, dataset.dims))]
+
+
+def _dimensions(dataset: Any) -> tuple[str, ...]:
+    names = tuple(each.name.rpartition("/")[2] for each in _scales(dataset))
+    return names if names and len(names) == dataset.ndim else ()
+
+
+def _text(dataset: Any, key: str) -> str:
+    value = dataset.attrs.get(key)
+    return value.decode(errors="replace") if isinstance(value, bytes) else value if isinstance(value, str) else ""
+
+
+def _coordinate(node: Any, dims: tuple[str, ...], name: str) -> Coordinate:
+    values, encoding = _plain(node[...]), encodings.cf_encoding(node.attrs, node.dtype, name)
+    attrs = {key: text for key in ("units", "calendar") if (text := _text(node, key))}
+    return Coordinate(dims, decoded(values, encoding, name) if encoding else values, attrs).with_dates(name)
+
+
 def from_dataset(dataset: Any, request: Request) -> Variable:
-    """An h5py object."""
-    array = Hdf5Array.of(dataset, request.missing_chunks)
-    return Variable(array, encoding=encodings.cf_encoding(dataset.attrs, array.dtype))
+    """An h5py object. We read its coordinates ourselves, since xarray cannot open a file that is being written."""
+    if not dataset:
+        raise InputError("The HDF5 dataset's file is closed. Keep it open, or pass its path, as in file.h5/X.")
+    place = Hdf5Place(dataset.file, (dataset.name or "").strip("/"))
+    if column := _column(place, place.address):
+        return column
+    variable = _variable(Hdf5Array.of(dataset, request.missing_chunks), dataset, place)
+    if not (dims := _dimensions(dataset)):
+        return variable
+    coords, sizes = {}, dict(zip(dims, dataset.shape, strict=True))
+    further = (dataset.parent.get(each) for each in _text(dataset, "coordinates").split())
+    for node in (*_scales(dataset), *further):
+        along, name = _dimensions(node), getattr(node, "name", "").rpartition("/")[2]
+        is_real = along and not _text(node, "NAME").startswith("This is a netCDF dimension but not")
+        if is_real and len(along) < max(len(dims), 2) and node.shape == tuple(map(sizes.get, along)):
+            # Without xarray, a coordinate that needs decoding is left out, since an h5py dataset must not need it.
+            with suppress(MissingExtraError):
+                coords[name] = _coordinate(node, along, name)
+    return replace(variable, dims=dims, coords=coords, name=place.name, added=tuple(coords))
 
 
 def variable_in(file: File, inner: str, outer: str, request: Request) -> Variable:
+    name = f"{outer}/{inner}"
     with opened(file) as root:
+        place = Hdf5Place(root, inner)
+        if column := _column(place, name):
+            return column
         dataset = dataset_in(root, inner, outer)
-        array = Hdf5Array(dataset, file, f"{outer}/{inner}", request.missing_chunks)
-        variable = Variable(array, encoding=encodings.cf_encoding(dataset.attrs, array.dtype))
-        has_names = array.shape and (dataset.is_scale or all(len(scales) for scales in dataset.dims))
-    if not has_names:
-        return variable
+        is_linked = dataset.id.fileno != root.id.fileno
+        # HDF5 would look for a link's target in this same stream, and for raw files on this machine.
+        if file.is_remote and (is_linked or dataset.external):
+            raise StoreError(f"{name} is kept in another file, which is not followed at a URL. Copy both to a disk.")
+        variable = _variable(Hdf5Array(dataset, file, inner, name, request.missing_chunks), dataset, place)
+        if not _scales(dataset):
+            return variable
+        if is_linked:
+            file, inner = File(os.path.abspath(dataset.file.filename)), dataset.name
     needed("h5netcdf", "xarray", f"The netCDF file {outer}")
-    group, _, own = inner.rpartition("/")
+    group, _, own = inner.strip("/").rpartition("/")
     with _target(file) as target:
         options = {"engine": "h5netcdf", "group": group or None, "phony_dims": "access"}
         return named(variable, target, own, options)

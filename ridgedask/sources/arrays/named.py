@@ -4,7 +4,6 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-import dask.array as da
 import numpy as np
 import zarr
 
@@ -15,9 +14,11 @@ from ridgedask.sources.arrays.conversion import decoded
 from ridgedask.sources.arrays.flat import Held
 from ridgedask.sources.arrays.neighbours import ZarrPlace
 from ridgedask.sources.arrays.variables import CALL_DIMS, Variable
+from ridgedask.sources.encodings import NEUTRAL, Validity
 from ridgedask.sources.labels import variants
 from ridgedask.sources.labels.grid import Coordinate, text_attributes
 from ridgedask.sources.labels.pairing import as_text
+from ridgedask.sources.lazy import with_room_for_gaps
 from ridgedask.sources.locations import Location
 from ridgedask.sources.request import Request
 from ridgedask.sources.stored import StoredArray
@@ -49,6 +50,23 @@ def coordinates_of(array: Any) -> dict[str, Coordinate]:
     }
 
 
+def _validity(array: Any, role: str) -> Validity:
+    """xarray leaves netCDF's default fill among the values, and leaves the valid range in the units of the file."""
+    read, stored = array.encoding, np.dtype(array.encoding.get("dtype", array.dtype))
+    # Its netCDF 4 readers note the "original_shape", and its netCDF 3 reader notes only what it has decoded.
+    is_netcdf = "original_shape" in read or {"dtype"} == read.keys() - {*NEUTRAL, "missing_value", "coordinates"}
+    found = encodings.validity(array.attrs | read, stored, is_netcdf) if array.dtype.kind in "fiu" else Validity()
+    if not (found and (applied := encodings.cf_encoding(read, stored, role))):
+        return found
+    gaps = tuple(decoded(np.array(found.gaps, stored), applied, role).tolist())
+    if found.bounds is None or "_Unsigned" in applied:
+        return Validity(gaps)
+    # Half a step allows for the rounding of packed values.
+    bounds = np.add(found.bounds, np.multiply([-0.5, 0.5], stored.kind != "f"))
+    low, high = sorted((bounds * applied.get("scale_factor", 1) + applied.get("add_offset", 0)).tolist())
+    return Validity(gaps, (low, high))
+
+
 def from_xarray(array: Any, role: str) -> Variable:
     if hasattr(array, "data_vars"):
         raise InputError(f"{role} is an xarray Dataset. Pass one of its variables: {', '.join(map(str, array))}.")
@@ -58,11 +76,11 @@ def from_xarray(array: Any, role: str) -> Variable:
         array = array.chunk({dim: whole.get(dim, -1 if axis else lines) for axis, dim in enumerate(array.dims)})
     if not isinstance(getattr(array.data, "_meta", array.data), np.ndarray):
         raise InputTypeError(f"{role} is a DataArray of {type(array.data).__name__}. Pass its .data instead.")
-    data = array.data if isinstance(array.data, da.Array) else Held(array.data, "an array in memory")
+    data = with_room_for_gaps(array.data) if array.chunks else Held(array.data, "an array in memory")
     # These are among the attributes only if the variable was opened without decoding.
-    encoding = encodings.cf_encoding(array.attrs, array.dtype)
+    encoding, attrs = encodings.cf_encoding(array.attrs, data.dtype, role), text_attributes(array.attrs)
     name, dims = None if array.name is None else str(array.name), tuple(map(str, array.dims))
-    return Variable(data, dims, coordinates_of(array), encoding, name, text_attributes(array.attrs), True)
+    return Variable(data, dims, coordinates_of(array), encoding, name, attrs, True, validity=_validity(array, role))
 
 
 def dimension_names(array: "zarr.Array[Any]") -> tuple[str, ...]:
@@ -72,25 +90,31 @@ def dimension_names(array: "zarr.Array[Any]") -> tuple[str, ...]:
 
 
 def from_zarr(array: "zarr.Array[Any]", location: Location | None, name: str, request: Request) -> Variable:
-    """Only an array that was opened by its `location` is decoded. Any has the coordinates that lie beside it."""
+    """Only an array that was opened by its `location` is unpacked. Any has the coordinates that lie beside it."""
     stored, dims = StoredArray(array, name, request.missing_chunks), dimension_names(array)
-    place = ZarrPlace(array.store, array.path)
+    place, is_calls = ZarrPlace(array.store, array.path), set(dims) == set(CALL_DIMS)
+    validity = encodings.validity(array.attrs, array.dtype, False)
     if not dims or location is None:
-        stored.as_plain_values(request.missing_values)
+        markers = (
+            [] if is_calls else [each for each in encodings.gap_markers(array) if each not in request.missing_values]
+        )
+        stored.as_plain_values((*request.missing_values, *markers))
+        validity = Validity(tuple(markers), validity.bounds)
     if not dims:
         # AnnData marks its arrays, which spares other remote ones a request.
         names = names_beside(place) if "encoding-type" in array.attrs or not stored.is_remote else None
-        return Variable(stored, name=array.basename or None, names=names)
-    group, is_calls = place.parent(), set(dims) == set(CALL_DIMS)
+        return Variable(stored, name=array.basename or None, names=names, validity=validity)
+    group = place.parent()
     wanted = [*dims, *str(array.attrs.get("coordinates", "")).split(), *CALL_COORDINATES * is_calls]
     coords = _coordinates(group, wanted, array, stored.name)
     further = _of_variants(group, array, stored.name) if group and {"variants", "samples"} <= set(dims) else {}
     added = tuple(each for each in further | coords if location is None or each not in coords)
     if location is None:
-        return Variable(stored, dims, further | coords, name=array.basename or None, added=added)
+        return Variable(stored, dims, further | coords, name=array.basename or None, added=added, validity=validity)
     # The fill value of genotypes is an allele or a gap by their own convention, whatever xarray would make of it.
-    encoding = {} if is_calls and place.name == "call_genotype" else encodings.zarr_encoding(array)
-    return Variable(stored, dims, further | coords, encoding, place.name, text_attributes(array.attrs), added=added)
+    encoding = {} if is_calls and place.name == "call_genotype" else encodings.zarr_encoding(array, stored.name)
+    attrs = text_attributes(array.attrs)
+    return Variable(stored, dims, further | coords, encoding, place.name, attrs, added=added, validity=validity)
 
 
 def _coordinates(
@@ -107,7 +131,8 @@ def _coordinates(
             raise StoreError(f"{name} has shape {array.shape}, but its coordinate {each} has {sibling.shape}.")
         # A chunk of nothing but the fill value, such as a coordinate that is just [0], is never written.
         stored = StoredArray(sibling, missing_chunks="fill")
-        values, encoding = stored.read_all(), {} if each in CALL_COORDINATES else encodings.zarr_encoding(sibling)
+        values = stored.read_all()
+        encoding = {} if each in CALL_COORDINATES else encodings.zarr_encoding(sibling, stored.name)
         values = decoded(values, encoding, stored.name) if encoding else values
         coords[each] = Coordinate(found, values, text_attributes(sibling.attrs)).with_dates(stored.name)
     return coords

@@ -36,8 +36,11 @@ def variable_in(file: File, inner: str, outer: str, request: Request) -> Variabl
         if inner not in root.variables:
             raise PathNotFoundError(f"There is no {inner} in {outer}. {listed(names, outer)}")
         place, attrs = _place_of(root.variables[inner].data), dict(root.variables[inner]._attributes)
-    array = Strided(file, f"{outer}/{inner}", *place, signature)
-    variable = Variable(array, encoding=encodings.cf_encoding(attrs, array.dtype))
+        header_bytes = min((_place_of(each.data)[3] for each in root.variables.values() if each.data.size), default=8)
+    with file.open() as stream:
+        array = Strided(file, f"{outer}/{inner}", *place, stream.read(header_bytes))
+    encoding = encodings.cf_encoding(attrs, array.dtype, array.name)
+    variable = Variable(array, encoding=encoding, validity=encodings.validity(attrs, array.dtype, True))
     return named(variable, file.address, inner, {"engine": "scipy"})
 
 

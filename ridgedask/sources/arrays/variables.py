@@ -2,8 +2,11 @@
 
 import math
 import numbers
+import operator
 import uuid
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import dask.array as da
@@ -12,18 +15,21 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 
 from ridgedask.errors import InputError
+from ridgedask.model import Array
 from ridgedask.sources.arrays.anndata import AxisNames
-from ridgedask.sources.arrays.conversion import Conversion
+from ridgedask.sources.arrays.conversion import Conversion, is_narrow
 from ridgedask.sources.arrays.flat import Flattened, Held
 from ridgedask.sources.arrays.swapping import with_swapped_alleles
 from ridgedask.sources.base import Source
-from ridgedask.sources.boxes import Boxed
+from ridgedask.sources.boxes import Box, Boxed, all_of
 from ridgedask.sources.embedded import with_checked_stores
+from ridgedask.sources.encodings import Validity
 from ridgedask.sources.labels.grid import Coordinate, Grid
 from ridgedask.sources.labels.samples import Ids, Samples
 from ridgedask.sources.labels.variants import COUNTED, REFERENCE
 from ridgedask.sources.lazy import DaskSource, check_values, with_known_sizes
-from ridgedask.sources.memory import MemorySource
+from ridgedask.sources.log import logged
+from ridgedask.sources.memory import MemorySource, unmasked
 from ridgedask.sources.request import Request, Use
 
 CALL_DIMS = ("variants", "samples", "ploidy")
@@ -45,6 +51,7 @@ class Variable:
     is_xarray: bool = False
     added: tuple[str, ...] = ()
     names: AxisNames | None = None
+    validity: Validity = field(default_factory=Validity)
 
     @property
     def is_calls(self) -> bool:
@@ -117,6 +124,32 @@ def _with_alleles_of(like: Grid, variable: Variable, grid: Grid) -> Variable:
     return replace(variable, data=data, coords=coords)
 
 
+def _holds(data: Boxed | da.Array, is_sought: Callable[[Any], Any]) -> bool:
+    """Costs a read of the whole array."""
+    if isinstance(data, da.Array):
+        return bool(is_sought(data).any())
+    found: list[bool] = []
+    flags: Any = ["external_loop", "buffered", "zerosize_ok"]
+
+    def take(part: Box, values: Array) -> None:
+        found.append(any(is_sought(piece).any() for piece in np.nditer(values, flags, buffersize=2**16)))
+
+    # Absent chunks are reported by the passes that read them again.
+    logged(data.visit, all_of(data.shape), take)
+    return any(found)
+
+
+def _validity(variable: Variable) -> Validity:
+    """Less what does not occur, so that class labels stay integers, and an array in memory is not copied."""
+    data, gaps, bounds = variable.data, variable.validity.gaps, variable.validity.bounds
+    if isinstance(data, Held) or (len(data.shape) == 1 and data.dtype.kind != "f" and not variable.encoding):
+        gaps = tuple(marker for marker in gaps if _holds(data, partial(operator.eq, marker)))
+    if isinstance(data, Held) and bounds:
+        low, high = bounds
+        bounds = bounds if _holds(data, lambda values: (values < low) | (values > high)) else None
+    return Validity(gaps, bounds)
+
+
 def source_of(variable: Variable, request: Request, use: Use) -> Source:
     data, like = variable.data, use.like
     summed = None if request.sum_axis is None else variable.axis("sum_axis", request.sum_axis)
@@ -124,7 +157,7 @@ def source_of(variable: Variable, request: Request, use: Use) -> Source:
     if not kept or (summed is not None and not data.shape[summed]):
         raise InputError(f"{use.role} has shape {data.shape}, but it must have one or two dimensions with values.")
     if len(set(variable.dims)) < len(variable.dims):
-        variable = Variable(data, encoding=variable.encoding)
+        variable = Variable(data, encoding=variable.encoding, validity=variable.validity)
     first = _sample_axis(variable, kept, request, use)
     features = [axis for axis in kept if axis != first]
     if isinstance(like, Grid) and variable.dims and {variable.dims[axis] for axis in features} == set(like.dims):
@@ -133,7 +166,10 @@ def source_of(variable: Variable, request: Request, use: Use) -> Source:
     if isinstance(like, Grid) and variable.is_calls and summed == variable.dims.index("ploidy"):
         variable = _with_alleles_of(like, variable, _grid(variable, axes))
         data = variable.data
-    conversion = Conversion(name, variable.encoding, request.missing_values, summed, variable.is_calls)
+    validity, widens = _validity(variable), is_narrow(data.dtype)
+    conversion = Conversion(
+        name, variable.encoding, request.missing_values, summed, variable.is_calls, validity, widens
+    )
     source: Source
     if isinstance(data, da.Array):
         checked = with_checked_stores(data, request.missing_chunks, request.missing_values)
@@ -189,4 +225,4 @@ def _name(prefix: str) -> str:
 
 def _converted(block: Any, declared: np.dtype[Any], conversion: Conversion, dtype: np.dtype[Any]) -> Any:
     check_values(np.asanyarray(block), declared, "A block of a Dask array")
-    return conversion.apply(np.asarray(block), dtype)
+    return conversion.apply(unmasked(block), dtype)

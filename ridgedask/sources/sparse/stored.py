@@ -12,6 +12,7 @@ from dask.task_spec import Task
 from ridgedask.errors import StoreError
 from ridgedask.model import Array
 from ridgedask.sources.base import Graph, Origins
+from ridgedask.sources.boxes import check_size
 from ridgedask.sources.locations import as_given, read_metadata
 from ridgedask.sources.prefetching import MOST_IN_FLIGHT
 from ridgedask.sources.redaction import describe
@@ -92,6 +93,8 @@ def _open_vector(group: zarr.Group, key: str, name: str, missing_chunks: str) ->
 def _declared_shape(group: zarr.Group, name: str) -> tuple[int, int]:
     match group.attrs.get("shape"):
         case [int(rows), int(columns)] if min(rows, columns) >= 0:
+            for length in (rows, columns):
+                check_size(name, (length,), (length,))
             return rows, columns
         case other:
             raise StoreError(f'{name} is a damaged sparse matrix: its "shape" is {other!r}, not two sizes.')

@@ -1,5 +1,6 @@
 """.npy files and HDF5 datasets."""
 
+import shutil
 import subprocess
 import sys
 
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.io import savemat
 
 import ridgedask as rd
 from ridgedask.sources.arrays import strided
@@ -123,6 +125,15 @@ def test_a_file_that_is_cut_short_replaced_or_gone(kind, problem, tmp_path, no_p
         rd.Ridge().fit(x, problem[1])
 
 
+@pytest.mark.parametrize("route", fields.ENGINES)
+def test_a_netcdf_file_that_was_rewritten_with_another_type(route, tmp_path):
+    grid = fields.field().astype("f4")
+    x = rd.open_array(path := fields.given(route, grid, tmp_path))
+    shutil.move(fields.given(route, grid.astype("i4"), tmp_path).removesuffix("/sst"), path.removesuffix("/sst"))
+    with pytest.raises(rd.StoreError, match="has changed"):
+        x.compute()
+
+
 def test_files_that_cannot_be_used_say_why(tmp_path):
     hdf5(tmp_path / "x.h5", np.eye(2))
     np.savez(tmp_path / "x.npz", X=np.eye(2))
@@ -130,12 +141,15 @@ def test_files_that_cannot_be_used_say_why(tmp_path):
         layout = h5py.VirtualLayout((2, 2), "f8")
         layout[:] = h5py.VirtualSource("lost.h5", "X", (2, 2))
         file.create_virtual_dataset("X", layout)
+    savemat(tmp_path / "old.mat", {"X": np.eye(2)})
     netcdf = fields.given("netCDF 3", fields.field(), tmp_path)
     for source, message in [
         (npy(tmp_path / "objects.npy", np.array([[1, None]])), "pickled objects"),
         (npy(tmp_path / "scalar.npy", np.array(1.0)), "one or two dimensions"),
         (npy(tmp_path / "x.npy", np.eye(2)) / "X", "a single array"),
         (tmp_path / "x.npz", "numpy.save"),
+        (shutil.copy(tmp_path / "x.npz", tmp_path / "x.pt"), "is a PyTorch file"),
+        (tmp_path / "old.mat/X", "Save it with -v7.3"),
         (tmp_path / "x.h5", r"is a group.*x\.h5/group/X"),
         (tmp_path / "x.h5/group/y", "There is no group/y.*group/X"),
         (tmp_path / "virtual.h5/X", "virtual dataset"),
