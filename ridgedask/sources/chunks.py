@@ -157,10 +157,12 @@ class Chunks:
         except Exception as error:  # each file system has its own exceptions
             raise UnreadableError(f"Cannot read chunk {key} of {self._name}. {describe(error)}") from None
 
-    async def document(self) -> bytes | None:
-        """The array's metadata, as it is stored now."""
-        stored = await self._get(".zarray" if self._metadata.zarr_format == 2 else "zarr.json", self._whole)
-        return None if stored is None else stored.to_bytes()
+    async def document(self) -> bytes:
+        """The array's metadata, as it is stored now. Empty if there is none."""
+        has_attributes = bool(self._metadata.attributes)
+        names = [".zarray", ".zattrs"][: 1 + has_attributes] if self._metadata.zarr_format == 2 else ["zarr.json"]
+        files = await asyncio.gather(*(self._get(name, self._whole) for name in names))
+        return b"".join(each.to_bytes() for each in files if each is not None)
 
     async def _get_part(self, key: str, byte_range: ByteRequest, size: int) -> Buffer | None:
         """fsspec passes on the whole file from a server that ignores ranges, and less than was asked at its end."""

@@ -60,8 +60,9 @@ class StoredArray(Boxed):
         self.chunks, self.chunk_copies = chunks.shape, chunks.copies
         check_size(self.name, self.shape, self.chunks)
         self._packing = encodings.packing(array.attrs)
-        # The stored metadata, once it has been found to agree with all of the above.
-        self._document: bytes | None = None
+        # The stored metadata that was found to agree with all of the above.
+        self._described_by: dict[bytes, zarr.Array[Any]] = {}
+        self._is_checked = False
         self.missing_chunks, self.markers = missing_chunks, list[float]()
         self.is_local = is_in_this_process(array.store)
         self.is_remote = not isinstance(array.store, LocalStore | MemoryStore | ZipStore)
@@ -79,7 +80,7 @@ class StoredArray(Boxed):
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_store": portable(self._store), "_array": None, "_next": None}
+        return self.__dict__ | {"_store": portable(self._store), "_array": None, "_next": None, "_described_by": {}}
 
     def not_found(self) -> StoreError:
         return out_of_reach(self.name)
@@ -101,24 +102,27 @@ class StoredArray(Boxed):
         return array
 
     def _current_chunks(self) -> Chunks:
-        """A store that was rewritten since it was opened must not be decoded as it was then. Costs one small read."""
+        """A store that was rewritten since it was opened must not be decoded as it was then.
+
+        This costs one small read, so a task's own copy of a remote array checks only once.
+        """
         if self._array is None:
             self._array = self._reopen()
-            return Chunks(self._array, self.name)
-        chunks = Chunks(self._array, self.name)
-        document = (sync if self.is_remote else run_here)(chunks.document())
-        # With none there, the array was opened from consolidated metadata, or its chunks are gone too.
-        if document not in (None, self._document):
-            self._array, self._document = self._reopen(may_have_grown=True), document
-            return Chunks(self._array, self.name)
-        return chunks
+        elif not (self.is_remote and self._is_checked):
+            document = (sync if self.is_remote else run_here)(Chunks(self._array, self.name).document())
+            # With none there, the array was opened from consolidated metadata, or its chunks are gone too.
+            if document and document not in self._described_by:
+                self._described_by[document] = self._reopen(may_have_grown=True)
+            self._array = self._described_by.get(document, self._array)
+        self._is_checked = True
+        return Chunks(self._array, self.name)
 
     def for_task(self, box: Box) -> Self:
         """Each task has its own fetches in flight, and its own indexes of shards."""
         if not self.is_remote and not self._is_sharded:
             return self
         own = copy.copy(self)
-        own._store, own._array = self._store, self._array
+        own._store, own._array, own._described_by, own._is_checked = self._store, self._array, self._described_by, False
         return own
 
     def visit(self, box: Box, take: Take, ahead: Box | None = None) -> None:

@@ -190,13 +190,14 @@ def test_a_declared_shape_past_the_limits(tmp_path):
 
 def test_rectilinear_chunks_are_named(tmp_path):
     """Whether or not this zarr knows them, and has them switched on."""
-    document = write(tmp_path / "x", np.eye(4)) / "zarr.json"
+    write(tmp_path / "x", np.eye(4))
+    document = tmp_path / "x/zarr.json"
     grid = {"name": "rectilinear", "configuration": {"kind": "inline", "chunk_shapes": [[1, 3], [4]]}}
     document.write_text(json.dumps(json.loads(document.read_text()) | {"chunk_grid": grid}))
     for is_on in (False, True):
         with (
             zarr.config.set({"array.rectilinear_chunks": is_on}),
-            pytest.raises(rd.StoreError, match="has rectilinear"),
+            pytest.raises(rd.StoreError, match="sizes vary"),
         ):
             rd.open_array(tmp_path / "x")
 

@@ -75,7 +75,7 @@ class _Vector:
 
 
 def _reader(matrix: Compressed) -> Compressed:
-    vectors: dict[str, Any] = {key: _Vector(getattr(matrix, key), key) for key in VECTORS}
+    vectors: dict[str, Any] = {key: _Vector(getattr(matrix, key).for_task(()), key) for key in VECTORS}
     return replace(matrix, **vectors)
 
 
