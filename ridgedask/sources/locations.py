@@ -107,7 +107,8 @@ def _metadata(open_node: Callable[..., Any], store: Store, path: str) -> Any:
         # zarr warns of codecs outside its specification, and of v2 and v3 metadata side by side.
         warnings.simplefilter("ignore", zarr.errors.ZarrUserWarning)
         try:
-            return open_node(store, path=path, mode="r").metadata
+            # Given a writable store itself, zarr wants a read-only copy, which a zip file cannot make.
+            return open_node(store if store.read_only else StorePath(store), path=path, mode="r").metadata
         except Exception as error:  # each file system has its own exceptions
             if not is_denied(error):
                 raise

@@ -43,8 +43,8 @@ def unmasked(values: Any) -> Array:
     if not np.ma.is_masked(values):
         return np.asarray(values)
     kind = values.dtype.kind
-    gap = np.float32(np.nan) if kind in "biufc" else np.array("NaT", values.dtype) if kind in "mM" else None
-    return np.where(values.mask, gap, values.data)  # type: ignore[arg-type]
+    gap: Any = np.float32(np.nan) if kind in "biufc" else np.array("NaT", values.dtype) if kind in "mM" else None
+    return np.where(values.mask, gap, values.data)
 
 
 def objects_as_numbers(values: Array, role: str) -> Array:
