@@ -20,6 +20,7 @@ from tests.support.fields import field, flat, given
 from tests.support.s3 import ENVIRONMENT, serving_s3
 from tests.support.sparse import write_group
 from tests.support.stores import write
+from tests.support.tables import houses, matrix, to_csv
 from tests.support.web import Busy, serving
 
 
@@ -77,6 +78,22 @@ def test_each_request_for_each_format_is_tried_again(published, problem, tmp_pat
             xr.testing.assert_equal(model.coef_xarray().lat, grid.lat)
         assert_exact(rd.load(f"{url}/model", storage_options=options), *problem)
     assert busy.refusals > 50
+
+
+def test_each_request_for_a_table_is_tried_again(published, tmp_path):
+    (folder := tmp_path / "set").mkdir()
+    (frame := houses()).to_parquet(folder / "t.parquet", row_group_size=25)
+    frame.to_parquet(tmp_path / "bare"), to_csv(frame, tmp_path / "t.csv")
+    with published(busy := Busy()) as (url, options):
+        for path in ["set/t.parquet", "bare", "t.csv"] + ["set", "s*/*.parquet"] * bool(options):
+            busy.times = 1
+            x, y = rd.open_table(f"{url}/{path}", target="price", storage_options=options)
+            busy.reset()
+            assert_exact(rd.Ridge().fit(x, y), matrix(frame), frame["price"].to_numpy())
+            busy.times = 1000
+            with pytest.raises(rd.StoreError, match=r"429|503|TooMany|Unavailable"):
+                rd.open_table(f"{url}/{path}", target="price", storage_options=options)
+    assert busy.refusals > 30
 
 
 def test_a_server_that_stays_busy_is_never_said_to_lack_the_file(published, problem, tmp_path):

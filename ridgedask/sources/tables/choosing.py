@@ -17,7 +17,7 @@ from ridgedask.sources.request import Use
 from ridgedask.sources.tables.arrays import mask_and_order, positions_of
 from ridgedask.sources.tables.base import Selected, Table
 from ridgedask.sources.tables.extras import needing_tables
-from ridgedask.sources.tables.files import find_files, reading
+from ridgedask.sources.tables.files import find_files, warn_of_lost_partitions
 from ridgedask.sources.tables.frames import ArrowTable, DaskTable, PandasTable
 from ridgedask.sources.tables.names import as_names
 from ridgedask.sources.tables.numeric import is_arrow_frame, is_dask_frame, is_pandas, wanted_columns
@@ -29,19 +29,21 @@ from ridgedask.units import quoted
 
 
 def _stored(locations: Sequence[Any], storage_options: StorageOptions, read_options: Any) -> Table:
-    files = [file for location in locations for file in find_files(location, storage_options)]
+    files = find_files(locations, storage_options)
     name = redacted(os.fspath(locations[0])) + f" and {len(locations) - 1:,} more" * (len(locations) > 1)
-    with reading(name):
-        formats = {file.is_parquet for file in files}
+    formats = {file.is_parquet for file in files}
     if len(formats) > 1:
         raise InputError(f"{name} holds both Parquet files and others. Name the files of one format, as in *.parquet.")
     if formats == {False}:
         with needing_tables("A CSV file"):
             from ridgedask.sources.tables.delimited import CsvTable
-        return CsvTable(files, name, read_options)
-    if read_options:
+        table: Table = CsvTable(files, name, read_options)
+    elif read_options:
         raise InputError(f"read_options are for CSV files, but {name} is Parquet. Leave them out.")
-    return ParquetTable([Piece(file) for file in files], name)
+    else:
+        table = ParquetTable([Piece(file) for file in files], name)
+    warn_of_lost_partitions(files, table.header)
+    return table
 
 
 def table_of(source: Any, storage_options: StorageOptions = None, read_options: Any = None) -> Table:

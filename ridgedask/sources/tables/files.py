@@ -1,27 +1,33 @@
-"""From a path, a URL, a folder or a pattern to the files of a table."""
+"""Which of the files at some locations make up a table, and what their folders say about it."""
 
-import glob
 import os
+import posixpath
 import re
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-import fsspec
-from fsspec.implementations.local import LocalFileSystem
-
-from ridgedask.errors import InputError, PathNotFoundError
-from ridgedask.sources.locations import Location, StorageOptions, cannot_open, is_url, local_path
-from ridgedask.sources.paths import natural_order
+from ridgedask.errors import InputError, PathNotFoundError, warn
+from ridgedask.sources.locations import Location, StorageOptions, is_url, local_path
+from ridgedask.sources.paths import Found, expand, file_system
 from ridgedask.sources.redaction import explained, redacted
+from ridgedask.sources.retries import RetriedFile, retried
+from ridgedask.sources.tables.names import Header
+from ridgedask.units import quoted
 
 _PARQUET = re.compile(r"\.(parquet|parq|pq)(\.(gz|gzip|snappy|zstd))?$", re.IGNORECASE)
 _CSV = re.compile(r"\.(csv|tsv|txt)(\.(gz|bz2|xz|zip))?$", re.IGNORECASE)
 # Geneticists' tables. A folder of these is not one table, and .dat says too little.
 _OTHER_TEXT = re.compile(r"\.(pheno?|cov|covar|tab)(\.(gz|bz2|xz|zip))?$", re.IGNORECASE)
+_ARROW = re.compile(r"\.(arrows?|feather|ipc)$", re.IGNORECASE)
+# Arrow's file, its stream, and the first Feather.
+_ARROW_SIGNATURES = (b"ARROW1", b"\xff\xff\xff\xff", b"FEA1")
 ZARR_FILES = ("zarr.json", ".zarray", ".zgroup")
+_VERSIONED = "a versioned table (Delta, Hudi or Iceberg), whose folder also holds deleted rows."
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -33,13 +39,7 @@ class File:
     path: str
     name: str
     partition: dict[str, str | None]
-
-    @property
-    def is_parquet(self) -> bool:
-        if _PARQUET.search(self.name) or _CSV.search(self.name):
-            return bool(_PARQUET.search(self.name))
-        with self.system.open(self.path) as stream:
-            return bool(stream.read(4) == b"PAR1")
+    is_parquet: bool
 
 
 def reading(name: str, remedy: str = "") -> AbstractContextManager[None]:
@@ -49,7 +49,7 @@ def reading(name: str, remedy: str = "") -> AbstractContextManager[None]:
 def names_a_table(location: Location) -> bool:
     """By its suffix, or for a local folder by the files in it."""
     name = redacted(os.fspath(location)).rstrip("/")
-    has_suffix = any(suffix.search(name) for suffix in (_PARQUET, _CSV, _OTHER_TEXT))
+    has_suffix = any(suffix.search(name) for suffix in (_PARQUET, _CSV, _OTHER_TEXT, _ARROW))
     if is_url(location):
         return has_suffix
     path = local_path(location)
@@ -61,23 +61,11 @@ def names_a_table(location: Location) -> bool:
 def is_plain_folder(location: Location, storage_options: StorageOptions, or_file: bool) -> bool:
     """Whether a location that should hold a table, though its name does not say so, might. A zarr store cannot."""
     with reading(redacted(os.fspath(location))):
-        system, root = _system(location, storage_options)
+        system, root = file_system(location, storage_options)
         if "http" in system.protocol:
             return or_file
         is_store = any(system.exists(f"{root}/{each}") for each in ZARR_FILES)
         return bool(not is_store and (or_file or system.isdir(root)))
-
-
-def _system(location: Location, storage_options: StorageOptions) -> tuple[Any, str]:
-    if not is_url(location):
-        return LocalFileSystem(), local_path(location).as_posix()
-    try:
-        system, root = fsspec.url_to_fs(os.fspath(location), **storage_options or {})
-    except (ImportError, ValueError, TypeError) as error:
-        raise cannot_open(location, error) from None
-    # An earlier listing may be out of date.
-    system.invalidate_cache()
-    return system, root.rstrip("/")
 
 
 def _holds_parts(folder: Path) -> bool:
@@ -93,54 +81,99 @@ def _partition(relative: str) -> dict[str, str | None]:
     return {unquote(key): None if value == _NO_VALUE else unquote(value) for key, _, value in pairs}
 
 
-def _in_folder(system: Any, root: str, name: str) -> list[str]:
-    # By default, a folder that cannot be listed is passed over in silence.
-    options = {"on_error": "raise"} if isinstance(system, LocalFileSystem) else {}
-    paths = [path.removeprefix(root).lstrip("/") for path in system.find(root, **options)]
-    if any(path.startswith(("_delta_log/", ".hoodie/")) or path.endswith(".metadata.json") for path in paths):
+def _format(found: Found) -> str:
+    """By its suffix, or else by its first bytes."""
+    if _PARQUET.search(found.name) or _CSV.search(found.name):
+        return "parquet" if _PARQUET.search(found.name) else "text"
+    with reading(found.name), RetriedFile(found.system, found.path, cache_type="none") as stream:
+        start = stream.read(8)
+    return "parquet" if start.startswith(b"PAR1") else "arrow" if start.startswith(_ARROW_SIGNATURES) else "text"
+
+
+def _chosen(found: list[Found], name: str) -> list[File]:
+    """Of a folder's files, the Parquet ones, or else the text. Hive, Athena and Trino give neither a suffix."""
+    formats, others = {each: _format(each) for each in found}, [each for each in found if not each.is_named]
+    parquet = {each for each in others if formats[each] == "parquet"}
+    bare = {each for each in others if "." not in posixpath.basename(each.below)}
+    text = {each for each in others if _CSV.search(each.name)}
+    # Another suffix, as in .parquet.bak, may mark a copy.
+    parts = {each for each in parquet if each in bare or _PARQUET.search(each.name)}
+    parts = parts or bare or text or {each for each in others if formats[each] == "arrow"}
+    if not (chosen := [each for each in found if each.is_named or each in parts]):
+        raise PathNotFoundError(f"{name} holds no Parquet or CSV files.")
+    if arrow := [each.name for each in chosen if formats[each] == "arrow"]:
         raise InputError(
-            f"{name} is a versioned table (Delta, Hudi or Iceberg), whose folder also holds deleted rows. "
-            "Pass the list of its current files."
+            f"{arrow[0]} is an Arrow (Feather) file, and tables are read from Parquet or CSV. Load it with "
+            "pyarrow.feather.read_table(path), or a stream with pyarrow.ipc.open_stream(path).read_all(). Then pass "
+            "that table itself, or save it with pyarrow.parquet.write_table."
         )
-    # Writers keep their own records under such names, but a partition's column may start with one too.
-    paths = [path for path in paths if not re.search(r"(^|/)(\.|_[^=/]*(/|$))", path)]
-    for wanted in (_PARQUET, re.compile(r"(^|/)[^./]+$"), _CSV):
-        if found := [path for path in paths if wanted.search(path)]:
-            return found
-    raise PathNotFoundError(f"{name} holds no Parquet or CSV files.")
-
-
-def _matching(system: Any, root: str, pattern: str) -> list[str]:
-    """As in a shell, wildcards pass over hidden names. Editors keep copies there, whose rows would count twice."""
-    paths = [path.removeprefix(root).lstrip("/") for path in system.glob(f"{root}/{pattern}") if system.isfile(path)]
-    return [path for path in paths if "/." in f"/{pattern}" or "/." not in f"/{path}"]
-
-
-def find_files(location: Location, storage_options: StorageOptions) -> list[File]:
-    name = redacted(os.fspath(location)).rstrip("/")
-    with reading(name):
-        system, root = _system(location, storage_options)
-        # A web server lists no folders, and a ? in its URL is no pattern.
-        if "http" in system.protocol or system.isfile(root):
-            return [File(system, root, name, {})]
-        if system.isdir(root):
-            paths = _in_folder(system, root, name)
-        elif magic := re.search(r"[^/]*[*?[]", root):
-            root, pattern = root[: magic.start()].rstrip("/"), root[magic.start() :]
-            paths, name = _matching(system, root, pattern), name.removesuffix(pattern).rstrip("/") or "."
-        else:
-            paths = []
-            if is_url(location):
-                _raise_if_refused(system, root)
-    if not paths:
-        problem = "matches no file" if glob.has_magic(os.fspath(location)) else "does not exist"
-        raise PathNotFoundError(f"{redacted(os.fspath(location))} {problem}.")
+    tables = (parquet | {each for each in text if not (parquet and each.name.lower().endswith(".txt"))}) - parts
+    if left := [each.below for each in others if each in tables]:
+        warn(
+            f"{name} also holds tables of another format or suffix, which are not read: {quoted(left, 3)}. "
+            "To say which files you mean, give a glob or a list."
+        )
     return [
-        File(system, f"{root}/{path}", f"{name}/{path}", _partition(path)) for path in sorted(paths, key=natural_order)
+        File(each.system, each.path, each.name, _partition(each.below), formats[each] == "parquet") for each in chosen
     ]
 
 
-def _raise_if_refused(system: Any, path: str) -> None:
-    """isfile and isdir answer no when they are denied, too."""
-    with suppress(FileNotFoundError):
-        system.info(path)
+def _table_folders(path: str, root: str) -> Iterator[str]:
+    """Where a table that holds this file may start: up to `root`, and on through partitions and Iceberg's data/."""
+    folder = path
+    while (parent := posixpath.dirname(folder)) not in (folder, ""):
+        folder, last = parent, posixpath.basename(parent)
+        if "=" not in last or folder == root:
+            yield folder
+        if len(folder) <= len(root) and "=" not in last and last != "data":
+            return
+
+
+def _is_versioned(system: Any, folder: str) -> bool:
+    # One who may read a table's files need not be allowed to look around them.
+    with suppress(PermissionError, FileNotFoundError, NotADirectoryError):
+        if any(retried(partial(system.exists, f"{folder}/{log}")) for log in ("_delta_log", ".hoodie")):
+            return True
+        names = retried(partial(system.ls, f"{folder}/metadata", detail=False))
+        return any(each.endswith(".metadata.json") for each in names)
+    return False
+
+
+def _in_versioned_table(files: Sequence[File], root: str | None) -> bool:
+    """`root` is the folder in which they were found, or None if they were listed."""
+    parquet = (file for file in files if file.is_parquet and "http" not in file.system.protocol)
+    folders = {
+        folder: file.system
+        for file in parquet
+        for folder in _table_folders(file.path, file.path if root is None else root)
+    }
+    return any(_is_versioned(system, folder) for folder, system in folders.items())
+
+
+def find_files(locations: Sequence[Location], storage_options: StorageOptions) -> list[File]:
+    """A file that is given itself is read whatever its name or its folder."""
+    files, listed = list[File](), list[File]()
+    for location in locations:
+        name, found = redacted(os.fspath(location)).rstrip("/"), expand(location, storage_options)
+        files += (own := _chosen(found, name))
+        with reading(name):
+            if not found[0].below:
+                listed += own
+            elif _in_versioned_table(own, found[0].root):
+                raise InputError(f"The files of {name} are in {_VERSIONED} Pass the list of its current files.")
+    if len(listed) > 1:
+        with reading(listed[0].name):
+            if _in_versioned_table(listed, None):
+                warn(f"The listed files are in {_VERSIONED} They are read as listed, so list only its current files.")
+    return files
+
+
+def warn_of_lost_partitions(files: Sequence[File], columns: Header) -> None:
+    """A shell turns a glob into a list, whose folders give no columns."""
+    partitions = [_partition(file.name.replace(os.sep, "/")) for file in files]
+    keys = dict.fromkeys(key for each in partitions for key in each if key not in columns)
+    if lost := [key for key in keys if len({each.get(key) for each in partitions}) > 1]:
+        warn(
+            f"The listed files lie in folders that differ in {quoted(lost)}, which a list does not turn into columns. "
+            "To have them, pass the folder above those, or a glob, which needs quotes in a shell."
+        )

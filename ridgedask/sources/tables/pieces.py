@@ -22,7 +22,7 @@ class Remote(io.RawIOBase):
     """A file at a URL, with no cache but what is asked for. Arrow would fetch its columns one after another."""
 
     def __init__(self, file: File) -> None:
-        self._file, self._size, self._position = file, int(file.system.size(file.path)), 0
+        self._file, self._size, self._position = file, int(retried(lambda: file.system.size(file.path))), 0
         self._fetched: dict[int, bytes] = {}
 
     def _fetch(self, spans: Sequence[slice]) -> list[bytes]:
