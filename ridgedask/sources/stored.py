@@ -62,7 +62,7 @@ class StoredArray(Boxed):
         self._packing = encodings.packing(array.attrs)
         # The stored metadata that was found to agree with all of the above.
         self._described_by: dict[bytes, zarr.Array[Any]] = {}
-        self._is_checked = False
+        self._is_checked = self._is_for_task = False
         self.missing_chunks, self.markers = missing_chunks, list[float]()
         self.is_local = is_in_this_process(array.store)
         self.is_remote = not isinstance(array.store, LocalStore | MemoryStore | ZipStore)
@@ -104,25 +104,24 @@ class StoredArray(Boxed):
     def _current_chunks(self) -> Chunks:
         """A store that was rewritten since it was opened must not be decoded as it was then.
 
-        This costs one small read, so a task's own copy of a remote array checks only once.
+        This costs one small read, so a task's own copy checks only once, as does a remote array.
         """
         if self._array is None:
             self._array = self._reopen()
-        elif not (self.is_remote and self._is_checked):
+        elif not self._is_checked:
             document = (sync if self.is_remote else run_here)(Chunks(self._array, self.name).document())
             # With none there, the array was opened from consolidated metadata, or its chunks are gone too.
             if document and document not in self._described_by:
                 self._described_by[document] = self._reopen(may_have_grown=True)
             self._array = self._described_by.get(document, self._array)
-        self._is_checked = True
+        self._is_checked = self._is_for_task or self.is_remote
         return Chunks(self._array, self.name)
 
     def for_task(self, box: Box) -> Self:
-        """Each task has its own fetches in flight, and its own indexes of shards."""
-        if not self.is_remote and not self._is_sharded:
-            return self
+        """Each task has its own fetches in flight, its own indexes of shards, and its own check of the metadata."""
         own = copy.copy(self)
-        own._store, own._array, own._described_by, own._is_checked = self._store, self._array, self._described_by, False
+        own._store, own._array, own._described_by = self._store, self._array, self._described_by
+        own._is_checked, own._is_for_task = False, True
         return own
 
     def visit(self, box: Box, take: Take, ahead: Box | None = None) -> None:
