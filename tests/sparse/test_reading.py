@@ -203,11 +203,13 @@ class CountingVectors(CountingStore):
 
 
 @pytest.mark.parametrize("solver", ["cholesky", "qr"])
-def test_a_plan_reads_nothing_and_tasks_share_only_the_chunks_at_their_ends(solver, tmp_path):
+def test_a_plan_reads_nothing_and_tasks_share_only_the_chunks_at_their_ends(solver, tmp_path, monkeypatch):
+    # A wrapped store counts as remote, and so would be fetched ahead, past the end of a task's rows.
+    monkeypatch.setattr("ridgedask.sources.sparse.stored.BYTES_IN_FLIGHT", 0)
     store = CountingVectors(LocalStore(write_group(tmp_path / "x", CSR, chunk=40)))
     group = zarr.open_group(store)
     plan = rd.Ridge(solver=solver).plan(group, Y)
     assert not store.reads.total()
     rd.Ridge(solver=solver).fit(group, Y)
     reads = [count for key, count in store.reads.items() if key.startswith("data/c/")]
-    assert len(reads) <= sum(reads) < len(reads) + plan.tasks
+    assert -(-CSR.nnz // 40) == len(reads) <= sum(reads) < len(reads) + plan.tasks
