@@ -7,12 +7,11 @@ from operator import add
 
 import numpy as np
 
-from ridgedask.errors import MemoryLimitError, SingularError, StoreError
+from ridgedask.errors import MemoryLimitError, SingularError
 from ridgedask.fitting.coefficients import Coefficients, coefficients_for
-from ridgedask.fitting.job import CHANGED, MOST_REFINEMENTS, REFINABLE, TOLERANCE, Fit, Job, tolerances
+from ridgedask.fitting.job import MOST_REFINEMENTS, REFINABLE, TOLERANCE, Fit, Job, tolerances
 from ridgedask.fitting.kernels import Kernels
 from ridgedask.graphs.passes import target_check
-from ridgedask.linalg.column_tiles import same_data
 from ridgedask.linalg.dual import DualProgress
 from ridgedask.linalg.means import centred
 from ridgedask.model import Array, ColumnSet, Diagnostics
@@ -35,16 +34,12 @@ def _add_coefficients(job: Job, kernels: Kernels, step: Array, coef: Coefficient
     dual[view.used] = step
     central = dual_solution_bytes(len(dual), len(view.block), targets, job.schedule.tiling is not None)
     gathered = _Gathered(np.zeros(step.shape), np.zeros(targets), ColumnSet.of(job.data.x.shape[1]))
-    fingerprint = np.zeros(3)
     for columns, result in job.runner.stream(coef.step(view, dual, with_fitted, central)):
         run = coef.take(columns, result)
         if run.fitted is not None:
             gathered.fitted += run.fitted[view.used]
         gathered.mean_term += run.mean_term
         gathered.constant.add(run.constant)
-        fingerprint += run.fingerprint
-    if not same_data(kernels.fingerprint, fingerprint):
-        raise StoreError(CHANGED.format(job.data.x.name))
     return gathered
 
 

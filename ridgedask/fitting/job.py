@@ -27,10 +27,6 @@ REFINABLE, MOST_REFINEMENTS = 1e-3, 5
 NEARLY_SINGULAR = "The data is too close to singular for float64: use a larger alpha, or drop nearly dependent columns."
 NOT_ESCALATED = 'Use solver="auto", which takes further passes when they are needed.'
 NO_TILED_QR = "The QR step that would help has no tiled form. Use a larger alpha, or a limit that holds the matrix."
-CHANGED = (
-    "X ({}) gave other values in a later pass than in its first. It must not change during a fit, and a random Dask "
-    "array needs a seed."
-)
 
 
 @dataclass(frozen=True)

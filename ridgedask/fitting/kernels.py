@@ -51,7 +51,7 @@ class Kernels:
 
     def _finish_kernel(self, sums: KernelSums) -> None:
         used, fit_intercept = self.view.used, self.view.objective.fit_intercept
-        self.largest, self.fingerprint = sums.largest, sums.fingerprint
+        self.largest = sums.largest
         kernel, lift = finish_kernel(sums, used, fit_intercept)
         apart = Block(sums.block.columns, sums.block.means, sums.block.penalty, sums.block.values[used])
         if not used.all():

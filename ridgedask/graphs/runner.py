@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 from dask.task_spec import TaskRef
 
+from ridgedask.errors import StoreError
 from ridgedask.graphs.base import Advance, Batch, Executor
 from ridgedask.graphs.passes import Pass, add_tree
 from ridgedask.graphs.tasks import merge, read_rows
+from ridgedask.linalg.fingerprints import Fingerprint
 from ridgedask.model import Array
 from ridgedask.planning.layout import between, inside
 from ridgedask.planning.products import plan_reading
@@ -71,6 +73,7 @@ class Runner:
         self.sweeps: list[Sweep] = []
         self.log, self.y_bytes_read = ReadLog(), 0
         self.ledger_for: Callable[[Pass], Ledger] = lambda work: Ledger()
+        self._seen: dict[tuple[str, int], Fingerprint] = {}
 
     @property
     def seconds(self) -> float:
@@ -96,9 +99,18 @@ class Runner:
         start = self.executor.share(work.start)
         return sweep, lambda graph, lines: work.add_task(graph, lines, start), ledger
 
-    def _value(self, result: Logged) -> Any:
-        self.log.update(result.log)
-        return result.value
+    def finish(self, log: ReadLog) -> None:
+        """Take the log of a whole pass, and compare what it read with the first pass that read the same cells.
+
+        A checkpoint from before fingerprints leaves cells out of them, so such a pass finds no match.
+        """
+        self.log.update(log)
+        for title, each in log.fingerprints.items():
+            if each.differs_from(self._seen.setdefault((title, each.cells), each)):
+                raise StoreError(
+                    f"{title} gave other values in a later pass than in its first. It must not change during a fit, "
+                    "nor may the order of its rows, and a random Dask array needs a seed."
+                )
 
     def _finished(self, sweep: Sweep, add_task: AddTask, merged: bool) -> Iterator[tuple[list[slice], list[Any]]]:
         """Each wave's runs, and the handles of their results or of the sum of those.
@@ -131,21 +143,26 @@ class Runner:
             total.append(self.executor.fetch(handles.pop()))
             total = [merge(sweep.concurrency, sweep.blas_threads, *total)] if len(total) > 1 else total
             ledger.keep(slice(0, runs[-1].stop), total[0])
-        return self._value(total[0])
+        self.finish(total[0].log)
+        return total[0].value
 
     def stream(self, work: Pass) -> Iterator[tuple[slice, Any]]:
         """Each run and its result, in order."""
         return self._stream(*self._begin(work))
 
     def _stream(self, sweep: Sweep, add_task: AddTask, ledger: Ledger) -> Iterator[tuple[slice, Any]]:
+        log = ReadLog()
         for lines, result in ledger.earlier():
-            yield lines, self._value(result)
+            log.update(result.log)
+            yield lines, result.value
         for runs, handles in self._finished(sweep, add_task, merged=False):
             for lines in runs:
                 result = self.executor.fetch(handles.pop(0))
                 ledger.keep(lines, result)
-                yield lines, self._value(result)
+                log.update(result.log)
+                yield lines, result.value
                 del result
+        self.finish(log)
 
     def scan(
         self, source: Source, columns: slice, digest: Callable[[Array, int], Any], sweep: Sweep | None = None

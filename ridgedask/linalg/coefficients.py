@@ -21,7 +21,6 @@ class CoefficientRun:
     fitted: Array | None
     mean_term: Array
     constant: Array
-    fingerprint: Array
 
 
 @checkpoint_key("CoefficientAccumulator")
@@ -33,7 +32,8 @@ class CoefficientAccumulator:
         targets = dual.shape[1]
         fitted = np.zeros(dual.shape) if with_fitted else None
         coef = np.empty((columns.stop - columns.start, targets))
-        self._run = CoefficientRun(coef, fitted, np.zeros(targets), np.empty(0, np.intp), np.zeros(3))
+        self._run = CoefficientRun(coef, fitted, np.zeros(targets), np.empty(0, np.intp))
+        self._is_finite = True
         self._is_constant = np.zeros(len(coef), bool)
 
     def add(self, x: Array, start: int) -> None:
@@ -58,10 +58,10 @@ class CoefficientAccumulator:
             run.coef[tile.columns - self._first] = coef
         run.mean_term += tile.mean.value @ coef
         self._is_constant[tile.constant - self._first] = True
-        run.fingerprint += tile.fingerprint
+        self._is_finite &= bool(np.isfinite(tile.squares).all())
 
     def is_finite(self) -> bool:
-        return bool(np.isfinite(self._run.fingerprint).all())
+        return self._is_finite
 
     def result(self) -> CoefficientRun:
         self._run.constant = np.flatnonzero(self._is_constant)

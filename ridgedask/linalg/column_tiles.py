@@ -57,13 +57,8 @@ class Tile:
     squares: Array
     constant: Array
     block: Block
-    fingerprint: Array
     columns: Array
     offsets: Array | None = None
-
-
-def _fingerprint(means: Array, variance: Array) -> Array:
-    return np.array([np.sqrt(variance).sum(), means.sum(), np.abs(means).sum()])
 
 
 def prepare_tile(x: Array, columns: Array, view: ColumnView, buffer: TileBuffer) -> Tile:
@@ -78,7 +73,6 @@ def prepare_tile(x: Array, columns: Array, view: ColumnView, buffer: TileBuffer)
     faint = np.flatnonzero(variance < 1e-290)
     if len(faint) and z[np.ix_(view.weights > 0, faint)].any():
         variance[:] = np.nan  # Underflow is reported in the same way as overflow.
-    fingerprint = _fingerprint(means, variance)
     squares = variance
     if not view.objective.fit_intercept:
         np.copyto(z, x)
@@ -93,7 +87,7 @@ def prepare_tile(x: Array, columns: Array, view: ColumnView, buffer: TileBuffer)
     scales[apart] = 0.0
     if (scales != 1.0).any():
         z *= scales
-    return Tile(z, mean, scales, squares * scales**2, columns[variance == 0], block, fingerprint, columns)
+    return Tile(z, mean, scales, squares * scales**2, columns[variance == 0], block, columns)
 
 
 def _thin_tile(lines: Sparse, columns: Array, view: ColumnView) -> Tile:
@@ -101,7 +95,6 @@ def _thin_tile(lines: Sparse, columns: Array, view: ColumnView) -> Tile:
     shares = view.weights / view.weights.sum()
     means, squares = lines @ shares, with_values(lines, lines.data**2) @ shares
     variance = squares - means**2
-    fingerprint = _fingerprint(means, variance)
     if view.objective.fit_intercept:
         squares = variance
     else:
@@ -114,9 +107,7 @@ def _thin_tile(lines: Sparse, columns: Array, view: ColumnView) -> Tile:
         Mean(np.zeros(len(means)), means),
         Block(columns[:0], means[:0], means[:0], np.empty((len(shares), 0))),
     )
-    return Tile(
-        z.T, mean, scales, squares * scales**2, columns[variance == 0], block, fingerprint, columns, means * scales
-    )
+    return Tile(z.T, mean, scales, squares * scales**2, columns[variance == 0], block, columns, means * scales)
 
 
 def prepare_tiles(x: Array | Sparse, start: int, view: ColumnView, buffer: TileBuffer) -> Iterator[Tile]:
@@ -134,8 +125,3 @@ def prepare_tiles(x: Array | Sparse, start: int, view: ColumnView, buffer: TileB
         yield prepare_tile(lines[dense[group]].toarray().T, columns[dense[group]], view, buffer)
     if len(thin):
         yield _thin_tile(lines[thin] if len(dense) else lines, columns[thin], view)
-
-
-def same_data(first: Array, second: Array) -> bool:
-    """Whether two passes' fingerprints differ by no more than another order of summation explains."""
-    return bool((np.abs(first - second) <= 1e-10 * (first[0] + np.array([0, 1, 1]) * first[2])).all())

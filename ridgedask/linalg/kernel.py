@@ -40,9 +40,8 @@ class Largest:
 class KernelSums:
     """Sums over columns. `matrix` (n, n) is Z Zᵀ (lower triangle) or, if `is_root`, R with RᵀR = Z Zᵀ.
 
-    `offset_squares` sums the squared means that were taken out of Z. `fingerprint` tells whether a
-    later pass saw the same data. `trace` sums Z's mean squares, and `scaled_trace` does so with each
-    multiplied by its column's squared scale.
+    `offset_squares` sums the squared means that were taken out of Z. `trace` sums Z's mean squares, and
+    `scaled_trace` does so with each multiplied by its column's squared scale.
     """
 
     matrix: Array
@@ -50,7 +49,6 @@ class KernelSums:
     block: Block
     largest: Largest
     offset_squares: float
-    fingerprint: Array
     trace: float = 0.0
     scaled_trace: float = 0.0
 
@@ -71,7 +69,6 @@ class KernelSums:
             Block.join([self.block, other.block]),
             self.largest + other.largest,
             self.offset_squares + other.offset_squares,
-            self.fingerprint + other.fingerprint,
             self.trace + other.trace,
             self.scaled_trace + other.scaled_trace,
         )
@@ -93,7 +90,7 @@ class KernelAccumulator:
         self._matrix = np.zeros((rows, rows) if side is None else (side, side), order="F")
         self._blocks: list[Block] = []
         self._largest = Largest(2 * rows, np.empty(0, dtype=np.intp), np.empty(0))
-        self._offset_squares, self._fingerprint = 0.0, np.zeros(3)
+        self._offset_squares = 0.0
         self._trace = self._scaled_trace = 0.0
         self._integers = IntegerGram(self._matrix) if in_float32 else None
         # This is v: centring a sparse or integer tile takes v uᵀ + u vᵀ from its product, with u for the used rows.
@@ -131,12 +128,11 @@ class KernelAccumulator:
         varying = np.flatnonzero(tile.squares)
         self._largest += Largest(0, tile.columns[varying], tile.squares[varying])
         self._offset_squares += np.square(tile.mean.value * tile.scales)[varying].sum()
-        self._fingerprint += tile.fingerprint
         self._trace += tile.squares.sum()
         self._scaled_trace += tile.squares @ tile.scales**2
 
     def is_finite(self) -> bool:
-        return bool(np.isfinite(self._fingerprint).all() and np.isfinite(self._matrix.diagonal()).all())
+        return bool(np.isfinite(self._trace) and np.isfinite(self._matrix.diagonal()).all())
 
     def result(self) -> KernelSums:
         if self._integers:
@@ -144,5 +140,5 @@ class KernelAccumulator:
         if self._centring.any():
             pair = np.array([self._centring, self._view.used])
             blas.add_product(self._matrix, pair.T, pair[::-1].copy(), -1.0)
-        sums = self._largest, self._offset_squares, self._fingerprint, self._trace, self._scaled_trace
+        sums = self._largest, self._offset_squares, self._trace, self._scaled_trace
         return KernelSums(self._matrix, self._is_root, Block.join(self._blocks), *sums)

@@ -18,6 +18,7 @@ from ridgedask.sources.labels.schema import Schema, Schemas
 from ridgedask.sources.labels.table import TableSchema, telling
 from ridgedask.sources.memory import MemorySource
 from ridgedask.sources.opening import open_source
+from ridgedask.sources.watched import watched
 
 ALL_ZERO = "Every sample weight is zero. At least one must be positive."
 
@@ -91,7 +92,7 @@ def open_aligned(value: Any, role: str, x: Source, *, numeric: bool = True, like
         raise InputError(f"{role} has no columns.")
     if source is not value:  # Otherwise it has been here before.
         check_same_samples(x.samples, source.samples, ("X", role))
-    return source
+    return watched(source, role)
 
 
 def open_column(value: Any, role: str, x: Source, *, numeric: bool = True) -> Source:
@@ -135,7 +136,7 @@ def open_dataset(
     """
     if y_value is None:
         raise InputError("This estimator requires y to be passed, but the target y is None.")
-    x = open_features(x_value, like[0])
+    x = watched(open_features(x_value, like[0]), "X")
     y = open_aligned(y_value, "y", x, numeric=numeric, like=like[1])
     if like[0] is None:
         _warn_of_unsummed_calls(x)

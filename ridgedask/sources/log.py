@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ridgedask.errors import MissingChunkWarning, RidgeDaskWarning, UnseenLevelWarning
+from ridgedask.linalg.fingerprints import Fingerprint
 from ridgedask.units import counted
 
 MOST_LISTED = 1000
@@ -17,16 +18,20 @@ _current: "ContextVar[ReadLog | None]" = ContextVar("read_log", default=None)
 class ReadLog:
     """`missing` maps a store's name and fill value to the keys of its absent chunks, and `unseen` a table's column to
     its levels that the model lacks. `invalid` maps an array's name and valid range to some of its values outside that.
+    `fingerprints` has one for each input that is watched.
     """
 
     missing: dict[tuple[str, str], set[str]] = field(default_factory=dict)
     unseen: dict[str, set[str]] = field(default_factory=dict)
     invalid: dict[tuple[str, str], set[str]] = field(default_factory=dict)
+    fingerprints: dict[str, Fingerprint] = field(default_factory=dict)
 
     def update(self, other: "ReadLog") -> None:
         _join(self.missing, other.missing)
         _join(self.unseen, other.unseen)
         _join(self.invalid, other.invalid)
+        for title, each in other.fingerprints.items():
+            self.fingerprints[title] = self.fingerprints.get(title, Fingerprint()) + each
 
     def warnings(self) -> list[RidgeDaskWarning]:
         absent = [MissingChunkWarning(_message(name, _some(keys), fill)) for (name, fill), keys in self.missing.items()]

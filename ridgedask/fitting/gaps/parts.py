@@ -25,6 +25,7 @@ from ridgedask.sources.filled import Filled
 from ridgedask.sources.memory import MemorySource
 from ridgedask.sources.subsets import Mask, RowSubset
 from ridgedask.sources.targets import Targets
+from ridgedask.sources.watched import watched
 
 
 @dataclass(frozen=True)
@@ -75,8 +76,13 @@ def _filled(data: Dataset, rule: Rule, means: Array) -> Filled:
 def subset(data: Dataset, mask: Mask | None) -> Dataset:
     if mask is None:
         return data
-    rows = partial(RowSubset, mask=mask)
-    return replace(data, x=rows(data.x), y=rows(data.y), weights=data.weights and rows(data.weights))
+
+    def rows(source: Source, role: str) -> Source:
+        """Which of the other rows a pass reads depends on its cuts, so only these can be compared."""
+        return watched(RowSubset(source, mask), f"What is kept of {role}")
+
+    weights = data.weights and rows(data.weights, "sample_weight")
+    return replace(data, x=rows(data.x, "X"), y=rows(data.y, "y"), weights=weights)
 
 
 @checkpoint_key("presence")

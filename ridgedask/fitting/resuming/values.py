@@ -9,6 +9,7 @@ from ridgedask.linalg.accumulate import runs_down_columns
 from ridgedask.linalg.coefficients import CoefficientRun
 from ridgedask.linalg.column_tiles import Block
 from ridgedask.linalg.diagonals import ColumnFacts, DiagonalMoments
+from ridgedask.linalg.fingerprints import Fingerprint
 from ridgedask.linalg.gaps import Census, Observed
 from ridgedask.linalg.gradient import LongSum
 from ridgedask.linalg.kernel import KernelSums, Largest
@@ -30,6 +31,7 @@ RECORDS: dict[str, Any] = {
     "columns": ColumnFacts,
     "diagonal": DiagonalMoments,
     "errors": ErrorSums,
+    "fingerprint": Fingerprint,
     "gradient": LongSum,
     "gram": GramMoments,
     "hits": HitSums,
@@ -43,6 +45,8 @@ RECORDS: dict[str, Any] = {
     "qr": QRMoments,
     "rows": Rows,
 }
+# A field that earlier releases stored, and that nothing needs.
+RETIRED = "fingerprint"
 _NAMES = {kind: name for name, kind in (COLLECTIONS | MAPPINGS | RECORDS).items()}
 
 
@@ -73,5 +77,5 @@ def rebuilt(tree: Any, arrays: list[Array]) -> Any:
     if name == "array":
         return arrays[content]
     if name in RECORDS:
-        return RECORDS[name](**{field: rebuilt(each, arrays) for field, each in content.items()})
+        return RECORDS[name](**{field: rebuilt(each, arrays) for field, each in content.items() if field != RETIRED})
     return (COLLECTIONS | MAPPINGS)[name](rebuilt(each, arrays) for each in content)

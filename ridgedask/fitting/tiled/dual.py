@@ -56,7 +56,7 @@ class TiledKernels(Kernels):
                 self._planner.centre(recipe.nbytes + 8 * len(used) * MATRICES["qr"] * len(block), "")
                 sums = self._survey(block, recipe)
                 self.steps.insert(0, "dominant columns")
-        self.largest, self.fingerprint = sums.largest, sums.fingerprint
+        self.largest = sums.largest
         kernel, fit_intercept = self._kernel(home, recipe), job.objective.fit_intercept
         lift = lift_for(kernel.diagonal(), fit_intercept)
         lifted: Any = replace(kernel, constant=lift)
@@ -83,7 +83,10 @@ class TiledKernels(Kernels):
             return later(tiles.scaled_columns, window, parts[i][1], *mean_and_scales(recipe[:, columns]))
 
         self._job.runner.count(sweep, x)
-        return tiled_product(home, edges_of(parts), between(sweep.runs), piece, x.size_of(x.whole[0], slice(0, 1)))
+        line_bytes = x.size_of(x.whole[0], slice(0, 1))
+        kernel, log = tiled_product(home, edges_of(parts), between(sweep.runs), piece, line_bytes)
+        self._job.runner.finish(log)
+        return kernel
 
 
 def fit_tiled_dual(job: Job, alphas: Array) -> Fit:

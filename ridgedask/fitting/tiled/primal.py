@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ridgedask.errors import StoreError
-from ridgedask.fitting.job import CHANGED, NO_TILED_QR, Fit, Job
+from ridgedask.fitting.job import NO_TILED_QR, Fit, Job
 from ridgedask.fitting.primal import PrimalSolver
 from ridgedask.fitting.row_passes import RowPasses
 from ridgedask.graphs.tiles.cholesky import TiledFactor
@@ -45,9 +44,8 @@ def _gram(job: Job, home: Home, problem: Problem) -> TiledMatrix:
         return later(tiles.centred_rows, read_window(x, rows, windows[window], graph), columns, mean, own_weights)
 
     job.runner.count(sweep, x)
-    gram = tiled_product(home, edges, between(sweep.runs), piece, x.size_of(slice(0, 1), x.whole[1]))
-    if not np.allclose(gram.diagonal(), problem.moments.x_squares(), rtol=1e-9, atol=0):
-        raise StoreError(CHANGED.format(x.name))
+    gram, log = tiled_product(home, edges, between(sweep.runs), piece, x.size_of(slice(0, 1), x.whole[1]))
+    job.runner.finish(log)
     return gram
 
 

@@ -18,7 +18,7 @@ from ridgedask.graphs.turns import taking_turns
 from ridgedask.model import Array
 from ridgedask.planning.tiling import Tiling
 from ridgedask.sources.base import Graph
-from ridgedask.sources.log import logged
+from ridgedask.sources.log import Logged, logged
 
 
 def _remove(path: str) -> None:
@@ -51,7 +51,8 @@ class _Later:
         self._function, self._arguments = function, arguments
 
     def __call__(self) -> Any:
-        return self._function(*(each() if isinstance(each, _Later | _OnDisk) else each for each in self._arguments))
+        values = (each.value if isinstance(each, Logged) else each for each in self._arguments)
+        return self._function(*(each() if isinstance(each, _Later | _OnDisk) else each for each in values))
 
 
 def later(function: Callable[..., Any], *arguments: Any) -> Task:
@@ -59,11 +60,11 @@ def later(function: Callable[..., Any], *arguments: Any) -> Task:
     return Task(None, _Later, function, *arguments)
 
 
-def _run(pace: tuple[int, int], folder: str | None, work: _Later) -> Any:
+def _run(pace: tuple[int, int], folder: str | None, with_log: bool, work: _Later) -> Any:
     with taking_turns(*pace):
-        # An earlier pass has reported the missing chunks.
-        result = logged(work).value
-        return result if folder is None else _OnDisk(folder, result)
+        result = logged(work)
+        value = result.value if folder is None else _OnDisk(folder, result.value)
+        return Logged(value, result.log) if with_log else value
 
 
 class Home:
@@ -74,10 +75,15 @@ class Home:
         self.edges, self.in_place = tiling.edges, tiling.home != "workers"
         self.is_central = tiling.home == "memory"
 
-    def add(self, graph: Graph, name: str, work: Task, is_tile: bool = True, size: int = 0) -> TaskRef:
-        """A task that computes `work`, from `later`. Only results that are not tiles can be fetched."""
+    def add(
+        self, graph: Graph, name: str, work: Task, is_tile: bool = True, size: int = 0, with_log: bool = False
+    ) -> TaskRef:
+        """A task that computes `work`, from `later`. Only results that are not tiles can be fetched.
+
+        A result `with_log` is `Logged`, and `later` takes it as its value.
+        """
         pace = self._tiling.concurrency, self._tiling.blas_threads
-        return graph.add(name, _run, pace, self._folder if is_tile else None, work, size=size)
+        return graph.add(name, _run, pace, self._folder if is_tile else None, with_log, work, size=size)
 
     def place(self, value: Array) -> Any:
         """A handle for an array from this process that several tasks take."""

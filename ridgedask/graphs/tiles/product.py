@@ -1,6 +1,7 @@
 """Z Zᵀ as stored tiles, accumulated a slab of Z's columns at a time."""
 
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 from ridgedask.graphs.executors import Batch
@@ -9,6 +10,7 @@ from ridgedask.graphs.tiles.matrix import TiledMatrix, triangle
 from ridgedask.linalg import blas, tiles
 from ridgedask.model import Array
 from ridgedask.sources.base import Graph, Reader, Source
+from ridgedask.sources.log import ReadLog
 
 # The piece of Z in a slab and a row of tiles, from `later`.
 Piece = Callable[[Graph, slice, int], Any]
@@ -22,22 +24,34 @@ def read_window(source: Source, rows: slice, columns: slice, graph: Graph) -> An
     return later(_read, source.window(rows, columns, graph), rows, columns)
 
 
-def tiled_product(home: Home, edges: Array, slabs: list[slice], piece: Piece, line_bytes: int) -> TiledMatrix:
-    """Each slab is a wave, whose pieces are read once. `line_bytes` of X stand behind a column of Z."""
+def tiled_product(
+    home: Home, edges: Array, slabs: list[slice], piece: Piece, line_bytes: int
+) -> tuple[TiledMatrix, ReadLog]:
+    """Each slab is a wave, whose pieces are read once. `line_bytes` of X stand behind a column of Z.
+
+    Also gives the log of that reading.
+    """
     count, pairs = len(edges) - 1, triangle(len(edges) - 1)
-    previous = Batch([None] * len(pairs), lambda: None)
+    previous, log = Batch([None] * len(pairs), lambda: None), ReadLog()
+
+    def wait(batch: Batch) -> None:
+        """Its handles are the tiles, and then the logs of its pieces."""
+        batch.wait()
+        for each in home.fetch(batch.handles[len(pairs) :]):
+            log.update(each)
+
     for slab in slabs:
         graph, outputs = Graph(), []
-        pieces = [home.add(graph, "piece", piece(graph, slab, i)) for i in range(count)]
-        for (i, j), total in zip(pairs, previous.handles, strict=True):
+        pieces = [home.add(graph, "piece", piece(graph, slab, i), with_log=True) for i in range(count)]
+        for (i, j), total in zip(pairs, previous.handles, strict=False):
             work = later(tiles.plus_product, home.in_place, 1.0, total, pieces[i], pieces[j] if i > j else None)
             work = later(blas.mirror, work) if i == j and slab == slabs[-1] else work
             outputs.append(
                 home.add(graph, "accumulate", work, size=(slab.stop - slab.start) * line_bytes // len(pairs))
             )
         # A wave goes out before the last one is awaited, so that no worker idles between them.
-        batch = home.submit(graph, outputs)
-        previous.wait()
+        batch = home.submit(graph, [*outputs, *(graph.add("log", attrgetter("log"), each) for each in pieces)])
+        wait(previous)
         previous = batch
-    previous.wait()
-    return TiledMatrix.stored(home, edges, dict(zip(pairs, previous.handles, strict=True)))
+    wait(previous)
+    return TiledMatrix.stored(home, edges, dict(zip(pairs, previous.handles, strict=False))), log
