@@ -1,7 +1,7 @@
 """Plain values that pass between the layers."""
 
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
@@ -85,7 +85,10 @@ class ColumnSet:
 
 @dataclass(frozen=True)
 class Diagnostics:
-    """What a solve did, and how far it can be trusted. `remedy` says what would lower the error."""
+    """What a solve did, and how far it can be trusted. `remedy` says what would lower the error.
+
+    `spreads` (t,) has about the norm of each centred target, and is 0 only for a constant one.
+    """
 
     solver: str
     condition: float
@@ -94,11 +97,14 @@ class Diagnostics:
     constant_columns: Collection[int]
     steps: list[str]
     remedy: str = ""
+    spreads: Array = field(default_factory=lambda: np.empty(0))
 
     def __add__(self, other: "Diagnostics") -> "Diagnostics":
         """For two blocks of targets: the steps of both, and the worse of everything else."""
         worse = max(self, other, key=lambda each: each.error)
         furthest = max(self, other, key=lambda each: ("cholesky", "qr", "svd", "eigh").index(each.solver))
         steps = self.steps + [step for step in other.steps if step not in self.steps]
-        condition = max(self.condition, other.condition)
-        return replace(furthest, condition=condition, error=worse.error, steps=steps, remedy=worse.remedy)
+        condition, spreads = max(self.condition, other.condition), np.append(self.spreads, other.spreads)
+        return replace(
+            furthest, condition=condition, error=worse.error, steps=steps, remedy=worse.remedy, spreads=spreads
+        )

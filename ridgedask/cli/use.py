@@ -113,11 +113,10 @@ def score(
     overwrite: flags.Overwrite = False,
 ) -> None:
     """Score a model on X and Y."""
-    import numpy as np
-
     from ridgedask.cli.apart import refuse_writing_to_inputs
     from ridgedask.cli.data import open_data
     from ridgedask.cli.writing import Destination, scored_names
+    from ridgedask.fitting.applying import mean_score
     from ridgedask.reporting.sheet import json_number
 
     opener = Opener.of(context.params)
@@ -133,8 +132,7 @@ def score(
     with connected(scheduler, scheduler_file, workers):
         data = open_data(opener, x, y, estimator)
         scores = estimator.score(data.x, data.y, data.weights, scoring=scoring, per_target=per_target)
-    # A target with no values has no score.
-    mean = float(np.nanmean(scores))
+    mean = mean_score(scores)
     facts, text = {"scoring": scoring or estimator._default_scoring, "score": json_number(mean)}, str(mean)
     if destination:
         destination.per_target(estimator, scores, "score")

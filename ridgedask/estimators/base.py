@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.exceptions import NotFittedError
 
-from ridgedask.errors import AccuracyWarning, InputError, RidgeDaskError, warn
+from ridgedask.errors import AccuracyWarning, InputError, RidgeDaskError, SingularError, warn
 from ridgedask.estimators import options
 from ridgedask.estimators.gaps.applying import rule_for
 from ridgedask.estimators.gaps.fits import Call
@@ -21,6 +21,7 @@ from ridgedask.estimators.running import effort_of, running
 from ridgedask.estimators.saving import save_estimator
 from ridgedask.fitting.applying import Model
 from ridgedask.fitting.job import Fit
+from ridgedask.fitting.suspicions import huge_cell_message, is_suspect, underflow_message
 from ridgedask.graphs.executors import active_executor
 from ridgedask.graphs.runner import Runner
 from ridgedask.linalg.imputed import Gaps
@@ -119,7 +120,7 @@ class Estimator(BaseEstimator, ABC):
             plan = describe_schedule(prepared.schedule, data.x.name, runner.y_bytes_read)
             if folder:
                 resume(folder, self, data, keywords.get("groups"), prepared.schedule, runner)
-            outcome = prepared.run()
+            outcome = self._run(prepared, data, runner)
         # Only now does the earlier model go, so that a fit that fails leaves it whole.
         self._forget()
         self._describe_input(data.x.shape[1], data.schemas, plan)
@@ -135,6 +136,23 @@ class Estimator(BaseEstimator, ABC):
         if folder and not folder.outlives_fit:
             folder.remove()
         return self
+
+    def _run(self, prepared: Prepared, data: Dataset, runner: Runner) -> Outcome:
+        """Where a huge value in X could explain what the fit met, one more pass looks for it."""
+
+        def huge_cell() -> str | None:
+            # The entries of a precomputed kernel may have any size.
+            if self.__sklearn_tags__().input_tags.pairwise:
+                return None
+            return huge_cell_message(data, prepared.schedule.passes[0][0].axis, runner)
+
+        try:
+            outcome = prepared.run()
+        except SingularError as error:
+            raise SingularError(" ".join(filter(None, (str(error), huge_cell())))) from None
+        suspect = outcome.is_suspect or is_suspect(outcome.fit, outcome.rows or data.x.shape[0], self.fit_intercept)
+        message = huge_cell() if suspect else None
+        return replace(outcome, warnings=[AccuracyWarning(message), *outcome.warnings]) if message else outcome
 
     def _forget(self) -> None:
         for name in [name for name in vars(self) if name.endswith("_") or name in ("_history", "_schemas")]:
@@ -174,7 +192,7 @@ class Estimator(BaseEstimator, ABC):
         if not self.fit_intercept and not intercept.any():
             self.intercept_ = 0.0
         self.form_, self.solver_ = form, fit.diagnostics.solver
-        message = accuracy_message(fit.diagnostics)
+        message = underflow_message(fit) or accuracy_message(fit.diagnostics)
         loss = loss_message(gaps, rows, self._schemas) if gaps else None
         self.report_ = describe_fit(form, fit.diagnostics, rows, effort, [*notes, *filter(None, (loss, message))])
         self.report_ = self.report_._with(categories=self._schemas[0].categories() if self._schemas[0] else {})

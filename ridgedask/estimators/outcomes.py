@@ -16,7 +16,8 @@ from ridgedask.planning.schedule import Schedule
 class Outcome:
     """A fit, with the attributes and warnings that are particular to its estimator.
 
-    Gaps may leave it with other `rows`, and so another `form`, than were planned.
+    Gaps may leave it with other `rows`, and so another `form`, than were planned. If it `is_suspect`, X is
+    searched for a huge value.
     """
 
     fit: Fit
@@ -25,6 +26,7 @@ class Outcome:
     gaps: Gaps | None = None
     rows: int | None = None
     form: str | None = None
+    is_suspect: bool = False
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,13 @@
 from functools import partial
 from typing import Any
 
-import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from ridgedask.errors import InputError
 from ridgedask.estimators.base import Estimator
 from ridgedask.estimators.gaps.applying import scores_of
 from ridgedask.estimators.options import flag, one_of
-from ridgedask.fitting.applying import streamed_scores
+from ridgedask.fitting.applying import mean_score, streamed_scores
 from ridgedask.linalg.scores import Scoring, scores_for
 from ridgedask.sources.dataset import Dataset, open_dataset
 from ridgedask.units import counted
@@ -38,4 +37,4 @@ class Regressor(MultiOutputMixin, RegressorMixin, Estimator):
             raise InputError(f"y has {counted(data.y.shape[1], 'target')}, but the model predicts {model.targets}.")
         with self._running(data.sources + model.sources) as runner:
             scores = scores_of(self, data, runner, partial(streamed_scores, Scoring(name), runner))
-        return scores if per_target else float(np.nanmean(scores))
+        return scores if per_target else mean_score(scores)

@@ -145,13 +145,16 @@ def outcome_of(estimator: Any, job: SearchJob, selection: Selection) -> Outcome:
     if not job.per_target:
         attributes = {"alpha_": float(alphas[best[0]]), "best_score_": float(scores.max()), "cv_scores_": scores[:, 0]}
     warnings = _edge_warnings(alphas, selection.scores, job.alphas is None)
+    assert selection.fit is not None
+    if flat := job.scoring.check_spreads(selection.fit.diagnostics.spreads):
+        warnings.append(RidgeDaskWarning(f"{flat} report_.constant_targets lists them."))
     if job.scoring.name == "r2" and (best_r2 := float(scores.max(axis=0).mean())) < 0:
         warnings.append(_worse_than_the_mean(best_r2, estimator.cv))
     if selection.doubt:
         doubt = f"The validation scores may be off by {min(selection.doubt, 1):.0e}, so another alpha may be better."
         warnings.append(AccuracyWarning(f"{doubt} {selection.remedy}"))
-    assert selection.fit is not None
-    return Outcome(selection.fit, attributes | {"alphas_": alphas, "scoring_": job.scoring.name}, warnings)
+    attributes |= {"alphas_": alphas, "scoring_": job.scoring.name}
+    return Outcome(selection.fit, attributes, warnings, is_suspect=selection.is_suspect or selection.doubt > 0)
 
 
 def _worse_than_the_mean(r2: float, cv: Any) -> RidgeDaskWarning:

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from ridgedask.errors import InputError
+from ridgedask.errors import InputError, warn
 from ridgedask.fitting.job import planner_for
 from ridgedask.graphs.passes import Pass, as_it_is, over_rows
 from ridgedask.graphs.runner import Runner
@@ -84,7 +84,8 @@ def stream_predictions(work: Pass, runner: Runner) -> Iterator[tuple[slice, Arra
 
 def streamed_scores(scoring: Scoring, runner: Runner, model: Model, data: Dataset) -> Array:
     """One for each target, or one for all. Takes a pass for each block of targets."""
-    resources, measure, found = runner.resources, scoring.measure, []
+    resources, measure, found, spreads = runner.resources, scoring.measure, [], []
+    model = replace(model, linear=scoring.to_score(model.linear))
     schedule = schedule_scores(planner_for(data, resources), not scoring.counts_hits, model.cost(resources))
     for block in between(schedule.targets):
         sweep = schedule.passes[0][0]
@@ -96,5 +97,16 @@ def streamed_scores(scoring: Scoring, runner: Runner, model: Model, data: Datase
         sums = runner.reduce(work)
         if not sums.weight:
             raise InputError(ALL_ZERO)
+        if scoring.score.needs_spread and sums.rows == 1:
+            warn(f"{scoring.name} is undefined on one row, so it is NaN.")
+            return np.full(model.targets, np.nan)
         found.append(scoring.score.value(sums))
+        spreads.append(np.empty(0) if scoring.counts_hits else sums.spreads)
+    if flat := scoring.check_spreads(np.concatenate(spreads)):
+        warn(flat)
     return np.concatenate(found)
+
+
+def mean_score(scores: Array) -> float:
+    """Over the targets that have one."""
+    return np.nan if np.isnan(scores).all() else float(np.nanmean(scores))

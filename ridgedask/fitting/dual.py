@@ -1,7 +1,7 @@
 """The dual fit: the kernel, a central solve, and a second pass that turns its solution into w."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
 
@@ -13,7 +13,7 @@ from ridgedask.fitting.job import MOST_REFINEMENTS, REFINABLE, TOLERANCE, Fit, J
 from ridgedask.fitting.kernels import Kernels
 from ridgedask.graphs.passes import target_check
 from ridgedask.linalg.dual import DualProgress
-from ridgedask.linalg.means import centred
+from ridgedask.linalg.means import centred, spreads_of
 from ridgedask.model import Array, ColumnSet, Diagnostics
 from ridgedask.planning.schedule import dual_solution_bytes
 
@@ -94,6 +94,7 @@ def _converge(
 def solve_dual(job: Job, kernels: Kernels, y: Array, alphas: Array, coef: Coefficients, targets: slice) -> Diagnostics:
     """Fill these targets of `coef` from their y (n, t), from the first stage that is accurate enough."""
     used, y_mean = kernels.view.used, np.zeros(len(alphas))
+    spreads = spreads_of(y[used])
     if job.objective.fit_intercept:
         y, mean = centred(y[used], kernels.view.weights[used])
         y_mean = mean.value
@@ -108,7 +109,7 @@ def solve_dual(job: Job, kernels: Kernels, y: Array, alphas: Array, coef: Coeffi
         if diagnostics.error <= TOLERANCE or not kernels.escalate():
             coef.finish(kernels.system.block.columns, block_coef, units)
             coef.intercept[targets] = coef.intercept[targets] * units + y_mean
-            return diagnostics
+            return replace(diagnostics, spreads=spreads)
 
 
 def load_targets(job: Job, block: slice) -> Array:

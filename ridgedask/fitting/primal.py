@@ -50,7 +50,7 @@ class PrimalSolver:
         problem = Problem.of(moments, self._objective)
         if not len(problem.active):
             solver = "cholesky" if self._solver == "auto" else self._solver
-            diagnostics = Diagnostics(solver, 1.0, 0.0, 0, problem.constant.tolist(), [solver])
+            diagnostics = Diagnostics(solver, 1.0, 0.0, 0, problem.constant.tolist(), [solver], "", problem.spreads)
             return Fit(problem.model(np.zeros((0, len(alphas)))), diagnostics, moments)
         if self._solver == "cholesky" and moments.kind == "qr":
             problem = replace(problem, moments=problem.moments.as_gram())
@@ -116,7 +116,8 @@ class PrimalSolver:
             except MemoryLimitError as refused:
                 remedy = f"Refinement would help, but it does not fit. {refused}"
         constant, error = problem.constant.tolist(), float(best.error.max())
-        return Fit(best.model, Diagnostics(name, solution.condition, error, rank, constant, steps, remedy)), best.excess
+        found = Diagnostics(name, solution.condition, error, rank, constant, steps, remedy, problem.spreads)
+        return Fit(best.model, found), best.excess
 
     def _from_singular_gram(self, problem: Problem, alphas: Array) -> Fit:
         """The minimum-norm fit on the directions that XᵀX resolves.

@@ -55,7 +55,8 @@ def _refined(job: Job, alphas: Array, steps: list[str]) -> Fit | None:
         is_short = ~(attempt.error <= wanted)
         if not is_short.any() and attempt.excess <= 1:
             found = float(attempt.error.max()), system.rank(alphas.max()), problem.constant.tolist()
-            return Fit(attempt.model, Diagnostics("cholesky", solution.condition, *found, steps, NEARLY_SINGULAR))
+            diagnostics = Diagnostics("cholesky", solution.condition, *found, steps, NEARLY_SINGULAR, problem.spreads)
+            return Fit(attempt.model, diagnostics)
         if not (LEAST_GAIN * attempt.error < error)[is_short].all():
             break
         error = attempt.error

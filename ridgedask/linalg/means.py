@@ -59,6 +59,11 @@ def centre(rows: Array, weights: Array | None, out: Array) -> Mean:
     return Mean(shift, remainder)
 
 
+def spreads_of(rows: Array) -> Array:
+    """The range (width,) of each column of rows (m, width), which is about its centred norm and cannot underflow."""
+    return np.subtract(rows.max(axis=0), rows.min(axis=0), dtype=np.float64)
+
+
 def centred(rows: Array, weights: Array | None) -> tuple[Array, Mean]:
     """A centred float64 copy of rows (m, width), and their mean."""
     out = np.empty(rows.shape)

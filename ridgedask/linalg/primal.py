@@ -11,6 +11,7 @@ from ridgedask.linalg.gradient import ShiftedModel
 from ridgedask.linalg.means import Mean
 from ridgedask.linalg.moments import Moments, QRMoments
 from ridgedask.linalg.orthogonal import RowSpace, noise_level, noise_scales, row_space
+from ridgedask.linalg.scores import LEAST_SPREAD
 from ridgedask.linalg.systems import GramSystem, RootSystem, Solution, System, weighted_norms
 from ridgedask.model import Array, LinearModel, Objective
 
@@ -19,7 +20,8 @@ from ridgedask.model import Array, LinearModel, Objective
 class Problem:
     """A summary as the objective sees it: centred or not, and cut to the columns that vary.
 
-    `moments` and `penalty` cover the `active` columns only; `width` counts all of them.
+    `moments` and `penalty` cover the `active` columns only; `width` counts all of them. `spreads` (t,) are
+    about the norms of the centred targets.
     """
 
     moments: Moments
@@ -28,18 +30,20 @@ class Problem:
     constant: Array
     width: int
     fit_intercept: bool
+    spreads: Array
 
     @classmethod
     def of(cls, moments: Moments, objective: Objective) -> "Problem":
         squares = moments.x_squares()
-        _check_range(moments, squares)
+        spreads = _spreads(moments, squares)
+        _check_range(moments, squares, spreads)
         penalty, constant = objective.penalty(squares / moments.weight), np.flatnonzero(squares == 0)
         if not objective.fit_intercept:
             moments = moments.about_origin()
         active = np.flatnonzero(moments.x_squares())
         if len(active) < len(squares):
             moments = moments.select(active)
-        return cls(moments, penalty[active], active, constant, len(squares), objective.fit_intercept)
+        return cls(moments, penalty[active], active, constant, len(squares), objective.fit_intercept, spreads)
 
     def system(self, reveal_rank: bool = True, share_factors: bool = False) -> System:
         """The system that suits the summary's kind."""
@@ -91,7 +95,17 @@ class Problem:
         return np.maximum(worst, weighted_norms(means, solution.error) / np.where(size > 0, size, 1.0))
 
 
-def _check_range(moments: Moments, squares: Array) -> None:
+def _spreads(moments: Moments, squares: Array) -> Array:
+    """Where a target's squares underflow, its products with X and the remainder of its mean still show its size."""
+    spreads = np.sqrt(moments.y_squares())
+    norms = np.sqrt(np.where(squares > 0, squares, np.inf)) if moments.kind == "gram" else 1.0
+    for target in np.flatnonzero(spreads < LEAST_SPREAD):
+        along = np.abs(moments.xy[:, target] / norms).max(initial=0.0)
+        spreads[target] = max(spreads[target], along, abs(moments.y_mean.remainder[target]))
+    return spreads
+
+
+def _check_range(moments: Moments, squares: Array, spreads: Array) -> None:
     if not np.isfinite(moments.yy).all() or not np.isfinite(squares).all():
         raise InputError("The values are too large: their squares overflow float64. Rescale them to under 1e150.")
     # A truly constant column has no remainder and no product with y, whereas one that underflowed has.
@@ -100,6 +114,9 @@ def _check_range(moments: Moments, squares: Array) -> None:
         raise InputError(
             f"Column {faint.argmax()} of X varies by less than 1e-145, so its squares underflow float64. Rescale it."
         )
+    lost = (spreads > 0) & (spreads < 1e-305 / np.sqrt(squares[squares > 0].min(initial=np.inf)))
+    if moments.kind == "gram" and lost.any():
+        raise InputError("The products of X and y underflow float64. Rescale y to above 1e-140.")
 
 
 def _exact_shift(mean: Mean, deviation: Array) -> Array:

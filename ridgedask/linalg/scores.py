@@ -1,14 +1,25 @@
 """Scores from sums that merge, so that any of them can be streamed."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from ridgedask.errors import InputError
 from ridgedask.keys import checkpoint_key
 from ridgedask.linalg.means import Mean, centred
-from ridgedask.model import Array
+from ridgedask.model import Array, LinearModel
+from ridgedask.units import counted
+
+# The square of anything smaller loses digits to underflow.
+LEAST_SPREAD = 1e-150
+# About this many predictions of each row are scored at a time, since each takes several temporaries.
+SCORED_AT_ONCE = 1024
+
+
+def alphas_at_once(targets: int) -> int:
+    return max(SCORED_AT_ONCE // targets, 1)
 
 
 @dataclass(frozen=True)
@@ -24,11 +35,15 @@ class MomentSums:
 
 @dataclass(frozen=True)
 class ErrorSums(MomentSums):
-    """What the rows themselves add: the absolute errors, and the means by which the sums merge."""
+    """What the rows themselves add: the absolute errors, and the means by which the sums merge.
+
+    `rows` counts those that have weight.
+    """
 
     absolute: Array
     y_mean: Mean
     fit_mean: Mean
+    rows: int = 0
 
     @classmethod
     def of(cls, y: Array, fitted: Array, weights: Array | None) -> "ErrorSums":
@@ -43,7 +58,21 @@ class ErrorSums(MomentSums):
         errors = np.abs(y - fitted)
         pairs = (y_centred, y_centred), (fit_centred, fit_centred), (fit_centred, y_centred), (errors, errors)
         yy, ff, fy, squared = (np.einsum("i,i...,i...->...", weights, *pair) for pair in pairs)
-        return cls(float(weights.sum()), yy, ff, fy, squared, np.tensordot(weights, errors, 1), y_mean, fit_mean)
+        absolute, rows = np.tensordot(weights, errors, 1), int(np.count_nonzero(weights))
+        return cls(float(weights.sum()), yy, ff, fy, squared, absolute, y_mean, fit_mean, rows)
+
+    @staticmethod
+    def joined(parts: "list[ErrorSums]") -> "ErrorSums":
+        """Those of the same rows for one group of alphas after another."""
+        names = "ff", "fy", "squared", "absolute"
+        sums: dict[str, Any] = {name: np.vstack([getattr(each, name) for each in parts]) for name in names}
+        shifts, remainders = zip(*((each.fit_mean.shift, each.fit_mean.remainder) for each in parts), strict=True)
+        return replace(parts[0], fit_mean=Mean(np.vstack(shifts), np.vstack(remainders)), **sums)
+
+    @property
+    def spreads(self) -> Array:
+        """About the norm of each centred target. Where its squares underflow, its mean's remainder still shows."""
+        return np.maximum(np.sqrt(self.yy), np.abs(self.y_mean.remainder))
 
     def __add__(self, other: "ErrorSums") -> "ErrorSums":
         weight = self.weight + other.weight
@@ -58,6 +87,7 @@ class ErrorSums(MomentSums):
             self.absolute + other.absolute,
             self.y_mean.blend(self.weight, other.y_mean, other.weight),
             self.fit_mean.blend(self.weight, other.fit_mean, other.weight),
+            self.rows + other.rows,
         )
 
 
@@ -80,6 +110,10 @@ class HitSums:
             right, members = by_row.argmax(axis=2) == y.argmax(axis=1)[:, None], y > 0
         members = members * weights[:, None]
         return cls(members.sum(axis=0), (right.T @ members).reshape(*fitted.shape[1:-1], -1))
+
+    @staticmethod
+    def joined(parts: "list[HitSums]") -> "HitSums":
+        return HitSums(parts[0].totals, np.vstack([each.hits for each in parts]))
 
     @property
     def weight(self) -> float:
@@ -140,6 +174,7 @@ class Score:
 
     `doubt(sums, doubt, variance)` turns the doubt in the mean squared error into that in the score, and gives the
     score's scale. `tasks` are those that it serves, and it is undefined on one row if it `needs_spread`.
+    One that `is_relative` is the same for predictions at any offset and scale.
     """
 
     needs: type[MomentSums | HitSums]
@@ -147,6 +182,7 @@ class Score:
     doubt: Callable[[Any, Array, Array], Doubt]
     tasks: tuple[str, ...] = ("regression",)
     needs_spread: bool = False
+    is_relative: bool = False
 
 
 SCORES = {
@@ -165,7 +201,7 @@ SCORES = {
         MomentSums, lambda sums: -np.sqrt(sums.squared / sums.weight), _doubt_in_distance
     ),
     "neg_mean_absolute_error": Score(ErrorSums, lambda sums: -sums.absolute / sums.weight, _doubt_in_distance),
-    "pearson": Score(MomentSums, _pearson, _doubt_in_angle, needs_spread=True),
+    "pearson": Score(MomentSums, _pearson, _doubt_in_angle, needs_spread=True, is_relative=True),
 }
 
 
@@ -194,14 +230,41 @@ class Scoring:
         """Whether second moments are not enough for it."""
         return self.score.needs is not MomentSums
 
+    def check_spreads(self, spreads: Array) -> str | None:
+        """Refuse targets, of these centred norms (t,), whose squares underflow. Gives a warning for constant ones."""
+        if not self.needs_rows and ((spreads > 0) & (spreads < LEAST_SPREAD)).any():
+            raise InputError(
+                f"A target varies so little that the squares for {self.name} underflow float64. Scale y up."
+            )
+        count = np.count_nonzero(spreads == 0)
+        if self.name != "r2" or not count:
+            return None
+        return (
+            f"y has {counted(int(count), 'constant target')}, for which R² is undefined. As in scikit-learn, such a "
+            "target scores 1 if it is predicted exactly, and otherwise 0, which distorts the mean score."
+        )
+
+    def to_score(self, model: LinearModel) -> LinearModel:
+        """A model with the same score. At a large alpha, the intercept would round a correlation away."""
+        if not self.score.is_relative:
+            return model
+        sizes = np.maximum(model.coef.max(axis=0, initial=0.0), -model.coef.min(axis=0, initial=0.0))
+        is_faint = (sizes > 0) & (sizes < 1e-50)
+        coef = model.coef / np.where(is_faint, sizes / 1e-50, 1.0) if is_faint.any() else model.coef
+        return LinearModel(coef, np.zeros(len(sizes)))
+
     @checkpoint_key("measure")
     def measure(self, y: Array, fitted: Array, weights: Array | None) -> Any:
         if self.counts_hits:
             return HitSums.of(self.is_multilabel, y, fitted, weights)
         return ErrorSums.of(y, fitted, weights)
 
-    def measure_about(self, mean: Mean, y: Array, fitted: Array, weights: Array | None) -> Any:
-        """The same for predictions less `mean`, which is added back only if the score depends on it."""
+    def measure_about(self, mean: Mean, y: Array, groups: Iterable[Array], weights: Array | None) -> Any:
+        """The same for predictions less `mean`, which is added back only if the score depends on it.
+
+        They come as (m, some alphas, t), for one group of alphas after another.
+        """
         if self.counts_hits:
-            return self.measure(y, fitted + mean.value, weights)
-        return self.measure(mean.subtract_from(y), fitted, weights)
+            return HitSums.joined([self.measure(y, fitted + mean.value, weights) for fitted in groups])
+        y = mean.subtract_from(y)
+        return ErrorSums.joined([self.measure(y, fitted, weights) for fitted in groups])

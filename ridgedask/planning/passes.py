@@ -149,6 +149,15 @@ class Planner:
         )
         return self.sweep(work)
 
+    def magnitudes(self, axis: int) -> Sweep:
+        """The largest and the typical size in each column."""
+        breadth, is_by_rows = self.x.shape[1 - axis], axis == ROWS
+        work = Workload("huge values", axis, 100 * breadth, 20 * breadth + 128, 128 * breadth * is_by_rows)
+        sparse = SparseCost(8, 128)
+        return (
+            self.by_rows(work, 0, sparse) if is_by_rows else self.sweep(replace(work, shared_bytes=8 * breadth), sparse)
+        )
+
     def coefficients(self, fitted: int, central: float) -> Sweep:
         """For `fitted` targets at a time. Lazy ones come with all targets, and leave room for whatever uses them."""
         n, targets = self.x.shape[ROWS], self.shape[2] if self.is_lazy else fitted

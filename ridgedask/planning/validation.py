@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from ridgedask.errors import MemoryLimitError
+from ridgedask.linalg.scores import alphas_at_once
 from ridgedask.linalg.validation.grid import TILED_ALPHAS
 from ridgedask.planning.layout import ROWS, regular_edges
 from ridgedask.planning.passes import MATRICES, TARGET_ARRAYS, Planner
@@ -92,13 +93,13 @@ def _totals_bytes(p: int, kind: str, blocks: int) -> int:
 def _scoring_sweep(planner: Planner, name: str, search: Search, size: int, sets: int, bands: int) -> Sweep:
     """A pass that applies `sets` models for each alpha, and `bands` p x p matrices."""
     p, outputs = planner.shape[1], search.alphas * size
-    work = Workload(
-        name, ROWS, 2 * p * (bands * p + outputs) + 300 * outputs, 32 * p + 64 * outputs + 64 * search.alphas
-    )
+    grouped = size * min(search.alphas, alphas_at_once(size))
+    line_bytes = 32 * p + 64 * grouped + 64 * search.alphas
+    work = Workload(name, ROWS, 2 * p * (bands * p + outputs) + 300 * outputs, line_bytes)
     shared = 8 * p * (sets * outputs + bands * p)
     held = {"result_bytes": 160 * sets * outputs, "shared_bytes": shared, "central_bytes": 16 * p * (p + size)}
     # Leverages take p² flops a row however sparse it is.
-    sparse = None if bands else SparseCost(outputs, 64 * (outputs + search.alphas) + 128, 8 * p * outputs)
+    sparse = None if bands else SparseCost(outputs, 64 * (grouped + search.alphas) + 128, 8 * p * outputs)
     return planner.by_rows(replace(work, **held), size, sparse)  # type: ignore[arg-type]
 
 
@@ -138,7 +139,8 @@ def _leave_one_out(planner: Planner, kind: str, search: Search, size: int) -> Se
 def dual_search_bytes(n: int, search: Search, targets: int, compressed: bool) -> int:
     """One fold's blocks of the kernel, its bands, and the predictions for every alpha."""
     matrices = 40 if compressed else MATRICES["shared"] + search.bands
-    return 8 * n * (matrices * n + (TARGET_ARRAYS + 7 * search.alphas) * targets)
+    grouped = min(search.alphas, alphas_at_once(targets))
+    return 8 * n * (matrices * n + (TARGET_ARRAYS + 2 * search.alphas + 5 * grouped) * targets)
 
 
 def _dual(planner: Planner, request: Request, search: Search, size: int) -> SearchSchedule:

@@ -57,6 +57,7 @@ class Report(Sheet):
     gaps: dict[str, int] = field(default_factory=dict)
     samples_lost: dict[str, int] = field(default_factory=dict)
     y_bytes_read: int = 0
+    constant_targets: list[int] = field(default_factory=list)
 
     @property
     def _constant(self) -> Collection[int]:
@@ -89,6 +90,8 @@ class Report(Sheet):
             ("work", f"{reading}, {self.seconds:.3g} s" if self.passes else "solved from a summary"),
         ]
         rows += [("one-hot", f"{name!r}: {listed([*map(repr, levels)])}") for name, levels in self.categories.items()]
+        if self.constant_targets:
+            rows.append(("constant targets", listed(self.constant_targets)))
         if self.samples_lost:
             lost = ", ".join(f"{count:,} of {role}" for role, count in self.samples_lost.items())
             rows.append(("aligned", f"samples left out: {lost}"))
@@ -120,4 +123,5 @@ def accuracy_message(diagnostics: Diagnostics) -> str | None:
 def describe_fit(form: str, found: Diagnostics, n_samples: int, effort: Effort, warnings: list[str]) -> Report:
     constant: Any = found.constant_columns
     numbers = float(found.condition), float(found.error), found.rank and int(found.rank), constant
-    return Report(form, found.solver, found.steps, *numbers, n_samples, **vars(effort), warnings=warnings)
+    report = Report(form, found.solver, found.steps, *numbers, n_samples, **vars(effort), warnings=warnings)
+    return report._with(constant_targets=(found.spreads == 0).nonzero()[0].tolist())

@@ -66,5 +66,5 @@ def test_a_fingerprint_knows_values_and_places_but_not_cuts(scale):
     in_parts = sum((Fingerprint.of(kind(x[window]), *window) for kind, window in kinds), Fingerprint())
     assert in_parts.cells == first.cells != Fingerprint.of(x[:, :11], *windows[0]).cells
     assert not in_parts.differs_from(first)
-    for other in (x[SWAPPED], x[:, ::-1], np.where(X == X[5, 5], 1.0001 * x, x)):
+    for other in (x[SWAPPED], x[:, ::-1], np.where(X[5, 5] == X, 1.0001 * x, x)):
         assert Fingerprint.of(other, *whole).differs_from(first)

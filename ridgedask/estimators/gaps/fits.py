@@ -99,8 +99,9 @@ def _joined_models(models: list[LinearModel], found: Mended) -> LinearModel:
 
 def joined(fits: list[Any], found: Mended) -> Fit:
     diagnostics, aside = reduce(add, (each.diagnostics for each in fits)), found.gaps.empty_features
+    spreads = spread([each.diagnostics.spreads for each in fits], found, np.nan)
     constant = ColumnSet.of(len(aside), (j for j in diagnostics.constant_columns if not aside[j]))
-    diagnostics = replace(diagnostics, constant_columns=constant)
+    diagnostics = replace(diagnostics, constant_columns=constant, spreads=spreads)
     fit: Fit = replace(fits[0], model=_joined_models([each.model for each in fits], found), diagnostics=diagnostics)
     if isinstance(fit, KernelFit) and fit.linear is not None:
         fit = replace(fit, linear=_joined_models([each.linear for each in fits], found))

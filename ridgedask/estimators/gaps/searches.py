@@ -40,7 +40,7 @@ class _Scores:
         self._sums[index] += np.array(tables) * (selection.total_weight / part.rows if is_default else 1.0)
         self._folds[index] += 1
         self._call = self._call.changed(alphas=selection.alphas)
-        self.worst = max(self.worst or selection, selection, key=lambda each: each.doubt)
+        self.worst = max(self.worst or selection, selection, key=lambda each: (each.doubt, each.is_suspect))
 
     def means(self) -> list[Array]:
         return [total / count for total, count in zip(self._sums, self._folds, strict=True)]

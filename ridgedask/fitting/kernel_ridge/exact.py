@@ -16,7 +16,7 @@ from ridgedask.graphs.tiles.homes import Home, home_for
 from ridgedask.graphs.tiles.matrix import TiledMatrix
 from ridgedask.linalg.kernel_ridge.functions import Kernel
 from ridgedask.linalg.kernel_ridge.model import KernelModel
-from ridgedask.linalg.means import centred
+from ridgedask.linalg.means import centred, spreads_of
 from ridgedask.linalg.validation.factorised import FactorisedFold
 from ridgedask.linalg.validation.grid import alphas_around
 from ridgedask.linalg.validation.kernel_folds import Fold
@@ -82,7 +82,8 @@ class _Training:
             del solved
         if kernel.name == "linear" and not self._holds_rows:
             job.runner.count(job.schedule.passes[2][0], job.data.x)
-        return kernel_fit(job, Fit(model, system.found), self._about(kernel), self._rows.source)
+        found = replace(system.found, spreads=spreads_of(self.y))
+        return kernel_fit(job, Fit(model, found), self._about(kernel), self._rows.source)
 
 
 @contextmanager

@@ -58,7 +58,7 @@ def _search_primal(job: SearchJob, home: Home) -> Selection:
                 fit = solver.fit(block, np.full(targets, alpha))
                 models.coef[:, outputs], models.intercept[outputs] = fit.model.coef, fit.model.intercept
                 error = max(error, fit.diagnostics.error)
-            start = partial(Scorer, models, partial(_by_alpha, job.scoring.measure))
+            start = partial(Scorer, job.scoring.to_score(models), partial(_by_alpha, job.scoring.measure))
             sums = job.runner.reduce(over_rows(job.schedule.passes[2][0], test, block, start))
             board.add(block, HeldOut(sums, np.zeros((len(alphas), targets))), moments.y_squares() / moments.weight)
         del solver

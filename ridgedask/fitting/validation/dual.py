@@ -18,6 +18,7 @@ from ridgedask.linalg.column_tiles import ColumnView
 from ridgedask.linalg.dual import DualSystem
 from ridgedask.linalg.kernel import KernelAccumulator
 from ridgedask.linalg.means import centred
+from ridgedask.linalg.outliers import may_be_swamped
 from ridgedask.linalg.validation.factorised import FactorisedFold
 from ridgedask.linalg.validation.grid import automatic_alphas, spectrum_ends
 from ridgedask.linalg.validation.kernel_folds import Evaluator, Fold, evaluator_for
@@ -66,6 +67,7 @@ class DualSearch:
     def _score(self, kernels: Kernels, weights: tuple[Array, Array], alphas: Array, board: Scoreboard) -> None:
         job, used = self._job, self._used
         fold = Fold(weights[0][used], weights[1][used], job.objective.fit_intercept)
+        board.is_suspect = board.is_suspect or may_be_swamped(kernels.system.block.values)
         evaluator = self._evaluator(kernels, fold, alphas)
         for index, block in enumerate(job.blocks):
             y = self._targets(index)[used]
@@ -123,4 +125,5 @@ class DualSearch:
         else:
             board = self._validate(whole, folds, alphas)
         fit = job.final(lambda: self._fit(whole, job.best_alphas(alphas, board)))
-        return Selection(fit, alphas, board.scores, float(self._weights.sum()), board.doubt_to_report(), self._remedy)
+        weight = float(self._weights.sum())
+        return Selection(fit, alphas, board.scores, weight, board.doubt_to_report(), self._remedy, board.is_suspect)

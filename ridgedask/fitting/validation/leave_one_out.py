@@ -50,7 +50,7 @@ def _with_rows_set_aside(
     aside, y_mean = left_out.aside, problem.moments.y_mean
     assert isinstance(path.system, RootSystem)
     errors, doubt = _design(problem, path.system, _summary_of_the_rest(job, block, aside), aside).left_out(alphas)
-    sums = job.scoring.measure_about(y_mean, aside.y, y_mean.subtract_from(aside.y)[:, None] - errors, aside.weights)
+    sums = job.scoring.measure_about(y_mean, aside.y, [y_mean.subtract_from(aside.y)[:, None] - errors], aside.weights)
     return left_out + LeftOut(sums, doubt, aside)
 
 
@@ -68,4 +68,5 @@ def score_leave_one_out(job: SearchJob, kind: str, totals: Totals, board: Scoreb
         del start
         if isinstance(path, RootPath) and len(left_out.aside.indices):
             left_out = _with_rows_set_aside(job, block, problem, path, totals.alphas, left_out)
+            board.is_suspect = True
         board.add(block, HeldOut(left_out.sums, left_out.doubt), total.y_squares() / total.weight)

@@ -19,7 +19,7 @@ def _validate(job: SearchJob, kind: str) -> tuple[Totals, Scoreboard]:
 
 def _select(job: SearchJob, totals: Totals, board: Scoreboard, remedy: str) -> Selection:
     fit = job.final(lambda: totals.fit(job.best_alphas(totals.alphas, board)))
-    return Selection(fit, totals.alphas, board.scores, totals.weight, board.doubt_to_report(), remedy)
+    return Selection(fit, totals.alphas, board.scores, totals.weight, board.doubt_to_report(), remedy, board.is_suspect)
 
 
 def search_primal(job: SearchJob) -> Selection:

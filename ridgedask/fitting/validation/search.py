@@ -55,7 +55,10 @@ class SearchJob(Job):
 
 @dataclass(frozen=True)
 class Selection:
-    """`scores` is (alphas, 1), or (alphas, t). `doubt` is 0 unless rounding may have changed the choice."""
+    """`scores` is (alphas, 1), or (alphas, t). `doubt` is 0 unless rounding may have changed the choice.
+
+    It `is_suspect` if it has met what a huge value in X would cause, which `doubt` does not count.
+    """
 
     fit: Fit | None
     alphas: Array
@@ -63,3 +66,4 @@ class Selection:
     total_weight: float
     doubt: float
     remedy: str
+    is_suspect: bool = False

@@ -1,5 +1,6 @@
 """A fold's held-out errors in the primal, from the summaries of its training and test rows."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +12,7 @@ from ridgedask.linalg import blas
 from ridgedask.linalg.means import Mean
 from ridgedask.linalg.moments import Moments
 from ridgedask.linalg.primal import Problem
-from ridgedask.linalg.scores import MomentSums, Scoring
+from ridgedask.linalg.scores import MomentSums, Scoring, alphas_at_once
 from ridgedask.linalg.sparse.tiles import centred_product
 from ridgedask.linalg.systems import ROUNDING, RootSystem
 from ridgedask.linalg.validation.grid import Basis, bases_for, doubt_from, root_wobble
@@ -35,16 +36,23 @@ class Models:
         x_mean = Mean(problem.embed(mean.shift), problem.embed(mean.remainder))
         return cls(x_mean, problem.moments.y_mean, problem.embed(coef))
 
-    def predict(self, centred: Array) -> Array:
-        """(m, alphas, t), less y_mean."""
-        return np.tensordot(centred, self.coef, 1)
+    def groups(self) -> Iterator[slice]:
+        """The alphas whose predictions are scored together."""
+        return blas.spans(self.coef.shape[1], alphas_at_once(self.coef.shape[2]))
 
-    def predict_rows(self, x: Array) -> Array:
-        """The same from rows as they are, which may be sparse."""
-        if not issparse(x):
-            return self.predict(self.x_mean.subtract_from(x))
-        flat = centred_product(x, self.x_mean, self.coef.reshape(len(self.coef), -1))
-        return flat.reshape(-1, *self.coef.shape[1:])
+    def predict(self, centred: Array, alphas: slice) -> Array:
+        """(m, alphas, t), less y_mean."""
+        return np.tensordot(centred, self.coef[:, alphas], 1)
+
+    def predict_rows(self, x: Array) -> Iterator[Array]:
+        """The same for each group of alphas, from rows as they are, which may be sparse."""
+        centred = None if issparse(x) else self.x_mean.subtract_from(x)
+        for alphas in self.groups():
+            if centred is None:
+                flat = centred_product(x, self.x_mean, self.coef[:, alphas].reshape(len(self.coef), -1))
+                yield flat.reshape(x.shape[0], -1, self.coef.shape[2])
+            else:
+                yield self.predict(centred, alphas)
 
 
 class GramPath:

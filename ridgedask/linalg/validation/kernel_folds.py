@@ -10,7 +10,7 @@ from ridgedask.linalg.compressed import CompressedSystem
 from ridgedask.linalg.dual import BorderedFactor, DualSystem
 from ridgedask.linalg.factors import Factor
 from ridgedask.linalg.means import Mean, centred
-from ridgedask.linalg.scores import Scoring
+from ridgedask.linalg.scores import Scoring, alphas_at_once
 from ridgedask.linalg.systems import ROUNDING
 from ridgedask.linalg.validation.complement import Design
 from ridgedask.linalg.validation.grid import Basis, bases_for, doubt_from, root_wobble
@@ -37,7 +37,8 @@ class Fold:
         """From each alpha's position, centred predictions for the test rows, and doubt."""
         rows, mean = self.test > 0, self.centre(y)[1]
         _, fitted, doubts = zip(*sorted(predictions, key=lambda each: each[0]), strict=True)
-        sums = scoring.measure_about(mean, y[rows], np.stack(fitted, axis=1), self.test[rows])
+        groups = (np.stack(fitted[each], axis=1) for each in blas.spans(len(fitted), alphas_at_once(y.shape[1])))
+        sums = scoring.measure_about(mean, y[rows], groups, self.test[rows])
         return HeldOut(sums, np.stack(doubts))
 
 

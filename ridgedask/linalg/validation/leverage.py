@@ -94,14 +94,18 @@ class LeaveOneOutScorer:
         is_aside = slack.min(axis=1) < (LEAST_SLACK if hat.sizes is None else -np.inf)
         aside = Rows(self._first + np.flatnonzero(is_aside), x[is_aside], y[is_aside], weights[is_aside])
         slack = np.where(is_aside[:, None], 1.0, np.maximum(slack, blas.EPS))
-        errors = (y_centred - models.predict(centred)) / slack[:, :, None]
-        weights = np.where(is_aside, 0.0, weights)
-        sums = self._scoring.measure_about(models.y_mean, y, y_centred - errors, weights)
-        doubt = np.zeros(errors.shape[1:])
-        if hat.sizes is not None:
-            residual_noise = ROUNDING * np.sqrt(exposure + hat.mean_leverage) / slack
-            slack_noise = ROUNDING * (1.0 + weights[:, None] * exposure) / slack
-            doubt = error_doubt(errors, weights, residual_noise, hat.sizes, slack_noise)
+        weights, doubt = np.where(is_aside, 0.0, weights), np.zeros(models.coef.shape[1:])
+
+        def predictions(alphas: slice) -> Array:
+            """Also fills in their doubt."""
+            errors = (y_centred - models.predict(centred, alphas)) / slack[:, alphas, None]
+            if hat.sizes is not None:
+                residual_noise = ROUNDING * np.sqrt(exposure[:, alphas] + hat.mean_leverage) / slack[:, alphas]
+                slack_noise = ROUNDING * (1.0 + weights[:, None] * exposure[:, alphas]) / slack[:, alphas]
+                doubt[alphas] = error_doubt(errors, weights, residual_noise, hat.sizes[alphas], slack_noise)
+            return np.subtract(y_centred, errors, out=errors)
+
+        sums = self._scoring.measure_about(models.y_mean, y, map(predictions, models.groups()), weights)
         result = LeftOut(sums, doubt, aside)
         self._result = result if self._result is None else self._result + result
         self._first += len(x)

@@ -29,6 +29,7 @@ class Scoreboard:
         self._scoring, self._folds, self._per_target = scoring, folds, per_target
         width = 1 if scoring.counts_hits else targets
         self._scores, self._doubts, self._scale = np.zeros((alphas, width)), np.zeros((alphas, width)), np.zeros(width)
+        self.is_suspect = False
 
     def add(self, targets: slice, held_out: HeldOut, variance: Array) -> None:
         """`variance` (t,) is that of the training targets about their mean, even without an intercept."""
@@ -44,7 +45,7 @@ class Scoreboard:
         """The board of both sets of folds."""
         both = copy(self)
         both._scores, both._doubts = self._scores + other._scores, self._doubts + other._doubts
-        both._scale = self._scale + other._scale
+        both._scale, both.is_suspect = self._scale + other._scale, self.is_suspect or other.is_suspect
         return both
 
     def _pooled(self, values: Array) -> Array:

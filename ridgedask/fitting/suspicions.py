@@ -1,0 +1,63 @@
+"""Faults that no estimate of rounding errors sees: a cell that swamps its column, and a result that underflows."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from ridgedask.errors import MemoryLimitError
+from ridgedask.fitting.job import TOLERANCE, Fit, planner_for
+from ridgedask.fitting.kernel_ridge.exact import KernelFit
+from ridgedask.graphs.passes import Pass
+from ridgedask.graphs.runner import Runner
+from ridgedask.linalg.outliers import SWAMPING, MagnitudeAccumulator
+from ridgedask.planning.layout import ROWS
+from ridgedask.sources.dataset import Dataset, checked_weights
+from ridgedask.sources.labels.table import TableSchema
+
+# Below this, a float64 has under half its digits.
+LEAST_COEFFICIENT = 1e-315
+
+
+def is_suspect(fit: Fit, rows: int, fit_intercept: bool) -> bool:
+    """Whether it is inaccurate, or has dropped directions, as a huge row would make it."""
+    found = fit.diagnostics
+    full = min(rows - fit_intercept, len(fit.model.coef) - len(found.constant_columns) * fit_intercept)
+    return found.error > TOLERANCE or (found.solver == "svd" and found.rank is not None and found.rank < full)
+
+
+def huge_cell_message(data: Dataset, axis: int, runner: Runner) -> str | None:
+    """Names the cell that most exceeds its column, if by enough to matter. Takes a pass along `axis`."""
+    try:
+        sweep = planner_for(data, runner.resources).magnitudes(axis)
+    except MemoryLimitError as refused:
+        return f"A huge value in X may have spoilt the result, and the pass to look for one does not fit. {refused}"
+    if axis == ROWS:
+        work = Pass(sweep, data.x, partial(MagnitudeAccumulator, None), [(data.weights, slice(0, 1), checked_weights)])
+    else:
+        weights = runner.load(data.weights, slice(0, 1), checked_weights) if data.weights else np.ones(data.x.shape[0])
+        work = Pass(sweep, data.x, partial(MagnitudeAccumulator, weights))
+    cell = runner.reduce(work).worst()
+    excess, column, schema = cell.excess()[0], int(cell.columns[0]), data.x.schema
+    if excess < math.log(SWAMPING):
+        return None
+    name = f" ({schema.owner_names()[column]!r})" if isinstance(schema, TableSchema) else ""
+    return (
+        f"X has a value of size {cell.largest[0]:.3g} at row {cell.rows[0]}, column {column}{name}, counting from 0. "
+        f"It is about 1e{excess / math.log(10):.0f} times the rest of its column, which rounding loses beside it, so "
+        "the coefficients and any validation scores may be wrong. If it stands for a gap, open X with "
+        "missing_value=, or make it NaN. Otherwise leave its row out."
+    )
+
+
+def underflow_message(fit: Fit) -> str | None:
+    """Coefficients are about y / X, or y / X² with a kernel, and X is under 1e150. So only a faint y can lose them."""
+    coef, found = fit.model.coef, fit.diagnostics
+    if not isinstance(coef, np.ndarray) or found.rank == 0:
+        return None
+    for target in np.flatnonzero(
+        (found.spreads > 0) & (found.spreads < (1e-8 if isinstance(fit, KernelFit) else 1e-140))
+    ):
+        if np.abs(coef[:, target]).max() < LEAST_COEFFICIENT:
+            return f"The coefficients of target {target} may have underflowed float64. Scale y up, or X down."
+    return None

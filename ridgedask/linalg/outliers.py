@@ -1,0 +1,96 @@
+"""Find a cell so far beyond the rest of its column that centring rounds the rest away, as a fill value of 1e20 does."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import issparse
+
+from ridgedask.keys import checkpoint_key
+from ridgedask.linalg.sparse.tiles import Sparse
+from ridgedask.model import Array
+
+# From this ratio on, the other values keep under half their digits.
+SWAMPING = 1e8
+
+
+def may_be_swamped(centred: Array) -> bool:
+    """Whether most of some column of (n, k) has collapsed to one value. So has a column of mostly zeros."""
+    distances = (np.abs(column - np.median(column)) for column in centred.T)
+    return any(each.max() > SWAMPING * np.median(each) for each in distances)
+
+
+@dataclass(frozen=True)
+class Magnitudes:
+    """For some columns (c,): the largest magnitude, its row, and the count and the summed logs of the non-zeros."""
+
+    columns: Array
+    largest: Array
+    rows: Array
+    counts: Array
+    logs: Array
+
+    @classmethod
+    def of(cls, x: Array | Sparse, used: Array, row: int, column: int) -> "Magnitudes":
+        """Of the `used` rows (m,) of a tile (m, c) that starts at (row, column). Gaps do not count."""
+        width = x.shape[1]
+        if issparse(x):
+            entries = x.tocoo()  # type: ignore[union-attr]
+            (rows, columns), sizes = entries.coords, np.abs(entries.data)
+            kept = used[rows] & (sizes > 0)
+            rows, columns, sizes = rows[kept], columns[kept], sizes[kept]
+            largest, places = np.zeros(width), np.zeros(width, np.intp)
+            np.maximum.at(largest, columns, sizes)
+            is_largest = sizes == largest[columns]
+            places[columns[is_largest]] = rows[is_largest]
+            counts, logs = np.bincount(columns, None, width), np.bincount(columns, np.log(sizes), width)
+        else:
+            sizes = np.abs(x, dtype=np.float64)
+            kept = used[:, None] & (sizes > 0)
+            sizes[~kept] = 0.0
+            largest, places = sizes.max(axis=0), sizes.argmax(axis=0)
+            counts, logs = kept.sum(axis=0), np.log(sizes, out=sizes, where=kept).sum(axis=0)
+        return cls(column + np.arange(width), largest, row + places, counts, logs)
+
+    def __add__(self, other: "Magnitudes") -> "Magnitudes":
+        """Of further rows of the same columns, or else the worst column of either."""
+        if not np.array_equal(self.columns, other.columns):
+            return max(self.worst(), other.worst(), key=lambda each: each.excess()[0])
+        largest, rows = (
+            np.maximum(self.largest, other.largest),
+            np.where(other.largest > self.largest, other.rows, self.rows),
+        )
+        return Magnitudes(self.columns, largest, rows, self.counts + other.counts, self.logs + other.logs)
+
+    def excess(self) -> Array:
+        """The log of how many times the largest exceeds the geometric mean of the other non-zeros."""
+        top = np.log(np.where(self.counts > 1, self.largest, 1.0))
+        return np.where(self.counts > 1, top - (self.logs - top) / np.maximum(self.counts - 1, 1), 0.0)
+
+    def worst(self) -> "Magnitudes":
+        return Magnitudes(*(each[[self.excess().argmax()]] for each in vars(self).values()))
+
+
+@checkpoint_key("MagnitudeAccumulator")
+class MagnitudeAccumulator:
+    """Takes tiles of rows with their weights, or if all `weights` (n,) are given, tiles of columns."""
+
+    def __init__(self, weights: Array | None, lines: slice) -> None:
+        self._weights, self._next = weights, lines.start
+        self._found: Magnitudes | None = None
+
+    def add(self, x: Array, beside: Array | int | None) -> None:
+        if self._weights is None:
+            found = Magnitudes.of(
+                x, np.ones(x.shape[0], bool) if beside is None else np.greater(beside, 0), self._next, 0
+            )
+        else:
+            found = Magnitudes.of(x, self._weights > 0, 0, self._next).worst()
+        self._next += x.shape[self._weights is not None]
+        self._found = found if self._found is None else self._found + found
+
+    def is_finite(self) -> bool:
+        """The fit has seen these values."""
+        return True
+
+    def result(self) -> Magnitudes | None:
+        return self._found
