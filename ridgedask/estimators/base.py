@@ -151,7 +151,8 @@ class Estimator(BaseEstimator, ABC):
         except SingularError as error:
             raise SingularError(" ".join(filter(None, (str(error), huge_cell())))) from None
         suspect = outcome.is_suspect or is_suspect(outcome.fit, outcome.rows or data.x.shape[0], self.fit_intercept)
-        message = huge_cell() if suspect else None
+        # Cholesky drops nothing in silence, and when it is named, its warning says what would take further passes.
+        message = huge_cell() if suspect and getattr(self, "solver", "") != "cholesky" else None
         return replace(outcome, warnings=[AccuracyWarning(message), *outcome.warnings]) if message else outcome
 
     def _forget(self) -> None:

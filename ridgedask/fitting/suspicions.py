@@ -23,7 +23,8 @@ def is_suspect(fit: Fit, rows: int, fit_intercept: bool) -> bool:
     """Whether it is inaccurate, or has dropped directions, as a huge row would make it."""
     found = fit.diagnostics
     full = min(rows - fit_intercept, len(fit.model.coef) - len(found.constant_columns) * fit_intercept)
-    return found.error > TOLERANCE or (found.solver == "svd" and found.rank is not None and found.rank < full)
+    may_drop = found.solver == "svd" or "dominant columns" in found.steps
+    return found.error > TOLERANCE or (may_drop and (found.rank or 0) < full)
 
 
 def huge_cell_message(data: Dataset, axis: int, runner: Runner) -> str | None:

@@ -13,10 +13,14 @@ from ridgedask.model import Array
 SWAMPING = 1e8
 
 
-def may_be_swamped(centred: Array) -> bool:
-    """Whether most of some column of (n, k) has collapsed to one value. So has a column of mostly zeros."""
+def may_be_swamped(centred: Array, is_covariate: Array) -> bool:
+    """Whether most of some column of (n, k) has collapsed to one value, as it has in a column of mostly zeros.
+
+    Covariates (k,) are often indicators, so one of those must also be large.
+    """
     distances = (np.abs(column - np.median(column)) for column in centred.T)
-    return any(each.max() > SWAMPING * np.median(each) for each in distances)
+    pairs = zip(distances, is_covariate, strict=True)
+    return any(each.max() > SWAMPING * (np.median(each) or float(is_known)) for each, is_known in pairs)
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,7 @@ def test_a_search_names_a_huge_cell(finely_cut, shape, cv, container):
     "model",
     [
         rd.Ridge(),
+        rd.Ridge(form="dual"),
         rd.Ridge(solver="svd", missing="mean"),
         rd.RidgeClassifierCV(ALPHAS),
         rd.KernelRidge(fit_intercept=True),

@@ -67,7 +67,8 @@ class DualSearch:
     def _score(self, kernels: Kernels, weights: tuple[Array, Array], alphas: Array, board: Scoreboard) -> None:
         job, used = self._job, self._used
         fold = Fold(weights[0][used], weights[1][used], job.objective.fit_intercept)
-        board.is_suspect = board.is_suspect or may_be_swamped(kernels.system.block.values)
+        apart = kernels.system.block
+        board.is_suspect = board.is_suspect or may_be_swamped(apart.values, apart.penalty == 0)
         evaluator = self._evaluator(kernels, fold, alphas)
         for index, block in enumerate(job.blocks):
             y = self._targets(index)[used]
