@@ -47,7 +47,8 @@ def test_the_report_counts_the_further_passes(tmp_path, name):
     stored, reads = counted(tmp_path / "x", x, (20, 20))
     report = rd.Ridge(0, form=form).fit(stored, y).report_
     reading = [step for step in report.steps if step in ("cholesky", "qr", "refinement")]
-    assert set(reads.values()) == {report.passes} == {len(reading) + (form == "dual")}
+    # A deficient rank takes one more, to look for a huge row.
+    assert set(reads.values()) == {report.passes} == {len(reading) + (form == "dual") + ("svd" in name)}
 
 
 @steps
@@ -132,5 +133,5 @@ def test_many_distinct_alphas(form, n, p, hard):
     x *= np.geomspace(1e-4, 1e4, p) if hard else 1
     alphas = np.random.default_rng(0).permutation(np.append(np.geomspace(1e-12, 1e10, 38), [0, 0]))
     model = rd.Ridge(alphas, form=form).fit(x, y)
-    assert hard or model.report_.steps == ["cholesky"]
+    assert hard or model.report_.steps == ["cholesky", *["refinement"] * (form == "primal")]
     assert_exact(model, x, y)

@@ -184,6 +184,8 @@ def test_the_workers_keep_nothing_afterwards(form, n, p, tiled, client):
 @forms
 def test_data_that_changes_between_the_passes_is_refused(form, n, p, tiled):
     (x, y), random = random_problem(n, p), np.random.default_rng(0)
-    restless = da.from_array(x, 20).map_blocks(lambda block: block + random.random(block.shape), meta=x[:0])
+    # A whole tile of constant columns, or of rows with no weight, stays out of the product.
+    varies, weights = np.arange(p) >= 13, np.arange(n) >= 13
+    restless = da.from_array(x, 20).map_blocks(lambda block: block + random.random(block.shape), meta=x[:0]) * varies
     with pytest.raises(rd.StoreError, match="other values in a later pass"):
-        rd.Ridge().fit(restless, y)
+        rd.Ridge().fit(restless, y, weights)

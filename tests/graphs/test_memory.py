@@ -221,3 +221,11 @@ def test_many_constant_columns_stay_within_the_limit_and_are_all_saved(targets, 
     assert (
         loaded.constant_columns == model.report_.to_dict()["constant_columns"] == np.flatnonzero(is_constant).tolist()
     )
+
+
+def test_many_alphas_cost_leave_one_out_little_more_than_their_coefficients():
+    x, y, peaks = random_values((200, 10), "f8"), random_values((200, 1000), "f8"), []
+    for count in (2, 20):
+        with measured(peaks), pytest.warns(rd.GridEdgeWarning):
+            rd.RidgeCV(np.logspace(0, 4, count), alpha_per_target=True, memory_limit="8GiB").fit(x, y)
+    assert peaks[1] < 2 * peaks[0]

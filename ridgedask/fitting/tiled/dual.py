@@ -15,7 +15,7 @@ from ridgedask.graphs.passes import Pass
 from ridgedask.graphs.tiles.cholesky import TiledFactor
 from ridgedask.graphs.tiles.homes import Home, home_for, later
 from ridgedask.graphs.tiles.matrix import TiledMatrix, edges_of, kept_within
-from ridgedask.graphs.tiles.product import read_window, tiled_product
+from ridgedask.graphs.tiles.product import read_window, tiled_product, with_the_rest
 from ridgedask.linalg import tiles
 from ridgedask.linalg.column_tiles import ColumnView
 from ridgedask.linalg.diagonals import ColumnAccumulator, mean_and_scales
@@ -77,10 +77,11 @@ class TiledKernels(Kernels):
     def _kernel(self, home: Home, recipe: Array) -> TiledMatrix:
         x, sweep = self._job.data.x, self._job.schedule.passes[1][0]
         parts, windows = kept_within(home.edges, self.view.used), between(home.edges)
+        read = with_the_rest(parts, home)
 
         def piece(graph: Graph, columns: slice, i: int) -> Any:
-            window = read_window(x, windows[parts[i][0]], columns, graph)
-            return later(tiles.scaled_columns, window, parts[i][1], *mean_and_scales(recipe[:, columns]))
+            window = read_window(x, windows[read[i][0]], columns, graph)
+            return later(tiles.scaled_columns, window, read[i][1], *mean_and_scales(recipe[:, columns]))
 
         self._job.runner.count(sweep, x)
         line_bytes = x.size_of(x.whole[0], slice(0, 1))

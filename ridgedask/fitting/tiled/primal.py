@@ -11,7 +11,7 @@ from ridgedask.fitting.row_passes import RowPasses
 from ridgedask.graphs.tiles.cholesky import TiledFactor
 from ridgedask.graphs.tiles.homes import Home, home_for, later
 from ridgedask.graphs.tiles.matrix import TiledMatrix, edges_of, kept_within
-from ridgedask.graphs.tiles.product import read_window, tiled_product
+from ridgedask.graphs.tiles.product import read_window, tiled_product, with_the_rest
 from ridgedask.linalg import tiles
 from ridgedask.linalg.factors import Factor, has_full_rank
 from ridgedask.linalg.moments import Moments
@@ -36,15 +36,16 @@ def _gram(job: Job, home: Home, problem: Problem) -> TiledMatrix:
     """XᵀX of the active columns, about the means that the first pass found."""
     x, weights, sweep = job.data.x, job.data.weights, job.schedule.passes[1][0]
     parts = kept_within(home.edges, np.isin(np.arange(problem.width), problem.active))
-    edges, windows = edges_of(parts), between(home.edges)
+    read, windows = with_the_rest(parts, home), between(home.edges)
+    edges = edges_of(read)
 
     def piece(graph: Graph, rows: slice, i: int) -> Any:
-        (window, columns), mean = parts[i], problem.moments.x_mean[int(edges[i]) : int(edges[i + 1])]
+        (window, columns), mean = read[i], problem.moments.x_mean[int(edges[i]) : int(edges[i + 1])]
         own_weights = weights and read_window(weights, rows, slice(0, 1), graph)
         return later(tiles.centred_rows, read_window(x, rows, windows[window], graph), columns, mean, own_weights)
 
     job.runner.count(sweep, x)
-    gram, log = tiled_product(home, edges, between(sweep.runs), piece, x.size_of(slice(0, 1), x.whole[1]))
+    gram, log = tiled_product(home, edges_of(parts), between(sweep.runs), piece, x.size_of(slice(0, 1), x.whole[1]))
     job.runner.finish(log)
     return gram
 

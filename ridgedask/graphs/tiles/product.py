@@ -4,6 +4,8 @@ from collections.abc import Callable
 from operator import attrgetter
 from typing import Any
 
+import numpy as np
+
 from ridgedask.graphs.executors import Batch
 from ridgedask.graphs.tiles.homes import Home, later
 from ridgedask.graphs.tiles.matrix import TiledMatrix, triangle
@@ -24,14 +26,21 @@ def read_window(source: Source, rows: slice, columns: slice, graph: Graph) -> An
     return later(_read, source.window(rows, columns, graph), rows, columns)
 
 
+def with_the_rest(parts: list[tuple[int, Array]], home: Home) -> list[tuple[int, Array]]:
+    """The `parts` from `kept_within`, and then the other intervals, of which nothing is kept."""
+    others = sorted(set(range(len(home.edges) - 1)) - {index for index, _ in parts})
+    return [*parts, *((index, np.empty(0, np.intp)) for index in others)]
+
+
 def tiled_product(
     home: Home, edges: Array, slabs: list[slice], piece: Piece, line_bytes: int
 ) -> tuple[TiledMatrix, ReadLog]:
     """Each slab is a wave, whose pieces are read once. `line_bytes` of X stand behind a column of Z.
 
-    Also gives the log of that reading.
+    Also gives the log of that reading. It is whole, since a piece is also read for each of the home's rows of tiles
+    that `edges` leave out. Those come last.
     """
-    count, pairs = len(edges) - 1, triangle(len(edges) - 1)
+    count, pairs = len(home.edges) - 1, triangle(len(edges) - 1)
     previous, log = Batch([None] * len(pairs), lambda: None), ReadLog()
 
     def wait(batch: Batch) -> None:
