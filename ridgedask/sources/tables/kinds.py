@@ -22,7 +22,7 @@ DROP, ASK = "Leave it out with drop= (--drop)", "name it in categorical= (--cate
 Categorical = Mapping[str, Sequence[Any] | None]
 
 
-def _in_order(levels: set[str]) -> tuple[str, ...]:
+def _in_order(levels: frozenset[str]) -> tuple[str, ...]:
     try:
         return tuple(sorted(levels, key=lambda level: (float(level) if level.lower() != "nan" else np.inf, level)))
     except ValueError:
@@ -86,14 +86,14 @@ def _feature(name: str, facts: Facts, is_asked: bool) -> Column:
     return Column(name, "category", levels=_in_order(facts.levels))
 
 
-def _warn_of_lookalikes(name: str, levels: set[str]) -> None:
+def _warn_of_lookalikes(name: str, levels: frozenset[str]) -> None:
     spellings: dict[str, list[str]] = {}
     for level in sorted(levels):
-        spellings.setdefault(folded(level).replace(" ", ""), []).append(level)
+        spellings.setdefault(folded(level).replace(" ", "").rstrip(".\0"), []).append(level)
     if alike := [each for each in spellings.values() if len(each) > 1]:
         warn(
-            f"The column {name!r} has levels that differ only in letter case or spacing: {quoted(alike[0])}. Each "
-            "becomes a feature of its own. If they mean the same, spell them alike."
+            f"The column {name!r} has levels that differ only in letter case or spacing, or in a final point: "
+            f"{quoted(alike[0])}. Each becomes a feature of its own. If they mean the same, spell them alike."
         )
 
 

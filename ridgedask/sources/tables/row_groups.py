@@ -1,6 +1,7 @@
 """What a task does to read Parquet: decode its own row groups, a batch at a time."""
 
 import threading
+from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,21 +16,24 @@ from ridgedask.model import Array
 from ridgedask.planning.layout import between, inside, overlapping
 from ridgedask.sources.tables.base import Batch, batch_rows
 from ridgedask.sources.tables.files import reading
+from ridgedask.sources.tables.footers import Section
 from ridgedask.sources.tables.pieces import Piece
 
 
 @dataclass(frozen=True)
 class Part:
-    """A piece, with the table's rows at which its row groups start."""
+    """Some row groups of a piece, which start at the table's rows `edges`. Its file has `first` rows before them."""
 
     piece: Piece
+    section: Section
     edges: Array
+    first: int
     stamp: tuple[int, bytes]
 
 
-@lru_cache(maxsize=4)
-def _slot(token: str) -> list[Any]:
-    """Room for a file's footer, since parsing one can take as long as a task."""
+@lru_cache(maxsize=2)
+def _slot(token: str, section: Section) -> list[Any]:
+    """Room for a parsed footer, since parsing one can take as long as a task."""
     return []
 
 
@@ -37,13 +41,13 @@ class _Opened:
     """An open file. Opening takes time for each column that it has, so one serves all that a task reads of it."""
 
     def __init__(self, part: Part) -> None:
-        self.piece, footer = part.piece, _slot(part.piece.token)
+        self.part, self.piece, footer = part, part.piece, _slot(part.piece.token, part.section)
         stream, self._remote = self.piece.open()
         if self.piece.stamp(stream) != part.stamp:
             raise StoreError(f"{self.piece.file.name} has changed since it was opened. Open it again.")
         options = {"buffer_size": self.piece.buffer_bytes, "pre_buffer": False, "page_checksum_verification": True}
-        self._file = pq.ParquetFile(stream, metadata=footer[0] if footer else None, **options)
-        footer[:] = [self._file.metadata]
+        footer[:] = footer or [part.section.metadata(stream)]
+        self._file = pq.ParquetFile(stream, metadata=footer[0], **options)
         self._leaves = {path[0]: index for index, path in enumerate(self._file.reader.column_paths)}
 
     def batches(self, group: int, names: Sequence[str], rows_at_once: int) -> Any:
@@ -121,17 +125,17 @@ class Reader:
         return Reader, (self._parts, self._row_bytes, self._paused)
 
     def _start(self, part: Part, group: int, names: Sequence[str]) -> _Cursor:
-        opened = self._opened.get(thread := threading.get_ident())
-        if opened is None or opened.piece is not part.piece:
-            opened = self._opened[thread] = _Opened(part)
+        if (thread := threading.get_ident()) not in self._opened or self._opened[thread].part is not part:
+            self._opened.pop(thread, None)  # so that two are not held at once
+            self._opened[thread] = _Opened(part)
         rows_at_once = batch_rows(sum(self._row_bytes[name] for name in names))
-        return _Cursor(part, group, names, opened.batches(group, names, rows_at_once))
+        return _Cursor(part, group, names, self._opened[thread].batches(group, names, rows_at_once))
 
     def batches(self, rows: slice, names: Sequence[str]) -> Iterator[Batch]:
-        for part in self._parts:
+        for part in self._parts[bisect_right(self._parts, rows.start, key=lambda part: part.edges[-1]) :]:
             span = slice(max(rows.start, int(part.edges[0])), min(rows.stop, int(part.edges[-1])))
             if span.start >= span.stop:
-                continue
+                break
             for group, lines in zip(overlapping(part.edges, span), between(inside(part.edges, span)), strict=True):
                 if lines.start == lines.stop:
                     continue
@@ -147,4 +151,4 @@ class Reader:
 
     def place(self, row: int) -> str:
         part = next(each for each in self._parts if row < each.edges[-1])
-        return f"row {row - part.edges[0] + part.piece.first} (counting from 0) of {part.piece.file.name}"
+        return f"row {row - part.edges[0] + part.first} (counting from 0) of {part.piece.file.name}"

@@ -11,7 +11,7 @@ from dask.task_spec import Task
 
 from ridgedask.errors import InputError
 from ridgedask.model import Array
-from ridgedask.planning.layout import Layout, overlapping
+from ridgedask.planning.layout import Layout, between, inside, overlapping, shifted
 from ridgedask.sources.base import Graph, Origins, Source
 from ridgedask.sources.labels.table import FITTED_ON, Column, TableSchema
 from ridgedask.sources.log import ReadLog, record
@@ -67,6 +67,7 @@ class _Encoding:
 class _Reader:
     table: TableReader
     encoding: _Encoding
+    row_edges: Array
 
     def read(self, rows: slice, columns: slice) -> Array:
         shape = rows.stop - rows.start, columns.stop - columns.start
@@ -74,8 +75,10 @@ class _Reader:
         # Lists come row by row, and all else column by column.
         has_lists = any(self.encoding.columns[index].kind == "vector" for index in touched)
         out = np.empty(shape, self.encoding.dtype, order="C" if has_lists else "F")
-        for start in range(0, len(touched) * bool(out.size), COLUMNS_AT_ONCE):
-            self._fill(out, rows, columns, touched[start : start + COLUMNS_AT_ONCE])
+        # All columns of some rows come first, since to open a wide file takes long.
+        for part in between(inside(self.row_edges, rows)) if out.size else ():
+            for start in range(0, len(touched), COLUMNS_AT_ONCE):
+                self._fill(out[shifted(part, -rows.start)], part, columns, touched[start : start + COLUMNS_AT_ONCE])
         return out
 
     def _fill(self, out: Array, rows: slice, columns: slice, indices: range) -> None:
@@ -164,4 +167,4 @@ class TableSource(Source):
         return {"table": self.table.origins(), "columns": [*self.names]}
 
     def window(self, rows: slice, columns: slice, graph: Graph) -> Task:
-        return Task(None, _Reader, self.table.window(rows, graph), self._encoding)
+        return Task(None, _Reader, self.table.window(rows, graph), self._encoding, inside(self.table.edges, rows))

@@ -1,8 +1,7 @@
 """Read whole columns to learn what they hold, since a sample would miss the one stray cell."""
 
 from collections.abc import Callable, Iterator, Sequence
-from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import Any
 
 import dask.base
@@ -29,9 +28,12 @@ _DATE = (
 _LIST = r"^\[\s*[-+.\d][^\]]*\]$"
 _PRINTED_ARRAY = r"^[^,]*[\d.]\s+[-+.\d]"
 FIRST_WAVE, LARGEST_WAVE = 1, 256
+# The results of a wave are all held at once, so it has fewer parts if each has many columns.
+WAVE_FACTS = 2**15
+FIRST_CELLS = 16
 
 
-@dataclass
+@dataclass(slots=True)
 class Facts:
     """Counts of a column's cells. `levels` is None once there are more than `most_levels`."""
 
@@ -45,7 +47,10 @@ class Facts:
     number_like: int = 0
     # The first cell that is no number, and where it is.
     stray: tuple[str, str] | None = None
-    levels: set[str] | None = field(default_factory=set)
+    levels: frozenset[str] | None = frozenset()
+    # Most columns hold only numbers, so a batch of those gives no levels unless they are known to be needed.
+    needs_levels: bool = False
+    lacks_levels: bool = False
     list_length: int = 0
     is_declared_categorical: bool = False
     other_type: str = ""
@@ -53,7 +58,7 @@ class Facts:
     def __iadd__(self, later: "Facts") -> "Facts":
         for name in ("numbers", "whole_numbers", "flags", "dates", "words", "number_like"):
             setattr(self, name, getattr(self, name) + getattr(later, name))
-        for name in ("stray", "list_length", "is_declared_categorical", "other_type"):
+        for name in ("stray", "list_length", "is_declared_categorical", "other_type", "lacks_levels"):
             setattr(self, name, getattr(self, name) or getattr(later, name))
         self._add_levels(later.levels)
         return self
@@ -61,11 +66,17 @@ class Facts:
     @property
     def is_settled(self) -> bool:
         """Whether more cells would change nothing but the wording of a refusal."""
-        needs_levels = self.words or self.dates or self.is_declared_categorical
-        is_hopeless = self.most_levels > 0 and self.levels is None and needs_levels
+        has_levels = self.words or self.dates or self.is_declared_categorical
+        is_hopeless = self.most_levels > 0 and self.levels is None and has_levels
         return bool(self.list_length or self.other_type or is_hopeless)
 
-    def _add_levels(self, levels: set[str] | None) -> None:
+    @property
+    def is_plain_numbers(self) -> bool:
+        return not (self.words or self.dates or self.flags or self.is_declared_categorical or self.needs_levels)
+
+    def _add_levels(self, levels: frozenset[str] | None) -> None:
+        if levels == frozenset():
+            return
         joined = None if self.levels is None or levels is None else self.levels | levels
         self.levels = joined if joined is not None and len(joined) <= self.most_levels else None
 
@@ -76,6 +87,8 @@ class Facts:
         distinct = cells.dictionary if isinstance(cells, pa.DictionaryArray) else None
         if cell.is_list(kind):
             self._add_lists(values)
+        elif cell.is_text(kind) and self.most_levels and self.is_plain_numbers and (count := _plain(values, notation)):
+            self.numbers += count
         elif cell.is_text(kind):
             encoded = values.dictionary_encode(null_encoding="encode")
             self._add_text(encoded.dictionary, encoded.indices.to_numpy(), notation, place)
@@ -89,11 +102,13 @@ class Facts:
             self.dates += filled
         else:
             self.other_type = str(kind)
-        if self.levels is not None and not self.is_settled and not cell.is_list(kind):
+        if self.most_levels and self.is_plain_numbers:
+            self.lacks_levels = True
+        elif self.levels is not None and not self.is_settled and not cell.is_list(kind):
             distinct = pc.unique(values) if distinct is None else distinct
             # Spellings that differ only in spaces or a trailing .0 are one level, but there are never many of them.
             is_many = len(distinct) > 4 * self.most_levels
-            self._add_levels(None if is_many else {level for level in cell.level_text(distinct) if level})
+            self._add_levels(None if is_many else frozenset(filter(None, cell.level_text(distinct))))
 
     def _add_lists(self, lists: pa.Array) -> None:
         lengths, inner = cell.list_lengths(lists), lists.type.value_type
@@ -134,8 +149,18 @@ def _matching(text: pa.Array, pattern: str) -> Array:
     return found
 
 
-def number_like_levels(levels: set[str]) -> int:
-    return int(_matching(pa.array(levels, pa.string()), _NUMBER_LIKE).sum())
+def _plain(text: pa.Array, notation: cell.Notation) -> int:
+    """How many numbers the text holds, or 0 if it holds anything but numbers and gaps."""
+    # The first cells show most text for what it is, at less cost than a pattern for every cell.
+    for some in (text[:FIRST_CELLS], text) if len(text) > 64 * FIRST_CELLS else (text,):
+        values, strays = cell.parsed(some, notation)
+        if strays is not None:
+            return 0
+    return int(np.count_nonzero(~np.isnan(values.to_numpy(zero_copy_only=False))))
+
+
+def number_like_levels(levels: frozenset[str]) -> int:
+    return int(_matching(pa.array([*levels], pa.string()), _NUMBER_LIKE).sum())
 
 
 def _until_one_settles(reader: TableReader, rows: slice, facts: dict[str, Facts], notation: cell.Notation) -> int:
@@ -156,7 +181,7 @@ def _until_one_settles(reader: TableReader, rows: slice, facts: dict[str, Facts]
 def _survey_rows(
     reader: TableReader, rows: slice, blank: dict[str, Facts], notation: cell.Notation
 ) -> dict[str, Facts]:
-    facts, names = deepcopy(blank), list(blank)
+    facts, names = {name: replace(each) for name, each in blank.items()}, list(blank)
     for start in range(0, len(names), COLUMNS_AT_ONCE):
         some, first = names[start : start + COLUMNS_AT_ONCE], rows.start
         while first < rows.stop and (pending := {name: facts[name] for name in some if not facts[name].is_settled}):
@@ -183,8 +208,8 @@ def waves(table: Table, largest: int = LARGEST_WAVE) -> Iterator[list[slice]]:
 
 def survey(table: Table, blank: dict[str, Facts], check: Callable[[str, Facts], object]) -> dict[str, Facts]:
     """`blank` has the columns, and what is known of each beforehand. `check` sees a column as soon as it is settled."""
-    facts, pending = deepcopy(blank), dict(blank)
-    for parts in waves(table):
+    facts, pending = {name: replace(each) for name, each in blank.items()}, dict(blank)
+    for parts in waves(table, int(np.clip(WAVE_FACTS // max(len(blank), 1), 2, LARGEST_WAVE))):
         if not pending:
             break
         for found in over_parts(table, parts, _survey_rows, dict(pending), table.notation):
@@ -193,7 +218,12 @@ def survey(table: Table, blank: dict[str, Facts], check: Callable[[str, Facts], 
         for name in [name for name in pending if facts[name].is_settled]:
             check(name, facts[name])
             del pending[name]
-    return facts
+    mixed = [name for name in pending if facts[name].lacks_levels and not facts[name].is_plain_numbers]
+    return (
+        facts | survey(table, {name: replace(blank[name], needs_levels=True) for name in mixed}, check)
+        if mixed
+        else facts
+    )
 
 
 def _equal_rows(reader: TableReader, rows: slice, name: str, values: list[str]) -> tuple[Any, list[str]]:

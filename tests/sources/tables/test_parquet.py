@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import ridgedask as rd
-from ridgedask.sources.tables import row_groups
+from ridgedask.sources.tables import footers, row_groups
 from tests.support.checks import assert_exact
 from tests.support.tables import houses, matrix, to_csv
 from tests.support.web import serving
@@ -118,6 +118,52 @@ def test_many_columns(tmp_path, finely_cut):
     model = rd.Ridge().fit(*rd.open_table(tmp_path / "t.parquet", target="v40"))
     assert model.form_ == "dual"
     assert_exact(model, values[:, :40], values[:, 40])
+
+
+@pytest.mark.parametrize("writing", [{}, {"write_page_index": True, "data_page_version": "2.0", "store_schema": False}])
+def test_a_large_footer_is_parsed_a_few_row_groups_at_a_time(writing, tmp_path, monkeypatch):
+    table = pa.Table.from_pandas(FRAME.assign(code=["1"] * 58 + ["x", "1"]))
+    pq.write_table(table, path := tmp_path / "t.parquet", row_group_size=3, **writing)
+    whole = rd.open_table(path, target="price", drop="code")[0]._source.origins()
+    monkeypatch.setattr(footers, "SECTION_BYTES", 1500)
+    with pa.OSFile(str(path)) as stream:
+        parsed = [metadata.to_dict()["row_groups"] for _, metadata in footers.sections(stream)]
+    assert len(parsed) > 4
+    assert [group for groups in parsed for group in groups] == pq.read_metadata(path).to_dict()["row_groups"]
+    with serving(tmp_path) as host:
+        assert_exact(rd.Ridge().fit(*rd.open_table(f"http://{host}/t.parquet", target="price", drop="code")), X, Y)
+    x, y = rd.open_table(path, target="price", drop="code")
+    assert_exact(rd.Ridge().fit(x, y), X, Y)
+    assert x._source.origins() == whole
+    with pytest.raises(rd.InputError, match="holds 'x' at row 58"):
+        rd.open_table(path, target="price")
+    content = path.read_bytes()
+    path.write_bytes(
+        content[: (at := -pq.read_metadata(path).serialized_size // 2)] + b"\xff" * (-at - 8) + content[-8:]
+    )
+    with pytest.raises(rd.StoreError, match=r"t\.parquet.*footer is damaged"):
+        rd.open_table(path, target="price")
+
+
+def test_a_wide_file_is_opened_once_for_each_read_and_counted(tmp_path, monkeypatch):
+    values = np.random.default_rng(0).standard_normal((4, 2000))
+    for index, half in enumerate(np.split(values, 2)):
+        pq.write_table(pa.table({f"v{j}": column for j, column in enumerate(half.T)}), tmp_path / f"{index}.parquet")
+    opens, start = [], row_groups._Opened.__init__
+    monkeypatch.setattr(row_groups._Opened, "__init__", lambda *arguments: opens.append(start(*arguments)))
+    np.testing.assert_array_equal(rd.open_table(tmp_path, target=None)[0], values)
+    assert len(opens) == 2
+    # Two columns take next to nothing, but the footer describes them all.
+    with pytest.raises(rd.MemoryLimitError):
+        rd.Ridge(memory_limit="4MiB").fit(*rd.open_table(tmp_path, target="v0", features="v1"))
+
+
+def test_levels_that_look_like_numbers_are_found_in_groups_that_hold_no_others(tmp_path):
+    column = ["1", "NA", "a", "b", "c", "c", "2", "2", "d", "e"]
+    expected = np.array(column)[:, None] == sorted({*column})
+    np.testing.assert_array_equal(opened(tmp_path, pa.array(column)), expected)
+    with pytest.warns(rd.RidgeDaskWarning, match=r"final point: 'Oslo', 'Oslo\.'"):
+        assert opened(tmp_path, pa.array(["Oslo", "Oslo."])).shape == (2, 2)
 
 
 def test_a_row_group_larger_than_the_limit_is_decoded_in_batches(tmp_path, monkeypatch):
