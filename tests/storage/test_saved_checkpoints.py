@@ -94,3 +94,9 @@ def test_a_result_that_this_release_does_not_know_is_refused(restored):
     np.savez(path, **stored | {"tree": np.frombuffer(json.dumps(tree).encode(), np.uint8)})
     with pytest.raises(rd.StoreError, match=r"does not know.*'novelty'"):
         rd.Ridge(2.0).fit(write("x", X, (5, 4)), Y, checkpoint=folder)
+
+
+def test_integers_that_are_masked_now_are_known_and_read_again(restored):
+    """This one is left from a whole pass, which would have summed any -9 as a number."""
+    x = write("x", X.astype("i2"), (5, 4), attributes={"_FillValue": -9})
+    assert check_resumed("primal", x, restored("masked")) == 8

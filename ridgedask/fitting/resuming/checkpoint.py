@@ -10,7 +10,7 @@ from typing import Any
 
 from ridgedask.errors import InputError, StoreError
 from ridgedask.fitting.resuming.digests import digest_of
-from ridgedask.fitting.resuming.inputs import digest_of_data, windows_to_sample
+from ridgedask.fitting.resuming.inputs import digest_of_data, was_read_as_integers, windows_to_sample
 from ridgedask.fitting.resuming.values import NotStoredError, flattened, rebuilt
 from ridgedask.graphs.passes import Pass
 from ridgedask.graphs.runner import Ledger, Runner
@@ -62,6 +62,10 @@ def resume_from(folder: CheckpointFolder, options: dict[str, Any], inputs: dict[
     if earlier is None:
         folder.begin(Header(identity, windows))
     theirs = earlier.identity if earlier else identity
+    for role, source in inputs.items():
+        if identity[role] != theirs.get(role) and was_read_as_integers(theirs.get(role), source, windows[role], runner):
+            # The data is the same, but its passes may have summed gaps. Under another name they are done again.
+            identity[role], roles[id(source)] = theirs[role], f"{role} with gaps"
     if differing := sorted(name for name in identity.keys() | theirs.keys() if identity.get(name) != theirs.get(name)):
         raise InputError(
             f"The checkpoint {folder.name} belongs to a fit with another {', '.join(differing)}. Repeat that fit "

@@ -1,6 +1,7 @@
 """What tells one input from another, without reading much of it."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,8 +21,9 @@ PIECE_VALUES = 2**18
 Window = list[int]
 
 
-def _digest_block(block: Array, row: int) -> str:
-    return digest_of(np.ascontiguousarray(block))  # A broadcast block has another digest than its copy.
+def _digest_block(dtype: Any, block: Array, row: int) -> str:
+    with np.errstate(invalid="ignore"):
+        return digest_of(np.ascontiguousarray(block, dtype))  # A broadcast block has another digest than its copy.
 
 
 def windows_to_sample(source: Source) -> list[Window]:
@@ -55,11 +57,21 @@ def _values_if_held(value: Any) -> Any:
     return {"values": [*map(digest_of, _in_pieces(value))]} if is_held else value
 
 
-def digest_of_data(source: Source, windows: list[Window], runner: Runner) -> str:
+def digest_of_data(source: Source, windows: list[Window], runner: Runner, read_as: str | None = None) -> str:
     """Of its origins, its columns' meaning, and its values in those of the windows that lie within it."""
+
+    def stand_in(value: Any) -> Any:
+        is_retyped = read_as and isinstance(value, np.dtype) and value == source.dtype
+        return np.dtype(read_as) if is_retyped else _values_if_held(value)
+
     boxes = [(slice(*each[:2]), slice(*each[2:])) for each in windows]
     boxes = [box for box in boxes if all(span.stop <= size for span, size in zip(box, source.shape, strict=True))]
-    samples = runner.sample(source, boxes, _digest_block) if boxes else []
+    samples = runner.sample(source, boxes, partial(_digest_block, read_as)) if boxes else []
     schema = source.schema and source.schema.as_released()
-    described = {"source": source, "schema": schema and schema.fields(), "samples": samples}
-    return digest_of(described, _values_if_held)
+    return digest_of({"source": source, "schema": schema and schema.fields(), "samples": samples}, stand_in)
+
+
+def was_read_as_integers(digest: str | None, source: Source, windows: list[Window], runner: Runner) -> bool:
+    """Whether `digest` is this source's from the first release, which read a masked integer as a number."""
+    types = [f"{kind}{size}" for size in (1, 2, 4, 8) for kind in "iu" if source.dtype.kind == "f"]
+    return any(digest_of_data(source, windows, runner, each) == digest for each in types)
