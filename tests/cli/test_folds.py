@@ -50,9 +50,9 @@ def test_a_regression_has_the_splitters_folds(table, data, flags, splitter):
         ("--classify --shuffle", "p,q", linear_model.RidgeClassifier(2), splitters.KFold(3, **SHUFFLED)),
         ("--classify --forward", "kind", linear_model.RidgeClassifier(2), splitters.TimeSeriesSplit(3)),
         (
-            "--kernel rbf --no-intercept --shuffle --random-state 3",
+            "--kernel rbf --gamma 0.05 --no-intercept --shuffle --random-state 3",
             "y",
-            kernel_ridge.KernelRidge(2, kernel="rbf"),
+            kernel_ridge.KernelRidge(2, kernel="rbf", gamma=0.05),
             splitters.KFold(3, shuffle=True, random_state=3),
         ),
     ],
