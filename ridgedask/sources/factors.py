@@ -35,7 +35,11 @@ def _labelled(value: Any, option: str) -> _Labelled | None:
     if is_xarray(value):
         return _Labelled(value.values, tuple(map(str, value.dims)), coordinates_of(value)) if value.ndim else None
     if hasattr(value, "iloc") and value.ndim == 1:
-        return _Labelled.line(value, value.index)
+        line, index = _Labelled.line(value, value.index), value.index
+        # The levels of a stacked index may be a grid's coordinates.
+        for number, name in enumerate(index.names if index.nlevels > 1 else ()):
+            line.coords[str(name)] = Coordinate(line.dims, np.asarray(index.get_level_values(number)))
+        return line
     source = open_source(value, option) if isinstance(value, da.Array) and value.ndim in (1, 2) else None
     if source and source.samples and source.samples.dim and isinstance(grid := source.schema, Grid):
         values = np.asarray(value).reshape(-1, *grid.shape)
@@ -74,6 +78,9 @@ def _positions_along(given: _Labelled, dim: str, grid: Grid, option: str) -> Arr
 def _by_name(given: _Labelled, schema: Schema, option: str) -> Array:
     """A table's column of text or lists may be named as a whole."""
     found, values, wanted = given.coords[given.dims[0]].values, given.values, schema.labels()
+    if wanted is None and found.dtype.kind in "OTU":  # The names that `coef_frame` gives to cells.
+        cells = np.array(names_of(schema, 0), TEXT)
+        wanted = cells if (located(cells, found) != ABSENT).any() else None
     if wanted is None and isinstance(schema, Grid) and len(schema.dims) == 1 and schema.dims[0] in schema.coords:
         wanted = schema.coords[schema.dims[0]].values
     if wanted is None or is_default(found):

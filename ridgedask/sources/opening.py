@@ -134,17 +134,27 @@ def suits(schema: Schema | None, use: Use) -> bool:
 
 def _reopened(value: Any, request: Request, rows: Any, columns: Array | None, first: Source, use: Use) -> Source:
     """Columns that were picked by position must stay where they were, so then a model only has alleles flipped."""
-    has_variants = all(isinstance(each, Grid) and each.variants for each in (first.schema, use.like))
-    if suits(first.schema, use) or not (columns is None or has_variants):
+    found, wanted = (each.variants if isinstance(each, Grid) else None for each in (first.schema, use.like))
+    if suits(first.schema, use) or not (columns is None or (wanted and found)):
         return first
-    return _part_of(_source(request, value, use), rows, columns)
+    whole = _source(request, value, use)
+    # Stores that are joined come back with the model's columns already, among which the positions mean nothing.
+    if columns is not None and whole.schema is use.like:
+        is_picked = wanted and found and (wanted.positions_in(found) >= 0).all()
+        return _part_of(whole, rows, None) if is_picked else first
+    return _part_of(whole, rows, columns)
+
+
+def _as_stored(use: Use, request: Request) -> Use:
+    """The columns of what is yet to be transposed are samples, so the model's names are not among them."""
+    return replace(use, like=None, along=None) if request.transpose else use
 
 
 def _resolve(value: Any, request: Request, use: Use) -> Opened:
     """A source, or else a plain Dask or NumPy array, with the samples along the first of one or two dimensions."""
     if request.storage_options and isinstance(value, str) and is_url(value) and names_a_table(value):
         raise InputError(f"{redacted(value)} is a table, so give it and its storage_options to open_table.")
-    if (table := table_source(value, use)) is not None:
+    if (table := table_source(value, _as_stored(use, request))) is not None:
         return _as_it_is(table, request)
     if isinstance(value, str | os.PathLike) and (paths := matches(value, request.storage_options)) is not None:
         value = _Parts(paths)
@@ -173,7 +183,7 @@ def _found(value: Any, request: Request, use: Use) -> Opened | Variable:
             return variable
         location, name, value = value, redacted(os.fspath(value)), open_zarr(value, request.storage_options)
     elif isinstance(value, da.Array):
-        original = wrapped_by(value, replace(use, like=None, along=None) if request.transpose else use)
+        original = wrapped_by(value, _as_stored(use, request))
         value = value if original is None else original
     if isinstance(value, Source):
         return value

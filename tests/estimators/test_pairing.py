@@ -3,8 +3,10 @@
 import itertools
 import warnings
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import xarray as xr
 
@@ -121,6 +123,55 @@ def test_a_column_of_ids_is_noticed_though_nobody_named_it(originals, tmp_path):
             rd.Ridge().fit(originals[kind], y)
 
 
+def test_an_index_is_noticed_in_any_frame_and_between_any_two_inputs():
+    shuffled = xr.DataArray(Y.abs().to_numpy(), {"sample": IDS})[ROWS]
+    for call in (
+        lambda: rd.Ridge().fit(dd.from_pandas(X, npartitions=2), shuffled),
+        lambda: rd.Ridge().fit(pa.Table.from_pandas(X), shuffled),
+        lambda: rd.RidgeCV([1.0], cv=2).fit(X.to_numpy(), Y.to_numpy(), shuffled, groups=X.rs101),
+    ):
+        with pytest.raises(rd.InputError, match="another order"):
+            call()
+    assert relative_error(rd.Ridge().fit(pa.Table.from_pandas(X), Y).coef_, COEF) < 1e-10
+
+
+def test_a_transposed_table_has_its_features_in_its_rows(tmp_path):
+    model, stored = rd.Ridge().fit(rd.open_array(X.T, transpose=True), Y), WIDER.iloc[:, ::-1].T
+    stored.to_csv(tmp_path / "x.csv", index_label="marker")
+    for table in (stored, rd.open_table(tmp_path / "x.csv", target=None, id="marker")[0]):
+        assert relative_error(model.predict(rd.open_array(table, transpose=True)).compute(), PREDICTED) < 1e-10
+
+
+def test_a_named_block_cannot_change_places_with_an_unnamed_one():
+    named, unnamed = WIDER.iloc[:, :3], WIDER.to_numpy()[:, 3:]
+    model = rd.Ridge().fit(rd.hstack([named, unnamed]), Y)
+    with pytest.raises(rd.InputError, match="same blocks in the same order"):
+        model.predict(rd.hstack([unnamed, named]))
+
+
+def test_variants_are_found_in_joined_stores_and_under_any_coordinate(tmp_path):
+    model = rd.Ridge().fit(dosages(variant_store(X, tmp_path / "first")), Y)
+    halves = WIDER.iloc[:9, ::-1], WIDER.iloc[9:]
+    stores = [variant_store(each, tmp_path / str(len(each)), NAMES[::2]) / "call_genotype" for each in halves]
+    for given in (
+        rd.open_array(stores, sum_axis="ploidy", columns=X.columns[COLUMNS]),
+        xr.DataArray(X.to_numpy(), {"variants": NAMES[:5]}, ("samples", "variants"))[:, COLUMNS],
+    ):
+        assert relative_error(np.asarray(model.predict(given)), PREDICTED) < 1e-10
+    with pytest.raises(rd.InputError, match="rs101"):
+        model.predict(rd.open_array(stores, sum_axis="ploidy", columns=NAMES[1:]))
+
+
+@pytest.mark.parametrize("lengths", [np.arange(400.0, 405), np.linspace(400, 401, 5, dtype="f4") + np.float32(0.1)])
+def test_numbers_name_columns_however_they_are_written(lengths):
+    line, frame = xr.DataArray(X.to_numpy(), {"nm": lengths}, ("sample", "nm")), X.set_axis(lengths, axis=1)
+    pairs = [(line, frame.iloc[:, COLUMNS]), (frame, line[:, COLUMNS])]
+    if lengths[0] == 400:
+        pairs.append((frame, frame.rename(columns=int).iloc[:, COLUMNS]))
+    for fitted, given in pairs:
+        assert relative_error(np.asarray(rd.Ridge().fit(fitted, Y.to_numpy()).predict(given)), PREDICTED) < 1e-10
+
+
 def test_targets_are_found_by_name():
     y = pd.DataFrame({"height": Y, "weight": Y**2})
     model = rd.Ridge(pd.Series({"weight": 30.0, "height": 1.0})).fit(X, y)
@@ -165,6 +216,13 @@ def test_a_penalty_factor_is_broadcast_over_a_grid():
     root = np.sqrt(np.repeat(by_area.values, 2))
     model = rd.Ridge(penalty_factor=by_area[::-1]).fit(field, Y.to_numpy())
     assert relative_error(model.coef_, svd_ridge(WIDER / root, Y, 1.0)[0] / root) < 1e-10
+
+    # A Series may name the cells by a stacked index, or as `coef_frame` does.
+    by_cell = by_area.broadcast_like(field[0]).to_series()
+    by_name = by_cell.set_axis(model.coef_frame().index)
+    for x, factors in ((field, by_cell), (field, by_name), (rd.hstack([field[:, :1], field[:, 1:]]), by_name)):
+        found = rd.Ridge(penalty_factor=factors[::-1]).fit(x, Y.to_numpy())
+        assert relative_error(found.coef_, model.coef_) < 1e-10
 
 
 @pytest.mark.parametrize(

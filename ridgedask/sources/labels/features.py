@@ -76,12 +76,48 @@ def _check_units(like: Grid, grid: Grid, owner: str) -> None:
         )
 
 
+def _number(label: str) -> float:
+    try:
+        return float(label)
+    except ValueError:
+        return np.nan
+
+
 def _labels_beside(schema: Schema, other: Schema) -> Array | None:
-    """A line of numbers, such as wavelengths, names its columns if the other side has such names too."""
+    """A line of numbers, such as wavelengths, names its columns if the other side has such names too.
+
+    They take the other's spelling, since 400 may be written 400.0 there.
+    """
     if (labels := schema.labels()) is not None or not isinstance(schema, Grid) or len(schema.dims) != 1:
         return labels
     index, theirs = schema.coords.get(schema.dims[0]), other.labels()
-    return index.values if index and theirs is not None and (located(index.values, theirs) != ABSENT).any() else None
+    if index is None or theirs is None:
+        return None
+    dtype = index.values.dtype
+    is_numeric = dtype.kind in "iuf"
+    found = np.array([*map(_number, theirs.tolist())], dtype if dtype.kind == "f" else float) if is_numeric else theirs
+    positions = located(index.values, found)
+    if (positions == ABSENT).all():
+        return None
+    return np.where(positions >= 0, theirs[positions.clip(0)], as_text(index.values))
+
+
+def _share_labels(like: Schema, schema: Schema) -> bool:
+    wanted, found = like.labels(), schema.labels()
+    return wanted is not None and found is not None and bool((located(wanted, found) != ABSENT).any())
+
+
+def _refuse_moved_blocks(like: Blocks, schema: Blocks, words: Wording) -> None:
+    """A block goes by position where the model's has no names, unless it has those of another."""
+    wanted, found = like.labels(), schema.labels()
+    if wanted is None or found is None:
+        return
+    unplaced, strays = wanted[(found == "") & (wanted != "")], found[(wanted == "") & (found != "")]
+    if (located(unplaced, strays) != ABSENT).any():
+        raise InputError(
+            f"{words.owner} has its named blocks in other places than {words.wanter}. Give hstack the same blocks in "
+            "the same order."
+        )
 
 
 def _pair_by_names(like: Schema, schema: Schema, words: Wording) -> Array | None:
@@ -127,8 +163,10 @@ def pair_columns(like: Schema | None, schema: Schema | None, owner: str, wanter:
         if (wanted := like.variants) and (found := schema.variants):
             return wanted.index_in(found, replace(words, noun="variant"))
         schema.check_like(like, owner)
-        return None
+        # One may have the names under another coordinate, which the grids' rule does not compare.
+        return _pair_by_names(like, schema, words) if _share_labels(like, schema) else None
     if isinstance(like, Blocks) and isinstance(schema, Blocks) and like.widths == schema.widths:
+        _refuse_moved_blocks(like, schema, words)
         starts = np.cumsum([0, *like.widths])
         within = [
             pair_columns(*each, f"block {number} of {owner}", wanter)

@@ -125,6 +125,8 @@ class ArrowTable(Table):
         self._table, self.name = pa.table(frame), "the data frame"
         self.header, self.edges = Header(self._table.column_names, self.name), np.array([0, len(self._table)])
         self.types = dict(zip(self._table.column_names, self._table.schema.types, strict=True))
+        index = (self._table.schema.pandas_metadata or {}).get("index_columns", ())
+        self.index = frozenset(name for name in index if isinstance(name, str))
 
     def window(self, rows: slice, graph: Graph) -> Task:
         return Task(None, _ArrowReader, self._table.slice(rows.start, rows.stop - rows.start), rows.start)
@@ -167,11 +169,11 @@ class DaskTable(_Frame):
         self.edges, self._index = np.unique(np.cumsum([0, *lengths])), frame.index
 
     def index_ids(self) -> Ids | None:
-        """One with no name starts again in each partition, as a rule."""
+        """Numbers with no name start again in each partition, as a rule."""
         index = self._index
-        return (
-            None if index.name is None else Ids(str(index.name), self.rows, lambda: [np.asarray(index.compute())], self)
-        )
+        if index.name is None and index.dtype.kind in "iu":
+            return None
+        return Ids(str(index.name or ""), self.rows, lambda: [index_ids(index.compute()).values], self)
 
     def window(self, rows: slice, graph: Graph) -> Task:
         touched = overlapping(self.edges, rows)
