@@ -115,7 +115,7 @@ class Estimator(BaseEstimator, ABC):
         if keywords.get("groups") is not None:
             keywords["groups"] = open_column(keywords["groups"], "groups", data.x, numeric=False)
             for role, other in (("y", data.y), ("sample_weight", data.weights)):
-                check_same_samples(other and other.samples, keywords["groups"].samples, (role, "groups"))
+                check_same_samples(other.samples if other else None, keywords["groups"].samples, (role, "groups"))
         with running(data.sources, self.memory_limit, self.progress, self._sends_rows()) as runner:
             prepared = self._prepared(data, runner, X, **keywords)
             plan = describe_schedule(prepared.schedule, data.x.name, runner.y_bytes_read)

@@ -13,7 +13,7 @@ from ridgedask.model import Array
 from ridgedask.sources.base import Source
 from ridgedask.sources.labels.features import leaves
 from ridgedask.sources.labels.grid import Grid
-from ridgedask.sources.labels.samples import check_same_samples
+from ridgedask.sources.labels.samples import align_hint, check_same_samples
 from ridgedask.sources.labels.schema import Schema, Schemas
 from ridgedask.sources.labels.table import TableSchema, telling
 from ridgedask.sources.memory import MemorySource
@@ -79,7 +79,7 @@ def open_aligned(value: Any, role: str, x: Source, *, numeric: bool = True, like
     source = open_source(value, role, numeric=numeric, like=like, along=along, is_features=False)
     check_sample_dims(x, source, ("X", role))
     if source.shape[0] != x.shape[0]:
-        hint = "They must have one row for each sample."
+        hint = "They must have one row for each sample." + align_hint(x.samples, source.samples)
         if source.shape[0] == x.shape[1]:
             hint = "If X is stored as features x samples, use open_array(X, transpose=True) or --transpose."
         elif source.shape[1] == x.shape[0]:
@@ -121,6 +121,16 @@ def _warn_of_unsummed_calls(x: Source) -> None:
         )
 
 
+def _warn_of_fitted_ids(x: Source, y: Source) -> None:
+    """PLINK's IDs are often numbers, which fit without complaint."""
+    parts = (part for source in (x, y) for part, _ in leaves(source.schema, 0) if isinstance(part, TableSchema))
+    if any(name in ("IID", "#IID") for part in parts for name in part.input_names()):
+        warn(
+            "The column 'IID' is fitted as a feature or a target. If it holds the samples' IDs, name it with "
+            "open_table(..., id='IID') or --id IID, which also leaves FID out."
+        )
+
+
 def open_dataset(
     x_value: Any,
     y_value: Any,
@@ -140,6 +150,7 @@ def open_dataset(
     y = open_aligned(y_value, "y", x, numeric=numeric, like=like[1])
     if like[0] is None:
         _warn_of_unsummed_calls(x)
+        _warn_of_fitted_ids(x, y)
     if like[0] is None and isinstance(x_value, str | os.PathLike):
         _refuse_target_among_features(x, y)
     if weight_value is None:

@@ -85,6 +85,9 @@ def _by_name(given: _Labelled, schema: Schema, option: str) -> Array:
         wanted = schema.coords[schema.dims[0]].values
     if wanted is None or is_default(found):
         return values
+    # What a filter leaves of pandas' count of the rows names nothing.
+    if found.dtype.kind in "iu" and (np.diff(found) > 0).all() and (located(wanted, found) == ABSENT).all():
+        return values
     if not isinstance(schema, Grid):
         wanted, owners = (np.array(each(schema, len(wanted)), TEXT) for each in (names_of, owners_of))
         whole = np.flatnonzero((owners != wanted) & (located(wanted, found) == ABSENT))

@@ -14,7 +14,7 @@ from ridgedask.sources.concatenated import Concatenated
 from ridgedask.sources.dataset import check_sample_dims
 from ridgedask.sources.facade import as_dask
 from ridgedask.sources.labels.blocks import Blocks
-from ridgedask.sources.labels.samples import check_same_samples, side_by_side
+from ridgedask.sources.labels.samples import align_hint, check_same_samples, side_by_side
 from ridgedask.sources.opening import open_source, suits
 from ridgedask.sources.request import Use
 
@@ -49,7 +49,7 @@ def _side_by_side(blocks: Sequence[Any], use: Use) -> Source:
             raise InputError(
                 f"Blocks side by side need the same rows, but {first} has {one.shape[ROWS]:,} and {second} has "
                 f"{other.shape[ROWS]:,}. If its samples are not along its first axis, open a block with "
-                "open_array and transpose=True or sample_dim."
+                f"open_array and transpose=True or sample_dim.{align_hint(one.samples, other.samples)}"
             )
         check_same_samples(one.samples, other.samples, (first, second))
     widths = tuple(each.shape[COLUMNS] for each in parts)

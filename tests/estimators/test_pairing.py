@@ -172,6 +172,22 @@ def test_numbers_name_columns_however_they_are_written(lengths):
         assert relative_error(np.asarray(rd.Ridge().fit(fitted, Y.to_numpy()).predict(given)), PREDICTED) < 1e-10
 
 
+def test_what_a_filter_leaves_of_a_count_pairs_by_position():
+    factors = pd.Series([1.0, 9.0, 0.0, 25.0, 4.0, 100.0]).drop(2)
+    root = np.sqrt(factors.to_numpy())
+    assert (
+        relative_error(rd.Ridge(penalty_factor=factors).fit(X, Y).coef_, svd_ridge(X / root, Y, 1.0)[0] / root) < 1e-10
+    )
+
+
+def test_lengths_that_differ_point_to_align_if_there_are_ids():
+    for call in (lambda: rd.Ridge().fit(X, Y[3:]), lambda: rd.hstack([Y[3:], X])):
+        with pytest.raises(rd.InputError, match=r"17.*align.*--id"):
+            call()
+    with pytest.raises(rd.InputError, match=r"one row for each sample\.$"):
+        rd.Ridge().fit(X, Y.to_numpy()[3:])
+
+
 def test_targets_are_found_by_name():
     y = pd.DataFrame({"height": Y, "weight": Y**2})
     model = rd.Ridge(pd.Series({"weight": 30.0, "height": 1.0})).fit(X, y)
@@ -191,6 +207,8 @@ def test_swapped_alleles_are_flipped(with_ids, tmp_path, anywhere):
     ("first", "second"),
     [
         (range(5), NAMES[:5]),
+        (NAMES[:5], range(1, 6)),
+        (range(1, 6), NAMES[:5]),
         ([f"column_{each}" for each in range(5)], NAMES[:5]),
         (["a", "a", "b", "b", "c"], ["a", "a", "b", "b", "c"]),
     ],
@@ -279,6 +297,7 @@ def test_what_is_probably_a_mistake_gets_a_warning(tmp_path):
     mistakes = {
         "units 'degC'": lambda: model.predict(_in_calendar("noleap", "2000", "degC")),
         "'Oslo'": lambda: rd.Ridge().fit(X.assign(city=["Oslo", "oslo ", "Lima", "Lima"] * 5), y),
+        "--id IID": lambda: rd.Ridge().fit(X.assign(IID=range(20)), y),
         "ploidy": lambda: rd.Ridge().fit(calls, y),
         "only 12 of 20 rows.*rs103": lambda: rd.Ridge(missing="drop").fit(gappy, y),
     }

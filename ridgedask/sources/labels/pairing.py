@@ -52,6 +52,11 @@ def is_default(labels: Array) -> bool:
     return all(label == f"{prefix}{number}" for number, label in enumerate(labels, start))
 
 
+def counts_from_one(labels: Array) -> bool:
+    """What is left of default labels once the first column is dropped. They may be names too, if any matches."""
+    return all(str(label) == str(number) for number, label in enumerate(labels, 1))
+
+
 def comparable(first: Array, second: Array) -> tuple[Array, Array]:
     """Both as whole numbers, both as dates, or else both as text."""
     kinds = {first.dtype.kind, second.dtype.kind}
@@ -138,5 +143,7 @@ def pair(wanted: Array | None, found: Array | None, words: Wording, *, fold: boo
         plain = (np.array([*map(folded, as_text(each).tolist())], TEXT) for each in (wanted[absent], found))
         positions[absent] = located(*plain)
     if (positions == ABSENT).any() and (is_default(wanted) or is_default(found)):
+        return None
+    if (positions == ABSENT).all() and (counts_from_one(wanted) or counts_from_one(found)):
         return None
     return index_from(positions, wanted, len(found), words)

@@ -102,6 +102,14 @@ class Samples:
         )
 
 
+def align_hint(one: Samples | None, other: Samples | None) -> str:
+    """For two inputs of different lengths: what to do, if both seem to have IDs."""
+    have_ids = (
+        each and (each.has_ids or any(ID_COLUMN.fullmatch(ids.name) for ids in each.columns)) for each in (one, other)
+    )
+    return f" {ALIGN}" * all(have_ids)
+
+
 def side_by_side(parts: Sequence[Samples | None]) -> Samples | None:
     """Of blocks that have been checked against each other."""
     known = [each for each in parts if each]

@@ -8,7 +8,7 @@ import numpy as np
 
 from ridgedask.model import Array
 from ridgedask.sources.labels.features import table_columns
-from ridgedask.sources.labels.pairing import as_text, is_default
+from ridgedask.sources.labels.pairing import as_text, counts_from_one, is_default
 from ridgedask.sources.labels.samples import ID_COLUMN, Ids, Samples
 from ridgedask.sources.labels.schema import Names, Schema
 from ridgedask.sources.labels.table import FITTED_ON, Column, TableSchema
@@ -114,9 +114,10 @@ def wanted_columns(names: Sequence[str], use: Use) -> TableSchema | None:
     if wanted is None or not (use.is_features or len(names) > 1 or len(wanted.columns) > 1):
         return None
     header = Header(names, "")
-    if all(name in header for name in wanted.input_names()):
+    if all(are_found := [name in header for name in wanted.input_names()]):
         return wanted
-    return None if any(is_default(np.array(each)) for each in (names, wanted.input_names())) else wanted
+    sides = np.array(names), np.array(wanted.input_names())
+    return None if any(is_default(each) or (counts_from_one(each) and not any(are_found)) for each in sides) else wanted
 
 
 def numeric_source(frame: Any, use: Use) -> MemorySource | None:
