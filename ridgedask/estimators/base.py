@@ -145,7 +145,7 @@ class Estimator(BaseEstimator, ABC):
             # The entries of a precomputed kernel may have any size.
             if self.__sklearn_tags__().input_tags.pairwise:
                 return None
-            return huge_cell_message(data, prepared.schedule.passes[0][0].axis, runner)
+            return huge_cell_message(data, prepared.schedule.passes[0][0], runner)
 
         try:
             outcome = prepared.run()

@@ -12,6 +12,7 @@ from ridgedask.graphs.passes import Pass
 from ridgedask.graphs.runner import Runner
 from ridgedask.linalg.outliers import SWAMPING, MagnitudeAccumulator
 from ridgedask.planning.layout import ROWS
+from ridgedask.planning.sweep import Sweep
 from ridgedask.sources.dataset import Dataset, checked_weights
 from ridgedask.sources.labels.table import TableSchema
 
@@ -27,13 +28,13 @@ def is_suspect(fit: Fit, rows: int, fit_intercept: bool) -> bool:
     return found.error > TOLERANCE or (may_drop and (found.rank or 0) < full)
 
 
-def huge_cell_message(data: Dataset, axis: int, runner: Runner) -> str | None:
-    """Names the cell that most exceeds its column, if by enough to matter. Takes a pass along `axis`."""
+def huge_cell_message(data: Dataset, first: Sweep, runner: Runner) -> str | None:
+    """Names the cell that most exceeds its column, if by enough to matter. Reads X as the fit's `first` pass did."""
     try:
-        sweep = planner_for(data, runner.resources).magnitudes(axis)
+        sweep = planner_for(data, runner.resources).magnitudes(first.axis, bool(first.nonzeros))
     except MemoryLimitError as refused:
         return f"A huge value in X may have spoilt the result, and the pass to look for one does not fit. {refused}"
-    if axis == ROWS:
+    if sweep.axis == ROWS:
         work = Pass(sweep, data.x, partial(MagnitudeAccumulator, None), [(data.weights, slice(0, 1), checked_weights)])
     else:
         weights = runner.load(data.weights, slice(0, 1), checked_weights) if data.weights else np.ones(data.x.shape[0])

@@ -149,11 +149,11 @@ class Planner:
         )
         return self.sweep(work)
 
-    def magnitudes(self, axis: int) -> Sweep:
-        """The largest and the typical size in each column."""
+    def magnitudes(self, axis: int, is_sparse: bool) -> Sweep:
+        """The largest and the typical size in each column. Only dense tiles may have gaps."""
         breadth, is_by_rows = self.x.shape[1 - axis], axis == ROWS
         work = Workload("huge values", axis, 100 * breadth, 20 * breadth + 128, 128 * breadth * is_by_rows)
-        sparse = SparseCost(8, 128)
+        sparse = SparseCost(8, 128) if is_sparse else None
         return (
             self.by_rows(work, 0, sparse) if is_by_rows else self.sweep(replace(work, shared_bytes=8 * breadth), sparse)
         )
