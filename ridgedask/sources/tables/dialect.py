@@ -113,8 +113,9 @@ def dialect_of(lines: Iterable[Numbered], splitter: Splitter, options: ReadOptio
         return _split_by(splitter, sample, options)[1]
     text, spaced = "".join(line for _, line in sample), replace(splitter, sep=WHITESPACE)
     separators = [each for each in SEPARATORS if each in text]
-    # Commas can separate numbers with decimal commas only if those are in quotes.
-    if options.notation.decimal == "," and not re.search(r'"[-+\d.]+,\d+"', text):
+    # A comma beside a quote is no decimal mark. Without one, nothing shows that commas separate.
+    has_quoted_cells = bool(quote := splitter.quote) and (f"{quote}," in text or f",{quote}" in text)
+    if options.notation.decimal == "," and not has_quoted_cells:
         separators = [each for each in separators if each != ","]
     numeric = _spaced_numeric_columns(spaced, sample, separators, options.notation) if " " in text else 0
     if numeric > 1:
@@ -124,8 +125,8 @@ def dialect_of(lines: Iterable[Numbered], splitter: Splitter, options: ReadOptio
         return max(tried, key=lambda each: (each[0], each[1].width))[1]
     note = IF_SPACED * bool(re.search(r"\S +\S", text))
     if "," in text and options.notation.decimal == ",":
-        note += ' If commas separate its columns as well as its decimals, add "sep": "," to read_options.'
-    doubt = f'{splitter.name} is read as one column.{IF_SPACED} To confirm one column, pass {{"sep": ","}}.'
+        note += ' If commas separate its columns as well as its decimals, also pass read_options={"sep": ","}.'
+    doubt = f'{splitter.name} is read as one column.{IF_SPACED} If not, pass read_options={{"sep": ","}}.'
     single = _split_by(splitter, sample, options)[1]
     return replace(single, note=note, doubt=doubt if numeric else single.doubt)
 
