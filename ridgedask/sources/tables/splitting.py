@@ -59,9 +59,17 @@ class Splitter:
     def rows(self, lines: Iterable[Numbered]) -> Iterator[Numbered]:
         # The csv module's limit on a cell, which is process-wide, is less than a long list of numbers needs.
         csv.field_size_limit(max(csv.field_size_limit(), self.max_line_size))
+        # Most quotes enclose a whole cell that needs none, as R's do. The csv module is several times slower on those.
+        quote = re.escape(self.quote or '"')
+        others = "[^" + re.escape("".join({self.quote or '"', self.escape}))
+        plain = re.compile(rf"(?:{others}]*+(?<![^{UNIT}]){quote}{others}{UNIT}]*+{quote}(?![^{UNIT}\n]))++{others}]*+")
         for number, line in (rest := iter(lines)):
+            row = self._marked(line)
             if not self.quote or self.quote not in line:
-                yield number, self._marked(line)
+                yield number, row
+                continue
+            if plain.fullmatch(row):
+                yield number, row.replace(self.quote, "")
                 continue
             # A quoted cell may go on in the lines that follow.
             text = map(self._for_csv_module, chain([line], (each for _, each in rest)))
