@@ -246,7 +246,10 @@ def _column(place: Hdf5Place, name: str) -> Variable | None:
 
 
 def _variable(array: Hdf5Array, dataset: Any, place: Hdf5Place) -> Variable:
-    is_netcdf = "_NCProperties" in dataset.file.attrs or "DIMENSION_LIST" in dataset.attrs
+    # Plain HDF5 has dimension scales too. An old netCDF file lacks the attribute, but declares the default as its fill.
+    default = encodings.DEFAULT_FILLS.get(array.dtype.name)
+    is_old_netcdf = "DIMENSION_LIST" in dataset.attrs and default is not None and dataset.fillvalue == default
+    is_netcdf = "_NCProperties" in dataset.file.attrs or is_old_netcdf
     return Variable(
         array,
         encoding=encodings.cf_encoding(dataset.attrs, array.dtype, array.name),

@@ -94,6 +94,16 @@ def test_where_the_default_fill_is_no_gap(each_way, tmp_path):
         np.testing.assert_array_equal(rd.open_array(x), values)
 
 
+@pytest.mark.parametrize(("fill", "expected"), [(None, 65535), (65535, np.nan)])
+def test_dimension_scales_alone_do_not_make_a_file_netcdf(fill, expected, tmp_path):
+    with h5py.File(tmp_path / "pixels.h5", "w") as file:
+        file.create_dataset("v", data=np.array([[1, 65535]], "u2"), fillvalue=fill)
+        for dim, name, length in zip(file["v"].dims, "ij", (1, 2), strict=True):
+            file.create_dataset(name, data=np.arange(length)).make_scale(name)
+            dim.attach_scale(file[name])
+    np.testing.assert_array_equal(rd.open_array(tmp_path / "pixels.h5/v"), [[1, expected]])
+
+
 def test_integer_labels_stay_integers_unless_they_have_a_gap(each_way):
     labels = np.arange(30, dtype="i4") % 2
     for y in each_way(labels):
