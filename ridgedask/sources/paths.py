@@ -155,7 +155,7 @@ def _matching(root: Found, pattern: str, are_stores: bool) -> list[Found]:
             found[match.below] = match
         elif not pattern.endswith("**"):  # which has matched the files inside already
             found |= {each.below: each for each in _inside(match) if each.below not in found}
-    return _visible([each for each in found.values() if each.below], pattern)
+    return _visible([each for each in found.values() if each.below], pattern, are_stores)
 
 
 def _place(found: Found) -> tuple[str, str]:
@@ -164,7 +164,7 @@ def _place(found: Found) -> tuple[str, str]:
     return os.path.realpath(folder) if isinstance(found.system, LocalFileSystem) else folder, name
 
 
-def _visible(found: list[Found], pattern: str) -> list[Found]:
+def _visible(found: list[Found], pattern: str, are_stores: bool = False) -> list[Found]:
     """As in a shell, a pattern gets a hidden name by spelling out its first character."""
     spelt = [each for each in pattern.split("/") if _HIDDEN.match(each)]
     kept, underscored = list[Found](), list[Found]()
@@ -173,7 +173,8 @@ def _visible(found: list[Found], pattern: str) -> list[Found]:
         marks = {name[0] for name in hidden if not any(fnmatchcase(name, part) for part in spelt)}
         if "." not in marks:
             (underscored if marks else kept).append(each)
-    suffixes = {splitext(each.below)[1] for each in kept} - {""}
+    # Among tables, a name with no suffix is a record such as _SUCCESS. Among stores it may hold rows.
+    suffixes = {splitext(each.below)[1] for each in kept} - (set() if are_stores else {""})
     if alike := [each.below for each in underscored if splitext(each.below)[1] in suffixes]:
         warn(
             f"Names that start with _ are hidden, so these in {kept[0].root_name} are not read: "

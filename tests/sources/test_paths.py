@@ -66,6 +66,24 @@ def test_a_folder_loses_no_table_in_silence(root):
         assert rows(root) == [[1], [2], [3]]
 
 
+def test_tables_that_cannot_be_read_are_named_beside_those_that_can(root):
+    put(root, {"a.csv": 1, "b.csv.zst": b"x", "c.feather": b"ARROW1", "a.csv.md5": b"x"})
+    with pytest.warns(rd.RidgeDaskWarning, match=r"not read: 'b.csv.zst', 'c.feather'\. "):
+        assert rows(root) == [[1]]
+
+
+def test_other_files_in_a_folder_need_not_be_readable(tmp_path):
+    put(tmp_path, {"a.csv": 1})
+    (tmp_path / "notes.md").symlink_to("gone"), (tmp_path / "loop.png").symlink_to("loop.png")
+    assert rows(tmp_path) == [[1]]
+
+
+def test_a_store_in_a_hidden_folder_is_not_passed_over_in_silence(root):
+    put(root, {"a/x.npy": 1, "_b/x.npy": 2})
+    with pytest.warns(rd.RidgeDaskWarning, match="not read: '_b'"):
+        assert rows(f"{root}/*/x.npy") == [[1]]
+
+
 @pytest.mark.parametrize("suffix", ["npy", "csv"])
 def test_links_to_folders_are_followed_and_count_nothing_twice(suffix, tmp_path):
     put(tmp_path, {f"t/a/x.{suffix}": 1, f"elsewhere/x.{suffix}": 2})

@@ -1,10 +1,11 @@
 """Which of the files at some locations make up a table, and what their folders say about it."""
 
+import mimetypes
 import os
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -24,6 +25,7 @@ _CSV = re.compile(r"\.(csv|tsv|txt)(\.(gz|bz2|xz|zip))?$", re.IGNORECASE)
 # Geneticists' tables. A folder of these is not one table, and .dat says too little.
 _OTHER_TEXT = re.compile(r"\.(pheno?|cov|covar|tab)(\.(gz|bz2|xz|zip))?$", re.IGNORECASE)
 _ARROW = re.compile(r"\.(arrows?|feather|ipc)$", re.IGNORECASE)
+_OTHER_COMPRESSION = re.compile(r"\.(csv|tsv)\.(zstd?|lz4|br|gzip|bgz|snappy|deflate|7z)$", re.IGNORECASE)
 # Arrow's file, its stream, and the first Feather.
 _ARROW_SIGNATURES = (b"ARROW1", b"\xff\xff\xff\xff", b"FEA1")
 ZARR_FILES = ("zarr.json", ".zarray", ".zgroup")
@@ -85,8 +87,15 @@ def _format(found: Found) -> str:
     """By its suffix, or else by its first bytes."""
     if _PARQUET.search(found.name) or _CSV.search(found.name):
         return "parquet" if _PARQUET.search(found.name) else "text"
-    with reading(found.name), RetriedFile(found.system, found.path, cache_type="none") as stream:
-        start = stream.read(8)
+    # A table may lie among thousands of images, or beside a file that its reader may not open.
+    is_bystander, start = not found.is_named and "." in posixpath.basename(found.below), b""
+    if not (is_bystander and (mimetypes.guess_type(found.below)[0] or "").startswith(("image", "audio", "video"))):
+        with (
+            reading(found.name),
+            suppress(FileNotFoundError, PermissionError) if is_bystander else nullcontext(),
+            RetriedFile(found.system, found.path, cache_type="none") as stream,
+        ):
+            start = stream.read(8)
     return "parquet" if start.startswith(b"PAR1") else "arrow" if start.startswith(_ARROW_SIGNATURES) else "text"
 
 
@@ -108,6 +117,7 @@ def _chosen(found: list[Found], name: str) -> list[File]:
             "that table itself, or save it with pyarrow.parquet.write_table."
         )
     tables = (parquet | {each for each in text if not (parquet and each.name.lower().endswith(".txt"))}) - parts
+    tables |= {each for each in others if _ARROW.search(each.name) or _OTHER_COMPRESSION.search(each.name)}
     if left := [each.below for each in others if each in tables]:
         warn(
             f"{name} also holds tables of another format or suffix, which are not read: {quoted(left, 3)}. "
