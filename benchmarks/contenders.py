@@ -22,7 +22,7 @@ from threadpoolctl import threadpool_limits
 import ridgedask as rd
 from benchmarks.data import CORES, windows
 from benchmarks.processes import separate_cluster
-from ridgedask.planning.passes import Planner
+from ridgedask.methods.dual import stages
 
 ALPHA, ALPHAS = 1.0, np.logspace(-2, 6, 20)
 
@@ -74,7 +74,7 @@ def ridgedask(folder, alpha=ALPHA, **options):
 def transposed(folder, in_float32):
     """Otherwise the planner is kept from choosing float32."""
     if not in_float32:
-        mock.patch.object(Planner, "_in_float32", lambda planner, work, plain: plain).start()
+        mock.patch.object(stages, "_in_float32", lambda planner, work, plain: plain).start()
     model = rd.Ridge(ALPHA, progress=False)
     return lambda: model.fit(rd.open_array(folder / "X", transpose=True), folder / "y")
 

@@ -33,5 +33,5 @@ def separate_cluster(workers, memory_limit):
         with Client(scheduler_file=file) as client:
             client.wait_for_workers(workers, timeout=120)
             for run in (client.run, client.run_on_scheduler):
-                run(lambda: __import__("ridgedask.fitting.recipes") and None)
+                run(lambda: __import__("ridgedask.methods.linear") and None)
             yield client, pids

@@ -12,7 +12,8 @@ import ridgedask as rd
 from benchmarks import data
 from benchmarks.harness import MIB, arguments, print_table
 from benchmarks.processes import separate_cluster
-from ridgedask.fitting.job import planner_for
+from ridgedask.methods.base import planner_for
+from ridgedask.methods.primal.passes import plan_summaries
 from ridgedask.planning import sweep
 from ridgedask.planning.layout import Resources
 from ridgedask.sources.dataset import open_dataset
@@ -58,7 +59,7 @@ def projected(workers, row_seconds, client_seconds, scheduler_seconds):
         x = zarr.create_array(folder / "X", shape=(ROWS, FEATURES), chunks=(CHUNK_ROWS, FEATURES), dtype="f4")
         y = zarr.create_array(folder / "y", shape=ROWS, chunks=10**6, dtype="f4")
         resources = Resources(workers, 1, 2**31, 2**33, True, "")
-        plan = planner_for(open_dataset(x, y, None), resources).summaries("gram", 1)
+        plan = plan_summaries(planner_for(open_dataset(x, y, None), resources), "gram", 1)
     wave, waves, summary = min(plan.wave, plan.tasks), math.ceil(plan.tasks / plan.wave), 8 * FEATURES**2
     reading = math.ceil(plan.tasks / workers) * ROWS / plan.tasks * row_seconds
     merging = waves * (math.log2(wave) + 2) * (summary / NETWORK_RATE + 3 * summary / sweep.COPY_RATE + LATENCY)

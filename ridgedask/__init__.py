@@ -24,11 +24,9 @@ from ridgedask.errors import (
 if TYPE_CHECKING:
     from ridgedask.estimators.base import UnfittedError
     from ridgedask.estimators.classifiers import RidgeClassifier, RidgeClassifierCV
-    from ridgedask.estimators.kernel_ridge.plain import KernelRidge
-    from ridgedask.estimators.kernel_ridge.validated import KernelRidgeCV
+    from ridgedask.estimators.kernel_ridge import KernelRidge, KernelRidgeCV
     from ridgedask.estimators.loading import load
-    from ridgedask.estimators.ridge import Ridge
-    from ridgedask.estimators.ridge_cv import RidgeCV
+    from ridgedask.estimators.ridge import Ridge, RidgeCV
     from ridgedask.estimators.summary import Summary, summarize
     from ridgedask.reporting.plan import Plan
     from ridgedask.reporting.report import Report
@@ -41,12 +39,12 @@ __version__ = "0.1.0"
 
 # Loaded on first use, so that neither `--help` nor a worker imports scikit-learn.
 _HOMES = {
-    "KernelRidge": "estimators.kernel_ridge.plain",
-    "KernelRidgeCV": "estimators.kernel_ridge.validated",
+    "KernelRidge": "estimators.kernel_ridge",
+    "KernelRidgeCV": "estimators.kernel_ridge",
     "Plan": "reporting.plan",
     "Report": "reporting.report",
     "Ridge": "estimators.ridge",
-    "RidgeCV": "estimators.ridge_cv",
+    "RidgeCV": "estimators.ridge",
     "RidgeClassifier": "estimators.classifiers",
     "RidgeClassifierCV": "estimators.classifiers",
     "Summary": "estimators.summary",

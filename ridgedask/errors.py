@@ -3,6 +3,7 @@
 import inspect
 import os
 import warnings
+from dataclasses import dataclass
 
 
 class RidgeDaskError(Exception):
@@ -11,6 +12,9 @@ class RidgeDaskError(Exception):
 
 class InputError(RidgeDaskError, ValueError):
     """An argument, or a value in the data, cannot be used."""
+
+    # Set for a value that is not finite, so that the caller of a task can name its column.
+    cell: "NonFiniteCell | None" = None
 
 
 class InputTypeError(InputError, TypeError):
@@ -80,3 +84,20 @@ def warn(message: str, category: type[Warning] = RidgeDaskWarning) -> None:
 # Tracebacks then show the names under which these are public.
 for _kind in [each for each in globals().values() if isinstance(each, type)]:
     _kind.__module__ = "ridgedask"
+
+
+@dataclass(frozen=True)
+class NonFiniteCell:
+    """`value` is "NaN" or "infinity", and `role` the array that holds it."""
+
+    role: str
+    value: str
+    row: int
+    column: int | None
+    remedy: str = "Only NaN marks a gap."
+
+    def error(self) -> InputError:
+        place = f"row {self.row}" + ("" if self.column is None else f", column {self.column}")
+        error = InputError(f"{self.role} contains {self.value} at {place} (counting from 0). {self.remedy}")
+        error.cell = self
+        return error

@@ -1,11 +1,16 @@
 import gc
+from functools import partialmethod
 
 import pytest
 from distributed import Client
 from hypothesis import HealthCheck, settings
 
 from ridgedask.errors import MemoryLimitError
-from ridgedask.planning import choice, kernel_ridge, schedule, sweep, tiling
+from ridgedask.methods.dual import Dual
+from ridgedask.methods.kernel import schedule as kernel_schedule
+from ridgedask.methods.primal import Primal
+from ridgedask.methods.primal import fit as primal_fit
+from ridgedask.planning import sweep, tiling
 from tests.support.clusters import local_cluster
 
 settings.register_profile(
@@ -71,8 +76,8 @@ def many_waves(monkeypatch, finely_cut):
 @pytest.fixture
 def rough(monkeypatch):
     """Makes small data take float32 products wherever large data could."""
-    monkeypatch.setattr(schedule, "ROUGH_FEATURES", 0)
-    monkeypatch.setattr(schedule, "ROUGH_SHARE", float("inf"))
+    monkeypatch.setattr(primal_fit, "FLOAT32_FEATURES", 0)
+    monkeypatch.setattr(primal_fit, "FLOAT32_SHARE", float("inf"))
 
 
 @pytest.fixture
@@ -89,12 +94,15 @@ def tiled(monkeypatch, small_tiles):
     def refuse(*arguments):
         raise MemoryLimitError("The test leaves no room.")
 
+    def only_in_tiles(form, plan, *arguments):
+        return plan(form, *arguments) if form.is_tiled else refuse()
+
     def plan_tiles(*arguments, in_memory=False):
         return refuse() if in_memory else tiling.plan_tiles(*arguments)
 
-    monkeypatch.setattr(choice, "schedule_central", refuse)
-    monkeypatch.setattr(choice, "schedule_central_search", refuse)
-    monkeypatch.setattr(kernel_ridge, "plan_tiles", plan_tiles)
+    for form in (Primal, Dual):
+        monkeypatch.setattr(form, "plan", partialmethod(only_in_tiles, form.plan))
+    monkeypatch.setattr(kernel_schedule, "plan_tiles", plan_tiles)
 
 
 @pytest.fixture(params=["central", "scratch", "workers"])

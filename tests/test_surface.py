@@ -11,7 +11,7 @@ import typer.main
 
 import ridgedask as rd
 from ridgedask.cli.main import app
-from ridgedask.estimators.kernel_ridge.options import NAMES
+from ridgedask.estimators.kernel_ridge import NAMES
 from ridgedask.linalg.scores import SCORES
 from tests.support.surface import surface
 

@@ -107,7 +107,7 @@ class Choice:
 
     def splitter(self, y_shape: tuple[int, ...]) -> Any:
         """For --forward or --shuffle. The seed is fixed, so that the same command can resume a checkpoint."""
-        from ridgedask.estimators.splitters import forward, shuffled
+        from ridgedask.estimators.splits import forward, shuffled
 
         if (count := int(self.cv or 0)) < 2:
             raise InputError(f"--cv {count} is too few folds. Use at least 2.")

@@ -116,7 +116,7 @@ def score(
     from ridgedask.cli.apart import refuse_writing_to_inputs
     from ridgedask.cli.data import open_data
     from ridgedask.cli.writing import Destination, scored_names
-    from ridgedask.fitting.applying import mean_score
+    from ridgedask.methods.predict import mean_score
     from ridgedask.reporting.sheet import json_number
 
     opener = Opener.of(context.params)

@@ -1,31 +1,44 @@
 """What all the estimators share: planning and running a fit, and holding its model."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.exceptions import NotFittedError
 
-from ridgedask.errors import AccuracyWarning, InputError, RidgeDaskError, SingularError, warn
+from ridgedask.errors import AccuracyWarning, InputError, RidgeDaskError, RidgeDaskWarning, SingularError, warn
 from ridgedask.estimators import options
-from ridgedask.estimators.gaps.applying import rule_for
-from ridgedask.estimators.gaps.fits import Call
-from ridgedask.estimators.gaps.preparing import loss_message, prepare_with_gaps
-from ridgedask.estimators.outcomes import Outcome, Prepared
+from ridgedask.estimators.labels import Levels
 from ridgedask.estimators.predicting import Finish, predicted
-from ridgedask.estimators.resuming import folder_for, resume
-from ridgedask.estimators.running import effort_of, running
+from ridgedask.estimators.running import (
+    FitProblem,
+    Outcome,
+    Prepared,
+    effort_of,
+    folder_for,
+    prepared,
+    prepared_with_gaps,
+    resume,
+    running,
+)
 from ridgedask.estimators.saving import save_estimator
-from ridgedask.fitting.applying import Model
-from ridgedask.fitting.job import Fit
-from ridgedask.fitting.suspicions import huge_cell_message, is_suspect, underflow_message
+from ridgedask.estimators.splits import Splitter
 from ridgedask.graphs.executors import active_executor
 from ridgedask.graphs.runner import Runner
 from ridgedask.linalg.imputed import Gaps
+from ridgedask.linalg.scores import Scoring
+from ridgedask.methods.base import Fit, FitSpec, Method
+from ridgedask.methods.missing.fits import loss_message
+from ridgedask.methods.missing.parts import Rule
+from ridgedask.methods.missing.predictions import scores_with_gaps
+from ridgedask.methods.predict import Model
+from ridgedask.methods.suspicions import huge_cell_message, is_suspect, underflow_message
 from ridgedask.model import Array
+from ridgedask.planning.schedule import Schedule
 from ridgedask.reporting.plan import Plan, describe_schedule, unknown_plan
 from ridgedask.reporting.report import Effort, Report, accuracy_message, describe_fit
 from ridgedask.sources.base import Source
@@ -34,8 +47,7 @@ from ridgedask.sources.labels.samples import check_same_samples
 from ridgedask.sources.labels.schema import Schemas
 from ridgedask.sources.lazy import has_unknown_sizes
 from ridgedask.sources.locations import Location, StorageOptions
-
-SEARCH_ATTRIBUTES = ("alpha_", "best_score_", "alphas_", "scoring_", "cv_scores_")
+from ridgedask.sources.subsets import Mask
 
 
 class UnfittedError(RidgeDaskError, NotFittedError):
@@ -44,7 +56,23 @@ class UnfittedError(RidgeDaskError, NotFittedError):
     __module__ = "ridgedask"
 
 
+@dataclass(frozen=True)
+class Encoded:
+    """The data as a regression, and the fitted `attributes` that describe its encoding.
+
+    `labels` is y as it was given, and `strata` are the classes that a number of folds keeps in proportion.
+    """
+
+    data: Dataset
+    labels: Source
+    strata: Levels | None = None
+    attributes: dict[str, Any] = field(default_factory=dict)
+
+
 class Estimator(BaseEstimator, ABC):
+    """A public estimator joins three parts: its targets, its method, and whether its alpha is given or searched for."""
+
+    _default_scoring: ClassVar[str]
     # The fitted attributes that are saved, besides the plan and the report.
     _saved: ClassVar[tuple[str, ...]] = (
         "intercept_",
@@ -56,6 +84,7 @@ class Estimator(BaseEstimator, ABC):
         "feature_means_",
     )
 
+    alpha: Any
     fit_intercept: bool
     missing: str
     memory_limit: int | str | None
@@ -70,8 +99,11 @@ class Estimator(BaseEstimator, ABC):
     def _open(self, X: Any, y: Any, sample_weight: Any) -> Dataset: ...
 
     @abstractmethod
-    def _prepare(self, data: Dataset, runner: Runner, X: Any, **keywords: Any) -> Prepared:
-        """Check the options against the data, and schedule the fit. Reads no chunk of X."""
+    def _scoring(self, name: Any, is_multilabel: bool) -> Scoring: ...
+
+    @abstractmethod
+    def _method(self, data: Dataset) -> tuple[Method, FitSpec]:
+        """Check the options against the data. The spec has no alphas yet."""
 
     @abstractmethod
     def _check_choices(self) -> str:
@@ -95,66 +127,89 @@ class Estimator(BaseEstimator, ABC):
     def _running(self, sources: list[Source]) -> AbstractContextManager[Runner]:
         return running(sources, self.memory_limit, self.progress)
 
-    def _prepared(self, data: Dataset, runner: Runner, X: Any, **keywords: Any) -> Prepared:
-        if options.one_of("missing", self.missing, options.MISSING) == "raise":
-            return self._prepare(data, runner, X, **keywords)
-        return prepare_with_gaps(Call(self, runner, X, keywords), data, rule_for(self, self.missing))
+    def _encode(self, data: Dataset, runner: Runner) -> Encoded:
+        return Encoded(data, data.y)
 
-    def _plan(self, X: Any, y: Any, sample_weight: Any, **keywords: Any) -> Plan:
+    def _splitter(self, X: Any, groups: Any, data: Dataset, runner: Runner) -> Splitter:
+        return Splitter(None, None, X, runner)
+
+    def _with_alphas(self, spec: FitSpec, encoded: Encoded, splitter: Splitter) -> FitSpec:
+        y = encoded.data.y
+        return replace(spec, alphas=options.alpha_per_target(self.alpha, y.shape[1], y.schema))
+
+    def _describe(self, outcome: Outcome, runner: Runner) -> tuple[dict[str, Any], list[RidgeDaskWarning]]:
+        """The fitted attributes and the warnings that are particular to this estimator."""
+        return outcome.problem.attributes, []
+
+    def _rule(self, missing: str) -> Rule:
+        return Rule(missing, is_classifier(self), self.__sklearn_tags__().input_tags.pairwise)
+
+    def _prepared(self, data: Dataset, runner: Runner, X: Any, groups: Any) -> Prepared:
+        splitter = self._splitter(X, groups, data, runner)
+
+        def pose(rows: Dataset, mask: Mask | None) -> FitProblem:
+            encoded = self._encode(rows, runner)
+            method, spec = self._method(encoded.data)
+            spec = self._with_alphas(spec, encoded, splitter.on_rows(mask))
+            return FitProblem(method, encoded.data, spec, encoded.attributes)
+
+        if options.one_of("missing", self.missing, options.MISSING) == "raise":
+            return prepared(pose(data, None), runner)
+        splitter = splitter.with_indices_listed(data)
+        return prepared_with_gaps(pose, data, self._rule(self.missing), runner)
+
+    def _plan(self, X: Any, y: Any, sample_weight: Any, groups: Any = None) -> Plan:
         form = self._check_choices()
         if has_unknown_sizes(X):
             return unknown_plan(form, active_executor(options.memory_bytes(self.memory_limit)).resources)
         data = self._open(X, y, sample_weight)
+        groups = _open_groups(groups, data)
         with running(data.sources, self.memory_limit, False, self._sends_rows()) as runner:
-            schedule = self._prepared(data, runner, X, **keywords).schedule
+            schedule = self._prepared(data, runner, X, groups).schedule
             return describe_schedule(schedule, data.x.name, runner.y_bytes_read)
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, checkpoint: Any, **keywords: Any) -> Self:
+    def _fit(self, X: Any, y: Any, sample_weight: Any, checkpoint: Any, groups: Any = None) -> Self:
         self._check_choices()
         data, folder = self._open(X, y, sample_weight), folder_for(checkpoint)
-        if keywords.get("groups") is not None:
-            keywords["groups"] = open_column(keywords["groups"], "groups", data.x, numeric=False)
-            for role, other in (("y", data.y), ("sample_weight", data.weights)):
-                check_same_samples(other.samples if other else None, keywords["groups"].samples, (role, "groups"))
+        groups = _open_groups(groups, data)
         with running(data.sources, self.memory_limit, self.progress, self._sends_rows()) as runner:
-            prepared = self._prepared(data, runner, X, **keywords)
-            plan = describe_schedule(prepared.schedule, data.x.name, runner.y_bytes_read)
+            work = self._prepared(data, runner, X, groups)
+            plan = describe_schedule(work.schedule, data.x.name, runner.y_bytes_read)
             if folder:
-                resume(folder, self, data, keywords.get("groups"), prepared.schedule, runner)
-            outcome = self._run(prepared, data, runner)
+                resume(folder, self, data, groups, work.schedule, runner)
+            try:
+                outcome = work.run()
+            except SingularError as error:
+                raise SingularError(" ".join([str(error), *self._huge_cell(data, work.schedule, runner)])) from None
+            attributes, warnings = self._describe(outcome, runner)
+            if is_suspect(outcome.fit, outcome.selection, outcome.rows, outcome.problem.spec):
+                warnings[:0] = map(AccuracyWarning, self._huge_cell(data, work.schedule, runner))
         # Only now does the earlier model go, so that a fit that fails leaves it whole.
         self._forget()
         self._describe_input(data.x.shape[1], data.schemas, plan)
-        self.__dict__.update(outcome.attributes)
-        notes = runner.log.messages() + [str(each) for each in outcome.warnings]
+        self.__dict__.update(attributes)
+        notes = runner.log.messages() + [str(each) for each in warnings]
         is_vector = data.y.is_vector and not is_classifier(self)
-        form = outcome.form or prepared.schedule.form
-        self._adopt(replace(outcome, rows=outcome.rows or data.x.shape[0]), form, is_vector, effort_of(runner), notes)
+        self._adopt(outcome.fit, outcome.form, outcome.rows, outcome.gaps, is_vector, effort_of(runner), notes)
         self.report_ = self.report_._with(samples_lost=data.samples_lost)
-        for each in outcome.warnings:
+        for each in warnings:
             warn(str(each), type(each))
         # A checkpoint that stayed would answer for data that has changed where its check cannot see.
         if folder and not folder.outlives_fit:
             folder.remove()
         return self
 
-    def _run(self, prepared: Prepared, data: Dataset, runner: Runner) -> Outcome:
-        """Where a huge value in X could explain what the fit met, one more pass looks for it."""
+    def _huge_cell(self, data: Dataset, schedule: Schedule, runner: Runner) -> list[str]:
+        """One more pass looks for a value that could explain a fault. A precomputed kernel's may have any size."""
+        is_pairwise = self.__sklearn_tags__().input_tags.pairwise
+        message = None if is_pairwise else huge_cell_message(data, next(iter(schedule.passes.values())).sweep, runner)
+        return [message] if message else []
 
-        def huge_cell() -> str | None:
-            # The entries of a precomputed kernel may have any size.
-            if self.__sklearn_tags__().input_tags.pairwise:
-                return None
-            return huge_cell_message(data, prepared.schedule.passes[0][0], runner)
-
-        try:
-            outcome = prepared.run()
-        except SingularError as error:
-            raise SingularError(" ".join(filter(None, (str(error), huge_cell())))) from None
-        suspect = outcome.is_suspect or is_suspect(outcome.fit, outcome.rows or data.x.shape[0], self.fit_intercept)
-        # Cholesky drops nothing in silence, and when it is named, its warning says what would take further passes.
-        message = huge_cell() if suspect and getattr(self, "solver", "") != "cholesky" else None
-        return replace(outcome, warnings=[AccuracyWarning(message), *outcome.warnings]) if message else outcome
+    def _scores(self, score: Callable[[Model, Dataset], Array], data: Dataset, runner: Runner) -> Array:
+        if not hasattr(self, "missing_"):
+            return score(self._model(), data)
+        means = getattr(self, "feature_means_", None)
+        return scores_with_gaps(score, self._model(), data, self._rule(self.missing_), means, runner)
 
     def _forget(self) -> None:
         for name in [name for name in vars(self) if name.endswith("_") or name in ("_history", "_schemas")]:
@@ -181,9 +236,10 @@ class Estimator(BaseEstimator, ABC):
         """A name for each column of y."""
         return self._names(1, "target_names_")
 
-    def _adopt(self, outcome: Outcome, form: str, y_is_vector: bool, effort: Effort, notes: list[str]) -> None:
+    def _adopt(
+        self, fit: Fit, form: str, rows: int, gaps: Gaps | None, y_is_vector: bool, effort: Effort, notes: list[str]
+    ) -> None:
         """Take the model, in scikit-learn's shapes."""
-        fit, rows, gaps = outcome.fit, outcome.rows or 0, outcome.gaps
         coef, intercept = fit.model.coef, fit.model.intercept
         if not np.isfinite(intercept).all() or (isinstance(coef, np.ndarray) and not np.isfinite(coef.sum())):
             raise InputError("The coefficients overflow float64. Rescale X and y to between 1e-140 and 1e140.")
@@ -248,3 +304,12 @@ class Estimator(BaseEstimator, ABC):
 
     def _saved_parameters(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self._own_class()._get_param_names()}
+
+
+def _open_groups(groups: Any, data: Dataset) -> Source | None:
+    if groups is None:
+        return None
+    source = open_column(groups, "groups", data.x, numeric=False)
+    for role, other in (("y", data.y), ("sample_weight", data.weights)):
+        check_same_samples(other.samples if other else None, source.samples, (role, "groups"))
+    return source

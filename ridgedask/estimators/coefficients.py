@@ -47,14 +47,14 @@ class NamedResults(Estimator):
         return grids.of_targets(self, count, None).xarray(np.broadcast_to(values, count).copy(), "target_xarray")
 
 
-def blanked(estimator: Any, coef: Any, features: slice) -> Any:
+def blanked(estimator: Estimator, coef: Any, features: slice) -> Any:
     """Some features' coefficients, (m,) or (m, t), with NaN for the features and targets that had no values."""
     coef = np.where(np.isnan(estimator.intercept_), np.nan, coef)
     means = getattr(estimator, "feature_means_", None)
     return coef if means is None else np.where(np.isnan(means[features]), np.nan, coef.T).T
 
 
-def coefficient_blocks(estimator: Any) -> Iterator[Array]:
+def coefficient_blocks(estimator: Estimator) -> Iterator[Array]:
     """Consecutive runs of features (m, t). Lazy coefficients are read within the memory limit."""
     model = estimator._model()
     if model.source is None:
@@ -66,7 +66,7 @@ def coefficient_blocks(estimator: Any) -> Iterator[Array]:
             del block
 
 
-def name_blocks(estimator: Any) -> Iterator[Array]:
+def name_blocks(estimator: Estimator) -> Iterator[Array]:
     """The features' names in consecutive runs. Those that only count the features are made as they are needed."""
     first = 0
     for part, width in leaves(estimator._schemas[0], estimator.n_features_in_):
@@ -78,7 +78,7 @@ def name_blocks(estimator: Any) -> Iterator[Array]:
         first += width
 
 
-def target_headings(estimator: Any, count: int | None = None) -> list[Any]:
+def target_headings(estimator: Estimator, count: int | None = None) -> list[Any]:
     """Their names, or a classifier's classes, of which two have one column. Else their numbers, or coef for one."""
     count, schema = count or estimator._model().targets, estimator._schemas[1]
     if is_classifier(estimator) and not estimator.multilabel_:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from sklearn.base import is_classifier
@@ -14,6 +14,9 @@ from ridgedask.sources.labels.grid import Coordinate, Grid
 from ridgedask.sources.labels.samples import Samples
 from ridgedask.sources.labels.schema import Schema
 from ridgedask.sources.request import needed
+
+if TYPE_CHECKING:
+    from ridgedask.estimators.base import Estimator
 
 _POINT = Grid("sample", (), (), {})
 
@@ -76,7 +79,7 @@ def _columns(schema: Schema | None, dim: str, size: int) -> Grid:
     return _line(dim, size, names if names and len(names) == size else None)
 
 
-def _targets(estimator: Any, count: int, is_vector: bool) -> Grid:
+def _targets(estimator: "Estimator", count: int, is_vector: bool) -> Grid:
     """What the outputs of a model are. A single one keeps the dimensions of y, if it had more than one."""
     schema = estimator._schemas[1]
     if is_classifier(estimator) and not (isinstance(schema, Grid) and schema.size == count > 1):
@@ -97,13 +100,13 @@ def _apart(grid: Grid, taken: set[str]) -> Grid:
     return Grid(grid.sample_dim, tuple(map(renamed, grid.dims)), grid.shape, coords, stacked=stacked)
 
 
-def _grid_of_y(estimator: Any) -> Grid | None:
+def _grid_of_y(estimator: "Estimator") -> Grid | None:
     schema = estimator._schemas[1]
     return schema if isinstance(schema, Grid) else None
 
 
 def of_predictions(
-    estimator: Any, samples: Samples | None, shape: tuple[int, ...], taken: Iterable[str] = ()
+    estimator: "Estimator", samples: Samples | None, shape: tuple[int, ...], taken: Iterable[str] = ()
 ) -> Labelling:
     """The samples of X by the grid of y. `taken` are further names that the targets' dimensions must avoid."""
     y = _grid_of_y(estimator)
@@ -118,7 +121,7 @@ def of_predictions(
     return Labelling(rows, targets, y.name if y else None, attrs)
 
 
-def of_coefficients(estimator: Any) -> Labelling:
+def of_coefficients(estimator: "Estimator") -> Labelling:
     """The grid of y and then that of X, as in `coef_`, which is written a run of features at a time."""
     *count, width = estimator.coef_.shape
     features, targets = (
@@ -128,11 +131,11 @@ def of_coefficients(estimator: Any) -> Labelling:
     return Labelling(features, _apart(targets, {*features.dims, *features.coords}), "coef", transposed=True)
 
 
-def of_targets(estimator: Any, count: int, name: str | None) -> Labelling:
+def of_targets(estimator: "Estimator", count: int, name: str | None) -> Labelling:
     return Labelling(_apart(_targets(estimator, count, count == 1), {name} if name else set()), _POINT, name)
 
 
-def labelled(predictions: Any, x: Source, estimator: Any) -> Any:
+def labelled(predictions: Any, x: Source, estimator: "Estimator") -> Any:
     """What `predict` returns, given the plain NumPy or Dask array: a DataArray if there is anything to label."""
     y = _grid_of_y(estimator)
     if not (x.samples and x.samples.is_xarray) and not (y and (y.as_released().coords or len(y.dims) > 1)):

@@ -1,17 +1,54 @@
-"""What the estimators with a coefficient for each feature share."""
+"""The two halves of a linear regressor: numbers as targets, and a coefficient for each feature."""
 
+from functools import partial
 from typing import Any
 
 import dask.array as da
 import numpy as np
+from sklearn.base import MultiOutputMixin, RegressorMixin
 
-from ridgedask.estimators import options
+from ridgedask.errors import InputError
+from ridgedask.estimators.base import Estimator
 from ridgedask.estimators.coefficients import NamedResults
+from ridgedask.estimators.options import FORMS, SOLVERS, flag, one_of, penalty_factors
 from ridgedask.estimators.predicting import Finish
-from ridgedask.fitting.applying import Model, linear_model
-from ridgedask.fitting.job import Fit
 from ridgedask.linalg.predictions import first_column, unchanged
-from ridgedask.model import LinearModel
+from ridgedask.linalg.scores import Scoring, scores_for
+from ridgedask.methods.base import Fit, FitSpec, Method
+from ridgedask.methods.linear import Linear
+from ridgedask.methods.predict import Model, linear_model, mean_score, streamed_scores
+from ridgedask.model import LinearModel, Objective
+from ridgedask.sources.dataset import Dataset, open_dataset
+from ridgedask.sources.labels.schema import Schema
+from ridgedask.units import counted
+
+
+class Regressor(MultiOutputMixin, RegressorMixin, Estimator):
+    _default_scoring = "r2"
+
+    def _open(self, X: Any, y: Any, sample_weight: Any) -> Dataset:
+        return open_dataset(X, y, sample_weight)
+
+    def _scoring(self, name: Any, is_multilabel: bool = False) -> Scoring:
+        return Scoring(one_of("scoring", name, scores_for("regression")))
+
+    def score(
+        self, X: Any, y: Any, sample_weight: Any = None, *, scoring: str | None = None, per_target: bool = False
+    ) -> Any:
+        """The mean score over the targets, or with `per_target` an array (t,). Streams X and y.
+
+        scoring: "r2" (the default), "neg_mean_squared_error", "neg_root_mean_squared_error",
+        "neg_mean_absolute_error" or "pearson".
+        """
+        model, per_target = self._model(), flag("per_target", per_target)
+        score = self._scoring(self._default_scoring if scoring is None else scoring)
+        data = open_dataset(X, y, sample_weight, like=self._schemas)
+        self._check_features(data.x)
+        if data.y.shape[1] != model.targets:
+            raise InputError(f"y has {counted(data.y.shape[1], 'target')}, but the model predicts {model.targets}.")
+        with self._running(data.sources + model.sources) as runner:
+            scores = self._scores(partial(streamed_scores, score, runner), data, runner)
+        return scores if per_target else mean_score(scores)
 
 
 class LinearEstimator(NamedResults):
@@ -19,10 +56,24 @@ class LinearEstimator(NamedResults):
 
     form: str
     solver: str
+    standardize: bool
+    penalty_factor: Any
 
     def _check_choices(self) -> str:
-        options.one_of("solver", self.solver, options.SOLVERS)
-        return options.one_of("form", self.form, options.FORMS)
+        one_of("solver", self.solver, SOLVERS)
+        return one_of("form", self.form, FORMS)
+
+    def _spec(self, features: int, schema: Schema | None) -> FitSpec:
+        factors = penalty_factors(self.penalty_factor, schema)
+        if factors is not None and factors.shape != (features,):
+            raise InputError(
+                f"penalty_factor has shape {factors.shape}, but X has {features:,} features. Give one for each."
+            )
+        objective = Objective(flag("fit_intercept", self.fit_intercept), flag("standardize", self.standardize), factors)
+        return FitSpec(objective, solver=self.solver, form=self.form, has_gap_rule=self.missing != "raise")
+
+    def _method(self, data: Dataset) -> tuple[Method, FitSpec]:
+        return Linear(), self._spec(data.x.shape[1], data.x.schema)
 
     def _take(self, fit: Fit, y_is_vector: bool) -> None:
         coef = fit.model.coef

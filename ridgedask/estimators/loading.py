@@ -5,10 +5,8 @@ from typing import Any
 import ridgedask
 from ridgedask.errors import StoreError
 from ridgedask.estimators.classifiers import RidgeClassifier, RidgeClassifierCV
-from ridgedask.estimators.kernel_ridge.plain import KernelRidge
-from ridgedask.estimators.kernel_ridge.validated import KernelRidgeCV
-from ridgedask.estimators.ridge import Ridge
-from ridgedask.estimators.ridge_cv import RidgeCV
+from ridgedask.estimators.kernel_ridge import KernelRidge, KernelRidgeCV
+from ridgedask.estimators.ridge import Ridge, RidgeCV
 from ridgedask.estimators.saving import restore
 from ridgedask.estimators.summary import summary_from
 from ridgedask.sources.locations import Location, StorageOptions

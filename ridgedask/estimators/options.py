@@ -9,7 +9,7 @@ import numpy as np
 from dask.utils import parse_bytes
 
 from ridgedask.errors import InputError
-from ridgedask.model import Array, Objective
+from ridgedask.model import Array
 from ridgedask.sources.factors import in_order_of
 from ridgedask.sources.labels.schema import Schema
 from ridgedask.sources.opening import open_array
@@ -17,6 +17,8 @@ from ridgedask.sources.opening import open_array
 FORMS = ("auto", "primal", "dual")
 MISSING = ("raise", "drop", "mean")
 SOLVERS = ("auto", "cholesky", "qr", "svd")
+# They change how a fit runs, and not what it finds.
+RUN_OPTIONS = ("memory_limit", "progress")
 
 
 def one_of(name: str, value: Any, choices: Collection[str]) -> str:
@@ -83,14 +85,3 @@ def penalty_factors(value: Any, schema: Schema | None) -> Array | None:
         return None
     value = open_array(value) if isinstance(value, str | os.PathLike) else value
     return non_negative("penalty_factor", in_order_of(schema, value, "penalty_factor"))
-
-
-def objective_of(estimator: Any, features: int, schema: Schema | None = None) -> Objective:
-    factors = penalty_factors(estimator.penalty_factor, schema)
-    if factors is not None and factors.shape != (features,):
-        raise InputError(
-            f"penalty_factor has shape {factors.shape}, but X has {features:,} features. Give one for each."
-        )
-    return Objective(
-        flag("fit_intercept", estimator.fit_intercept), flag("standardize", estimator.standardize), factors
-    )

@@ -1,26 +1,21 @@
-"""Ridge regression at a given alpha."""
+"""Ridge regression, at a given alpha or at one that cross-validation chooses."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
-import numpy as np
-
-from ridgedask.errors import InputError, InputTypeError
-from ridgedask.estimators.linear import LinearEstimator
-from ridgedask.estimators.options import MISSING, alpha_per_target, memory_bytes, objective_of, one_of
-from ridgedask.estimators.outcomes import Outcome, Prepared
-from ridgedask.estimators.plain import schedule_plain
-from ridgedask.estimators.regression import Regressor
-from ridgedask.estimators.running import effort_of
+from ridgedask.errors import InputError, InputTypeError, RidgeDaskWarning
+from ridgedask.estimators.linear import LinearEstimator, Regressor
+from ridgedask.estimators.options import MISSING, alpha_per_target, memory_bytes, one_of
+from ridgedask.estimators.running import Outcome, effort_of
+from ridgedask.estimators.search import SEARCH_ATTRIBUTES, Searcher
 from ridgedask.estimators.summary import Summary, kind_for, read_summary
-from ridgedask.fitting.job import Fit
-from ridgedask.fitting.primal import PrimalSolver
 from ridgedask.graphs.executors import Threads
 from ridgedask.graphs.runner import Runner
 from ridgedask.linalg.imputed import without_masks
-from ridgedask.model import Array, Objective
-from ridgedask.planning.passes import Planner
-from ridgedask.planning.schedule import Request, plan_summary_solve
+from ridgedask.linalg.moments import Moments
+from ridgedask.methods.base import Fit
+from ridgedask.methods.summaries import plan_summary_solve
 from ridgedask.reporting.plan import Plan, describe_schedule
 from ridgedask.reporting.report import Effort
 from ridgedask.sources.dataset import ALL_ZERO, Dataset, open_dataset
@@ -36,17 +31,6 @@ class History:
     summary: Summary
     effort: Effort
     notes: list[str]
-
-
-@dataclass(frozen=True)
-class Unsolved:
-    """The options as they stood at the last `partial_fit`."""
-
-    objective: Objective
-    alphas: Array
-    solver: str
-    planner: Planner
-    share_factors: bool
 
 
 class Ridge(Regressor, LinearEstimator):
@@ -110,19 +94,12 @@ class Ridge(Regressor, LinearEstimator):
         """
         return self._fit(X, y, sample_weight, checkpoint)
 
-    def _prepare(self, data: Dataset, runner: Runner, X: Any, **keywords: Any) -> Prepared:
-        schedule, fit_data = schedule_plain(self, data, runner)
-
-        def run() -> Outcome:
-            fit = fit_data()
-            if fit.summary is None:
-                return Outcome(fit)
-            history = History(
-                Summary(fit.summary, data.y.is_vector, data.schemas), effort_of(runner), runner.log.messages()
-            )
-            return Outcome(fit, {"_history": history})
-
-        return Prepared(schedule, run)
+    def _describe(self, outcome: Outcome, runner: Runner) -> tuple[dict[str, Any], list[RidgeDaskWarning]]:
+        if outcome.fit.summary is None:
+            return {}, []
+        data = outcome.problem.data
+        summary = Summary(outcome.fit.summary, data.y.is_vector, data.schemas)
+        return {"_history": History(summary, effort_of(runner), runner.log.messages())}, []
 
     def fit_summary(self, summary: Summary) -> Self:
         """Fit from `summarize`'s result, without the data, and under its rule for gaps. Costs p³ / 3 flops."""
@@ -136,7 +113,7 @@ class Ridge(Regressor, LinearEstimator):
             )
         history = History(summary, Effort(), [])
         fit = self._solved(
-            history, self._options_for(summary.n_features, summary.n_targets, summary.kind, summary._schemas)
+            history, self._planned_solve(summary.n_features, summary.n_targets, summary.kind, summary._schemas)
         )
         self._forget()
         self._describe_input(summary.n_features, summary._schemas, None)
@@ -150,7 +127,7 @@ class Ridge(Regressor, LinearEstimator):
         earlier = self._earlier(data)
         kind = earlier.summary.kind if earlier else kind_for(self.solver)
         schemas = self._schemas[0] or data.x.schema, self._schemas[1] or data.y.schema
-        unsolved = self._options_for(data.x.shape[1], data.y.shape[1], kind, schemas)
+        unsolved = self._planned_solve(data.x.shape[1], data.y.shape[1], kind, schemas)
         with self._running(data.sources) as runner:
             summary, schedule = read_summary(data, kind, self.missing, runner)
         history = History(summary, effort_of(runner), runner.log.messages())
@@ -180,7 +157,8 @@ class Ridge(Regressor, LinearEstimator):
             )
         return self._history
 
-    def _options_for(self, features: int, targets: int, kind: str, schemas: Schemas) -> Unsolved:
+    def _planned_solve(self, features: int, targets: int, kind: str, schemas: Schemas) -> Callable[[Moments], Fit]:
+        """The solve of a summary, with the options as they stand now."""
         self._check_choices()
         if self.form == "dual":
             raise InputError('A summary, and so partial_fit, serves only the primal. Use form="auto" or "primal".')
@@ -189,22 +167,18 @@ class Ridge(Regressor, LinearEstimator):
                 f'solver="{self.solver}" needs a summary of kind "qr", but this one holds XᵀX. Summarise the data '
                 'with solver="qr", or use solver="auto".'
             )
-        objective, alphas = objective_of(self, features, schemas[0]), alpha_per_target(self.alpha, targets, schemas[1])
-        request = Request("primal", "qr" if kind == "qr" else self.solver, alphas=len(np.unique(alphas)))
-        resources = Threads(memory_bytes(self.memory_limit)).resources
-        return Unsolved(objective, alphas, self.solver, *plan_summary_solve(resources, features, targets, request))
+        spec = replace(self._spec(features, schemas[0]), alphas=alpha_per_target(self.alpha, targets, schemas[1]))
+        return plan_summary_solve(Threads(memory_bytes(self.memory_limit)).resources, features, spec, kind)
 
     @staticmethod
-    def _solved(history: History, unsolved: Unsolved) -> Fit:
+    def _solved(history: History, solve: Callable[[Moments], Fit]) -> Fit:
         if not history.summary.total_weight:
             raise InputError(ALL_ZERO)
-        solver = PrimalSolver(unsolved.objective, unsolved.solver, unsolved.planner, unsolved.share_factors)
-        return solver.solve(without_masks(history.summary._moments, history.summary._gaps), unsolved.alphas, None)
+        return solve(without_masks(history.summary._moments, history.summary._gaps))
 
     def _adopt_history(self, fit: Fit) -> None:
         summary, effort, notes = self._history.summary, self._history.effort, self._history.notes
-        outcome = Outcome(fit, gaps=summary._gaps, rows=summary.n_samples)
-        self._adopt(outcome, "primal", summary._y_is_vector, effort, notes)
+        self._adopt(fit, "primal", summary.n_samples, summary._gaps, summary._y_is_vector, effort, notes)
 
     def __getattr__(self, name: str) -> Any:
         unsolved = vars(self).get("_unsolved_")
@@ -213,3 +187,66 @@ class Ridge(Regressor, LinearEstimator):
         # `_unsolved_` stays, since another thread may be on its way here. The attributes now set hide it.
         self._adopt_history(self._solved(self._history, unsolved))
         return object.__getattribute__(self, name)
+
+
+class RidgeCV(Regressor, LinearEstimator, Searcher):
+    """`Ridge` with the best of a grid of alphas, for about the price of one fit.
+
+    Parameters
+    ----------
+    alphas : the grid, or "auto" for 25 values across the spectrum of X.
+    scoring : a name that `score` takes. The default is "r2" on folds, and the squared error for
+        leave-one-out.
+    cv : None for exact leave-one-out, a number of folds, a scikit-learn splitter, or a list of
+        (train, test) indices. With `groups`, None leaves one group out, and a number is GroupKFold.
+    alpha_per_target : choose an alpha for each target.
+
+    The other parameters are `Ridge`'s.
+
+    Attributes
+    ----------
+    alpha_, best_score_ : numbers, or (t,) with an alpha for each of several targets.
+    alphas_, scoring_ : the grid and the score that were used.
+    cv_scores_ : the mean score over the folds, (n_alphas,), or (n_alphas, t) with an alpha per target.
+
+    The other attributes are `Ridge`'s.
+    """
+
+    _saved = LinearEstimator._saved + SEARCH_ATTRIBUTES
+
+    def __init__(
+        self,
+        alphas: Any = (0.1, 1.0, 10.0),
+        *,
+        fit_intercept: bool = True,
+        scoring: str | None = None,
+        cv: Any = None,
+        alpha_per_target: bool = False,
+        solver: str = "auto",
+        standardize: bool = False,
+        penalty_factor: Any = None,
+        form: str = "auto",
+        missing: str = "raise",
+        memory_limit: int | str | None = None,
+        progress: bool | str = "auto",
+    ) -> None:
+        self.alphas = alphas
+        self.fit_intercept = fit_intercept
+        self.scoring = scoring
+        self.cv = cv
+        self.alpha_per_target = alpha_per_target
+        self.solver = solver
+        self.standardize = standardize
+        self.penalty_factor = penalty_factor
+        self.form = form
+        self.missing = missing
+        self.memory_limit = memory_limit
+        self.progress = progress
+
+    def plan(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Plan:
+        """What `fit` would do, and why. It may scan the weights and groups, but reads no chunk of X."""
+        return self._plan(X, y, sample_weight, groups)
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, checkpoint: Any = None) -> Self:
+        """Choose alpha, and fit all rows with it. Rows with the same value in `groups` (n,) stay together."""
+        return self._fit(X, y, sample_weight, checkpoint, groups)

@@ -1,18 +1,100 @@
-"""Set up, and always tear down, the machinery behind one call."""
+"""One call of an estimator, from its problem to a result: the runner, the rule for gaps, and the checkpoint."""
 
-import re
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
-from ridgedask.errors import InputError, warn
-from ridgedask.estimators.options import memory_bytes, progress_setting
+from ridgedask.checkpoint.checkpoint import resume_from
+from ridgedask.checkpoint.digests import digest_of
+from ridgedask.errors import InputError, InputTypeError, RidgeDaskWarning, warn
+from ridgedask.estimators.options import RUN_OPTIONS, memory_bytes, progress_setting
 from ridgedask.graphs.executors import choose_executor
 from ridgedask.graphs.runner import Runner
+from ridgedask.linalg.imputed import Gaps
+from ridgedask.methods.base import Fit, FitSpec, Job, Method
+from ridgedask.methods.driver import Selection, job_for, solve
+from ridgedask.methods.kernel.schedule import KernelSchedule
+from ridgedask.methods.missing.census import census_of_targets
+from ridgedask.methods.missing.fits import ByParts, schedule_with_gaps
+from ridgedask.methods.missing.parts import Rule, complete_rows, mended, placeholder, refuse_emptiness, subset
+from ridgedask.planning.schedule import Schedule
 from ridgedask.reporting.progress import choose_progress
 from ridgedask.reporting.report import Effort
 from ridgedask.sources.base import Source
+from ridgedask.sources.dataset import Dataset
 from ridgedask.sources.labels.table import TableSchema
+from ridgedask.sources.subsets import Mask
+from ridgedask.storage.checkpoints import CheckpointFolder
+
+if TYPE_CHECKING:
+    from ridgedask.estimators.base import Estimator
+
+
+@dataclass(frozen=True)
+class FitProblem:
+    """What an estimator asks for on some rows. A classifier's `data` has ±1 targets, and `attributes` its classes."""
+
+    method: Method
+    data: Dataset
+    spec: FitSpec
+    attributes: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`rows` have a part in the fit, and `form` is the one that it took. Gaps may change both from the plan's."""
+
+    problem: FitProblem
+    fit: Fit
+    selection: Selection | None
+    form: str
+    rows: int
+    gaps: Gaps | None = None
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A fit that is checked and scheduled, and has read no chunk of X."""
+
+    schedule: Schedule
+    run: Callable[[], Outcome]
+
+
+def prepared(problem: FitProblem, runner: Runner) -> Prepared:
+    job = job_for(problem.method, problem.data, problem.spec, runner)
+    return Prepared(job.schedule, partial(_run, problem, job))
+
+
+def _run(problem: FitProblem, job: Job) -> Outcome:
+    return Outcome(problem, *solve(problem.method, job), job.schedule.form, job.data.x.shape[0])
+
+
+def prepared_with_gaps(
+    pose: Callable[[Dataset, Mask | None], FitProblem], data: Dataset, rule: Rule, runner: Runner
+) -> Prepared:
+    """Classes, folds and landmarks depend on the rows that are kept, so `pose(those rows, their mask)` comes after."""
+    mask = None
+    if rule.is_labelled:
+        labelled = complete_rows(census_of_targets(data.y, runner, True), data.x.shape[0])
+        mask = None if labelled.all() or not labelled.any() else Mask(labelled)
+    expected = pose(placeholder(subset(data, mask), rule), mask)
+    schedule = schedule_with_gaps(job_for(expected.method, expected.data, expected.spec, runner), data, rule)
+
+    def run() -> Outcome:
+        found = mended(data, rule, runner)
+        refuse_emptiness(found, rule)
+        problem = pose(replace(found.data, x=found.parts[0].data.x), found.mask)
+        if rule.is_labelled:
+            found = replace(found, parts=[replace(found.parts[0], data=problem.data)])
+        fit, selection = ByParts(problem.method, found, runner).solve(problem.spec, problem.data.y.shape[1])
+        return Outcome(
+            problem, fit, selection, fit.form or schedule.form, max(part.rows for part in found.parts), found.gaps
+        )
+
+    return Prepared(schedule, run)
 
 
 @contextmanager
@@ -33,20 +115,53 @@ def running(sources: list[Source], memory_limit: Any, progress: Any, send_rows: 
 
 def _name_the_column(error: InputError, sources: list[Source]) -> None:
     """Tasks know a column only by its position, which after one-hot encoding is not the user's."""
-    found = re.match(r"(X|y) contains (NaN|infinity) at row \d+(?:, column (\d+))?( \(counting from 0\))?", str(error))
-    source = next(iter(sources[found[1] == "y" :]), None) if found else None
-    if not found or source is None or source.schema is None:
+    cell = error.cell
+    source = next(iter(sources[cell.role == "y" :]), None) if cell and cell.role in ("X", "y") else None
+    if not cell or source is None or source.schema is None:
         return
-    schema, position = source.schema, int(found[3] or 0)
+    schema, position = source.schema, cell.column or 0
     names = schema.owner_names() if isinstance(schema, TableSchema) else schema.column_names()
-    if names and position < len(names) and (found[3] or len(names) == 1):
-        what = "an empty cell or NaN" if found[2] == "NaN" else found[2]
-        rule = ' To fit a table with gaps, pass missing="drop" or "mean".' * (
-            found[2] == "NaN" and "missing" not in str(error)
-        )
-        error.args = (f"{found[0]}: {what} in {names[position]!r}{str(error)[found.end() :]}{rule}",)
+    if names and position < len(names) and (cell.column is not None or len(names) == 1):
+        what = "an empty cell or NaN" if cell.value == "NaN" else cell.value
+        rule = ' To fit a table with gaps, pass missing="drop" or "mean".' * (cell.value == "NaN")
+        error.args = (f"{cell.role}: {what} in {names[position]!r}. {cell.remedy}{rule}",)
 
 
 def effort_of(runner: Runner) -> Effort:
     reads = (sum(sweep.chunk_reads for sweep in runner.sweeps), sum(sweep.bytes_read for sweep in runner.sweeps))
     return Effort(len(runner.sweeps), *reads, runner.seconds, runner.y_bytes_read)
+
+
+def folder_for(checkpoint: Any) -> CheckpointFolder | None:
+    if checkpoint is None or isinstance(checkpoint, CheckpointFolder):
+        return checkpoint
+    if not isinstance(checkpoint, str | os.PathLike) or not os.fspath(checkpoint):
+        raise InputTypeError(f"checkpoint must be the path or URL of a folder, not {checkpoint!r}.")
+    return CheckpointFolder(checkpoint)
+
+
+def resume(
+    folder: CheckpointFolder,
+    estimator: "Estimator",
+    data: Dataset,
+    groups: Source | None,
+    schedule: Schedule,
+    runner: Runner,
+) -> None:
+    if isinstance(schedule, KernelSchedule):
+        raise InputError(
+            "An exact kernel fit is one factorisation, with no pass that a checkpoint could keep. Leave the "
+            "checkpoint out: on a cluster, the fit outlives lost workers by itself."
+        )
+    if schedule.tiling:
+        warn("The checkpoint will not hold this fit's tiles, which are most of its work.", RidgeDaskWarning)
+    defaults = estimator._own_class()().get_params()
+    # Defaults are left out, so that a parameter that a later release adds changes no identity.
+    options = {
+        name: getattr(estimator, name)
+        for name, default in defaults.items()
+        if name not in RUN_OPTIONS and digest_of(getattr(estimator, name)) != digest_of(default)
+    }
+    inputs = {"X": data.x, "y": data.y, "sample_weight": data.weights, "groups": groups}
+    given = {role: source for role, source in inputs.items() if source}
+    resume_from(folder, options | {"estimator": estimator._own_class().__name__}, given, runner)

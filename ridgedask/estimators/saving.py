@@ -4,14 +4,13 @@ import numbers
 from collections.abc import Generator
 from contextlib import ExitStack, closing
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import dask.array as da
 import numpy as np
 
 import ridgedask
-from ridgedask.estimators.options import memory_bytes, penalty_factors
-from ridgedask.estimators.resuming import RUN_OPTIONS
+from ridgedask.estimators.options import RUN_OPTIONS, memory_bytes, penalty_factors
 from ridgedask.estimators.running import running
 from ridgedask.graphs.executors import Threads
 from ridgedask.graphs.passes import as_it_is
@@ -24,6 +23,9 @@ from ridgedask.sources.labels.schema import refuse_unknown
 from ridgedask.sources.locations import Location, StorageOptions
 from ridgedask.sources.opening import open_source
 from ridgedask.storage.records import Record, Streamed, write_record
+
+if TYPE_CHECKING:
+    from ridgedask.estimators.base import Estimator
 
 # More constant columns than this are saved as bits, since a list of them in JSON could outgrow the memory limit.
 MOST_LISTED = 10_000
@@ -61,14 +63,14 @@ def _unpacked(value: Any, arrays: dict[str, Array]) -> Any:
     return np.array(value["list"], dtype=value["dtype"])
 
 
-def _blocks(array: da.Array, name: str, estimator: Any) -> Generator[Array, None, None]:
+def _blocks(array: da.Array, name: str, estimator: "Estimator") -> Generator[Array, None, None]:
     source = open_source(array, name)
     with running([source], estimator.memory_limit, False) as runner:
         for _, block in runner.scan(source, source.whole[1], as_it_is):
             yield block.reshape(-1, *array.shape[1:])
 
 
-def save_estimator(estimator: Any, path: Location, overwrite: bool, storage_options: StorageOptions) -> None:
+def save_estimator(estimator: "Estimator", path: Location, overwrite: bool, storage_options: StorageOptions) -> None:
     record = _record_of(estimator)
     # Its chunks must be small enough for the same limit to read them.
     limit = Threads(memory_bytes(estimator.memory_limit)).resources.limit
@@ -80,7 +82,7 @@ def save_estimator(estimator: Any, path: Location, overwrite: bool, storage_opti
         write_record(record, path, overwrite, storage_options)
 
 
-def _record_of(estimator: Any) -> Record:
+def _record_of(estimator: "Estimator") -> Record:
     arrays: dict[str, Any] = {}
     parameters = {name: each for name, each in estimator._saved_parameters().items() if name not in RUN_OPTIONS}
     # A model must not depend on another store, and labels are not saved with the values that they put in order.
@@ -107,13 +109,14 @@ def _record_of(estimator: Any) -> Record:
     return Record("model", values | packed_schemas(estimator._schemas, arrays), arrays)
 
 
-def restore(kind: Any, record: Record) -> Any:
+def restore(kind: type["Estimator"], record: Record) -> "Estimator":
     """Raises TypeError or LookupError for a key that it does not know, which might have changed the predictions."""
     values = record.values
     refuse_unknown(values, ("estimator", "written_by", "parameters", "attributes", "plan", "report", *NAMES))
     refuse_unknown(values["attributes"], kind._saved)
     estimator = kind(**{name: _unpacked(value, record.arrays) for name, value in values["parameters"].items()})
-    vars(estimator).update({name: _unpacked(value, record.arrays) for name, value in values["attributes"].items()})
+    for name, value in values["attributes"].items():
+        setattr(estimator, name, _unpacked(value, record.arrays))
     estimator.plan_ = values["plan"] and Plan.from_dict(values["plan"])
     estimator.report_ = Report.from_dict(values["report"])
     if "constant_columns" in record.arrays:

@@ -9,12 +9,12 @@ import ridgedask
 from ridgedask.errors import InputError
 from ridgedask.estimators.options import MISSING, SOLVERS, one_of
 from ridgedask.estimators.running import running
-from ridgedask.fitting.gaps.summaries import summary_of
 from ridgedask.graphs.runner import Runner
 from ridgedask.linalg.gaps import Observed
 from ridgedask.linalg.imputed import Gaps, pooled, selected
 from ridgedask.linalg.means import Mean
 from ridgedask.linalg.moments import GramMoments, Moments, QRMoments
+from ridgedask.methods.summaries import summary_of
 from ridgedask.planning.schedule import Schedule
 from ridgedask.reporting.sheet import Rows, as_html, as_text
 from ridgedask.sources.dataset import Dataset, open_dataset

@@ -17,8 +17,8 @@ from ridgedask.graphs.cluster.executor import Cluster
 from ridgedask.graphs.memory import default_limit
 from ridgedask.graphs.tasks import stop_on
 from ridgedask.linalg.threads import blas_threads
-from ridgedask.planning.kernel_ridge import rows_fit
 from ridgedask.planning.layout import Resources
+from ridgedask.planning.tiling import rows_fit
 from ridgedask.sources.base import Graph, Source
 from ridgedask.sources.client import active_client
 from ridgedask.units import counted

@@ -15,7 +15,7 @@ from ridgedask.graphs.tasks import merge, read_rows
 from ridgedask.linalg.fingerprints import Fingerprint
 from ridgedask.model import Array
 from ridgedask.planning.layout import between, inside
-from ridgedask.planning.products import plan_reading
+from ridgedask.planning.passes import plan_reading
 from ridgedask.planning.sweep import Sweep
 from ridgedask.sources.base import Graph, Source
 from ridgedask.sources.log import Logged, ReadLog

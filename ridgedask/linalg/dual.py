@@ -13,7 +13,15 @@ import numpy as np
 
 from ridgedask.linalg import blas
 from ridgedask.linalg.column_tiles import Block
-from ridgedask.linalg.factors import CholeskyFactor, Factor, FactorFamily, gram_rank, leans_on_ridge, probes
+from ridgedask.linalg.factors import (
+    Factor,
+    FactorFamily,
+    SymmetricMatrix,
+    gram_rank,
+    has_full_rank,
+    leans_on_ridge,
+    probes,
+)
 from ridgedask.linalg.kernel import KernelSums
 from ridgedask.linalg.orthogonal import QRFactor, noise_level, noise_scales, row_space
 from ridgedask.linalg.systems import MOST_CHOLESKY_FACTORS, ROUNDING, weighted_norms
@@ -63,7 +71,7 @@ class DualSystem:
 
     def __init__(
         self,
-        kernel: Array,
+        kernel: SymmetricMatrix,
         lift: float,
         block: Block,
         weights: Array,
@@ -83,14 +91,16 @@ class DualSystem:
         self.factors = FactorFamily(self.factorise, 1.0 / np.where(weights > 0, weights, np.inf), most_direct)
 
     def factorise(self, alpha: float) -> Factor:
-        return CholeskyFactor(self.kernel, alpha / self.weights)
+        return self.kernel.factorise(alpha / self.weights)
 
     def bordered(self, factor: Factor) -> BorderedFactor:
         return BorderedFactor(factor, self.border, self.offsets, self.border_penalty)
 
     def rank(self, alpha: float) -> int | None:
         """The numerical rank of X, centred if there is an intercept."""
-        factor = self.factors.at(alpha)
+        factor, kernel = self.factors.at(alpha), self.kernel.values
+        if kernel is None:
+            return len(self.kernel) - self.fit_intercept if has_full_rank(factor, alpha / self.weights) else None
         doubtful = factor.condition > 1e12 or leans_on_ridge(factor, alpha / self.weights)
         del factor
         if not doubtful:
@@ -98,7 +108,7 @@ class DualSystem:
         self.factors.release()
         norms = blas.column_norms(self.border)
         border = self.border * (np.sqrt(self.kernel.diagonal().mean() or 1.0) / np.where(norms > 0, norms, 1.0))
-        whole = self.kernel + border @ border.T.copy() if self.block.columns.size else self.kernel
+        whole = kernel + border @ border.T.copy() if self.block.columns.size else kernel
         return max(gram_rank(whole) - self.fit_intercept, 0)
 
     def size(self, dual: Array, block_coef: Array) -> Array:

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from typing import Protocol, Self
 from weakref import WeakMethod
 
 import numpy as np
@@ -74,6 +75,47 @@ class CholeskyFactor(Factor):
         solution = blas.solve_lower(self._lower, whitened, transpose=True)
         solution /= self._scales
         return solution
+
+
+class SymmetricMatrix(Protocol):
+    """Held in this process, or cut into tiles that no process holds."""
+
+    @property
+    def values(self) -> Array | None:
+        """The whole matrix, if it is held."""
+
+    def __len__(self) -> int: ...
+
+    def __matmul__(self, right: Array) -> Array: ...
+
+    def diagonal(self) -> Array: ...
+
+    def restricted(self, kept: Array) -> Self:
+        """The rows and columns in the mask `kept`."""
+
+    def factorise(self, ridge: Array) -> Factor:
+        """Of the matrix + diag(ridge). Raises SingularError unless that is positive definite."""
+
+
+@dataclass(frozen=True)
+class DenseMatrix:
+    values: Array
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __matmul__(self, right: Array) -> Array:
+        product: Array = self.values @ right
+        return product
+
+    def diagonal(self) -> Array:
+        return self.values.diagonal()
+
+    def restricted(self, kept: Array) -> "DenseMatrix":
+        return DenseMatrix(self.values[np.ix_(kept, kept)])
+
+    def factorise(self, ridge: Array) -> Factor:
+        return CholeskyFactor(self.values, ridge)
 
 
 def gram_root(matrix: Array) -> tuple[Array, Array]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ridgedask.errors import InputError
+from ridgedask.errors import NonFiniteCell
 from ridgedask.keys import checkpoint_key
 from ridgedask.linalg.means import Mean
 from ridgedask.model import Array
@@ -60,9 +60,7 @@ class Census:
     def of(cls, x: Array, weights: Array, corner: tuple[int, int], row_type: type | None) -> "Census":
         if np.isinf(x).any():
             row, column = np.argwhere(np.isinf(x))[0] + corner
-            raise InputError(
-                f"X contains infinity at row {row}, column {column} (counting from 0). Only NaN marks a gap."
-            )
+            raise NonFiniteCell("X", "infinity", row, int(column)).error()
         gaps = np.isnan(x)
         by_row = np.empty(0) if row_type is None else gaps.sum(axis=1, dtype=row_type)
         return cls(gaps.sum(axis=0), Observed.of(x, gaps, weights), by_row)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ridgedask.errors import InputError
 from ridgedask.linalg import blas
-from ridgedask.linalg.factors import gram_root
+from ridgedask.linalg.factors import DenseMatrix, gram_root
 from ridgedask.linalg.gradient import ShiftedModel
 from ridgedask.linalg.means import Mean
 from ridgedask.linalg.moments import Moments, QRMoments
@@ -48,7 +48,7 @@ class Problem:
     def system(self, reveal_rank: bool = True, share_factors: bool = False) -> System:
         """The system that suits the summary's kind."""
         if self.moments.kind == "gram":
-            return GramSystem(self.moments.xx, self.penalty, share_factors)
+            return GramSystem(DenseMatrix(self.moments.xx), self.penalty, share_factors)
         if not reveal_rank:
             return RootSystem(self.moments.xx, self.penalty, RowSpace(len(self.active)))
         offsets = np.sqrt(self.moments.weight) * self.moments.x_mean.value

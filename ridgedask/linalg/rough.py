@@ -64,6 +64,6 @@ class RoughSystem(GramSystem):
         """float32 can show only that it is full."""
         if leans_on_ridge(self.factors.at(alpha), alpha * self.penalty):
             self.factors.release()
-            if gram_rank(self.gram, EPS32) < len(self.gram):
+            if self.gram.values is None or gram_rank(self.gram.values, EPS32) < len(self.gram):
                 return None
         return len(self.gram)

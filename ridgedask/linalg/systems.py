@@ -10,7 +10,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from ridgedask.linalg import blas
-from ridgedask.linalg.factors import CholeskyFactor, Factor, FactorFamily, gram_rank, leans_on_ridge, probes
+from ridgedask.linalg.factors import (
+    Factor,
+    FactorFamily,
+    SymmetricMatrix,
+    gram_rank,
+    has_full_rank,
+    leans_on_ridge,
+    probes,
+)
 from ridgedask.linalg.orthogonal import QRFactor, RowSpace
 from ridgedask.model import Array
 
@@ -106,22 +114,24 @@ class GramSystem(System):
     # That of XᵀX's entries.
     rounding = ROUNDING
 
-    def __init__(self, gram: Array, penalty: Array, share_factors: bool = False) -> None:
+    def __init__(self, gram: SymmetricMatrix, penalty: Array, share_factors: bool = False) -> None:
         super().__init__(np.sqrt(np.maximum(gram.diagonal(), 0.0)), penalty)
         self.gram, self._rank = gram, -1
         self.factors = FactorFamily(self.factorise, penalty, MOST_CHOLESKY_FACTORS if share_factors else np.inf)
 
     def factorise(self, alpha: float) -> Factor:
-        return CholeskyFactor(self.gram, alpha * self.penalty)
+        return self.gram.factorise(alpha * self.penalty)
 
     def rank(self, alpha: float) -> int | None:
+        if self.gram.values is None:
+            return len(self.gram) if has_full_rank(self.factors.at(alpha), alpha * self.penalty) else None
         if self._rank < 0:
             factor = self.factors.at(alpha)
             doubtful = factor.condition > 1e12 or leans_on_ridge(factor, alpha * self.penalty)
             del factor
             if doubtful:
                 self.factors.release()
-            self._rank = gram_rank(self.gram) if doubtful else len(self.gram)
+            self._rank = gram_rank(self.gram.values) if doubtful else len(self.gram)
         return self._rank
 
     def _solve(self, factor: Factor, alpha: float, xy: Array, y_squares: Array) -> tuple[Array, Array]:

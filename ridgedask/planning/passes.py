@@ -1,13 +1,12 @@
-"""What each kind of pass, and each central solve, costs in memory and flops."""
+"""The planner: it fits each pass, and each solve in this process, into the memory limit."""
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from ridgedask.errors import MemoryLimitError
-from ridgedask.linalg.gradient import MOST_EXACT_ROWS
-from ridgedask.planning.layout import COLUMNS, ROWS, USABLE, Layout, Resources
+from ridgedask.planning.layout import COLUMNS, ROWS, USABLE, Layout, Resources, regular_edges
 from ridgedask.planning.sparse import SparseCost, plan_either
-from ridgedask.planning.sweep import Sweep, Workload, refusal
+from ridgedask.planning.sweep import Sweep, Workload, plan_sweep, refusal
 
 # Square matrices that a solve holds at its peak, and arrays with a column for each target.
 MATRICES = {"cholesky": 4, "shared": 9, "singular": 12, "qr": 14}
@@ -79,100 +78,27 @@ class Planner:
         """A pass that has a `sparse` cost takes sparse tiles if X offers them."""
         return plan_either(self.x, self.resources, replace(work, central_bytes=work.central_bytes + self.kept), sparse)
 
-    def summaries(self, kind: str, targets: int, parts: int = 1) -> Sweep:
-        """One summary for each of `parts` sets of rows. The kinds "cross" and "diagonal" leave XᵀX out."""
-        p = self.shape[1]
-        side, passes = {"gram": (p, 1), "cross": (0, 1), "diagonal": (0, 1), "qr": (p, 4)}[kind]
-        work = Workload(
-            "the QR factor" if kind == "qr" else "XᵀX and Xᵀy" if side else "the means and Xᵀy",
-            ROWS,
-            line_flops=passes * p * (side + 2 * targets),
-            tile_line_bytes=16 * (p + 1 + targets),
-            result_bytes=8 * parts * (p + 17) * (side + targets + 4),
-            merge_flops=parts * 4 * p**2 * (p + targets) if kind == "qr" else 0,
-            tile_factor=min(parts, 8),
-        )
-        sparse = SparseCost(targets + 3, 32 * targets + 128, 24 * p * targets + 128 * side, has_pairs=kind == "gram")
-        return self.by_rows(work, targets, sparse if kind in ("gram", "cross") else None)
+    def central_solve(self, side: int, targets: int, is_orthogonal: bool, alphas: int) -> tuple[int, bool]:
+        """The peak of the solve, and whether there is room for this many distinct alphas to share a factorisation."""
+        if is_orthogonal:
+            return self.solve(side, targets, "qr"), False
+        try:
+            return self.solve(side, targets, "shared" if alphas > 1 else "cholesky"), alphas > 1
+        except MemoryLimitError:
+            return self.solve(side, targets, "cholesky"), False
 
-    def rough_summary(self, targets: int) -> Sweep:
-        """With XᵀX in float32, whose faster products need longer tiles."""
-        p = self.shape[1]
-        work = Workload(
-            "XᵀX in float32, and Xᵀy",
-            ROWS,
-            line_flops=p * (p / 2 + 2 * targets + 50),
-            tile_line_bytes=20 * (p + 1 + targets),
-            result_bytes=8 * (p + 17) * (p + targets + 4),
-            tile_factor=2,
-            scratch_bytes=4 * p**2,
-        )
-        return self.by_rows(work, targets)
 
-    def gradient(self, targets: int, central: float) -> Sweep:
-        p = self.shape[1] + 1
-        work = Workload("refinement", ROWS, p * (12 * targets + 100), 16 * p + 64 * targets, 64 * p * targets)
-        sparse = SparseCost(6 * targets, 64 * targets + 128, 48 * p * targets, most_lines=MOST_EXACT_ROWS)
-        return self.by_rows(replace(work, shared_bytes=8 * p * targets, central_bytes=central), targets, sparse)
+def plan_reading(layout: Layout, width: int, resources: Resources, value_bytes: int = 0) -> Sweep:
+    """Bring `width` columns of an array to the centre, a run of rows at a time, as up to `value_bytes` a value.
 
-    def kernel(self, is_root: bool, block: int, count: int = 1) -> Sweep:
-        """XXᵀ or its root, with `block` columns kept apart, for `count` scalings of the columns."""
-        n = self.x.shape[ROWS]
-        work = Workload(
-            "the QR factor of Xᵀ" if is_root else "XXᵀ",
-            COLUMNS,
-            line_flops=count * (4 if is_root else 1) * n**2,
-            tile_line_bytes=count * (16 if is_root else 8) * n + 128,
-            result_bytes=count * 8 * n * (n + 2 * block + 8),
-            merge_flops=4 * n**3 if is_root else 0,
-        )
-        plain = self.sweep(work, None if is_root else SparseCost(8 * count, 256, count * 128 * n, has_pairs=True))
-        return plain if is_root or count > 1 or plain.nonzeros or self.x.itemsize > 1 else self._in_float32(work, plain)
-
-    def _in_float32(self, work: Workload, plain: Sweep) -> Sweep:
-        """Values of one byte are integers. Their float32 sums need room, which may cost more than they save."""
-        n = self.x.shape[ROWS]
-        work = replace(
-            work, line_flops=work.line_flops / 2, tile_line_bytes=work.tile_line_bytes + 4 * n, scratch_bytes=4 * n**2
-        )
+    Whoever reads also keeps something, so this takes the least share of the limit that costs no further reads.
+    """
+    narrowed = replace(layout, edges=(layout.edges[ROWS], regular_edges(width, layout.chunk_shape[COLUMNS] or width)))
+    work = Workload("reading", ROWS, 0, 1, result_line_bytes=width * max(layout.itemsize, value_bytes))
+    whole = plan_sweep(narrowed, resources, work)
+    for shares in (8, 4, 2):
         with suppress(MemoryLimitError):
-            faster = self.sweep(work)
-            if faster.chunk_reads <= plain.chunk_reads and faster.seconds < plain.seconds:
-                return replace(faster, in_float32=True)
-        return plain
-
-    def columns(self, block: int) -> Sweep:
-        """The columns' means and scales, with `block` columns kept apart."""
-        n = self.x.shape[ROWS]
-        work = Workload(
-            "the means and scales", COLUMNS, 50 * n, 8 * n + 128, 16 * n * (block + 4), result_line_bytes=48
-        )
-        return self.sweep(work)
-
-    def magnitudes(self, axis: int, is_sparse: bool) -> Sweep:
-        """The largest and the typical size in each column. Only dense tiles may have gaps."""
-        breadth, is_by_rows = self.x.shape[1 - axis], axis == ROWS
-        work = Workload("huge values", axis, 100 * breadth, 20 * breadth + 128, 128 * breadth * is_by_rows)
-        sparse = SparseCost(8, 128) if is_sparse else None
-        return (
-            self.by_rows(work, 0, sparse) if is_by_rows else self.sweep(replace(work, shared_bytes=8 * breadth), sparse)
-        )
-
-    def coefficients(self, fitted: int, central: float) -> Sweep:
-        """For `fitted` targets at a time. Lazy ones come with all targets, and leave room for whatever uses them."""
-        n, targets = self.x.shape[ROWS], self.shape[2] if self.is_lazy else fitted
-        work = Workload(
-            "the coefficients",
-            COLUMNS,
-            line_flops=n * (4 * targets + 50),
-            tile_line_bytes=8 * n + 128,
-            result_bytes=16 * n * fitted,
-            # A constant column also gives its index.
-            result_line_bytes=64 * targets if self.is_lazy else 8 * targets + 8,
-            shared_bytes=8 * n * (targets if self.resources.is_cluster else fitted),
-            # Each block of targets, and each refinement, notes the constant columns at a bit each.
-            central_bytes=central + self.shape[1] / 8 * (self.shape[2] / fitted + 2),
-        )
-        # Lazy coefficients are watched by checksums of dense tiles.
-        sparse = SparseCost(2 * targets + 8, 256 + 24 * targets, 24 * n * targets)
-        return self.sweep(work, None if self.is_lazy else sparse)
+            lean = plan_sweep(narrowed, replace(resources, limit=resources.limit // shares), work)
+            if lean.bytes_read <= whole.bytes_read:
+                return lean
+    return whole

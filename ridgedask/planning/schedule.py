@@ -1,65 +1,66 @@
-"""Choose the blocks of targets, and list the passes, of a fit that is solved at the centre."""
+"""The passes of a whole fit by name, its blocks of targets, and refusals that name a limit which would do."""
 
 import math
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple, TypeVar
 
 from ridgedask.errors import MemoryLimitError
 from ridgedask.model import Array
-from ridgedask.planning.layout import Layout, Resources, regular_edges
-from ridgedask.planning.passes import MATRICES, Planner
-from ridgedask.planning.sparse import search_notes
-from ridgedask.planning.sweep import Sweep
-from ridgedask.planning.tiling import Tiling
+from ridgedask.planning.layout import COLUMNS, ROWS, cuts, regular_edges
+from ridgedask.planning.passes import Planner
+from ridgedask.planning.sweep import FLOPS, Shortfall, Sweep
+from ridgedask.planning.tiling import TileWork, Tiling, idle_bytes, plan_tiles, tile_sweep
+from ridgedask.units import format_bytes
 
-# float32 products must promise this share of the time, since ill-conditioned data wastes them. Fewer features never do.
-ROUGH_SHARE, ROUGH_FEATURES = 0.8, 2048
+MOST_TRIES = 40
+FEWER = "use fewer features, samples, folds or alphas"
+
+Planned = TypeVar("Planned")
 
 
-@dataclass(frozen=True)
-class Request:
-    """The options that decide the cost. `unpenalised` counts columns, and `alphas` distinct values."""
+class Step(NamedTuple):
+    """A pass, and the number of times that it runs."""
 
-    form: str = "auto"
-    solver: str = "auto"
-    unpenalised: int = 0
-    alphas: int = 1
-    has_gap_rule: bool = False
-
-    @property
-    def is_orthogonal(self) -> bool:
-        return self.solver in ("qr", "svd")
+    sweep: Sweep
+    repeats: int = 1
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """The passes of a fit that needs no escalation, each with the number of times that it runs.
+    """The passes of a fit that needs no escalation, in their order and under the names that their method gave them.
 
-    `planner` plans any further pass. `targets` holds the boundaries of the blocks of targets.
+    `planner` plans any further pass. `targets` holds the boundaries of the blocks of targets. With `share_factors`,
+    there is room for many alphas to share one eigendecomposition. The dual loads each block of y `y_loads` times.
     """
 
     form: str
     planner: Planner
     targets: Array
-    passes: list[tuple[Sweep, int]]
+    passes: dict[str, Step]
     central_bytes: int
     share_factors: bool = False
     reason: str = ""
     notes: list[str] = field(default_factory=list)
     tiling: Tiling | None = None
-    # Whether XᵀX is formed in float32, and the solution refined.
-    is_rough: bool = field(default=False, kw_only=True)
-    # How often the dual loads each block of targets.
     y_loads: int = field(default=1, kw_only=True)
+
+    def sweep(self, name: str) -> Sweep:
+        return self.passes[name].sweep
 
     @property
     def seconds(self) -> float:
-        return sum(sweep.seconds * repeats for sweep, repeats in self.passes)
+        return sum(sweep.seconds * repeats for sweep, repeats in self.passes.values())
 
 
-def choose_target_blocks(targets: int, schedule: Callable[[int], Schedule]) -> Schedule:
+def repeated(passes: dict[str, Step], times: int) -> dict[str, Step]:
+    return {name: Step(sweep, repeats * times) for name, (sweep, repeats) in passes.items()}
+
+
+def choose_target_blocks(targets: int, schedule: Callable[[int], Schedule], is_separable: bool = True) -> Schedule:
     """The fastest schedule that fits, given the schedule for any number of targets at a time."""
+    if not is_separable:
+        return schedule(targets)
     best, size = None, targets
     while True:
         try:
@@ -77,78 +78,60 @@ def choose_target_blocks(targets: int, schedule: Callable[[int], Schedule]) -> S
         size = math.ceil(targets / math.ceil(1.25 * targets / size)) if size > 4 else size - 1
 
 
-def schedule_central(request: Request, planner: Planner, form: str) -> Schedule:
-    recipe = _primal if form == "primal" else schedule_dual
-    return choose_target_blocks(planner.shape[2], lambda size: recipe(planner, request, size))
+def tiled_schedule(planner: Planner, form: str, size: int, needed: int, triangles: int, alphas: int) -> Schedule:
+    """With the pass "tiles", which forms the matrix, for `size` targets at a time and this many distinct `alphas`.
+
+    A solve holds `needed` bytes in this process, and `triangles` of the matrix are kept, such as it and its factor.
+    """
+    (n, p, t), x, is_primal = planner.shape, planner.x, form == "primal"
+    side, axis, edges = p if is_primal else n, ROWS if is_primal else COLUMNS, regular_edges(t, size)
+    central = planner.centre(needed, f"Solving for {size:,} of the targets in tiles")
+    decoding = max(each.decoding_bytes for each in (x, *planner.companions))
+    work = TileWork(side, triangles, slabs=2, line_bytes=32 * (size + 8), fixed_bytes=decoding)
+    tiling = plan_tiles(work, planner.resources, central, along=x.transposed() if is_primal else x)
+    planner = planner.keeping(idle_bytes(tiling, triangles, size))
+    slots = planner.resources.processes * planner.resources.threads
+    name, slabs = f"the tiles of {'XᵀX' if is_primal else 'XXᵀ'}", cuts(x, axis, tiling.side)
+    product = tile_sweep(name, x, axis, slabs, tiling, n * p * side, slots)
+    tiling = replace(tiling, factorisations=min(alphas * (len(edges) - 1), t) if alphas > 1 else 1)
+    return Schedule(form, planner, edges, {"tiles": Step(product)}, central, tiling=tiling)
 
 
-def central_solve(planner: Planner, side: int, targets: int, request: Request) -> tuple[int, bool]:
-    """The peak of the solve, and whether there is room for many alphas to share a factorisation."""
-    if request.is_orthogonal:
-        return planner.solve(side, targets, "qr"), False
+def tiled_search_schedule(plain: Schedule, passes: dict[str, Step], alphas: int, folds: int) -> Schedule:
+    assert plain.tiling is not None
+    tiling = replace(plain.tiling, factorisations=alphas * folds * (len(plain.targets) - 1) + 1)
+    note = (
+        "Cross-validation in tiles takes a factorisation for each alpha and fold, and then one for each alpha that "
+        f"is chosen: at least {tiling.factorisations * tiling.flops / FLOPS / 60:,.1f} minutes of one core."
+    )
+    return replace(plain, passes=passes, tiling=tiling, notes=[note])
+
+
+def _as_typed(size: float) -> int:
+    """The limit of a user who copies this size from a message."""
+    number, unit = format_bytes(size).split()
+    return int(float(number) * 1024 ** "BKMGTP".index(unit[0]))
+
+
+def _tried(plan: Callable[[Planner], object], planner: Planner, named: Shortfall) -> Shortfall:
+    """Follow the refusals upwards from `named`, as a user would have to."""
+    size = named.enough
+    for _ in range(MOST_TRIES):
+        limit = _as_typed(size)
+        try:
+            plan(replace(planner, resources=replace(planner.resources, limit=limit, central_limit=limit)))
+        except MemoryLimitError as refused:
+            sizes = [each.enough for each in refused.args if isinstance(each, Shortfall)]
+            size = min((each for each in sizes if _as_typed(each) > limit), default=2 * limit)
+        else:
+            return replace(named, enough=size)
+    return named
+
+
+def planned(plan: Callable[[Planner], Planned], planner: Planner) -> Planned:
+    """`plan(planner)`. Each limit that its refusal names has been tried."""
     try:
-        return planner.solve(side, targets, "shared" if request.alphas > 1 else "cholesky"), request.alphas > 1
-    except MemoryLimitError:
-        return planner.solve(side, targets, "cholesky"), False
-
-
-def _primal(planner: Planner, request: Request, size: int) -> Schedule:
-    _, p, t = planner.shape
-    edges = regular_edges(t, size)
-    central, share_factors = central_solve(planner, p, size, request)
-    if request.is_orthogonal:
-        passes = [(planner.summaries("qr", size), len(edges) - 1)]
-    else:
-        passes = [(planner.summaries("gram", size), 1)]
-        if size < t:
-            passes.append((planner.keeping(24 * p**2).summaries("cross", size), len(edges) - 2))
-    plain = Schedule("primal", planner, edges, passes, central, share_factors, notes=search_notes(planner.x, passes))
-    # Gaps are found in the first pass, so a plan under a rule for them cannot know what reading again will cost.
-    return _rough_if_faster(plain) if request.solver == "auto" and size == t and not request.has_gap_rule else plain
-
-
-def _rough_if_faster(plain: Schedule) -> Schedule:
-    """Only where reading again is known to be cheap: not from a Dask graph, a remote store, or through a conversion."""
-    planner, x = plain.planner, plain.planner.x
-    _, p, t = planner.shape
-    if p < ROUGH_FEATURES or x.itemsize > 4 or x.access == "graph" or x.copy_bytes or x.is_sparse or x.mapped_width:
-        return plain
-    held = 8 * p * (MATRICES["shared" if plain.share_factors else "cholesky"] * p + 6 * t)
-    with suppress(MemoryLimitError):
-        rough = replace(plain, passes=[(planner.rough_summary(t), 1), (planner.gradient(t, held), 2)], is_rough=True)
-        if rough.seconds < ROUGH_SHARE * plain.seconds:
-            return rough
-    return plain
-
-
-def schedule_dual(planner: Planner, request: Request, size: int) -> Schedule:
-    n, p, t = planner.shape
-    edges = regular_edges(t, size)
-    block = min(request.unpenalised + (2 * n if request.is_orthogonal else 0), p)
-    # A block of columns is solved by QR, as a primal problem of its own.
-    side = n + block if request.is_orthogonal else max(n, 2 * block)
-    central, share_factors = central_solve(planner.keeping(planner.y.decoding_bytes), side, size, request)
-    passes = [(planner.kernel(False, request.unpenalised), 1)]
-    if request.is_orthogonal:
-        passes.append((planner.kernel(True, block), 1))
-    passes.append((planner.coefficients(size, dual_solution_bytes(n, block, size)), len(edges) - 1))
-    return Schedule("dual", planner, edges, passes, central, share_factors, notes=search_notes(planner.x, passes))
-
-
-def dual_solution_bytes(n: int, block: int, targets: int, is_tiled: bool = False) -> int:
-    """What the centre keeps while the coefficients are gathered: the kernel, its factor and the solution."""
-    return 8 * n * ((0 if is_tiled else 2 * n) + 4 * block + 5 * targets)
-
-
-def plan_summary_solve(resources: Resources, features: int, targets: int, request: Request) -> tuple[Planner, bool]:
-    """A planner with no rows, and whether many alphas can share a factorisation. May raise MemoryLimitError."""
-    planner = Planner(Layout.in_memory((0, features), 8), Layout.in_memory((0, targets), 8), (), resources)
-    return planner, central_solve(planner, features, targets, request)[1]
-
-
-def schedule_summary(planner: Planner, kind: str) -> Schedule:
-    """One pass that keeps every target, and no solve."""
-    _, p, t = planner.shape
-    central = planner.centre(16 * p * (p + t), f"A summary of {p:,} features and {t:,} targets")
-    passes = [(planner.summaries(kind, t), 1)]
-    return Schedule("primal", planner, regular_edges(t, t), passes, central, reason="a summary holds XᵀX")
+        return plan(planner)
+    except MemoryLimitError as refused:
+        reasons = [_tried(plan, planner, each) if isinstance(each, Shortfall) else each for each in refused.args]
+    raise MemoryLimitError(*reasons)

@@ -5,14 +5,15 @@ how the non-zeros are spread.
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from ridgedask.model import Array
 from ridgedask.planning import sweep
-from ridgedask.planning.layout import ROWS, USABLE, Layout, Resources
-from ridgedask.planning.sweep import COPY_RATE, DECODE_RATE, FLOPS, Sweep, Workload, cuts
+from ridgedask.planning.layout import ROWS, USABLE, Layout, Resources, cuts
+from ridgedask.planning.sweep import COPY_RATE, DECODE_RATE, FLOPS, Sweep, Workload
 
 # What a task takes for each non-zero of its tile: the tile, its copies, its transpose and its dense parts.
 VALUE_BYTES = 128
@@ -114,7 +115,7 @@ def plan_either(layout: Layout, resources: Resources, work: Workload, cost: Spar
     return sweep.plan_sweep(layout, resources, work)
 
 
-def search_notes(layout: Layout, passes: list[tuple[Sweep, int]]) -> list[str]:
+def search_notes(layout: Layout, passes: Iterable[tuple[Sweep, int]]) -> list[str]:
     """A warning for the plan, if a store is compressed along the wrong axis."""
     nonzeros = layout.nonzeros
     if not nonzeros or not nonzeros.count or layout.access != "store":

@@ -8,9 +8,9 @@ import numpy as np
 
 from ridgedask.errors import MemoryLimitError
 from ridgedask.model import Array
-from ridgedask.planning.layout import USABLE, Layout, Resources, regular_edges
+from ridgedask.planning.layout import USABLE, Layout, Resources, cuts, regular_edges
 from ridgedask.planning.passes import TARGET_ARRAYS
-from ridgedask.planning.sweep import DECODE_RATE, FLOPS, Sweep, cuts, refusal
+from ridgedask.planning.sweep import DECODE_RATE, FLOPS, Sweep, refusal
 from ridgedask.units import format_bytes
 
 Home = Literal["memory", "scratch", "workers"]
@@ -25,6 +25,12 @@ LARGEST_SIDE, EFFICIENT_SIDE, SMALLEST_SIDE = 4096, 512, 16
 MOST_ALONG_A_SIDE = 128
 # The Python objects of one such task.
 GRAPH_TASK_BYTES = 4096
+# Training rows that take up to this share of the limit are held. Otherwise they are read whenever needed.
+ROWS_SHARE = 0.25
+
+
+def rows_fit(size: float, limit: int) -> bool:
+    return size <= ROWS_SHARE * limit
 
 
 @dataclass(frozen=True)

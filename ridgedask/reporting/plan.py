@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import cycle
 
 from ridgedask.planning.layout import COLUMNS, ROWS, Layout, Resources, between, widest
-from ridgedask.planning.products import plan_reading
+from ridgedask.planning.passes import plan_reading
 from ridgedask.planning.schedule import Schedule
 from ridgedask.planning.sweep import Sweep
 from ridgedask.reporting.sheet import Rows, Sheet
@@ -98,7 +98,7 @@ def _readings_of_y(schedule: Schedule) -> Iterator[tuple[Sweep, slice, int]]:
         yield from ((loading[block.stop - block.start], block, schedule.y_loads) for block in blocks)
     # The passes take the blocks in turn.
     turns = cycle(blocks)
-    for sweep, repeats in (each for each in schedule.passes if each[0].reads_y):
+    for sweep, repeats in (each for each in schedule.passes.values() if each[0].reads_y):
         rounds, rest = divmod(repeats, len(blocks))
         yield from ((sweep, block, rounds) for block in blocks if rounds)
         yield from ((sweep, next(turns), 1) for _ in range(rest))
@@ -109,7 +109,7 @@ def _companion_bytes(schedule: Schedule) -> int:
     planner, total = schedule.planner, 0
     for layout in (each for each in planner.companions if each.access != "memory"):
         passes = [(plan_reading(layout, 1, planner.resources), 1)] if schedule.form == "dual" else []
-        passes += [each for each in schedule.passes if each[0].reads_y]
+        passes += [each for each in schedule.passes.values() if each[0].reads_y]
         total += sum(sweep.bytes_beside(layout, slice(0, 1)) * repeats for sweep, repeats in passes)
     return total
 
@@ -140,7 +140,7 @@ def _reads_of_y(schedule: Schedule, x_bytes: int) -> tuple[int, list[str]]:
 
 def describe_schedule(schedule: Schedule, source: str, y_bytes_read: int = 0) -> Plan:
     """`y_bytes_read` is what it took to make the schedule, such as a read of y for its classes."""
-    planner, passes, layout = schedule.planner, schedule.passes, schedule.planner.x
+    planner, passes, layout = schedule.planner, schedule.passes.values(), schedule.planner.x
     notes = [note for sweep, _ in passes if (note := _rereading_note(layout, sweep))] + schedule.notes
     blocks = len(schedule.targets) - 1
     if blocks > 1:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from ridgedask.fitting.job import TOLERANCE
+from ridgedask.methods.base import TOLERANCE
 from ridgedask.model import Diagnostics
 from ridgedask.reporting.sheet import Rows, Sheet, listed
 from ridgedask.units import counted, format_bytes

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ridgedask.errors import InputError, warn
+from ridgedask.errors import InputError, NonFiniteCell, warn
 from ridgedask.model import Array
 from ridgedask.sources.base import Source
 from ridgedask.sources.labels.features import leaves
@@ -169,9 +169,8 @@ def refuse_non_finite(values: Array, role: str, row: int, column: int | None = 0
     if values.dtype.kind != "f" or np.isfinite(values).all():
         return
     i, j = np.argwhere(~np.isfinite(values))[0]
-    what = "NaN" if np.isnan(values[i, j]) else "infinity"
-    place = f"row {row + i}" + ("" if column is None else f", column {column + j}")
-    raise InputError(f"{role} contains {what} at {place} (counting from 0). Fill it, or leave its row out.")
+    value, column = "NaN" if np.isnan(values[i, j]) else "infinity", None if column is None else int(column + j)
+    raise NonFiniteCell(role, value, row + i, column, "Fill it, or leave its row out.").error()
 
 
 def checked_weights(block: Array, row: int) -> Array:

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import ridgedask as rd
-from ridgedask.fitting.primal import PrimalSolver
+from ridgedask.methods.primal.solver import PrimalSolver
 from tests.support.hard import assert_exact, ill_conditioned
 from tests.support.reference import random_problem
 

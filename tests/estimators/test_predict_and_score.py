@@ -6,8 +6,8 @@ import pytest
 from sklearn import metrics
 
 import ridgedask as rd
-from ridgedask.fitting.applying import prediction_pass
 from ridgedask.graphs.executors import active_executor
+from ridgedask.methods.predict import prediction_pass
 from ridgedask.planning.layout import COLUMNS, ROWS
 from ridgedask.sources.dataset import open_features
 from tests.support.reference import random_problem

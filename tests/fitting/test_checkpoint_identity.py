@@ -13,7 +13,7 @@ from scipy import sparse
 from sklearn.model_selection import KFold
 
 import ridgedask as rd
-from ridgedask.fitting.resuming.digests import digest_of
+from ridgedask.checkpoint.digests import digest_of
 from ridgedask.linalg.blas import spans
 from ridgedask.planning.layout import regular_edges
 from tests.fitting.test_checkpoints import GRID, TALL, interrupt

@@ -6,7 +6,7 @@ import pytest
 
 import ridgedask as rd
 from ridgedask.linalg import threads
-from ridgedask.planning import schedule
+from ridgedask.methods import dual, primal
 from tests.support.exact import exact_ridge
 from tests.support.hard import assert_exact, ill_conditioned
 from tests.support.reference import random_problem, relative_error, svd_ridge
@@ -53,7 +53,8 @@ def test_the_report_counts_the_further_passes(tmp_path, name):
 
 @steps
 def test_each_step_with_blocks_of_targets(monkeypatch, name):
-    monkeypatch.setattr(schedule, "choose_target_blocks", lambda _, with_blocks_of: with_blocks_of(1))
+    for form in (primal, dual):
+        monkeypatch.setattr(form, "choose_target_blocks", lambda _, with_blocks_of: with_blocks_of(1))
     monkeypatch.setattr(threads, "LARGEST_THREADED", 4)
     form, x, y, expected = needing(name)
     model = rd.Ridge([1.0, 0, 1e-3], form=form).fit(x, y)

@@ -135,7 +135,7 @@ def test_a_checkpoint_keeps_rough_sums_for_a_rough_fit(is_rough_again, many_wave
     x, folder = write(tmp_path / "x", X, (30, 12)), tmp_path / "checkpoint"
     assert interrupt(rd.Ridge(), (x, Y), folder, 2)
     if not is_rough_again:
-        monkeypatch.setattr("ridgedask.planning.schedule.ROUGH_SHARE", 0)
+        monkeypatch.setattr("ridgedask.methods.primal.fit.FLOAT32_SHARE", 0)
     model = rd.Ridge().fit(x, Y, checkpoint=folder)
     assert stays_rough(model) == is_rough_again and error_of(model, X, Y) <= 1e-13
     assert (model.report_.chunk_reads < model.plan_.chunk_reads) == is_rough_again

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import ridgedask as rd
-from ridgedask.fitting.resuming import digests
+from ridgedask.checkpoint import digests
 from ridgedask.keys import KEYS, checkpoint_key
 from tests.storage.test_saved_checkpoints import SAVED, X, Y
 from tests.support.stores import write

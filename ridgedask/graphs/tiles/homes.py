@@ -12,7 +12,8 @@ import numpy as np
 from dask.task_spec import Task, TaskRef
 
 from ridgedask.errors import StoreError
-from ridgedask.graphs.executors import Batch, Executor, Threads, scratch_parent
+from ridgedask.graphs.base import Batch, Executor
+from ridgedask.graphs.executors import Threads, scratch_parent
 from ridgedask.graphs.runner import Progress, Runner
 from ridgedask.graphs.turns import taking_turns
 from ridgedask.model import Array

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from ridgedask.linalg import blas
+from ridgedask.linalg.factors import SymmetricMatrix
 from ridgedask.linalg.systems import ROUNDING, weighted_norms
 from ridgedask.linalg.validation.grid import doubt_from
 from ridgedask.linalg.validation.kernel_folds import Fold
@@ -29,9 +29,9 @@ class Solved:
 
 @dataclass(frozen=True)
 class FactorisedFold:
-    """`kernel` (n, n) only needs `@` and `diagonal`. `solve(alpha, y)` is on the fold's training rows."""
+    """`kernel` is that of all n rows. `solve(alpha, y)` is on the fold's training rows."""
 
-    kernel: Any
+    kernel: SymmetricMatrix
     border: Array
     fold: Fold
     alphas: Array

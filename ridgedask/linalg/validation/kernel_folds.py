@@ -82,18 +82,25 @@ def _steps(system: DualSystem, basis: Basis, y: Array) -> Iterator[_Step]:
         yield _Step(position, basis.gains[index], bordered, dual, block_coef, sizes)
 
 
+def training_system(whole: DualSystem, fold: Fold) -> tuple[DualSystem, Array]:
+    """The system of the fold's training rows, and the border of all rows, centred on those."""
+    train, (values, mean) = fold.train > 0, fold.centre(whole.block.values)
+    block = replace(whole.block, means=whole.block.means + mean.value, values=values[train])
+    kernel, weights = whole.kernel.restricted(train), fold.train[train]
+    system = DualSystem(kernel, whole.lift, block, weights, fold.fit_intercept, False, whole.unit)
+    return system, np.hstack([values, whole.border[:, values.shape[1] :]])
+
+
 class KernelFold:
     """Costs an eigendecomposition for each band, then 2 t flops for each alpha, training row and test row."""
 
     def __init__(self, whole: DualSystem, fold: Fold, alphas: Array) -> None:
         self._fold, train, test = fold, np.flatnonzero(fold.train), np.flatnonzero(fold.test)
-        values, mean = fold.centre(whole.block.values)
-        block = replace(whole.block, means=whole.block.means + mean.value, values=values[train])
-        kernel = whole.kernel[np.ix_(train, train)]
-        self._system = DualSystem(kernel, whole.lift, block, fold.train[train], fold.fit_intercept, False, whole.unit)
-        self._border = np.hstack([values[test], whole.border[test, values.shape[1] :]])
+        self._system, border = training_system(whole, fold)
+        self._border, kernel = border[test], whole.kernel.values
+        assert kernel is not None
         self._bases = _bases(self._system, alphas)
-        self._crossed = [whole.kernel[np.ix_(test, train)] @ basis.vectors for basis in self._bases]
+        self._crossed = [kernel[np.ix_(test, train)] @ basis.vectors for basis in self._bases]
         self._test_squares = fold.test @ whole.kernel.diagonal()
 
     def predictions(self, y: Array) -> Iterator[tuple[int, Array, Array]]:

@@ -1,0 +1,91 @@
+"""A checkpoint belongs to one fit of one data set. In it, each pass is known by all that it is given.
+
+So a pass that depends on an earlier solve is taken up only if that solve gave the same bits.
+"""
+
+import logging
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from ridgedask.checkpoint.digests import digest_of
+from ridgedask.checkpoint.inputs import digest_of_data, was_read_as_integers, windows_to_sample
+from ridgedask.checkpoint.values import NotStoredError, flattened, rebuilt
+from ridgedask.errors import InputError, StoreError
+from ridgedask.graphs.passes import Pass
+from ridgedask.graphs.runner import Ledger, Runner
+from ridgedask.model import Array
+from ridgedask.sources.base import Source
+from ridgedask.sources.log import Logged
+from ridgedask.sources.redaction import describe
+from ridgedask.storage.checkpoints import CheckpointFolder, Header
+
+logger = logging.getLogger("ridgedask")
+
+
+class _StoredLedger(Ledger):
+    def __init__(self, folder: CheckpointFolder, key: str) -> None:
+        self._folder, self._key, self._lines = folder, key, list[slice]()
+        starts = folder.starts(key)
+        while self.done in starts:
+            self._lines.append(slice(*folder.read(key, self.done, with_arrays=False)[0]["lines"]))
+            self.done = self._lines[-1].stop
+
+    def earlier(self) -> Iterator[tuple[slice, Logged]]:
+        for lines in self._lines:
+            tree, arrays = self._folder.read(self._key, lines.start, with_arrays=True)
+            try:
+                result = rebuilt(tree["result"], arrays)
+            except (LookupError, TypeError) as error:
+                raise StoreError(
+                    f"The checkpoint {self._folder.name} holds a result that this ridgedask does not know "
+                    f"({describe(error)}). Upgrade to resume it, or remove it to start again."
+                ) from None
+            yield lines, result
+
+    def keep(self, lines: slice, result: Logged) -> None:
+        arrays: list[Array] = []
+        with suppress(NotStoredError):  # The rows that a kernel fit gathers are read again.
+            tree = {"lines": [lines.start, lines.stop], "result": flattened(result, arrays)}
+            self._folder.write(self._key, lines.start, tree, arrays)
+
+
+def resume_from(folder: CheckpointFolder, options: dict[str, Any], inputs: dict[str, Source], runner: Runner) -> None:
+    """Make the runner's passes keep their results in the folder, and skip what it holds already."""
+    earlier, roles = folder.header(), {id(source): role for role, source in inputs.items()}
+    # The same windows as before, however the source is cut now.
+    windows = {role: windows_to_sample(source) for role, source in inputs.items()} | (
+        earlier.windows if earlier else {}
+    )
+    identity = {name: digest_of(value) for name, value in options.items()}
+    identity |= {role: digest_of_data(source, windows[role], runner) for role, source in inputs.items()}
+    if earlier is None:
+        folder.begin(Header(identity, windows))
+    theirs = earlier.identity if earlier else identity
+    for role, source in inputs.items():
+        if identity[role] != theirs.get(role) and was_read_as_integers(theirs.get(role), source, windows[role], runner):
+            # The data is the same, but its passes may have summed gaps. Under another name they are done again.
+            identity[role], roles[id(source)] = theirs[role], f"{role} with gaps"
+    if differing := sorted(name for name in identity.keys() | theirs.keys() if identity.get(name) != theirs.get(name)):
+        raise InputError(
+            f"The checkpoint {folder.name} belongs to a fit with another {', '.join(differing)}. Repeat that fit "
+            "exactly to resume it, or remove the checkpoint to start again."
+        )
+
+    begun: set[str] = set()
+
+    def stand_in(value: Any) -> Any:
+        return roles.get(id(value)) or runner.executor.shared(value)
+
+    def ledger_for(work: Pass) -> Ledger:
+        beside = [(source, columns) for source, columns, _ in work.companions]
+        key = digest_of({"axis": work.sweep.axis, "x": work.x, "start": work.start, "beside": beside}, stand_in)
+        ledger = _StoredLedger(folder, key)
+        # A pass that a fit makes twice finds its own result, which is no resumption.
+        if ledger.done and key not in begun:
+            share = ledger.done / int(work.sweep.runs[-1])
+            logger.warning(f"Resuming: the checkpoint holds {share:.0%} of the pass for {work.sweep.name}.")
+        begun.add(key)
+        return ledger
+
+    runner.ledger_for = ledger_for

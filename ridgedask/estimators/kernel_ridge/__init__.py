@@ -1,1 +1,0 @@
-"""KernelRidge and KernelRidgeCV."""

@@ -1,0 +1,146 @@
+"""The estimators that choose their alpha: the search that their options ask for, and its attributes and warnings."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from sklearn.utils.metadata_routing import get_routing_for_object
+
+from ridgedask.errors import AccuracyWarning, GridEdgeWarning, InputError, RidgeDaskWarning
+from ridgedask.estimators.base import Encoded, Estimator
+from ridgedask.estimators.options import flag, non_negative
+from ridgedask.estimators.running import Outcome
+from ridgedask.estimators.splits import Splitter
+from ridgedask.graphs.runner import Runner
+from ridgedask.methods.base import FitSpec, Folds, SearchSpec
+from ridgedask.model import Array
+from ridgedask.sources.dataset import Dataset
+from ridgedask.units import counted
+
+SEARCH_ATTRIBUTES = ("alpha_", "best_score_", "alphas_", "scoring_", "cv_scores_")
+# The automatic grid ends at least squares, where a gain under this share of the score is not worth a warning.
+LEAST_GAIN = 1e-3
+
+
+class Searcher(Estimator):
+    alphas: Any
+    cv: Any
+    scoring: str | None
+    # A generator that was given as `cv`, and the splits that it gave.
+    _drawn: tuple[Iterator[Any], Folds] | None = None
+
+    def get_metadata_routing(self) -> Any:
+        """Asks for `groups` if the splitter does, and under its alias, unless `set_fit_request` has decided."""
+        request = super().get_metadata_routing()
+        if request.fit.requests.get("groups") is None:
+            wanted = get_routing_for_object(self.cv).split.requests.get("groups", False)
+            request.fit.add_request(param="groups", alias=wanted)
+        return request
+
+    def _splitter(self, X: Any, groups: Any, data: Dataset, runner: Runner) -> Splitter:
+        """A generator gives its splits only once, so they are kept for the `fit` that follows a `plan`."""
+        if not isinstance(self.cv, Iterator) or groups is not None:
+            return Splitter(self.cv, groups, X, runner)
+        if self._drawn is None or self._drawn[0] is not self.cv or self._drawn[1].splits.labels != data.x.shape[0]:
+            folds = Splitter(self.cv, None, X, runner).folds(data.x, data.y)
+            assert folds is not None
+            self._drawn = self.cv, folds
+        return Splitter(self._drawn[1], None, X, runner)
+
+    def _with_alphas(self, spec: FitSpec, encoded: Encoded, splitter: Splitter) -> FitSpec:
+        is_multilabel = bool(encoded.attributes.get("multilabel_"))
+        scoring = None if self.scoring is None else self._scoring(self.scoring, is_multilabel)
+        folds = splitter.folds(encoded.data.x, encoded.labels, encoded.strata)
+        return SearchSpec(
+            **vars(spec),
+            grid=_grid(self.alphas, folds is None),
+            folds=folds,
+            scoring=scoring
+            or self._scoring(self._default_scoring if folds else "neg_mean_squared_error", is_multilabel),
+            per_target=flag("alpha_per_target", getattr(self, "alpha_per_target", False)),
+            divides_by_rows=folds is None and self.scoring is None,
+        )
+
+    def _describe(self, outcome: Outcome, runner: Runner) -> tuple[dict[str, Any], list[RidgeDaskWarning]]:
+        spec, selection = outcome.problem.spec, outcome.selection
+        assert isinstance(spec, SearchSpec) and selection
+        rows, alphas, table = outcome.problem.data.x.shape[0], selection.alphas, selection.tables[selection.best]
+        reported = np.array(selection.tables) * (selection.total_weight / rows if spec.divides_by_rows else 1.0)
+
+        def by_target(values: Array) -> Any:
+            """Without the last axis, if all targets share one alpha."""
+            return (
+                selection.spread(values)
+                if table.shape[1] > 1
+                else values[..., 0]
+                if values.ndim > 1
+                else float(values[0])
+            )
+
+        scores = reported[selection.best]
+        attributes = {"alpha_": alphas[table.argmax(axis=0)], "best_score_": scores.max(axis=0), "cv_scores_": scores}
+        attributes = {name: by_target(values) for name, values in attributes.items()}
+        warnings = _edge_warnings(alphas, table, spec.grid is None)
+        if flat := spec.scoring.check_spreads(outcome.fit.diagnostics.spreads):
+            warnings.append(RidgeDaskWarning(f"{flat} report_.constant_targets lists them."))
+        if spec.scoring.name == "r2" and (best_r2 := float(scores.max(axis=0).mean())) < 0:
+            warnings.append(_worse_than_the_mean(best_r2, self.cv))
+        if selection.error:
+            problem = (
+                f"The validation scores may be off by {min(selection.error, 1):.0e}, so another alpha may be better."
+            )
+            warnings.append(AccuracyWarning(f"{problem} {selection.remedy}"))
+        if spec.kernels and not callable(spec.kernels[0].kind) and "gamma" in spec.kernels[0].parameters:
+            gammas = np.array([each.parameters["gamma"] for each in spec.kernels])
+            attributes |= {
+                "gamma_": gammas[selection.best].item(),
+                "gammas_": gammas,
+                "grid_scores_": by_target(reported),
+            }
+            warnings += _gamma_warnings(gammas, np.array(selection.tables).max(axis=1).mean(axis=1))
+        return outcome.problem.attributes | attributes | {"alphas_": alphas, "scoring_": spec.scoring.name}, warnings
+
+
+def _grid(alphas: Any, leave_one_out: bool) -> Array | None:
+    if isinstance(alphas, str):
+        if alphas != "auto":
+            raise InputError(f'alphas={alphas!r} is not supported. Give a list of numbers, or "auto".')
+        return None
+    grid = np.atleast_1d(non_negative("alphas", alphas))
+    if not len(grid):
+        raise InputError('alphas is empty. Give at least one number, or "auto".')
+    if leave_one_out and not grid.all():
+        raise InputError(f"alphas[{grid.argmin()}] is 0, but leave-one-out needs alphas > 0. Use folds to try 0.")
+    return grid
+
+
+def _worse_than_the_mean(r2: float, cv: Any) -> RidgeDaskWarning:
+    message = f"The best R² is negative ({r2:.2g}): every alpha predicts the held-out rows worse than their own mean."
+    if cv is not None and not getattr(cv, "shuffle", False):
+        message += (
+            " If the rows are independent but sorted, folds of consecutive rows are unlike each other. Shuffle them "
+            "with cv=KFold(shuffle=True), or --shuffle."
+        )
+    return RidgeDaskWarning(message)
+
+
+def _edge_warnings(alphas: Array, scores: Array, is_automatic: bool) -> list[RidgeDaskWarning]:
+    """An edge that only ties with the rest promises nothing beyond it, and nothing lies below 0."""
+    margin = LEAST_GAIN * np.maximum(np.abs(scores.max(axis=0)), np.abs(scores[-1])) * is_automatic
+    above = "the fit is almost a constant" if is_automatic else "a larger one may be better"
+    found, below = [], "a smaller one may be better"
+    for edge, side, gain, meaning in ((alphas.min(), "smallest", margin, below), (alphas.max(), "largest", 0.0, above)):
+        inner = alphas != edge
+        count = int((scores[~inner][0] > scores[inner].max(axis=0) + gain).sum()) if edge and inner.any() else 0
+        if count:
+            targets = f" for {count:,} of {counted(scores.shape[1], 'target')}" * (scores.shape[1] > 1)
+            found.append(f"The best alpha{targets} is the {side} in the grid ({edge:g}), so {meaning}.")
+    remedy = "To look further, give a list of alphas." if is_automatic else 'Widen the grid, or use alphas="auto".'
+    return [GridEdgeWarning(" ".join([*found, remedy]))] if found else []
+
+
+def _gamma_warnings(gammas: Array, scores: Array) -> list[RidgeDaskWarning]:
+    for edge, side in ((gammas.min(), "smallest"), (gammas.max(), "largest")):
+        if (gammas != edge).any() and scores[gammas == edge].max() > scores[gammas != edge].max():
+            return [GridEdgeWarning(f"The best gamma is the {side} in the list ({edge:g}). Widen the list.")]
+    return []

@@ -1,1 +1,0 @@
-"""From `cv` and `groups` to splits, checked before X is read."""

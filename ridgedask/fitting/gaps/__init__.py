@@ -1,1 +1,0 @@
-"""Data with gaps as data with none."""

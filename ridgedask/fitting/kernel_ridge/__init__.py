@@ -1,1 +1,0 @@
-"""The recipes of kernel ridge: exact, cross-validated, and Nystrom."""

@@ -1,1 +1,0 @@
-"""The linear recipes for a matrix that is kept as tiles."""

@@ -1,0 +1,274 @@
+"""What a way of solving is: the `Method` protocol, and the values that it takes and gives."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, fields, replace
+from functools import reduce
+from operator import add
+from typing import Protocol
+
+import numpy as np
+
+from ridgedask.errors import InputError
+from ridgedask.graphs.passes import as_vector, target_check
+from ridgedask.graphs.runner import Runner
+from ridgedask.graphs.tiles.homes import Home
+from ridgedask.linalg.kernel_ridge.functions import Kernel
+from ridgedask.linalg.moments import Moments
+from ridgedask.linalg.scores import Scoring
+from ridgedask.linalg.validation.grid import AUTO_ALPHAS, AUTO_BANDS, TILED_ALPHAS, most_bands
+from ridgedask.linalg.validation.selection import Scoreboard
+from ridgedask.model import Array, Diagnostics, LinearModel, Objective
+from ridgedask.planning.layout import Resources, between
+from ridgedask.planning.passes import Planner
+from ridgedask.planning.schedule import Schedule
+from ridgedask.planning.splits import Splits
+from ridgedask.sources.base import Source
+from ridgedask.sources.dataset import ALL_ZERO, Dataset, checked_weights
+from ridgedask.sources.filled import Filled
+
+# The relative error above which a fit escalates, and in the end warns. At alpha = 0 it escalates sooner,
+# since users compare such coefficients with certified values one by one.
+TOLERANCE, UNPENALISED_TOLERANCE = 1e-8, 1e-10
+# Refinement gains a factor of about the first error with each pass, so above this it does not pay.
+REFINABLE, MOST_REFINEMENTS = 1e-3, 5
+
+NEARLY_SINGULAR = "The data is too close to singular for float64: use a larger alpha, or drop nearly dependent columns."
+NOT_ESCALATED = 'Use solver="auto", which takes further passes when they are needed.'
+NO_TILED_QR = "The QR step that would help has no tiled form. Use a larger alpha, or a limit that holds the matrix."
+SEARCH_NEARLY_SINGULAR = "Leave the smallest alphas out of the grid."
+SEARCH_NOT_ESCALATED = 'Use solver="auto", which validates again with QR factors when that is needed.'
+
+
+def tolerances(alphas: Array) -> Array:
+    return np.where(alphas > 0, TOLERANCE, UNPENALISED_TOLERANCE)
+
+
+@dataclass(frozen=True)
+class FitSpec:
+    """What is to be fitted, read once from an estimator. `alphas` has one for each target.
+
+    A kernel method has one of `kernels`, or in a search several candidates. `landmarks` are Nystrom's rows, sorted.
+    """
+
+    objective: Objective
+    alphas: Array = field(default_factory=lambda: np.empty(0))
+    solver: str = "auto"
+    form: str = "auto"
+    kernels: tuple[Kernel, ...] = ()
+    landmarks: Array | None = None
+    has_gap_rule: bool = False
+
+    @property
+    def is_orthogonal(self) -> bool:
+        return self.solver in ("qr", "svd")
+
+    @property
+    def distinct_alphas(self) -> int:
+        return len(np.unique(self.alphas))
+
+    @property
+    def unpenalised(self) -> int:
+        """The number of columns whose penalty factor is zero."""
+        return len(self.objective.unpenalised())
+
+
+@dataclass(frozen=True)
+class Folds:
+    """`labels` gives each row's label in `splits`. It is None where each row is its own label.
+
+    `sizes` counts the rows in each fold of a partition, if that is known.
+    """
+
+    splits: Splits
+    labels: Source | None
+    sizes: Array | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchSpec(FitSpec):
+    """A fit whose alphas are chosen from a `grid`, which is None for one from the spectrum.
+
+    `folds` is None for leave-one-out. With `divides_by_rows`, its weighted errors are reported over the number of
+    rows and not over their weight, as scikit-learn's are by default.
+    """
+
+    grid: Array | None
+    folds: Folds | None
+    scoring: Scoring
+    per_target: bool
+    divides_by_rows: bool
+
+    @property
+    def splits(self) -> Splits | None:
+        return self.folds.splits if self.folds else None
+
+    @property
+    def fold_count(self) -> int:
+        return len(self.splits.numbers) if self.splits else 1
+
+    @property
+    def distinct_alphas(self) -> int:
+        return AUTO_ALPHAS if self.grid is None else len(self.grid)
+
+    @property
+    def tiled_alphas(self) -> int:
+        """In tiles each alpha costs a factorisation, so an automatic grid is shorter."""
+        return TILED_ALPHAS if self.grid is None else len(self.grid)
+
+    @property
+    def bands(self) -> int:
+        """The most eigendecompositions that it takes to serve the grid."""
+        return AUTO_BANDS if self.grid is None else most_bands(self.grid)
+
+    @property
+    def is_separable(self) -> bool:
+        """Whether the score can be taken for a block of targets at a time."""
+        return not self.scoring.counts_hits
+
+    def chosen(self, candidate: int, alphas: Array) -> FitSpec:
+        """The plain fit of one candidate."""
+        spec = FitSpec(**{each.name: getattr(self, each.name) for each in fields(FitSpec)})
+        return replace(spec, alphas=alphas, kernels=self.kernels[candidate : candidate + 1])
+
+
+@dataclass(frozen=True)
+class Fit:
+    """`summary` is there when the fit can be continued from it.
+
+    `form` is set only where gaps have left the data with another shape than was planned for.
+    """
+
+    model: LinearModel
+    diagnostics: Diagnostics
+    summary: Moments | None = None
+    form: str | None = field(default=None, kw_only=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class KernelFit(Fit):
+    """`model` has a coefficient for each of the `rows`. For the linear kernel, `linear` is the same model in X."""
+
+    kernel: Kernel
+    rows: Source
+    linear: LinearModel | None = None
+    indices: Array | None = None
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that a method runs on. `tiles` holds the matrix while the job runs, if its schedule is tiled."""
+
+    data: Dataset
+    spec: FitSpec
+    schedule: Schedule
+    runner: Runner
+    tiles: Home | None = None
+
+    @property
+    def objective(self) -> Objective:
+        return self.spec.objective
+
+    @property
+    def blocks(self) -> list[slice]:
+        return between(self.schedule.targets)
+
+    def empty_model(self) -> LinearModel:
+        _, features, targets = self.schedule.planner.shape
+        return LinearModel(np.zeros((features, targets), order="F"), np.zeros(targets))
+
+    def in_blocks(self, fit_block: "Callable[[slice], Fit]", model: LinearModel | None = None) -> "Fit":
+        """Fit each block of targets in turn, into `model` if one is given. A lone block otherwise keeps its summary."""
+        blocks, found = self.blocks, []
+        if model is None and len(blocks) == 1:
+            return fit_block(blocks[0])
+        for block in blocks:
+            fit = fit_block(block)
+            model = model or self.empty_model()
+            model.coef[:, block], model.intercept[block] = fit.model.coef, fit.model.intercept
+            found.append(fit.diagnostics)
+            del fit
+        assert model is not None
+        return Fit(model, reduce(add, found))
+
+    def load_weights(self) -> Array:
+        """All n weights, for a method that holds an n x n matrix anyway."""
+        if self.data.weights is None:
+            return np.ones(self.data.x.shape[0])
+        weights = self.runner.load(self.data.weights, slice(0, 1), checked_weights)
+        if not weights.any():
+            raise InputError(ALL_ZERO)
+        return weights
+
+    def load_targets(self, block: slice) -> Array:
+        return self.runner.load(self.data.y, block, target_check(self.data.y, block))
+
+    @property
+    def remedy(self) -> str:
+        """For an error that the last stage still leaves."""
+        return NOT_ESCALATED if self.spec.solver == "cholesky" else NO_TILED_QR if self.tiles else NEARLY_SINGULAR
+
+
+@dataclass(frozen=True)
+class SearchJob(Job):
+    spec: SearchSpec
+
+    @property
+    def labels(self) -> Source | None:
+        """Each row's label in the splits."""
+        return self.spec.folds.labels if self.spec.folds else None
+
+    @property
+    def search_remedy(self) -> str:
+        return SEARCH_NOT_ESCALATED if self.spec.solver == "cholesky" else SEARCH_NEARLY_SINGULAR
+
+    def scoreboard(self) -> Scoreboard:
+        spec = self.spec
+        alphas = spec.tiled_alphas if self.tiles else spec.distinct_alphas
+        return Scoreboard(spec.scoring, alphas, self.data.y.shape[1], spec.fold_count, spec.per_target)
+
+    def fold_weights(self, weights: Array) -> list[tuple[Array, Array]]:
+        """The training and test weights (n,) of each split, for a method that holds n rows anyway."""
+        splits = self.spec.splits
+        if splits is None:
+            return [(weights, weights)]
+        labels = slice(None) if self.labels is None else self.runner.load(self.labels, slice(0, 1), as_vector)
+        return [tuple(splits.counts(number)[:, labels] * weights) for number in splits.numbers]
+
+
+@dataclass(frozen=True)
+class Scored:
+    """One candidate's mean held-out `scores`: (alphas, 1), or (alphas, t) with an alpha for each target.
+
+    `refit(alphas)` fits all rows, from whatever the validation has gathered. If that `holds_memory` which the next
+    candidate needs, it is called first. `error` is 0 unless rounding may have changed the choice. The scores are
+    `is_suspect` if they met what a huge value in X would cause, which `error` does not count.
+    """
+
+    alphas: Array
+    scores: Array
+    refit: Callable[[Array], Fit]
+    total_weight: float
+    error: float
+    remedy: str
+    is_suspect: bool = False
+    holds_memory: bool = False
+
+
+class Method(Protocol):
+    """A way of solving."""
+
+    def plan(self, planner: Planner, spec: FitSpec) -> Schedule:
+        """The passes of a fit, or for a `SearchSpec` of a search. Reads nothing. May raise MemoryLimitError."""
+
+    def fit(self, job: Job, alphas: Array) -> Fit:
+        """For one alpha for each target."""
+
+    def held_out(self, job: SearchJob) -> Iterator[Scored]:
+        """The scores of each candidate in turn. A linear method has one."""
+
+
+def planner_for(data: Dataset, resources: Resources, *others: Source) -> Planner:
+    companions = tuple(each.layout for each in (data.weights, *others) if each is not None)
+    return Planner(
+        data.x.layout, data.y.layout, companions, resources, data.x.held_bytes if isinstance(data.x, Filled) else 0
+    )

@@ -1,0 +1,160 @@
+"""Plan and run the dual at given alphas, refining the solution while its passes for the coefficients show an error."""
+
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
+
+import numpy as np
+
+from ridgedask.errors import MemoryLimitError, SingularError
+from ridgedask.linalg.column_tiles import ColumnView
+from ridgedask.linalg.dual import DualProgress, DualSystem
+from ridgedask.linalg.means import centred, spreads_of
+from ridgedask.methods.base import MOST_REFINEMENTS, REFINABLE, TOLERANCE, Fit, FitSpec, Job, tolerances
+from ridgedask.methods.dual.coefficients import Coefficients, coefficients_for, plan_coefficients
+from ridgedask.methods.dual.stages import DualStage, dual_ladder, plan_columns, plan_kernel, view_for
+from ridgedask.methods.ladder import Ladder, does_not_fit
+from ridgedask.model import Array, ColumnSet, Diagnostics
+from ridgedask.planning.layout import regular_edges
+from ridgedask.planning.passes import MATRICES, Planner
+from ridgedask.planning.schedule import Schedule, Step, tiled_schedule
+from ridgedask.planning.sparse import search_notes
+from ridgedask.planning.tiling import right_side_bytes
+
+
+def plan_dual(planner: Planner, spec: FitSpec, size: int) -> Schedule:
+    """For `size` targets at a time."""
+    n, p, t = planner.shape
+    edges = regular_edges(t, size)
+    block = min(spec.unpenalised + (2 * n if spec.is_orthogonal else 0), p)
+    # A block of columns is solved by QR, as a primal problem of its own.
+    side = n + block if spec.is_orthogonal else max(n, 2 * block)
+    solving = planner.keeping(planner.y.decoding_bytes)
+    central, share_factors = solving.central_solve(side, size, spec.is_orthogonal, spec.distinct_alphas)
+    passes = {"kernel": Step(plan_kernel(planner, False, spec.unpenalised))}
+    if spec.is_orthogonal:
+        passes["qr"] = Step(plan_kernel(planner, True, block))
+    passes["coefficients"] = Step(plan_coefficients(planner, size, _solution_bytes(n, block, size)), len(edges) - 1)
+    notes = search_notes(planner.x, passes.values())
+    return Schedule("dual", planner, edges, passes, central, share_factors, notes=notes)
+
+
+def plan_tiled_dual(planner: Planner, spec: FitSpec, size: int, triangles: int = 2) -> Schedule:
+    """A pass for the columns' means and scales, one for the tiles of XXᵀ, and those for the coefficients."""
+    (n, p, _), block = planner.shape, spec.unpenalised
+    needed = right_side_bytes(n, size) + 24 * p + 8 * n * MATRICES["qr"] * block + planner.y.decoding_bytes
+    tiled = tiled_schedule(planner, "dual", size, needed, triangles, spec.distinct_alphas)
+    gathering = plan_coefficients(tiled.planner, size, _solution_bytes(n, block, size, is_tiled=True))
+    passes = {"columns": Step(plan_columns(tiled.planner.keeping(24 * p), block))} | tiled.passes
+    return replace(tiled, passes=passes | {"coefficients": Step(gathering, len(tiled.targets) - 1)})
+
+
+def _solution_bytes(n: int, block: int, targets: int, is_tiled: bool = False) -> int:
+    """What the centre keeps while the coefficients are gathered: the kernel, its factor and the solution."""
+    return 8 * n * ((0 if is_tiled else 2 * n) + 4 * block + 5 * targets)
+
+
+def fit_dual(job: Job, alphas: Array) -> Fit:
+    weights, coef = job.load_weights(), coefficients_for(job)
+    ladder, found = None, []
+    for block in job.blocks:
+        # y comes first, so that a fault in it shows before the long pass.
+        y = job.load_targets(block)
+        ladder = ladder or dual_ladder(job, view_for(job, weights, weights > 0))
+        found.append(solve_dual(job, ladder, y, alphas[block], coef, block))
+    return Fit(coef.model(), reduce(add, found))
+
+
+def solve_dual(
+    job: Job, ladder: Ladder[DualStage], y: Array, alphas: Array, coef: Coefficients, targets: slice
+) -> Diagnostics:
+    """Fill these targets of `coef` from their y (n, t), from the first stage that is accurate enough."""
+    view, y_mean = ladder.state.view, np.zeros(len(alphas))
+    spreads = spreads_of(y[view.used])
+    if job.objective.fit_intercept:
+        y, mean = centred(y[view.used], view.weights[view.used])
+        y_mean = mean.value
+    else:
+        y = y[view.used].astype(np.float64)
+    # a is of the size of y / X², which leaves float64's range long before w does. Powers of two scale exactly.
+    units = np.ldexp(1.0, np.frexp(np.maximum(y.max(axis=0), -y.min(axis=0)))[1] - 1)
+    y /= units
+
+    def attempt() -> tuple[Diagnostics, Array]:
+        coef.restart(targets)
+        return _converge(job, ladder, y, alphas, coef, coef.intercept[targets])
+
+    diagnostics, block_coef = ladder.climb(attempt, lambda found: found[0].error <= TOLERANCE)
+    coef.finish(ladder.state.system.block.columns, block_coef, units)
+    coef.intercept[targets] = coef.intercept[targets] * units + y_mean
+    return replace(diagnostics, spreads=spreads)
+
+
+def _start(ladder: Ladder[DualStage], y: Array, alphas: Array) -> DualProgress:
+    """The solution at the first stage that refinement can bring within the tolerance, or at the last."""
+    try:
+        return ladder.climb(
+            lambda: ladder.state.system.start(y, alphas),
+            lambda found: found.error.max() <= REFINABLE and found.floor.max() <= TOLERANCE,
+        )
+    except SingularError:
+        if not ladder.refusal:
+            raise
+        remedy = does_not_fit("A further pass", ladder.refusal)
+        raise MemoryLimitError(f"XXᵀ is singular to working precision at this alpha. {remedy}") from None
+
+
+def _converge(
+    job: Job, ladder: Ladder[DualStage], y: Array, alphas: Array, coef: Coefficients, intercept: Array
+) -> tuple[Diagnostics, Array]:
+    """Add the fit of centred y (used rows, t), refining while that helps. Also returns the primal block's part."""
+    progress, previous = _start(ladder, y, alphas), np.inf
+    stage, solver = ladder.state, job.spec.solver
+    may_refine = solver != "cholesky"
+    for done in range(MOST_REFINEMENTS + 1):
+        excess = float((progress.error / np.maximum(tolerances(alphas), progress.floor)).max())
+        refine = may_refine and 1 < excess < previous / 4 and done < MOST_REFINEMENTS
+        gathered = _add_coefficients(job, stage.view, progress.step, coef, refine)
+        intercept -= gathered.mean_term
+        if not refine:
+            break
+        progress.correct(gathered.fitted)
+        stage.steps.append("refinement")
+        previous = excess
+    block = stage.system.block
+    block_coef = progress.block_coef[: len(block.columns)]
+    intercept -= block.means @ block_coef
+    # Where the used rows alone centred X, the column of ones has nothing to fit but the kernel's rounding.
+    if stage.view.weights[~stage.view.used].any():
+        intercept += progress.block_coef[len(block.columns) :].sum(axis=0)
+    error = float(np.nan_to_num(progress.error + progress.floor, nan=np.inf, posinf=np.inf).max())
+    rank, steps = stage.system.rank(alphas.max()), list(stage.steps)
+    if solver == "auto":
+        solver = "cholesky" if isinstance(stage.system, DualSystem) else "svd"
+    remedy = ladder.remedy("A further pass", job.remedy)
+    return Diagnostics(solver, progress.condition, error, rank, gathered.constant, steps, remedy), block_coef
+
+
+@dataclass
+class _Gathered:
+    """What a pass for the coefficients found besides them."""
+
+    fitted: Array
+    mean_term: Array
+    constant: ColumnSet
+
+
+def _add_coefficients(job: Job, view: ColumnView, step: Array, coef: Coefficients, with_fitted: bool) -> _Gathered:
+    """w += Zᵀ step, in the user's units."""
+    targets = step.shape[1]
+    dual = np.zeros((len(view.used), targets))
+    dual[view.used] = step
+    central = _solution_bytes(len(dual), len(view.block), targets, job.schedule.tiling is not None)
+    gathered = _Gathered(np.zeros(step.shape), np.zeros(targets), ColumnSet.of(job.data.x.shape[1]))
+    for columns, result in job.runner.stream(coef.step(view, dual, with_fitted, central)):
+        run = coef.take(columns, result)
+        if run.fitted is not None:
+            gathered.fitted += run.fitted[view.used]
+        gathered.mean_term += run.mean_term
+        gathered.constant.add(run.constant)
+    return gathered

@@ -1,0 +1,210 @@
+"""Plan and run cross-validation in the dual. Blocks of one kernel serve every fold, unless each has its own scales."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial, reduce
+from operator import add
+
+import numpy as np
+
+from ridgedask.errors import MemoryLimitError
+from ridgedask.graphs.passes import Pass
+from ridgedask.graphs.tasks import Start
+from ridgedask.graphs.tiles.matrix import TiledFactor
+from ridgedask.linalg import blas
+from ridgedask.linalg.compressed import CompressedSystem
+from ridgedask.linalg.dual import DualSystem
+from ridgedask.linalg.factors import probes
+from ridgedask.linalg.kernel import KernelAccumulator
+from ridgedask.linalg.means import centred
+from ridgedask.linalg.outliers import may_be_swamped
+from ridgedask.linalg.scores import alphas_at_once
+from ridgedask.linalg.validation.factorised import FactorisedFold, Solved
+from ridgedask.linalg.validation.grid import alphas_around, automatic_alphas, spectrum_ends
+from ridgedask.linalg.validation.kernel_folds import Fold, evaluator_for, training_system
+from ridgedask.linalg.validation.parts import SideBySide
+from ridgedask.linalg.validation.selection import Scoreboard
+from ridgedask.methods.base import NO_TILED_QR, Fit, Scored, SearchJob, SearchSpec
+from ridgedask.methods.dual.coefficients import coefficients_for
+from ridgedask.methods.dual.fit import plan_dual, plan_tiled_dual, solve_dual
+from ridgedask.methods.dual.stages import DualStage, dual_ladder, plan_kernel, view_for
+from ridgedask.methods.ladder import Ladder, does_not_fit
+from ridgedask.model import Array
+from ridgedask.planning.passes import MATRICES, TARGET_ARRAYS, Planner
+from ridgedask.planning.schedule import FEWER, Schedule, Step, repeated, tiled_search_schedule
+from ridgedask.units import counted
+
+
+@dataclass(frozen=True)
+class ScaledFoldSchedule(Schedule):
+    """Standardising gives each fold its own kernel, and a pass gathers `kernels` of them."""
+
+    kernels: int = 1
+
+
+def _search_bytes(n: int, spec: SearchSpec, targets: int, compressed: bool) -> int:
+    """One fold's blocks of the kernel, its bands, and the predictions for every alpha."""
+    matrices, alphas = 40 if compressed else MATRICES["shared"] + spec.bands, spec.distinct_alphas
+    grouped = min(alphas, alphas_at_once(targets))
+    return 8 * n * (matrices * n + (TARGET_ARRAYS + 2 * alphas + 5 * grouped) * targets)
+
+
+def _has_own_kernels(spec: SearchSpec) -> bool:
+    return spec.splits is not None and spec.objective.standardize
+
+
+def plan_dual_search(planner: Planner, spec: SearchSpec, size: int) -> Schedule:
+    n = planner.shape[0]
+    # Each split's training and test weights.
+    planner = planner.keeping(16 * n * spec.fold_count if spec.splits else 0)
+    plain = plan_dual(planner, spec, size)
+    needed = _search_bytes(n, spec, size, spec.is_orthogonal) + planner.y.decoding_bytes
+    cause = f"Cross-validating the {n:,} x {n:,} system"
+    plain = replace(plain, central_bytes=max(planner.centre(needed, cause, FEWER), plain.central_bytes))
+    if not _has_own_kernels(spec):
+        return plain
+    count = spec.fold_count + 1
+    for rounds in range(1, count + 1):
+        kernels = math.ceil(count / rounds)
+        try:
+            central = planner.centre(needed + 8 * n**2 * (kernels + 1), cause, FEWER)
+            sweep = plan_kernel(planner.keeping(8 * n**2 * (rounds > 1)), False, spec.unpenalised, kernels)
+            break
+        except MemoryLimitError:
+            if kernels == 1:
+                raise
+    passes = repeated(plain.passes, count) | {"coefficients": plain.passes["coefficients"]}
+    passes["kernel"] = Step(sweep, math.ceil(count / kernels))
+    note = f"Standardising gives each fold its own kernel, and a pass gathers {counted(kernels, 'kernel')}."
+    return replace(
+        ScaledFoldSchedule(**vars(plain), kernels=kernels), passes=passes, central_bytes=central, notes=[note]
+    )
+
+
+def plan_tiled_dual_search(planner: Planner, spec: SearchSpec, size: int) -> Schedule:
+    own_kernels, folds = _has_own_kernels(spec), spec.fold_count
+    held = planner.keeping(8 * planner.shape[0] * (2 * folds + 8 * spec.tiled_alphas * (size + 8)))
+    plain = plan_tiled_dual(held, spec, size, triangles=2 + own_kernels)
+    passes = repeated(plain.passes, 1 + folds * own_kernels) | {"coefficients": plain.passes["coefficients"]}
+    return tiled_search_schedule(plain, passes, spec.tiled_alphas, folds)
+
+
+class DualSearch:
+    def __init__(self, job: SearchJob) -> None:
+        self._job, self._weights = job, job.load_weights()
+        self._used, self._remedy = self._weights > 0, NO_TILED_QR if job.tiles else job.search_remedy
+        self._targets: Callable[[int], Array] = lru_cache(1)(lambda index: job.load_targets(job.blocks[index]))
+
+    def scored(self) -> Scored:
+        job, folds = self._job, self._job.fold_weights(self._weights)
+        # y comes first, so that a fault in it shows before the long pass.
+        self._targets(0)
+        own_kernels = _has_own_kernels(job.spec)
+        ladders = self._ladders([self._weights, *(train for train, _ in folds if own_kernels)])
+        whole = next(ladders)
+        alphas = self._grid(whole.state) if job.spec.grid is None else job.spec.grid
+        if own_kernels:
+            board = reduce(add, (self._validate(next(ladders), [fold], alphas) for fold in folds))
+            if board.doubt_to_report() and job.spec.solver == "auto" and not job.tiles:
+                # An alpha that lost in one fold, and so was scored loosely there, is close to the best overall.
+                ladders = self._ladders([train for train, _ in folds])
+                board = reduce(add, (self._validate(next(ladders), [fold], alphas, True) for fold in folds))
+        else:
+            board = self._validate(whole, folds, alphas)
+        doubts = board.doubt_to_report(), self._remedy, board.is_suspect
+        return Scored(alphas, board.scores, partial(self._refit, whole), float(self._weights.sum()), *doubts)
+
+    def _ladders(self, weightings: list[Array]) -> Iterator[Ladder[DualStage]]:
+        """A kernel with the means and scales of each weighting, as many in a pass as the schedule allows."""
+        job, schedule = self._job, self._job.schedule
+        views = [view_for(job, each, self._used) for each in weightings]
+        if job.tiles:
+            yield from (dual_ladder(job, view) for view in views)
+            return
+        sweep = schedule.sweep("kernel")
+        for span in blas.spans(len(views), schedule.kernels if isinstance(schedule, ScaledFoldSchedule) else 1):
+            starts: list[Start] = [
+                partial(KernelAccumulator, view, False, in_float32=sweep.in_float32) for view in views[span]
+            ]
+            sums = job.runner.reduce(Pass(sweep, job.data.x, partial(SideBySide, starts)))
+            for index, view in enumerate(views[span]):
+                yield dual_ladder(job, view, sums.pop(index))
+
+    def _grid(self, stage: DualStage) -> Array:
+        system, weights, rows = stage.system, self._weights[self._used], len(self._weights)
+        if not isinstance(system, DualSystem):
+            root, penalty = np.sqrt(weights)[:, None] * system.design.values, system.design.penalty
+            scales = 1.0 / np.sqrt(np.where(penalty > 0, penalty, np.inf))
+            return automatic_alphas(*spectrum_ends(root.T.copy() @ root, scales, rows), rows)
+        if system.kernel.values is None:
+            return alphas_around(float(np.mean(system.weights * (system.kernel.diagonal() - system.lift))))
+        smallest, largest = spectrum_ends(system.kernel.values - system.lift, np.sqrt(weights), rows)
+        # A few columns in large units hide the eigenvalues of the rest, whose squares still tell their size.
+        columns = stage.largest
+        hidden = (columns.rest + columns.squares[len(weights) // 2 :].sum()) * weights.mean()
+        return automatic_alphas(hidden if 0 < hidden < 1e-3 * smallest else smallest, largest, rows)
+
+    def _validate(
+        self, ladder: Ladder[DualStage], folds: list[tuple[Array, Array]], alphas: Array, any_could_win: bool = False
+    ) -> Scoreboard:
+        """The scores of these folds, from the first stage at which rounding cannot change the choice."""
+
+        def attempt() -> Scoreboard:
+            board = self._job.scoreboard()
+            for weights in folds:
+                self._score(ladder.state.system, weights, alphas, board)
+            return board
+
+        return ladder.climb(attempt, lambda board: not board.doubt(any_could_win), self._has_room_to_climb)
+
+    def _has_room_to_climb(self) -> bool:
+        job = self._job
+        if job.tiles:
+            return False
+        try:
+            size = _search_bytes(len(self._used), job.spec, job.blocks[0].stop, compressed=True)
+            job.schedule.planner.centre(size, "Cross-validating with a QR factor")
+        except MemoryLimitError as refused:
+            self._remedy = does_not_fit("A further pass", refused)
+            return False
+        return True
+
+    def _score(
+        self, system: DualSystem | CompressedSystem, weights: tuple[Array, Array], alphas: Array, board: Scoreboard
+    ) -> None:
+        job, used = self._job, self._used
+        fold = Fold(weights[0][used], weights[1][used], job.objective.fit_intercept)
+        board.is_suspect = board.is_suspect or may_be_swamped(system.block.values, system.block.penalty == 0)
+        evaluator = (_factorised_fold if job.tiles else evaluator_for)(system, fold, alphas, job.spec.splits is None)
+        for index, block in enumerate(job.blocks):
+            y = self._targets(index)[used]
+            variance = fold.train @ centred(y, fold.train)[0] ** 2 / fold.train.sum()
+            board.add(block, fold.held_out(job.spec.scoring, y, evaluator.predictions(y)), variance)
+
+    def _refit(self, whole: Ladder[DualStage], alphas: Array) -> Fit:
+        job, coef, found = self._job, coefficients_for(self._job), []
+        for index, block in enumerate(job.blocks):
+            found.append(solve_dual(job, whole, self._targets(index), alphas[block], coef, block))
+        return Fit(coef.model(), reduce(add, found))
+
+
+def _factorised_fold(
+    whole: DualSystem | CompressedSystem, fold: Fold, alphas: Array, leave_one_out: bool
+) -> FactorisedFold:
+    """Tiles have no eigendecomposition, so each alpha takes a factorisation of the training rows' part."""
+    assert isinstance(whole, DualSystem)
+    system, border = training_system(whole, fold)
+    return FactorisedFold(whole.kernel, border, fold, alphas, partial(_solved, system), leave_one_out)
+
+
+def _solved(system: DualSystem, alpha: float, y: Array) -> Solved:
+    factor = system.factorise(alpha)
+    assert isinstance(factor, TiledFactor)
+    bordered = system.bordered(factor)
+
+    def diagonals() -> tuple[Array, Array]:
+        explained = factor.expand(bordered.whitened @ bordered.inner.expand(np.eye(bordered.inner.rank)))
+        return factor.inverse_diagonal(), blas.column_squares(explained.T)
+
+    return Solved(*bordered.solve(np.hstack([y, factor.scales[:, None] * probes(len(y))])), factor.scales, diagonals)

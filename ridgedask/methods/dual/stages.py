@@ -1,0 +1,180 @@
+"""The dual's matrix, in stages of rising cost and accuracy, and the passes that form it.
+
+First comes XXᵀ, then XXᵀ without the columns that swamp it, and then a QR factor, which squares nothing. Tiles have one
+stage: a first pass finds the columns that would swamp XXᵀ, so those never enter it.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ridgedask.errors import MemoryLimitError
+from ridgedask.graphs.passes import Pass
+from ridgedask.graphs.tiles.homes import Home, later
+from ridgedask.graphs.tiles.matrix import TiledMatrix, edges_of, kept_within, read_window, tiled_product, with_the_rest
+from ridgedask.linalg import tiles
+from ridgedask.linalg.column_tiles import ColumnView
+from ridgedask.linalg.compressed import CompressedDesign, CompressedSystem
+from ridgedask.linalg.diagonals import ColumnAccumulator, mean_and_scales
+from ridgedask.linalg.dual import DualSystem, finish_kernel, lift_for
+from ridgedask.linalg.factors import DenseMatrix, SymmetricMatrix
+from ridgedask.linalg.kernel import KernelAccumulator, KernelSums, Largest
+from ridgedask.methods.base import Job
+from ridgedask.methods.ladder import Ladder
+from ridgedask.model import Array
+from ridgedask.planning.layout import COLUMNS, ROWS, between
+from ridgedask.planning.passes import MATRICES, Planner
+from ridgedask.planning.sparse import SparseCost
+from ridgedask.planning.sweep import Sweep, Workload
+from ridgedask.sources.base import Graph
+
+
+def plan_kernel(planner: Planner, is_root: bool, block: int, count: int = 1) -> Sweep:
+    """XXᵀ or its root, with `block` columns kept apart, for `count` scalings of the columns."""
+    n = planner.x.shape[ROWS]
+    work = Workload(
+        "the QR factor of Xᵀ" if is_root else "XXᵀ",
+        COLUMNS,
+        line_flops=count * (4 if is_root else 1) * n**2,
+        tile_line_bytes=count * (16 if is_root else 8) * n + 128,
+        result_bytes=count * 8 * n * (n + 2 * block + 8),
+        merge_flops=4 * n**3 if is_root else 0,
+    )
+    plain = planner.sweep(work, None if is_root else SparseCost(8 * count, 256, count * 128 * n, has_pairs=True))
+    return (
+        plain if is_root or count > 1 or plain.nonzeros or planner.x.itemsize > 1 else _in_float32(planner, work, plain)
+    )
+
+
+def _in_float32(planner: Planner, work: Workload, plain: Sweep) -> Sweep:
+    """Values of one byte are integers. Their float32 sums need room, which may cost more than they save."""
+    n = planner.x.shape[ROWS]
+    work = replace(
+        work, line_flops=work.line_flops / 2, tile_line_bytes=work.tile_line_bytes + 4 * n, scratch_bytes=4 * n**2
+    )
+    with suppress(MemoryLimitError):
+        faster = planner.sweep(work)
+        if faster.chunk_reads <= plain.chunk_reads and faster.seconds < plain.seconds:
+            return replace(faster, in_float32=True)
+    return plain
+
+
+def plan_columns(planner: Planner, block: int) -> Sweep:
+    """The columns' means and scales, with `block` columns kept apart."""
+    n = planner.x.shape[ROWS]
+    work = Workload("the means and scales", COLUMNS, 50 * n, 8 * n + 128, 16 * n * (block + 4), result_line_bytes=48)
+    return planner.sweep(work)
+
+
+@dataclass(frozen=True)
+class DualStage:
+    """`view` centres and scales the columns, and only its used rows enter `system`. `steps` are those so far."""
+
+    view: ColumnView
+    largest: Largest
+    system: DualSystem | CompressedSystem
+    steps: list[str]
+
+
+def view_for(job: Job, weights: Array, used: Array) -> ColumnView:
+    """`weights` (n,) give the columns' means and scales, and `used` (n,) masks the rows that have any part."""
+    return ColumnView(job.objective, weights, used, job.objective.unpenalised())
+
+
+def dual_ladder(job: Job, view: ColumnView, gathered: KernelSums | None = None) -> Ladder[DualStage]:
+    """At its first stage. `gathered` holds the sums of that, if another pass has made them."""
+    if job.tiles:
+        return Ladder(_tiled_stage(job, job.tiles, view), [])
+    stage = _kernel_stage(job, view, gathered or _plan_sums(job, view, False)(), ["cholesky"])
+    if job.spec.is_orthogonal:
+        compress = _plan_compression(job, replace(stage, steps=[]))
+        del stage, gathered
+        return Ladder(compress(), [])
+    stages = partial(_plan_without_dominant_columns, job), partial(_plan_compression, job)
+    return Ladder(stage, stages if job.spec.solver == "auto" else [])
+
+
+def _plan_sums(job: Job, view: ColumnView, is_root: bool) -> Callable[[], KernelSums]:
+    sweep = plan_kernel(job.schedule.planner, is_root, len(view.block))
+    start = partial(KernelAccumulator, view, is_root, in_float32=sweep.in_float32)
+    return partial(job.runner.reduce, Pass(sweep, job.data.x, start))
+
+
+def _stage_of(
+    job: Job, view: ColumnView, sums: KernelSums, kernel: SymmetricMatrix, lift: float, steps: list[str]
+) -> DualStage:
+    apart, weights = replace(sums.block, values=sums.block.values[view.used]), view.weights[view.used]
+    options = job.objective.fit_intercept, job.schedule.share_factors, sums.unit
+    return DualStage(view, sums.largest, DualSystem(kernel, lift, apart, weights, *options), steps)
+
+
+def _kernel_stage(job: Job, view: ColumnView, sums: KernelSums, steps: list[str]) -> DualStage:
+    kernel, lift = finish_kernel(sums, view.used, job.objective.fit_intercept)
+    return _stage_of(
+        job, view, sums, DenseMatrix(kernel if view.used.all() else kernel[np.ix_(view.used, view.used)]), lift, steps
+    )
+
+
+def _plan_without_dominant_columns(job: Job, stage: DualStage) -> Callable[[], DualStage] | None:
+    dominant = stage.largest.dominant(int(stage.view.used.sum()))
+    if not len(dominant):
+        return None
+    view, steps = replace(stage.view, block=np.union1d(stage.view.block, dominant)), stage.steps
+    job.schedule.planner.solve(len(view.used) + len(view.block), job.blocks[0].stop, "cholesky")
+    sums = _plan_sums(job, view, False)
+    return lambda: _kernel_stage(job, view, sums(), [*steps, "dominant columns", "cholesky"])
+
+
+def _plan_compression(job: Job, stage: DualStage) -> Callable[[], DualStage]:
+    view = replace(stage.view, block=np.union1d(stage.view.block, stage.largest.columns))
+    job.schedule.planner.solve(len(view.used) + len(view.block), job.blocks[0].stop, "qr")
+    sums, largest, steps = _plan_sums(job, view, True), stage.largest, stage.steps
+
+    def compress() -> DualStage:
+        design = CompressedDesign(sums(), view.used, job.data.x.shape[1])
+        return DualStage(view, largest, CompressedSystem(design, view.weights[view.used]), [*steps, "qr", "svd"])
+
+    return compress
+
+
+def _tiled_stage(job: Job, home: Home, view: ColumnView) -> DualStage:
+    scaling, steps = np.empty((3, job.data.x.shape[1])), ["tiled cholesky"]
+    sums = _survey_columns(job, view, scaling)
+    if job.spec.solver == "auto" and len(dominant := sums.largest.dominant(int(view.used.sum()))):
+        wider = replace(view, block=np.union1d(view.block, dominant))
+        with suppress(MemoryLimitError):  # The error estimate then tells what they cost.
+            job.schedule.planner.centre(scaling.nbytes + 8 * len(view.used) * MATRICES["qr"] * len(wider.block), "")
+            sums, view = _survey_columns(job, wider, scaling), wider
+            steps.insert(0, "dominant columns")
+    kernel = _tiled_kernel(job, home, view.used, scaling)
+    lift = lift_for(kernel.diagonal(), job.objective.fit_intercept)
+    return _stage_of(job, view, sums, replace(kernel, constant=lift), lift, steps)
+
+
+def _survey_columns(job: Job, view: ColumnView, scaling: Array) -> KernelSums:
+    """Fills `scaling` (3, p) with how each column of X becomes one of Z."""
+    sweep, sums = plan_columns(job.schedule.planner.keeping(scaling.nbytes), len(view.block)), None
+    for columns, facts in job.runner.stream(Pass(sweep, job.data.x, partial(ColumnAccumulator, view))):
+        scaling[:, columns], sums = facts.recipe, facts.sums if sums is None else sums + facts.sums
+    assert sums is not None
+    return sums
+
+
+def _tiled_kernel(job: Job, home: Home, used: Array, scaling: Array) -> TiledMatrix:
+    x, sweep = job.data.x, job.schedule.sweep("tiles")
+    parts, windows = kept_within(home.edges, used), between(home.edges)
+    read = with_the_rest(parts, home)
+
+    def piece(graph: Graph, columns: slice, i: int) -> Any:
+        window = read_window(x, windows[read[i][0]], columns, graph)
+        return later(tiles.scaled_columns, window, read[i][1], *mean_and_scales(scaling[:, columns]))
+
+    job.runner.count(sweep, x)
+    line_bytes = x.size_of(x.whole[0], slice(0, 1))
+    kernel, log = tiled_product(home, edges_of(parts), between(sweep.runs), piece, line_bytes)
+    job.runner.finish(log)
+    return kernel

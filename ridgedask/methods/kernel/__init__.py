@@ -1,0 +1,1 @@
+"""Kernel ridge: the exact fit, and the Nystrom approximation."""

@@ -1,0 +1,94 @@
+"""Choose the form of a linear fit, whether its matrix is tiled, and whether its coefficients are held."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+
+from ridgedask.errors import MemoryLimitError
+from ridgedask.methods.base import Fit, FitSpec, Job, Method, Scored, SearchJob, SearchSpec
+from ridgedask.methods.dual import Dual
+from ridgedask.methods.primal import Primal
+from ridgedask.model import Array
+from ridgedask.planning.layout import USABLE
+from ridgedask.planning.passes import Planner
+from ridgedask.planning.schedule import Schedule, planned
+from ridgedask.planning.sweep import Shortfall
+
+# Reading one value takes about as long as this many flops.
+READ_FLOPS = 100
+# From this ratio of features to samples, the dual's smaller system always outweighs its second pass.
+SURELY_DUAL = 1.5
+# Coefficients that take less than this share of the limit are always held.
+LAZY_SHARE = 0.5
+
+FORMS: dict[str, Callable[..., Method]] = {"primal": Primal, "dual": Dual}
+
+
+def cheaper_form(n: int, p: int, t: int) -> tuple[str, str]:
+    """The form that takes less time, and why."""
+    primal, dual = f"the primal's {p:,} x {p:,}", f"the dual's {n:,} x {n:,}"
+    if p <= n:
+        return "primal", f"{primal} system is no larger than {dual}, and takes one pass instead of two"
+    primal_flops = n * p * (p + READ_FLOPS) + p**3 / 3 + 2 * p**2 * t
+    dual_flops = n * p * (n + 2 * READ_FLOPS) + n**3 / 3 + 4 * n**2 * t
+    if p >= SURELY_DUAL * n or dual_flops < primal_flops:
+        return "dual", f"{dual} system is smaller than {primal}, by enough to pay for its second pass"
+    return "primal", f"{dual} system is smaller than {primal}, but not by enough to pay for a second pass"
+
+
+class Linear:
+    """The primal or the dual, whichever suits the shape and the memory limit."""
+
+    def plan(self, planner: Planner, spec: FitSpec) -> Schedule:
+        return planned(partial(choose_form, spec), planner)
+
+    def fit(self, job: Job, alphas: Array) -> Fit:
+        return FORMS[job.schedule.form]().fit(job, alphas)
+
+    def held_out(self, job: SearchJob) -> Iterator[Scored]:
+        return FORMS[job.schedule.form]().held_out(job)
+
+
+def choose_form(spec: FitSpec, planner: Planner) -> Schedule:
+    if not isinstance(spec, SearchSpec):
+        return _first_that_fits(spec, planner)
+    planner, splits = with_room_for_search(planner, spec), spec.splits
+    chosen = _first_that_fits(spec, planner)
+    # The dual keeps one block of targets at a time, so with several each fold and the final fit load them anew.
+    loads = 1 if len(chosen.targets) == 2 else 1 + spec.fold_count
+    return replace(chosen, central_bytes=max(chosen.central_bytes, splits.peak_bytes if splits else 0), y_loads=loads)
+
+
+def with_room_for_search(planner: Planner, spec: SearchSpec) -> Planner:
+    """The scores and the splits are held throughout."""
+    planner, splits = planner.keeping(32 * spec.distinct_alphas * planner.shape[2]), spec.splits
+    return replace(planner.keeping(splits.size_in_bytes), carried=splits.task_bytes) if splits else planner
+
+
+def _first_that_fits(spec: FitSpec, planner: Planner) -> Schedule:
+    """Of: either form with its matrix in this process, the dual with lazy coefficients, and tiles."""
+    (n, p, t), asked = planner.shape, spec.form
+    form, reason = cheaper_form(n, p, t) if asked == "auto" else (asked, f'form="{asked}" was asked for')
+    held, other = planner.keeping(8 * (p + 4) * t), "dual" if form == "primal" else "primal"
+    options = [(False, held, form, reason)]
+    if asked == "auto" and not planner.x.mapped_width:
+        options.append((False, held, other, f"the {form} would be faster, but it does not fit the memory limit"))
+    is_large = 8 * p * t > LAZY_SHARE * USABLE * planner.resources.central_limit
+    if form == "dual" and is_large and planner.x.access != "memory":
+        held = replace(planner.keeping(8 * (n + 4) * t), is_lazy=True)
+        options.append((False, held, form, reason))
+    if not planner.x.mapped_width:
+        options.append((True, held, form, reason))
+    refusals: dict[bool, Shortfall | str] = {}
+    for is_tiled, within, chosen, why in options:
+        try:
+            if is_tiled and spec.is_orthogonal:
+                raise MemoryLimitError(f'solver="{spec.solver}" has no tiled form, but "auto" and "cholesky" have.')
+            return replace(FORMS[chosen](is_tiled).plan(within, spec), reason=why)
+        except MemoryLimitError as refused:
+            if chosen == form:
+                (refusals[is_tiled],) = refused.args
+    first, last = refusals[False], refusals.get(True, refusals[False])
+    if getattr(first, "cause", first) == getattr(last, "cause", last):
+        raise MemoryLimitError(last)
+    raise MemoryLimitError(first, "Tiles do not help here.", last)

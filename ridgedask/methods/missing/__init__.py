@@ -1,0 +1,1 @@
+"""Data with gaps as data with none, for any other method."""

@@ -1,0 +1,373 @@
+"""Plan and run cross-validation in the primal.
+
+Folds take a summary for each part of the rows, and merge their training sets from those. Leave-one-out takes the full
+fit, and then a pass for each row's leverage. Both start from XᵀX, and go on to QR factors if rounding could change the
+choice. In tiles there are no summaries to merge, so each fold is a fit of its own.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ridgedask.errors import InputError, MemoryLimitError, SingularError
+from ridgedask.graphs.passes import Pass, as_vector, over_rows
+from ridgedask.graphs.tasks import Start
+from ridgedask.keys import checkpoint_key
+from ridgedask.linalg import blas
+from ridgedask.linalg.accumulate import TileBuffer, summary_accumulator
+from ridgedask.linalg.moments import Moments
+from ridgedask.linalg.predictions import Scorer
+from ridgedask.linalg.primal import Problem
+from ridgedask.linalg.scores import alphas_at_once
+from ridgedask.linalg.systems import RootSystem
+from ridgedask.linalg.validation.complement import Design
+from ridgedask.linalg.validation.folds import FoldScorer, RootPath, path_for
+from ridgedask.linalg.validation.grid import alphas_around, automatic_alphas, spectrum_ends
+from ridgedask.linalg.validation.leverage import Hat, LeaveOneOutScorer, LeftOut, Rows
+from ridgedask.linalg.validation.parts import PartAccumulator, Parts, merged, training_sets
+from ridgedask.linalg.validation.selection import HeldOut, Scoreboard
+from ridgedask.methods.base import NO_TILED_QR, TOLERANCE, Fit, Scored, SearchJob, SearchSpec
+from ridgedask.methods.ladder import Ladder, does_not_fit
+from ridgedask.methods.predict import plan_scores
+from ridgedask.methods.primal.fit import fit_primal, plan_tiled_primal
+from ridgedask.methods.primal.passes import RowPasses, plan_summaries
+from ridgedask.methods.primal.solver import PrimalSolver
+from ridgedask.methods.weights import counted_rows
+from ridgedask.model import Array, LinearModel
+from ridgedask.planning.layout import ROWS, regular_edges
+from ridgedask.planning.passes import MATRICES, TARGET_ARRAYS, Planner
+from ridgedask.planning.schedule import FEWER, Schedule, Step, choose_target_blocks, repeated, tiled_search_schedule
+from ridgedask.planning.sparse import SparseCost
+from ridgedask.planning.splits import Round, pack
+from ridgedask.planning.sweep import Sweep, Workload
+from ridgedask.sources.base import Source
+from ridgedask.sources.dataset import ALL_ZERO
+from ridgedask.sources.memory import MemorySource
+from ridgedask.sources.views import Mapped
+
+MOST_PARTS = 256
+# The Python objects around one summary or one split's models, which outweigh the numbers when p is small.
+OBJECT_BYTES = 4096
+
+
+@dataclass(frozen=True)
+class FoldSchedule(Schedule):
+    """Each of the `rounds` is a group of splits that share a pass."""
+
+    rounds: list[Round] = field(default_factory=list)
+
+
+def plan_primal_search(planner: Planner, spec: SearchSpec, kind: str = "") -> Schedule:
+    """The fewest passes that fit, by trading the splits in a round against the targets in a block."""
+    kind, targets = kind or ("qr" if spec.is_orthogonal else "gram"), planner.shape[2]
+    if spec.splits is None:
+        return choose_target_blocks(targets, partial(_plan_leave_one_out, planner, kind, spec), spec.is_separable)
+    most_parts, options = MOST_PARTS, []
+    while True:
+        rounds = pack(spec.splits, most_parts)
+        is_last = len(rounds) == spec.fold_count
+        try:
+            options.append(
+                choose_target_blocks(targets, partial(_plan_folds, planner, kind, spec, rounds), spec.is_separable)
+            )
+        except MemoryLimitError:
+            if is_last and not options:
+                raise
+        if is_last or (options and (len(options[-1].targets) == 2 or len(options) > 2)):
+            return min(options, key=lambda each: each.seconds)
+        most_parts = min(max(each.parts for each in rounds), most_parts) * 2 // 3
+
+
+def _solve_bytes(side: int, targets: int, kind: str) -> int:
+    return 8 * side * (MATRICES["qr" if kind == "qr" else "shared"] * side + TARGET_ARRAYS * targets)
+
+
+def _totals_bytes(p: int, kind: str, blocks: int) -> int:
+    """The summary of all rows is kept for the final fit. Its Xᵀy lies in the model's memory."""
+    return 8 * p**2 * (blocks if kind == "qr" else 1)
+
+
+def _scoring_sweep(planner: Planner, name: str, spec: SearchSpec, size: int, sets: int, bands: int) -> Sweep:
+    """A pass that applies `sets` models for each alpha, and `bands` p x p matrices."""
+    p, outputs = planner.shape[1], spec.distinct_alphas * size
+    grouped = size * min(spec.distinct_alphas, alphas_at_once(size))
+    line_bytes = 32 * p + 64 * grouped + 64 * spec.distinct_alphas
+    work = Workload(name, ROWS, 2 * p * (bands * p + outputs) + 300 * outputs, line_bytes)
+    shared = 8 * p * (sets * outputs + bands * p)
+    held = {"result_bytes": 160 * sets * outputs, "shared_bytes": shared, "central_bytes": 16 * p * (p + size)}
+    # Leverages take p² flops a row however sparse it is.
+    sparse = None if bands else SparseCost(outputs, 64 * (grouped + spec.distinct_alphas) + 128, 8 * p * outputs)
+    return planner.by_rows(replace(work, **held), size, sparse)  # type: ignore[arg-type]
+
+
+def _plan_folds(planner: Planner, kind: str, spec: SearchSpec, rounds: list[Round], size: int) -> Schedule:
+    _, p, t = planner.shape
+    edges, parts, splits = regular_edges(t, size), max(r.parts for r in rounds), max(len(r.train) for r in rounds)
+    blocks, repeats = len(edges) - 1, len(rounds) * (len(edges) - 1)
+    # Blocks of targets share each split's bands, so those stay from pass to pass.
+    bands = 16 * p**2 * spec.bands * (kind == "gram")
+    bookkeeping = sum(each.size_in_bytes for each in rounds) + OBJECT_BYTES * (parts + splits * spec.scoring.needs_rows)
+    held = planner.keeping(_totals_bytes(p, kind, blocks) + bookkeeping + (splits * bands if blocks > 1 else 0))
+    summaries = 8 * (p + 17) * (p + size + 4) * (parts + math.ceil(math.log2(splits)) + 2)
+    models = 8 * p * spec.distinct_alphas * size * (splits + 1) * spec.scoring.needs_rows
+    needed = summaries + bands + models + _solve_bytes(p, size, kind) + 160 * spec.distinct_alphas * size
+    central = held.centre(needed, f"Cross-validating the {p:,} x {p:,} system", FEWER)
+    passes, notes = {"summary": Step(plan_summaries(held, kind, size, parts), repeats)}, []
+    if spec.scoring.needs_rows:
+        passes["scores"] = Step(_scoring_sweep(held, "the folds' scores", spec, size, splits, 0), repeats)
+        notes.append("This score cannot be had from summaries, so it takes a further pass.")
+    if len(rounds) > 1:
+        notes.append(f"The splits are too many, or overlap too much, for one pass: they take {len(rounds)} rounds.")
+    return FoldSchedule("primal", planner, edges, passes, central, True, notes=notes, rounds=rounds)
+
+
+def _plan_leave_one_out(planner: Planner, kind: str, spec: SearchSpec, size: int) -> Schedule:
+    _, p, t = planner.shape
+    edges = regular_edges(t, size)
+    held = planner.keeping(_totals_bytes(p, kind, len(edges) - 1) + 8 * p**2 * spec.bands * (size < t))
+    # After a QR pass, up to p rows are set aside and factorised with the complement in full.
+    needed = _solve_bytes(p, size, kind) + 8 * p * (spec.bands * p + 2 * spec.distinct_alphas * size)
+    needed += 8 * p * (24 * p + 8 * spec.distinct_alphas * size) * (kind == "qr")
+    central = held.centre(needed, f"Leave-one-out with the {p:,} x {p:,} system", FEWER)
+    passes = {"summary": Step(plan_summaries(held, kind, size))}
+    passes["scores"] = Step(_scoring_sweep(held, "the leave-one-out errors", spec, size, 1, spec.bands))
+    return Schedule("primal", planner, edges, repeated(passes, len(edges) - 1), central, True)
+
+
+def score_from_summaries(job: SearchJob) -> Scored:
+    is_auto = job.spec.solver == "auto"
+    ladder = Ladder((job, "qr" if job.spec.is_orthogonal else "gram"), [_plan_qr_search] if is_auto else [])
+
+    def attempt() -> tuple[_Totals, Scoreboard]:
+        planned_job, kind = ladder.state
+        totals, board = _Totals(planned_job), job.scoreboard()
+        (_score_folds if job.spec.splits else _score_leave_one_out)(planned_job, kind, totals, board)
+        return totals, board
+
+    try:
+        totals, board = ladder.climb(attempt, lambda found: not found[1].doubt())
+    except SingularError:
+        if not ladder.refusal:
+            raise
+        remedy = does_not_fit("A QR pass", ladder.refusal)
+        raise MemoryLimitError(f"XᵀX is singular to working precision at the smallest alpha. {remedy}") from None
+    doubts = board.doubt_to_report(), ladder.remedy("A QR pass", job.search_remedy), board.is_suspect
+    return Scored(totals.alphas, board.scores, totals.fit, totals.weight, *doubts)
+
+
+def _plan_qr_search(state: tuple[SearchJob, str]) -> Callable[[], tuple[SearchJob, str]]:
+    job = state[0]
+    schedule = plan_primal_search(job.schedule.planner, job.spec, "qr")
+    return lambda: (replace(job, schedule=schedule), "qr")
+
+
+class _Totals:
+    """The summary of all rows, kept for the final fit.
+
+    Each block's Xᵀy waits in the memory that its coefficients will take.
+    """
+
+    alphas: Array
+
+    def __init__(self, job: SearchJob) -> None:
+        self._job, self._model = job, job.empty_model()
+        self._summaries: list[Moments] = []
+
+    @property
+    def weight(self) -> float:
+        return self._summaries[0].weight
+
+    def keep(self, block: slice, total: Moments) -> None:
+        if not total.weight:
+            raise InputError(ALL_ZERO)
+        if not self._summaries:
+            self.alphas = self._grid(total) if self._job.spec.grid is None else self._job.spec.grid
+        self._model.coef[:, block] = total.xy
+        # A triangular factor's signs must match its own Qᵀy, whereas any block's XᵀX serves all.
+        xx = self._summaries[0].xx if self._summaries and total.kind == "gram" else total.xx
+        self._summaries.append(replace(total, xx=xx, xy=self._model.coef[:, block]))
+
+    def _grid(self, total: Moments) -> Array:
+        problem = Problem.of(total.as_gram(), self._job.objective)
+        scales = 1.0 / np.sqrt(np.where(problem.penalty > 0, problem.penalty, np.inf))
+        return automatic_alphas(*spectrum_ends(problem.moments.xx, scales, total.rows), total.rows)
+
+    def fit(self, alphas: Array) -> Fit:
+        job, totals = self._job, iter(self._summaries)
+        solver = PrimalSolver.of(job, share_factors=len(np.unique(alphas)) > 1)
+
+        def fit_block(block: slice) -> Fit:
+            passes = RowPasses.of(job, block)
+            return solver.solve(next(totals), alphas[block], passes)
+
+        return job.in_blocks(fit_block, self._model)
+
+
+@checkpoint_key("look_up")
+def _look_up(table: Array, rows: slice, columns: slice, labels: Array) -> Array:
+    return table[labels]
+
+
+@checkpoint_key("start_parts")
+def _start_parts(kind: str, features: int, targets: int, is_sparse: bool, rows: slice) -> PartAccumulator:
+    return PartAccumulator(partial(summary_accumulator, kind, features, targets, TileBuffer(), is_sparse))
+
+
+def _parts_of(job: SearchJob, round_: Round) -> Source:
+    if job.labels is None:
+        return MemorySource(round_.part_of, "folds")
+    return Mapped(partial(_look_up, round_.part_of), [job.labels], 1, round_.part_of.dtype)
+
+
+def _by_part(job: SearchJob, round_: Round, block: slice, sweep: Sweep, start: Start) -> Parts:
+    work = over_rows(sweep, job.data, block, start)
+    companions = [*work.companions, (_parts_of(job, round_), slice(0, 1), as_vector)]
+    parts: Parts = job.runner.reduce(Pass(sweep, work.x, start, companions))
+    return parts
+
+
+def _score_block(
+    job: SearchJob, round_: Round, block: slice, parts: Parts, alphas: Array, paths: dict[int, Any], board: Scoreboard
+) -> None:
+    """Empties `parts`, to make room for the further pass."""
+    waiting, models = [], []
+    for split, train in enumerate(training_sets(parts, round_.train)):
+        problem, test = Problem.of(train, job.objective), merged(parts, round_.test[split])
+        path = paths.get(split) or path_for(problem, alphas, test)
+        if len(job.blocks) > 1 and train.kind == "gram":
+            paths[split] = path
+        held_out, variance = path.held_out(problem, test), train.y_squares() / train.weight
+        if job.spec.scoring.needs_rows:
+            waiting.append((held_out, variance))
+            models.append(path.models(problem))
+        else:
+            board.add(block, held_out, variance)
+        del path, problem, train, test, held_out
+    parts.clear()
+    if waiting:
+        start = partial(FoldScorer, models, round_.test, job.spec.scoring)
+        for split, sums in sorted(_by_part(job, round_, block, job.schedule.sweep("scores"), start).items()):
+            held_out, variance = waiting[split]
+            board.add(block, replace(held_out, sums=sums), variance)
+
+
+def _score_folds(job: SearchJob, kind: str, totals: _Totals, board: Scoreboard) -> None:
+    assert isinstance(job.schedule, FoldSchedule)
+    for number, round_ in enumerate(job.schedule.rounds):
+        paths: dict[int, Any] = {}
+        for block in job.blocks:
+            sweep = job.schedule.sweep("summary")
+            start = partial(_start_parts, kind, job.data.x.shape[1], block.stop - block.start, bool(sweep.nonzeros))
+            parts = _by_part(job, round_, block, sweep, start)
+            if not number:
+                totals.keep(block, merged(parts, np.ones(round_.parts, dtype=int)))
+            _score_block(job, round_, block, parts, totals.alphas, paths, board)
+
+
+@checkpoint_key("without")
+def _without(indices: Array, rows: slice, columns: slice, weights: Array) -> Array:
+    return np.where(np.isin(np.arange(rows.start, rows.stop), indices)[:, None], 0.0, weights)
+
+
+def _summary_of_the_rest(job: SearchJob, block: slice, aside: Rows) -> Moments:
+    weights = job.data.weights or MemorySource(np.broadcast_to(True, job.data.x.shape[0]), "weights")
+    data = replace(job.data, weights=Mapped(partial(_without, aside.indices), [weights], 1, np.float64))
+    return RowPasses(data, block, job.schedule.planner, job.runner).summarize("qr", job.schedule.sweep("summary"))
+
+
+def _design(problem: Problem, system: RootSystem, rest: Moments, aside: Rows) -> Design:
+    """The rest as its triangular factor and one row for its mean, then the rows set aside."""
+    active, whole = problem.active, problem.moments
+    roots = np.sqrt(np.append(rest.weight, aside.weights))
+    x = np.vstack([rest.x_mean[active] - whole.x_mean, whole.x_mean.subtract_from(aside.x[:, active])])
+    y = np.vstack([rest.y_mean - whole.y_mean, whole.y_mean.subtract_from(aside.y)])
+    x, y = np.vstack([rest.xx[:, active], roots[:, None] * x]), np.vstack([rest.xy, roots[:, None] * y])
+    ones = np.append(np.zeros(len(rest.xx)), roots) if problem.fit_intercept else None
+    return Design(x, y, ones, roots[1:], system.penalty, system.space)
+
+
+def _with_rows_set_aside(
+    job: SearchJob, block: slice, problem: Problem, path: RootPath, alphas: Array, left_out: LeftOut
+) -> LeftOut:
+    aside, y_mean = left_out.aside, problem.moments.y_mean
+    assert isinstance(path.system, RootSystem)
+    errors, doubt = _design(problem, path.system, _summary_of_the_rest(job, block, aside), aside).left_out(alphas)
+    sums = job.spec.scoring.measure_about(
+        y_mean, aside.y, [y_mean.subtract_from(aside.y)[:, None] - errors], aside.weights
+    )
+    return left_out + LeftOut(sums, doubt, aside)
+
+
+def _score_leave_one_out(job: SearchJob, kind: str, totals: _Totals, board: Scoreboard) -> None:
+    path = None
+    for block in job.blocks:
+        total = RowPasses.of(job, block).summarize(kind, job.schedule.sweep("summary"))
+        totals.keep(block, total)
+        problem = Problem.of(total, job.objective)
+        if path is None or kind == "qr":
+            path = path_for(problem, totals.alphas)
+        start = partial(LeaveOneOutScorer, Hat.of(problem, path), job.spec.scoring)
+        left_out = job.runner.reduce(over_rows(job.schedule.sweep("scores"), job.data, block, start))
+        del start
+        if isinstance(path, RootPath) and len(left_out.aside.indices):
+            left_out = _with_rows_set_aside(job, block, problem, path, totals.alphas, left_out)
+            board.is_suspect = True
+        board.add(block, HeldOut(left_out.sums, left_out.doubt), total.y_squares() / total.weight)
+
+
+def plan_tiled_primal_search(planner: Planner, spec: SearchSpec) -> Schedule:
+    if spec.splits is None:
+        raise MemoryLimitError("Leave-one-out has no tiled form in the primal, but folds have, such as cv=5.")
+
+    def schedule(size: int) -> Schedule:
+        outputs, folds = spec.tiled_alphas * size, spec.fold_count
+        plain = plan_tiled_primal(planner.keeping(8 * planner.shape[1] * outputs), spec, size)
+        scores = Step(plan_scores(planner, outputs), folds * (len(plain.targets) - 1))
+        passes = repeated(plain.passes, folds + 1) | {"scores": scores}
+        return tiled_search_schedule(plain, passes, spec.tiled_alphas, folds)
+
+    return choose_target_blocks(planner.shape[2], schedule, spec.is_separable)
+
+
+@checkpoint_key("by_alpha")
+def _by_alpha(measure: Callable[..., Any], y: Array, fitted: Array, weights: Array | None) -> Any:
+    return measure(y, fitted.reshape(len(y), -1, y.shape[1]), weights)
+
+
+def _grid_from_diagonal(job: SearchJob, moments: Moments) -> Array:
+    problem = Problem.of(moments, job.objective)
+    penalised = problem.penalty > 0
+    squares = problem.moments.x_squares()[penalised] / problem.penalty[penalised]
+    return alphas_around(squares.sum() / max(len(squares), 1))
+
+
+def score_by_refits(job: SearchJob) -> Scored:
+    """Each fold is a fit of its own, with refinement, and a pass that scores every alpha."""
+    splits, scoring = job.spec.splits, job.spec.scoring
+    assert splits is not None
+    board, alphas, error = job.scoreboard(), job.spec.grid, 0.0
+    for number in splits.numbers:
+        train, test = (counted_rows(job.data, each[:, None], job.labels) for each in splits.counts(number))
+        solver = PrimalSolver.of(training := replace(job, data=train), share_factors=False)
+        for block in job.blocks:
+            passes, targets = RowPasses.of(training, block), block.stop - block.start
+            moments = passes.summarize_for_fit("diagonal", job.schedule.sweep("summary"))
+            alphas = _grid_from_diagonal(job, moments) if alphas is None else alphas
+            models = LinearModel(
+                np.empty((job.data.x.shape[1], len(alphas) * targets)), np.empty(len(alphas) * targets)
+            )
+            for alpha, outputs in zip(alphas, blas.spans(len(models.intercept), targets), strict=True):
+                fit = solver.solve(moments, np.full(targets, alpha), passes)
+                models.coef[:, outputs], models.intercept[outputs] = fit.model.coef, fit.model.intercept
+                error = max(error, fit.diagnostics.error)
+            start = partial(Scorer, scoring.to_score(models), partial(_by_alpha, scoring.measure))
+            sums = job.runner.reduce(over_rows(job.schedule.sweep("scores"), test, block, start))
+            board.add(block, HeldOut(sums, np.zeros((len(alphas), targets))), moments.y_squares() / moments.weight)
+        del solver
+    assert alphas is not None
+    error = max(error * (error > 100 * TOLERANCE), board.doubt_to_report())
+    return Scored(alphas, board.scores, partial(fit_primal, job), 0.0, error, NO_TILED_QR)
