@@ -24,7 +24,7 @@ class KernelChoice:
 
     def settings(self, settings: dict[str, Any], is_search: bool, seed: int) -> dict[str, Any]:
         """The estimator's, given those of a linear one."""
-        from ridgedask.linalg.kernel_ridge.functions import NAMED
+        from ridgedask.linalg.kernels import NAMED
 
         given: dict[str, Any] = {name: value for name, value in vars(self).items() if value is not None}
         if self.kernel is None:

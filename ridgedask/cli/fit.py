@@ -126,7 +126,7 @@ def fit(
 
 def _checkpoint_folder(location: str, output: str, opener: Opener) -> Any:
     """It outlives the fit, so that a save that fails loses no work."""
-    from ridgedask.storage.checkpoints import CheckpointFolder
+    from ridgedask.checkpoint.store import CheckpointFolder
     from ridgedask.storage.places import Place
 
     first, second = (Place(each, opener.options) for each in (location, output))

@@ -29,7 +29,7 @@ from ridgedask.estimators.saving import save_estimator
 from ridgedask.estimators.splits import Splitter
 from ridgedask.graphs.executors import active_executor
 from ridgedask.graphs.runner import Runner
-from ridgedask.linalg.imputed import Gaps
+from ridgedask.linalg.missing import Gaps
 from ridgedask.linalg.scores import Scoring
 from ridgedask.methods.base import Fit, FitSpec, Method
 from ridgedask.methods.missing.fits import loss_message

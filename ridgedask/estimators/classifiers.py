@@ -15,8 +15,7 @@ from ridgedask.estimators.options import flag, one_of
 from ridgedask.estimators.predicting import Finish, predicted
 from ridgedask.estimators.search import SEARCH_ATTRIBUTES, Searcher
 from ridgedask.graphs.runner import Runner
-from ridgedask.linalg.decisions import decided, decided_or_blank
-from ridgedask.linalg.predictions import first_column, unchanged
+from ridgedask.linalg.predictions import decided, decided_or_blank, first_column, unchanged
 from ridgedask.linalg.scores import Scoring, scores_for
 from ridgedask.methods.predict import Model, linear_model, streamed_scores
 from ridgedask.model import Array, LinearModel

@@ -15,7 +15,7 @@ from ridgedask.estimators.linear import Regressor
 from ridgedask.estimators.options import flag
 from ridgedask.estimators.predicting import Finish
 from ridgedask.estimators.search import SEARCH_ATTRIBUTES, Searcher
-from ridgedask.linalg.kernel_ridge.functions import NAMED, Kernel
+from ridgedask.linalg.kernels import NAMED, Kernel
 from ridgedask.linalg.predictions import first_column, unchanged
 from ridgedask.methods.base import Fit, FitSpec, KernelFit, Method
 from ridgedask.methods.kernel.exact import ExactKernel

@@ -10,9 +10,8 @@ import numpy as np
 
 from ridgedask.estimators.grids import labelled
 from ridgedask.estimators.options import memory_bytes
-from ridgedask.graphs.deferred import deferred
 from ridgedask.graphs.executors import active_executor
-from ridgedask.graphs.passes import Pass
+from ridgedask.graphs.passes import Pass, deferred
 from ridgedask.methods.missing.predictions import predictions_with_gaps
 from ridgedask.methods.predict import Model, prediction_pass, stream_predictions
 from ridgedask.model import Array

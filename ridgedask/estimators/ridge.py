@@ -12,7 +12,7 @@ from ridgedask.estimators.search import SEARCH_ATTRIBUTES, Searcher
 from ridgedask.estimators.summary import Summary, kind_for, read_summary
 from ridgedask.graphs.executors import Threads
 from ridgedask.graphs.runner import Runner
-from ridgedask.linalg.imputed import without_masks
+from ridgedask.linalg.missing import without_masks
 from ridgedask.linalg.moments import Moments
 from ridgedask.methods.base import Fit
 from ridgedask.methods.summaries import plan_summary_solve

@@ -7,13 +7,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from ridgedask.checkpoint.checkpoint import resume_from
 from ridgedask.checkpoint.digests import digest_of
+from ridgedask.checkpoint.ledger import resume_from
+from ridgedask.checkpoint.store import CheckpointFolder
 from ridgedask.errors import InputError, InputTypeError, RidgeDaskWarning, warn
 from ridgedask.estimators.options import RUN_OPTIONS, memory_bytes, progress_setting
 from ridgedask.graphs.executors import choose_executor
 from ridgedask.graphs.runner import Runner
-from ridgedask.linalg.imputed import Gaps
+from ridgedask.linalg.missing import Gaps
 from ridgedask.methods.base import Fit, FitSpec, Job, Method
 from ridgedask.methods.driver import Selection, job_for, solve
 from ridgedask.methods.kernel.schedule import KernelSchedule
@@ -27,7 +28,6 @@ from ridgedask.sources.base import Source
 from ridgedask.sources.dataset import Dataset
 from ridgedask.sources.labels.table import TableSchema
 from ridgedask.sources.subsets import Mask
-from ridgedask.storage.checkpoints import CheckpointFolder
 
 if TYPE_CHECKING:
     from ridgedask.estimators.base import Estimator

@@ -10,10 +10,8 @@ from ridgedask.errors import InputError
 from ridgedask.estimators.options import MISSING, SOLVERS, one_of
 from ridgedask.estimators.running import running
 from ridgedask.graphs.runner import Runner
-from ridgedask.linalg.gaps import Observed
-from ridgedask.linalg.imputed import Gaps, pooled, selected
-from ridgedask.linalg.means import Mean
-from ridgedask.linalg.moments import GramMoments, Moments, QRMoments
+from ridgedask.linalg.missing import Gaps, Observed, pooled, selected
+from ridgedask.linalg.moments import GramMoments, Mean, Moments, QRMoments
 from ridgedask.methods.summaries import summary_of
 from ridgedask.planning.schedule import Schedule
 from ridgedask.reporting.sheet import Rows, as_html, as_text

@@ -1,6 +1,7 @@
-"""What passes need from whatever runs their tasks."""
+"""What passes need from whatever runs their tasks, and the memory that a process offers."""
 
 import pickle
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,8 +9,10 @@ from typing import Any
 
 import cloudpickle
 import dask
+import psutil
 from dask.system import CPU_COUNT
 from dask.task_spec import TaskRef
+from distributed.system import MEMORY_LIMIT
 
 from ridgedask.planning.layout import Resources
 from ridgedask.planning.sweep import Sweep
@@ -67,3 +70,32 @@ class Executor(ABC):
 
     def release(self) -> None:  # noqa: B027
         """Give up whatever is still queued or held."""
+
+
+# A worker starts to spill at this share of its limit, and its interpreter takes about this much.
+WORKER_SHARE, INTERPRETER_BYTES = 0.7, 160 * 2**20
+
+
+def offered_by_worker(worker_limit: int) -> int:
+    return int(max(WORKER_SHARE * worker_limit - INTERPRETER_BYTES, 0.1 * worker_limit))
+
+
+def offered_under_ulimits() -> list[int]:
+    """Half of what `ulimit -v` and `ulimit -d` leave, for each that is set.
+
+    They also count address space that is never used, such as the stacks and buffers of threads.
+    """
+    if sys.platform != "linux":  # Other systems lack these limits, or do not hold allocations to them.
+        return []
+    process = psutil.Process()
+    used = process.memory_info()
+    limits = (process.rlimit(psutil.RLIMIT_AS)[0], used.vms), (process.rlimit(psutil.RLIMIT_DATA)[0], used.data)
+    return [max(limit - size, 0) // 2 for limit, size in limits if limit != psutil.RLIM_INFINITY]
+
+
+def default_limit() -> int:
+    """The limit of the calling process, which is a worker if the caller is a Dask task."""
+    offers = [MEMORY_LIMIT // 2, *offered_under_ulimits()]
+    if (worker := calling_worker()) and worker.memory_manager.memory_limit:
+        offers.append(offered_by_worker(worker.memory_manager.memory_limit))
+    return min(offers)

@@ -12,9 +12,8 @@ import dask.threaded
 from dask.task_spec import TaskRef
 
 from ridgedask.errors import StoreError
-from ridgedask.graphs.base import Advance, Batch, Executor, Pace, local_threads
-from ridgedask.graphs.cluster.executor import Cluster
-from ridgedask.graphs.memory import default_limit
+from ridgedask.graphs.base import Advance, Batch, Executor, Pace, default_limit, local_threads
+from ridgedask.graphs.cluster import Cluster
 from ridgedask.graphs.tasks import stop_on
 from ridgedask.linalg.threads import blas_threads
 from ridgedask.planning.layout import Resources

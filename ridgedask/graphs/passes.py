@@ -1,18 +1,22 @@
-"""The tasks of a pass, and the fixed tree that merges their results."""
+"""The tasks of a pass: merged in a fixed tree, or as a Dask array for the user to compute."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+import dask.array as da
+import numpy as np
 from dask.task_spec import List, Task, TaskRef
 
+from ridgedask.graphs.base import is_large
 from ridgedask.graphs.tasks import Companion, Run, Start, accumulate, merge
 from ridgedask.model import Array
-from ridgedask.planning.layout import ROWS, inside
+from ridgedask.planning.layout import ROWS, between, inside
 from ridgedask.planning.sweep import Sweep
 from ridgedask.sources.base import Graph, Source
 from ridgedask.sources.dataset import Dataset, checked_weights, refuse_non_finite
+from ridgedask.sources.log import Logged, record
 
 Check = Callable[[Array, int], Array]
 
@@ -70,3 +74,30 @@ def add_tree(graph: Graph, parts: list[Any], sweep: Sweep) -> TaskRef:
     half = (len(parts) + 1) // 2
     halves = add_tree(graph, parts[:half], sweep), add_tree(graph, parts[half:], sweep)
     return graph.add("merge", merge, sweep.concurrency, sweep.blas_threads, *halves)
+
+
+def _identity(value: Any) -> Any:
+    return value
+
+
+def _finished(finish: Callable[[Array], Array], result: Logged) -> Array:
+    record(result.log)
+    return finish(result.value)
+
+
+def deferred(work: Pass, finish: Callable[[Array], Array], example: Array, summed: bool) -> da.Array:
+    """The tasks' results one below the other, or if `summed` their sum with a row for each of X's, after `finish`.
+
+    `example` has the dtype and the trailing shape of what `finish` returns.
+    """
+    graph, sweep = Graph(), work.sweep
+    start = graph.add("model", _identity, work.start) if is_large(work.start) else work.start
+    blocks = [work.add_task(graph, lines, start) for lines in between(sweep.runs)]
+    lengths = tuple(np.diff(sweep.runs).tolist())
+    if summed:
+        blocks, lengths = [add_tree(graph, blocks, sweep)], (work.x.shape[ROWS],)
+    name = graph.new_key("predict")[0]
+    for index, block in enumerate(blocks):
+        key = (name, index, 0)[: 1 + example.ndim]
+        graph.tasks[key] = Task(key, _finished, finish, block)
+    return da.Array(graph.tasks, name, (lengths, *((size,) for size in example.shape[1:])), meta=example[:0])

@@ -1,9 +1,11 @@
-"""What one task does: read a run a panel at a time, and feed it to an accumulator in tiles."""
+"""What one task does: wait for its turn, read a run a panel at a time, and feed it to an accumulator in tiles."""
 
 import socket
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -11,9 +13,9 @@ import numpy as np
 
 import ridgedask
 from ridgedask.errors import ClusterError, InputError
-from ridgedask.graphs.turns import taking_turns
 from ridgedask.linalg.blas import spans
-from ridgedask.linalg.sparse.tiles import Sparse
+from ridgedask.linalg.sparse import Sparse
+from ridgedask.linalg.threads import blas_threads
 from ridgedask.model import Array
 from ridgedask.planning.layout import ROWS, between, shifted
 from ridgedask.sources.base import Reader, spans_holding
@@ -145,3 +147,42 @@ def merge(concurrency: int, threads: int, first: Logged, second: Logged) -> Logg
 
 def read_rows(reader: Reader, rows: slice, columns: slice, digest: Callable[[Array, int], Any]) -> Logged:
     return logged(lambda: digest(reader.read(rows, columns), rows.start))
+
+
+_changed = threading.Condition()
+_waiting: deque[object] = deque()
+_running: list[tuple[int, int]] = []
+
+
+@contextmanager
+def _slot(pace: tuple[int, int]) -> Iterator[None]:
+    ticket = object()
+
+    def is_next() -> bool:
+        return _waiting[0] is ticket and len(_running) < pace[0] and set(_running) <= {pace}
+
+    with _changed:
+        _waiting.append(ticket)
+        try:
+            _changed.wait_for(is_next)
+            _running.append(pace)
+        finally:
+            _waiting.remove(ticket)
+            _changed.notify_all()
+    try:
+        yield
+    finally:
+        with _changed:
+            _running.remove(pace)
+            _changed.notify_all()
+
+
+@contextmanager
+def taking_turns(concurrency: int, threads: int) -> Iterator[None]:
+    """Run as one of at most `concurrency` tasks, in order of arrival, with `threads` for BLAS.
+
+    Tasks at another pace wait, since they have divided the memory in another way, and BLAS has one thread count.
+    """
+    # Bad values are found in the small result, and only then sought in the tile.
+    with _slot((concurrency, threads)), blas_threads(threads), np.errstate(all="ignore"):
+        yield

@@ -3,9 +3,8 @@
 import numpy as np
 
 from ridgedask.linalg import blas
-from ridgedask.linalg.means import Mean, centre, centred
-from ridgedask.linalg.moments import GramMoments, QRMoments
-from ridgedask.linalg.sparse.summary import SparseGramAccumulator
+from ridgedask.linalg.moments import GramMoments, Mean, QRMoments, centre, centred
+from ridgedask.linalg.sparse import SparseGramAccumulator
 from ridgedask.model import Array
 
 # Up to this many targets ride in X's symmetric product, which is cheaper than a second product.

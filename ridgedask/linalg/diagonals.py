@@ -8,10 +8,8 @@ import numpy as np
 from ridgedask.keys import checkpoint_key
 from ridgedask.linalg import blas
 from ridgedask.linalg.accumulate import TileBuffer
-from ridgedask.linalg.column_tiles import ColumnView, Tile
-from ridgedask.linalg.kernel import KernelAccumulator, KernelSums
-from ridgedask.linalg.means import Mean, centre, centred
-from ridgedask.linalg.moments import GramMoments
+from ridgedask.linalg.columns import ColumnView, KernelAccumulator, KernelSums, Tile
+from ridgedask.linalg.moments import GramMoments, Mean, centre, centred
 from ridgedask.model import Array
 
 

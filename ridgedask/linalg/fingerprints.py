@@ -11,7 +11,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from ridgedask.linalg.blas import column_norms, spans
-from ridgedask.linalg.sparse.tiles import Sparse, with_values
+from ridgedask.linalg.sparse import Sparse, with_values
 from ridgedask.model import Array
 
 # Lines at a time, so that their factors take little memory.

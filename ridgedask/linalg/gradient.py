@@ -13,7 +13,7 @@ from scipy.sparse import csr_array, hstack, issparse
 
 from ridgedask.keys import checkpoint_key
 from ridgedask.linalg.accumulate import TileBuffer, runs_down_columns
-from ridgedask.linalg.sparse.tiles import Sparse, dense_spans, shifted_columns, with_values
+from ridgedask.linalg.sparse import Sparse, dense_spans, shifted_columns, with_values
 from ridgedask.model import Array
 
 # Two coarse parts take 38 bits, which leaves 15 of a float64's 53 for their sum.

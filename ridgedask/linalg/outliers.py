@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from ridgedask.keys import checkpoint_key
-from ridgedask.linalg.sparse.tiles import Sparse
+from ridgedask.linalg.sparse import Sparse
 from ridgedask.model import Array
 
 # From this ratio on, the other values keep under half their digits.
@@ -66,9 +66,12 @@ class Magnitudes:
         return Magnitudes(self.columns, largest, rows, self.counts + other.counts, self.logs + other.logs)
 
     def excess(self) -> Array:
-        """The log of how many times the largest exceeds the geometric mean of the other non-zeros."""
+        """The log of how many times the largest exceeds the geometric mean of the other non-zeros.
+
+        Probabilities span many orders of magnitude with nothing wrong, so values of up to 1 never count.
+        """
         top = np.log(np.where(self.counts > 1, self.largest, 1.0))
-        return np.where(self.counts > 1, top - (self.logs - top) / np.maximum(self.counts - 1, 1), 0.0)
+        return np.where(top > 0, top - (self.logs - top) / np.maximum(self.counts - 1, 1), 0.0)
 
     def worst(self) -> "Magnitudes":
         return Magnitudes(*(each[[self.excess().argmax()]] for each in vars(self).values()))

@@ -8,8 +8,7 @@ from ridgedask.errors import InputError
 from ridgedask.linalg import blas
 from ridgedask.linalg.factors import DenseMatrix, gram_root
 from ridgedask.linalg.gradient import ShiftedModel
-from ridgedask.linalg.means import Mean
-from ridgedask.linalg.moments import Moments, QRMoments
+from ridgedask.linalg.moments import Mean, Moments, QRMoments
 from ridgedask.linalg.orthogonal import RowSpace, noise_level, noise_scales, row_space
 from ridgedask.linalg.scores import LEAST_SPREAD
 from ridgedask.linalg.systems import GramSystem, RootSystem, Solution, System, weighted_norms

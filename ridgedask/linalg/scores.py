@@ -8,7 +8,7 @@ import numpy as np
 
 from ridgedask.errors import InputError
 from ridgedask.keys import checkpoint_key
-from ridgedask.linalg.means import Mean, centred
+from ridgedask.linalg.moments import Mean, centred
 from ridgedask.model import Array, LinearModel
 from ridgedask.units import counted
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ridgedask.errors import SingularError
 from ridgedask.linalg import blas
-from ridgedask.linalg.means import Mean
+from ridgedask.linalg.moments import Mean
 from ridgedask.model import Array
 
 NOT_POSITIVE_DEFINITE = (

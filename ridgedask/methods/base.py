@@ -11,8 +11,8 @@ import numpy as np
 from ridgedask.errors import InputError
 from ridgedask.graphs.passes import as_vector, target_check
 from ridgedask.graphs.runner import Runner
-from ridgedask.graphs.tiles.homes import Home
-from ridgedask.linalg.kernel_ridge.functions import Kernel
+from ridgedask.graphs.tile_stores import Home
+from ridgedask.linalg.kernels import Kernel
 from ridgedask.linalg.moments import Moments
 from ridgedask.linalg.scores import Scoring
 from ridgedask.linalg.validation.grid import AUTO_ALPHAS, AUTO_BANDS, TILED_ALPHAS, most_bands

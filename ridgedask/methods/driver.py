@@ -12,7 +12,7 @@ import numpy as np
 
 from ridgedask.errors import InputError
 from ridgedask.graphs.runner import Runner
-from ridgedask.graphs.tiles.homes import home_for
+from ridgedask.graphs.tile_stores import home_for
 from ridgedask.linalg.predictions import unchanged
 from ridgedask.linalg.scores import Scoring
 from ridgedask.methods.base import Fit, FitSpec, Folds, Job, Method, Scored, SearchJob, SearchSpec, planner_for

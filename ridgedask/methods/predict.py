@@ -10,8 +10,7 @@ import numpy as np
 from ridgedask.errors import InputError, MemoryLimitError, warn
 from ridgedask.graphs.passes import Pass, as_it_is, over_rows
 from ridgedask.graphs.runner import Runner
-from ridgedask.linalg.kernel_ridge.functions import Kernel
-from ridgedask.linalg.kernel_ridge.model import KernelModel
+from ridgedask.linalg.kernels import Kernel, KernelModel
 from ridgedask.linalg.predictions import ColumnPredictor, RowModel, RowPredictor, Scorer
 from ridgedask.linalg.scores import Scoring
 from ridgedask.methods.base import planner_for

@@ -9,7 +9,7 @@ import numpy as np
 from ridgedask.errors import InputError
 from ridgedask.graphs.runner import Runner
 from ridgedask.linalg.accumulate import TileBuffer, summary_accumulator
-from ridgedask.linalg.imputed import Gaps
+from ridgedask.linalg.missing import Gaps
 from ridgedask.linalg.moments import Moments
 from ridgedask.methods.base import Fit, FitSpec, planner_for
 from ridgedask.methods.missing.census import plan_census

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 from dask.task_spec import Task, TaskRef
 
-from ridgedask.linalg.sparse.tiles import Sparse
+from ridgedask.linalg.sparse import Sparse
 from ridgedask.model import Array
 from ridgedask.planning.layout import Layout
 from ridgedask.sources.labels.samples import Samples

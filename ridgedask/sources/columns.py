@@ -9,7 +9,7 @@ from dask.task_spec import Task
 from scipy import sparse
 
 from ridgedask.errors import InputError
-from ridgedask.linalg.sparse.tiles import Sparse
+from ridgedask.linalg.sparse import Sparse
 from ridgedask.model import Array
 from ridgedask.planning.layout import COLUMNS, ROWS, Layout, between, inside, shifted, subdivided
 from ridgedask.sources.base import Graph, Origins, Source, SparseReader, spans_holding

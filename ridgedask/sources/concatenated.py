@@ -9,7 +9,7 @@ from dask.task_spec import List, Task
 from scipy import sparse
 
 from ridgedask.errors import InputError
-from ridgedask.linalg.sparse.tiles import FASTER_DENSE, Sparse
+from ridgedask.linalg.sparse import FASTER_DENSE, Sparse
 from ridgedask.model import Array
 from ridgedask.planning.layout import (
     COLUMNS,

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from dask.task_spec import Task
 
-from ridgedask.linalg.gaps import filled
+from ridgedask.linalg.missing import filled
 from ridgedask.model import Array
 from ridgedask.planning.layout import COLUMNS, ROWS, shifted
 from ridgedask.sources.base import Graph, Origins, Reader, Source

@@ -7,7 +7,7 @@ import numpy as np
 from dask.task_spec import Task
 from scipy.sparse import vstack
 
-from ridgedask.linalg.sparse.tiles import Sparse
+from ridgedask.linalg.sparse import Sparse
 from ridgedask.model import Array
 from ridgedask.planning.layout import COLUMNS, ROWS, between, inside, regular_edges, shifted, subdivided
 from ridgedask.sources.base import Graph, Origins, Source, SparseReader, spans_holding

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from dask.task_spec import List, Task
 
-from ridgedask.linalg.sparse.tiles import Sparse
+from ridgedask.linalg.sparse import Sparse
 from ridgedask.model import Array
 from ridgedask.planning.layout import COLUMNS, ROWS, inside, shifted
 from ridgedask.sources.base import Graph, Origins, Reader, Source, SparseReader

@@ -7,7 +7,7 @@ import numpy as np
 from dask.task_spec import Task
 
 from ridgedask.linalg.fingerprints import Fingerprint
-from ridgedask.linalg.sparse.tiles import Sparse
+from ridgedask.linalg.sparse import Sparse
 from ridgedask.model import Array
 from ridgedask.sources.base import Graph, Origins, Source, SparseReader
 from ridgedask.sources.log import ReadLog, record

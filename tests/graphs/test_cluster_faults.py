@@ -13,8 +13,8 @@ import pytest
 from distributed import Client
 
 import ridgedask as rd
-from ridgedask.graphs.cluster import workers
-from ridgedask.graphs.cluster.executor import Cluster
+from ridgedask.graphs import cluster as workers
+from ridgedask.graphs.cluster import Cluster
 from tests.support.checks import assert_exact, wait_until
 from tests.support.clusters import endless, local_cluster
 from tests.support.reference import random_problem

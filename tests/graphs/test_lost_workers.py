@@ -12,7 +12,7 @@ from sklearn.base import clone
 
 import ridgedask as rd
 from ridgedask.graphs import base
-from ridgedask.graphs.cluster.executor import Cluster
+from ridgedask.graphs.cluster import Cluster
 from tests.support.checks import wait_until
 from tests.support.clusters import local_cluster
 from tests.support.reference import random_problem

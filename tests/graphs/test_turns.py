@@ -3,7 +3,7 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from ridgedask.graphs.turns import taking_turns
+from ridgedask.graphs.tasks import taking_turns
 from ridgedask.linalg.threads import allowed
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from ridgedask.linalg.sparse import pairs
+from ridgedask.linalg import sparse as pairs
 from ridgedask.planning import sparse, sweep
 from ridgedask.sources.sparse import compressed, memory
 from tests.support.sparse import KEPT_AS

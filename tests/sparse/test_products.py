@@ -6,8 +6,8 @@ import scipy.sparse as sp
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ridgedask.linalg.sparse import pairs
-from ridgedask.linalg.sparse.summary import SparseGramAccumulator
+from ridgedask.linalg import sparse as pairs
+from ridgedask.linalg.sparse import SparseGramAccumulator
 from ridgedask.linalg.threads import blas_threads
 from tests.support.sparse import sparse_problem
 

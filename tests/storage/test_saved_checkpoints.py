@@ -16,7 +16,7 @@ from scipy import sparse
 from sklearn import linear_model
 
 import ridgedask as rd
-from ridgedask.storage.checkpoints import CHECKPOINT_VERSION
+from ridgedask.checkpoint.store import CHECKPOINT_VERSION
 from tests.support.stores import write
 
 SAVED = Path(__file__).parent / "saved"

@@ -8,11 +8,9 @@ from typing import Any
 import numpy as np
 
 from ridgedask.errors import StoreError
-from ridgedask.graphs.deferred import deferred
-from ridgedask.graphs.passes import Pass
+from ridgedask.graphs.passes import Pass, deferred
 from ridgedask.keys import checkpoint_key
-from ridgedask.linalg.coefficients import CoefficientAccumulator, CoefficientRun
-from ridgedask.linalg.column_tiles import ColumnView
+from ridgedask.linalg.columns import CoefficientAccumulator, CoefficientRun, ColumnView
 from ridgedask.linalg.predictions import unchanged
 from ridgedask.methods.base import Job
 from ridgedask.model import Array, LinearModel

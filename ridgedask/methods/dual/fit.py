@@ -7,9 +7,9 @@ from operator import add
 import numpy as np
 
 from ridgedask.errors import MemoryLimitError, SingularError
-from ridgedask.linalg.column_tiles import ColumnView
+from ridgedask.linalg.columns import ColumnView
 from ridgedask.linalg.dual import DualProgress, DualSystem
-from ridgedask.linalg.means import centred, spreads_of
+from ridgedask.linalg.moments import centred, spreads_of
 from ridgedask.methods.base import MOST_REFINEMENTS, REFINABLE, TOLERANCE, Fit, FitSpec, Job, tolerances
 from ridgedask.methods.dual.coefficients import Coefficients, coefficients_for, plan_coefficients
 from ridgedask.methods.dual.stages import DualStage, dual_ladder, plan_columns, plan_kernel, view_for

@@ -11,19 +11,17 @@ import numpy as np
 from ridgedask.errors import MemoryLimitError
 from ridgedask.graphs.passes import Pass
 from ridgedask.graphs.tasks import Start
-from ridgedask.graphs.tiles.matrix import TiledFactor
+from ridgedask.graphs.tiled_matrix import TiledFactor
 from ridgedask.linalg import blas
-from ridgedask.linalg.compressed import CompressedSystem
-from ridgedask.linalg.dual import DualSystem
+from ridgedask.linalg.columns import KernelAccumulator
+from ridgedask.linalg.dual import CompressedSystem, DualSystem
 from ridgedask.linalg.factors import probes
-from ridgedask.linalg.kernel import KernelAccumulator
-from ridgedask.linalg.means import centred
+from ridgedask.linalg.moments import centred
 from ridgedask.linalg.outliers import may_be_swamped
 from ridgedask.linalg.scores import alphas_at_once
-from ridgedask.linalg.validation.factorised import FactorisedFold, Solved
+from ridgedask.linalg.validation.folds import SideBySide
 from ridgedask.linalg.validation.grid import alphas_around, automatic_alphas, spectrum_ends
-from ridgedask.linalg.validation.kernel_folds import Fold, evaluator_for, training_system
-from ridgedask.linalg.validation.parts import SideBySide
+from ridgedask.linalg.validation.kernel_folds import FactorisedFold, Fold, Solved, evaluator_for, training_system
 from ridgedask.linalg.validation.selection import Scoreboard
 from ridgedask.methods.base import NO_TILED_QR, Fit, Scored, SearchJob, SearchSpec
 from ridgedask.methods.dual.coefficients import coefficients_for

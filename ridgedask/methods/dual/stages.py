@@ -14,15 +14,13 @@ import numpy as np
 
 from ridgedask.errors import MemoryLimitError
 from ridgedask.graphs.passes import Pass
-from ridgedask.graphs.tiles.homes import Home, later
-from ridgedask.graphs.tiles.matrix import TiledMatrix, edges_of, kept_within, read_window, tiled_product, with_the_rest
+from ridgedask.graphs.tile_stores import Home, later
+from ridgedask.graphs.tiled_matrix import TiledMatrix, edges_of, kept_within, read_window, tiled_product, with_the_rest
 from ridgedask.linalg import tiles
-from ridgedask.linalg.column_tiles import ColumnView
-from ridgedask.linalg.compressed import CompressedDesign, CompressedSystem
+from ridgedask.linalg.columns import ColumnView, KernelAccumulator, KernelSums, Largest
 from ridgedask.linalg.diagonals import ColumnAccumulator, mean_and_scales
-from ridgedask.linalg.dual import DualSystem, finish_kernel, lift_for
+from ridgedask.linalg.dual import CompressedDesign, CompressedSystem, DualSystem, finish_kernel, lift_for
 from ridgedask.linalg.factors import DenseMatrix, SymmetricMatrix
-from ridgedask.linalg.kernel import KernelAccumulator, KernelSums, Largest
 from ridgedask.methods.base import Job
 from ridgedask.methods.ladder import Ladder
 from ridgedask.model import Array

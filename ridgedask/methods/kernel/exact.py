@@ -8,14 +8,12 @@ from typing import Any
 import numpy as np
 
 from ridgedask.errors import SingularError
-from ridgedask.graphs.tiles.homes import Home, later
-from ridgedask.graphs.tiles.matrix import Recipe, TiledFactor, TiledMatrix, read_window
-from ridgedask.linalg.kernel_ridge.functions import Kernel, symmetrised
-from ridgedask.linalg.kernel_ridge.solving import Spectrum, relative_error, with_intercept
-from ridgedask.linalg.means import centred, spreads_of
-from ridgedask.linalg.validation.factorised import FactorisedFold, Solved
+from ridgedask.graphs.tile_stores import Home, later
+from ridgedask.graphs.tiled_matrix import Recipe, TiledFactor, TiledMatrix, read_window
+from ridgedask.linalg.kernels import Kernel, Spectrum, relative_error, symmetrised, with_intercept
+from ridgedask.linalg.moments import centred, spreads_of
 from ridgedask.linalg.validation.grid import alphas_around
-from ridgedask.linalg.validation.kernel_folds import Fold
+from ridgedask.linalg.validation.kernel_folds import FactorisedFold, Fold, Solved
 from ridgedask.linalg.validation.selection import Scoreboard
 from ridgedask.methods.base import REFINABLE, SEARCH_NEARLY_SINGULAR, Fit, FitSpec, Job, KernelFit, Scored, SearchJob
 from ridgedask.methods.kernel.rows import TrainingRows, kernel_fit, shifted_kernel, training_rows

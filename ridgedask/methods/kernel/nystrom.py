@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from ridgedask.linalg.kernel_ridge.functions import Kernel
-from ridgedask.linalg.kernel_ridge.nystrom import SWAMPED, FeatureMap
+from ridgedask.linalg.kernels import SWAMPED, FeatureMap, Kernel
 from ridgedask.methods.base import Fit, FitSpec, Job, KernelFit, Scored, SearchJob, SearchSpec
 from ridgedask.methods.driver import AnyJob
 from ridgedask.methods.kernel.rows import inspected, kernel_fit, plan_inspection, shifted_kernel

@@ -10,8 +10,7 @@ from ridgedask.errors import StoreError
 from ridgedask.graphs.passes import Pass
 from ridgedask.graphs.runner import Runner
 from ridgedask.keys import checkpoint_key
-from ridgedask.linalg.kernel_ridge.functions import Kernel
-from ridgedask.linalg.kernel_ridge.model import KernelModel
+from ridgedask.linalg.kernels import Kernel, KernelModel
 from ridgedask.methods.base import Fit, Job, KernelFit
 from ridgedask.methods.predict import KernelCost
 from ridgedask.model import Array, LinearModel

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from ridgedask.errors import MemoryLimitError
-from ridgedask.linalg.kernel_ridge.solving import SPECTRUM_MATRICES
+from ridgedask.linalg.kernels import SPECTRUM_MATRICES
 from ridgedask.methods.base import FitSpec, SearchSpec
 from ridgedask.methods.kernel.rows import plan_inspection
 from ridgedask.methods.predict import KernelCost

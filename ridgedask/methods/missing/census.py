@@ -11,7 +11,7 @@ from ridgedask.errors import MemoryLimitError, NonFiniteCell
 from ridgedask.graphs.passes import Pass
 from ridgedask.graphs.runner import Runner
 from ridgedask.linalg.blas import spans
-from ridgedask.linalg.gaps import Census, ColumnCensus, RowCensus, Tally
+from ridgedask.linalg.missing import Census, ColumnCensus, RowCensus, Tally
 from ridgedask.methods.base import planner_for
 from ridgedask.model import Array
 from ridgedask.planning.layout import COLUMNS, ROWS

@@ -11,7 +11,7 @@ import numpy as np
 
 from ridgedask.errors import InputError
 from ridgedask.graphs.runner import Runner
-from ridgedask.linalg.imputed import Gaps
+from ridgedask.linalg.missing import Gaps
 from ridgedask.methods.base import (
     Fit,
     FitSpec,

@@ -11,9 +11,8 @@ from ridgedask.errors import InputError
 from ridgedask.graphs.runner import Runner
 from ridgedask.keys import checkpoint_key
 from ridgedask.linalg.blas import spans
-from ridgedask.linalg.gaps import Observed
-from ridgedask.linalg.imputed import Gaps
-from ridgedask.linalg.means import Mean
+from ridgedask.linalg.missing import Gaps, Observed
+from ridgedask.linalg.moments import Mean
 from ridgedask.methods.base import planner_for
 from ridgedask.methods.missing.census import (
     TargetCensus,

@@ -10,8 +10,8 @@ import numpy as np
 from ridgedask.errors import InputError
 from ridgedask.graphs.passes import over_rows
 from ridgedask.graphs.runner import Runner
-from ridgedask.graphs.tiles.homes import later
-from ridgedask.graphs.tiles.matrix import TiledMatrix, edges_of, kept_within, read_window, tiled_product, with_the_rest
+from ridgedask.graphs.tile_stores import later
+from ridgedask.graphs.tiled_matrix import TiledMatrix, edges_of, kept_within, read_window, tiled_product, with_the_rest
 from ridgedask.keys import checkpoint_key
 from ridgedask.linalg import tiles
 from ridgedask.linalg.accumulate import TileBuffer, summary_accumulator

@@ -24,11 +24,17 @@ from ridgedask.linalg.predictions import Scorer
 from ridgedask.linalg.primal import Problem
 from ridgedask.linalg.scores import alphas_at_once
 from ridgedask.linalg.systems import RootSystem
-from ridgedask.linalg.validation.complement import Design
-from ridgedask.linalg.validation.folds import FoldScorer, RootPath, path_for
+from ridgedask.linalg.validation.folds import (
+    FoldScorer,
+    PartAccumulator,
+    Parts,
+    RootPath,
+    merged,
+    path_for,
+    training_sets,
+)
 from ridgedask.linalg.validation.grid import alphas_around, automatic_alphas, spectrum_ends
-from ridgedask.linalg.validation.leverage import Hat, LeaveOneOutScorer, LeftOut, Rows
-from ridgedask.linalg.validation.parts import PartAccumulator, Parts, merged, training_sets
+from ridgedask.linalg.validation.leave_one_out import Design, Hat, LeaveOneOutScorer, LeftOut, Rows
 from ridgedask.linalg.validation.selection import HeldOut, Scoreboard
 from ridgedask.methods.base import NO_TILED_QR, TOLERANCE, Fit, Scored, SearchJob, SearchSpec
 from ridgedask.methods.ladder import Ladder, does_not_fit

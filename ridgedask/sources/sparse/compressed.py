@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 
 from ridgedask.errors import InputError, StoreError
 from ridgedask.linalg.blas import spans
-from ridgedask.linalg.sparse.tiles import Sparse
+from ridgedask.linalg.sparse import Sparse
 from ridgedask.model import Array
 from ridgedask.planning.layout import ROWS, shifted
 from ridgedask.sources.sparse.reading import PIECE, Entries, EntryReader, shape_of, usable_dtype

@@ -10,7 +10,7 @@ import numpy as np
 from dask.task_spec import List, Task
 from scipy.sparse import csr_array, issparse
 
-from ridgedask.linalg.sparse.tiles import Sparse
+from ridgedask.linalg.sparse import Sparse
 from ridgedask.model import Array
 from ridgedask.planning.layout import Nonzeros, between, overlapping, shifted
 from ridgedask.sources.base import Graph

@@ -7,7 +7,7 @@ import numpy as np
 
 from ridgedask.errors import InputError
 from ridgedask.linalg.blas import spans
-from ridgedask.linalg.sparse.tiles import Sparse
+from ridgedask.linalg.sparse import Sparse
 from ridgedask.model import Array
 from ridgedask.planning.layout import shifted
 from ridgedask.sources.base import Graph, Origins

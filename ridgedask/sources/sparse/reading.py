@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from ridgedask.linalg.sparse.tiles import Sparse, with_values
+from ridgedask.linalg.sparse import Sparse, with_values
 from ridgedask.model import Array
 
 # Entries are handled this many at a time, and take up to this many bytes meanwhile.

@@ -148,3 +148,11 @@ def test_alphas_that_are_scored_in_groups_keep_their_order(monkeypatch, form, cv
     y = np.column_stack([y, y**2])
     search = rd.RidgeCV(alphas, cv=cv, form=form, scoring=name, alpha_per_target=True).fit(x, y)
     assert_allclose(search.cv_scores_, refit_scores(x, y, alphas, cv and list(KFold(cv).split(x)), name))
+
+
+def test_probabilities_are_no_huge_cells():
+    """They sum to 1, so the fit drops a direction and looks for the cause."""
+    random = np.random.default_rng(0)
+    odds = np.exp(15 * random.standard_normal((200, 10)))
+    report = rd.Ridge(0).fit(odds / odds.sum(axis=1, keepdims=True), random.standard_normal(200)).report_
+    assert (report.rank, report.warnings) == (9, [])

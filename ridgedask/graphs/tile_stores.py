@@ -15,7 +15,7 @@ from ridgedask.errors import StoreError
 from ridgedask.graphs.base import Batch, Executor
 from ridgedask.graphs.executors import Threads, scratch_parent
 from ridgedask.graphs.runner import Progress, Runner
-from ridgedask.graphs.turns import taking_turns
+from ridgedask.graphs.tasks import taking_turns
 from ridgedask.model import Array
 from ridgedask.planning.tiling import Tiling
 from ridgedask.sources.base import Graph

@@ -16,8 +16,8 @@ from sklearn.base import clone
 from sklearn.model_selection import KFold
 
 import ridgedask as rd
+from ridgedask.checkpoint.store import CHECKPOINT_VERSION, CheckpointFolder
 from ridgedask.planning import sweep
-from ridgedask.storage.checkpoints import CHECKPOINT_VERSION, CheckpointFolder
 from tests.support import hard
 from tests.support.checks import assert_exact
 from tests.support.command import attempt

@@ -9,7 +9,7 @@ import numpy as np
 
 from ridgedask.errors import SingularError
 from ridgedask.graphs.base import Batch
-from ridgedask.graphs.tiles.homes import Home, later
+from ridgedask.graphs.tile_stores import Home, later
 from ridgedask.linalg import blas, tiles
 from ridgedask.linalg.factors import Factor, probes
 from ridgedask.model import Array

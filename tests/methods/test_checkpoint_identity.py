@@ -16,7 +16,7 @@ import ridgedask as rd
 from ridgedask.checkpoint.digests import digest_of
 from ridgedask.linalg.blas import spans
 from ridgedask.planning.layout import regular_edges
-from tests.fitting.test_checkpoints import GRID, TALL, interrupt
+from tests.methods.test_checkpoints import GRID, TALL, interrupt
 from tests.support.checks import assert_exact
 from tests.support.stores import write
 

@@ -8,7 +8,7 @@ from sklearn import linear_model
 
 import ridgedask as rd
 from ridgedask.linalg import rough as rough_sums
-from tests.fitting.test_checkpoints import interrupt
+from tests.methods.test_checkpoints import interrupt
 from tests.support.reference import random_problem, relative_error, svd_ridge
 from tests.support.stores import write
 

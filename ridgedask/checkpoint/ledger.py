@@ -6,19 +6,30 @@ So a pass that depends on an earlier solve is taken up only if that solve gave t
 import logging
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import fields
 from typing import Any
 
-from ridgedask.checkpoint.digests import digest_of
-from ridgedask.checkpoint.inputs import digest_of_data, was_read_as_integers, windows_to_sample
-from ridgedask.checkpoint.values import NotStoredError, flattened, rebuilt
+import numpy as np
+
+from ridgedask.checkpoint.digests import digest_of, digest_of_data, was_read_as_integers, windows_to_sample
+from ridgedask.checkpoint.store import CheckpointFolder, Header
 from ridgedask.errors import InputError, StoreError
 from ridgedask.graphs.passes import Pass
 from ridgedask.graphs.runner import Ledger, Runner
+from ridgedask.linalg.accumulate import runs_down_columns
+from ridgedask.linalg.columns import Block, CoefficientRun, KernelSums, Largest
+from ridgedask.linalg.diagonals import ColumnFacts, DiagonalMoments
+from ridgedask.linalg.fingerprints import Fingerprint
+from ridgedask.linalg.gradient import LongSum
+from ridgedask.linalg.missing import Census, Observed
+from ridgedask.linalg.moments import GramMoments, Mean, QRMoments
+from ridgedask.linalg.scores import ErrorSums, HitSums
+from ridgedask.linalg.validation.folds import Parts
+from ridgedask.linalg.validation.leave_one_out import LeftOut, Rows
 from ridgedask.model import Array
 from ridgedask.sources.base import Source
-from ridgedask.sources.log import Logged
+from ridgedask.sources.log import Logged, ReadLog
 from ridgedask.sources.redaction import describe
-from ridgedask.storage.checkpoints import CheckpointFolder, Header
 
 logger = logging.getLogger("ridgedask")
 
@@ -89,3 +100,63 @@ def resume_from(folder: CheckpointFolder, options: dict[str, Any], inputs: dict[
         return ledger
 
     runner.ledger_for = ledger_for
+
+
+# These names, and the fields of the records, are part of the stored format.
+COLLECTIONS: dict[str, Any] = {"list": list, "tuple": tuple, "set": set}
+MAPPINGS: dict[str, Any] = {"dict": dict, "parts": Parts}
+RECORDS: dict[str, Any] = {
+    "block": Block,
+    "census": Census,
+    "coefficients": CoefficientRun,
+    "columns": ColumnFacts,
+    "diagonal": DiagonalMoments,
+    "errors": ErrorSums,
+    "fingerprint": Fingerprint,
+    "gradient": LongSum,
+    "gram": GramMoments,
+    "hits": HitSums,
+    "kernel": KernelSums,
+    "largest": Largest,
+    "left out": LeftOut,
+    "log": ReadLog,
+    "logged": Logged,
+    "mean": Mean,
+    "observed": Observed,
+    "qr": QRMoments,
+    "rows": Rows,
+}
+# A field that earlier releases stored, and that nothing needs.
+RETIRED = "fingerprint"
+_NAMES = {kind: name for name, kind in (COLLECTIONS | MAPPINGS | RECORDS).items()}
+
+
+class NotStoredError(TypeError):
+    """A result of a kind that no checkpoint holds."""
+
+
+def flattened(value: Any, arrays: list[Array]) -> Any:
+    """A tree of [name, content] pairs, whose arrays go into `arrays`."""
+    if isinstance(value, np.ndarray):
+        # The order in memory decides how later products round.
+        arrays.append(np.asfortranarray(value) if value.ndim == 2 and runs_down_columns(value) else value)
+        return ["array", len(arrays) - 1]
+    if value is None or isinstance(value, int | float | str | np.generic):
+        return value.item() if isinstance(value, np.generic) else value
+    name = _NAMES.get(type(value))
+    if name is None:
+        raise NotStoredError(type(value).__name__)
+    if name in RECORDS:
+        return [name, {each.name: flattened(getattr(value, each.name), arrays) for each in fields(value)}]
+    return [name, [flattened(each, arrays) for each in (value.items() if name in MAPPINGS else value)]]
+
+
+def rebuilt(tree: Any, arrays: list[Array]) -> Any:
+    if not isinstance(tree, list):
+        return tree
+    name, content = tree
+    if name == "array":
+        return arrays[content]
+    if name in RECORDS:
+        return RECORDS[name](**{field: rebuilt(each, arrays) for field, each in content.items() if field != RETIRED})
+    return (COLLECTIONS | MAPPINGS)[name](rebuilt(each, arrays) for each in content)

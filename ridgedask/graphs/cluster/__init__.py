@@ -1,1 +1,0 @@
-"""The workers of a distributed Client, any of which may be lost."""

@@ -1,0 +1,318 @@
+"""The dual's passes over whole columns: centre and scale them, sum the kernel, and turn its solution into w."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import issparse
+
+from ridgedask.keys import checkpoint_key
+from ridgedask.linalg import blas
+from ridgedask.linalg.accumulate import TileBuffer
+from ridgedask.linalg.integers import IntegerGram
+from ridgedask.linalg.moments import Mean, centre
+from ridgedask.linalg.sparse import Sparse, add_sparse_gram, crowded_columns, dense_spans, scaled_rows, with_values
+from ridgedask.model import Array, Objective
+
+
+@checkpoint_key("ColumnView")
+@dataclass(frozen=True)
+class ColumnView:
+    """How the dual sees X: Z = (X - mean) / √penalty, without the columns of the primal block.
+
+    `weights` (n,) give the means and deviations. Rows outside `used` (n,) are zeroed. `block` holds
+    sorted column indices: the unpenalised columns, and those that would swamp the others in Z Zᵀ.
+    """
+
+    objective: Objective
+    weights: Array
+    used: Array
+    block: Array
+
+
+@dataclass(frozen=True)
+class Block:
+    """Columns kept out of the kernel: indices, means and penalties (k,), and centred values (n, k)."""
+
+    columns: Array
+    means: Array
+    penalty: Array
+    values: Array
+
+    @classmethod
+    def join(cls, blocks: "list[Block]") -> "Block":
+        parts = [(each.columns, each.means, each.penalty, each.values) for each in blocks]
+        return cls(*(np.hstack(part) for part in zip(*parts, strict=True)))
+
+
+@dataclass(frozen=True)
+class Tile:
+    """Z (n, c) for some `columns`. `scales` and `squares` (Z's weighted mean squares) are 0 in the block.
+
+    A sparse z is not centred yet: Z is z minus `offsets` (c,) in the used rows.
+    """
+
+    z: Array
+    mean: Mean
+    scales: Array
+    squares: Array
+    constant: Array
+    block: Block
+    columns: Array
+    offsets: Array | None = None
+
+
+def prepare_tile(x: Array, columns: Array, view: ColumnView, buffer: TileBuffer) -> Tile:
+    """Centre and scale these sorted columns of X, given whole as x (n, c)."""
+    z = buffer.take_like(x)
+    mean = centre(x, view.weights, z)
+    means = mean.value
+    if view.weights.min() == view.weights.max():
+        variance = blas.column_squares(z) / len(z)
+    else:
+        variance = np.einsum("i,ij,ij->j", view.weights / view.weights.sum(), z, z)
+    faint = np.flatnonzero(variance < 1e-290)
+    if len(faint) and z[np.ix_(view.weights > 0, faint)].any():
+        variance[:] = np.nan  # Underflow is reported in the same way as overflow.
+    squares = variance
+    if not view.objective.fit_intercept:
+        np.copyto(z, x)
+        squares, mean, means = variance + means**2, Mean.zero(len(means)), np.zeros(len(means))
+    if not view.used.all():
+        z[~view.used] = 0.0
+
+    penalty = view.objective.penalty(variance, columns)  # type: ignore[arg-type]
+    apart = np.flatnonzero(np.isin(columns, view.block)) if len(view.block) else view.block
+    block = Block(columns[apart], means[apart], penalty[apart], z[:, apart])
+    scales = 1.0 / np.sqrt(np.where(penalty > 0, penalty, 1.0))
+    scales[apart] = 0.0
+    if (scales != 1.0).any():
+        z *= scales
+    return Tile(z, mean, scales, squares * scales**2, columns[variance == 0], block, columns)
+
+
+def _thin_tile(lines: Sparse, columns: Array, view: ColumnView) -> Tile:
+    """For columns that are mostly zero, given as the rows of CSR `lines`. None of them is in the block."""
+    shares = view.weights / view.weights.sum()
+    means, squares = lines @ shares, with_values(lines, lines.data**2) @ shares
+    variance = squares - means**2
+    if view.objective.fit_intercept:
+        squares = variance
+    else:
+        means = np.zeros(len(means))
+    penalty = view.objective.penalty(variance, columns)  # type: ignore[arg-type]
+    scales = 1.0 / np.sqrt(np.where(penalty > 0, penalty, 1.0))
+    z = lines if view.used.all() else with_values(lines, lines.data * view.used[lines.indices])
+    z = scaled_rows(z, scales) if (scales != 1.0).any() else z
+    mean, block = (
+        Mean(np.zeros(len(means)), means),
+        Block(columns[:0], means[:0], means[:0], np.empty((len(shares), 0))),
+    )
+    return Tile(z.T, mean, scales, squares * scales**2, columns[variance == 0], block, columns, means * scales)
+
+
+def prepare_tiles(x: Array | Sparse, start: int, view: ColumnView, buffer: TileBuffer) -> Iterator[Tile]:
+    """One tile for dense columns start... of X. For CSC, the columns that must be dense, and then the others."""
+    columns = np.arange(start, start + x.shape[1])
+    if not issparse(x):
+        yield prepare_tile(x, columns, view, buffer)
+        return
+    lines: Sparse = x.T
+    # The dense tiles also find the values whose squares underflow.
+    sizes = with_values(lines, np.abs(lines.data)) @ (view.weights / view.weights.sum())
+    is_dense = crowded_columns(x, view.weights) | np.isin(columns, view.block) | ((sizes > 0) & (sizes < 1e-140))
+    dense, thin = np.flatnonzero(is_dense), np.flatnonzero(~is_dense)
+    for group in dense_spans(x, len(dense), x.shape[0]):
+        yield prepare_tile(lines[dense[group]].toarray().T, columns[dense[group]], view, buffer)
+    if len(thin):
+        yield _thin_tile(lines[thin] if len(dense) else lines, columns[thin], view)
+
+
+@dataclass(frozen=True)
+class Largest:
+    """The columns of Z with the largest mean squares, in falling order, and the sum for all others."""
+
+    capacity: int
+    columns: Array
+    squares: Array
+    rest: float = 0.0
+
+    def __add__(self, other: "Largest") -> "Largest":
+        columns, squares = np.append(self.columns, other.columns), np.append(self.squares, other.squares)
+        kept, dropped = np.split(np.argsort(-squares, kind="stable"), [self.capacity])
+        return Largest(self.capacity, columns[kept], squares[kept], self.rest + other.rest + squares[dropped].sum())
+
+    def dominant(self, rows: int) -> Array:
+        """The few columns that hold nearly all of the kernel's trace, if there are such."""
+        few = rows // 2
+        rest = self.rest + self.squares[few:].sum()
+        large = self.squares[:few] > 100 * rest / rows
+        swamped = self.squares[:few][large].sum() > 1e3 * (rest + self.squares[:few][~large].sum()) / rows
+        return self.columns[:few][large & swamped]
+
+
+@dataclass(frozen=True)
+class KernelSums:
+    """Sums over columns. `matrix` (n, n) is Z Zᵀ (lower triangle) or, if `is_root`, R with RᵀR = Z Zᵀ.
+
+    `offset_squares` sums the squared means that were taken out of Z. `trace` sums Z's mean squares, and
+    `scaled_trace` does so with each multiplied by its column's squared scale.
+    """
+
+    matrix: Array
+    is_root: bool
+    block: Block
+    largest: Largest
+    offset_squares: float
+    trace: float = 0.0
+    scaled_trace: float = 0.0
+
+    @property
+    def unit(self) -> float:
+        """The typical factor from a coefficient of Z to one of X, which makes it comparable with the block's."""
+        return float(np.sqrt(self.scaled_trace / self.trace)) if 0 < self.scaled_trace < np.inf else 1.0
+
+    def __add__(self, other: "KernelSums") -> "KernelSums":
+        if self.is_root:
+            matrix = np.array(self.matrix, order="F")
+            _absorb(matrix, np.array(other.matrix, order="F"))
+        else:
+            matrix = self.matrix + other.matrix
+        return KernelSums(
+            matrix,
+            self.is_root,
+            Block.join([self.block, other.block]),
+            self.largest + other.largest,
+            self.offset_squares + other.offset_squares,
+            self.trace + other.trace,
+            self.scaled_trace + other.scaled_trace,
+        )
+
+
+def _absorb(upper: Array, rows: Array) -> None:
+    blas.absorb_rows(upper, np.empty((len(upper), 0)), rows, np.empty((len(rows), 0)))
+
+
+@checkpoint_key("KernelAccumulator")
+class KernelAccumulator:
+    """Costs n² flops a column, or 2 n² as a root. `in_float32` is for an X of bytes, and takes 4 n² bytes more."""
+
+    def __init__(
+        self, view: ColumnView, is_root: bool, columns: slice, side: int | None = None, in_float32: bool = False
+    ) -> None:
+        rows = len(view.weights)
+        self._view, self._is_root, self._buffer = view, is_root, TileBuffer()
+        self._matrix = np.zeros((rows, rows) if side is None else (side, side), order="F")
+        self._blocks: list[Block] = []
+        self._largest = Largest(2 * rows, np.empty(0, dtype=np.intp), np.empty(0))
+        self._offset_squares = 0.0
+        self._trace = self._scaled_trace = 0.0
+        self._integers = IntegerGram(self._matrix) if in_float32 else None
+        # This is v: centring a sparse or integer tile takes v uᵀ + u vᵀ from its product, with u for the used rows.
+        self._centring = np.zeros(len(self._matrix))
+
+    def _multiply_integers(self, integers: IntegerGram, tile: Tile) -> None:
+        """Shifted by the integers nearest their means, the columns stay whole, and lose under two bits to centring."""
+        offsets = (tile.mean.shift - np.rint(tile.mean.value) + tile.mean.remainder) * tile.scales
+        whole = np.add(tile.z, offsets, out=np.empty_like(tile.z, np.float32), casting="same_kind")
+        whole[~self._view.used] = 0.0
+        integers.add(np.rint(whole, out=whole))
+        self._centring += tile.z @ offsets + (offsets @ offsets / 2) * self._view.used
+
+    def _multiply(self, tile: Tile) -> None:
+        if tile.offsets is not None:
+            add_sparse_gram(self._matrix, tile.z.T)
+            self._centring += tile.z @ tile.offsets - (tile.offsets @ tile.offsets / 2) * self._view.used
+        elif self._is_root:
+            _absorb(self._matrix, np.asfortranarray(tile.z.T))
+        else:
+            blas.add_gram(self._matrix, tile.z.T)
+
+    def add(self, x: Array, start: int) -> None:
+        is_bytes = isinstance(x, np.ndarray) and x.itemsize == 1
+        for tile in prepare_tiles(x, start, self._view, self._buffer):
+            if self._integers and is_bytes and np.isin(tile.scales, (0.0, 1.0)).all():
+                self._multiply_integers(self._integers, tile)
+            else:
+                self._multiply(tile)
+            self._note(tile)
+
+    def _note(self, tile: Tile) -> None:
+        if tile.block.columns.size or not self._blocks:
+            self._blocks.append(tile.block)
+        varying = np.flatnonzero(tile.squares)
+        self._largest += Largest(0, tile.columns[varying], tile.squares[varying])
+        self._offset_squares += np.square(tile.mean.value * tile.scales)[varying].sum()
+        self._trace += tile.squares.sum()
+        self._scaled_trace += tile.squares @ tile.scales**2
+
+    def is_finite(self) -> bool:
+        return bool(np.isfinite(self._trace) and np.isfinite(self._matrix.diagonal()).all())
+
+    def result(self) -> KernelSums:
+        if self._integers:
+            self._integers.flush()
+        if self._centring.any():
+            pair = np.array([self._centring, self._view.used])
+            blas.add_product(self._matrix, pair.T, pair[::-1].copy(), -1.0)
+        sums = self._largest, self._offset_squares, self._trace, self._scaled_trace
+        return KernelSums(self._matrix, self._is_root, Block.join(self._blocks), *sums)
+
+
+@dataclass
+class CoefficientRun:
+    """For a run of c columns: w = Zᵀa in the user's units (c, t), Z Zᵀa (n, t) if asked for, mean·w (t,).
+
+    `constant` holds the indices in X of the columns that do not vary. A checkpoint may give them as a list.
+    """
+
+    coef: Array
+    fitted: Array | None
+    mean_term: Array
+    constant: Array
+
+
+@checkpoint_key("CoefficientAccumulator")
+class CoefficientAccumulator:
+    """Turns dual coefficients (n, t) into those of a run of columns. Costs 2 n t flops a column."""
+
+    def __init__(self, view: ColumnView, dual: Array, with_fitted: bool, columns: slice) -> None:
+        self._view, self._dual, self._first, self._buffer = view, dual, columns.start, TileBuffer()
+        targets = dual.shape[1]
+        fitted = np.zeros(dual.shape) if with_fitted else None
+        coef = np.empty((columns.stop - columns.start, targets))
+        self._run = CoefficientRun(coef, fitted, np.zeros(targets), np.empty(0, np.intp))
+        self._is_finite = True
+        self._is_constant = np.zeros(len(coef), bool)
+
+    def add(self, x: Array, start: int) -> None:
+        for tile in prepare_tiles(x, start, self._view, self._buffer):
+            self._add(tile)
+
+    def _add(self, tile: Tile) -> None:
+        run, first, used = self._run, int(tile.columns[0]) - self._first, self._view.used
+        is_in_place = tile.offsets is None and tile.columns[-1] - tile.columns[0] < len(tile.columns)
+        if is_in_place:
+            coef = np.matmul(tile.z.T, self._dual, out=run.coef[first : first + len(tile.columns)])
+        else:
+            coef = tile.z.T @ self._dual
+        if tile.offsets is not None:
+            coef -= np.outer(tile.offsets, used @ self._dual)
+        if run.fitted is not None:
+            run.fitted += tile.z @ coef
+            if tile.offsets is not None:
+                run.fitted[used] -= tile.offsets @ coef
+        coef *= tile.scales[:, None]
+        if not is_in_place:
+            run.coef[tile.columns - self._first] = coef
+        run.mean_term += tile.mean.value @ coef
+        self._is_constant[tile.constant - self._first] = True
+        self._is_finite &= bool(np.isfinite(tile.squares).all())
+
+    def is_finite(self) -> bool:
+        return self._is_finite
+
+    def result(self) -> CoefficientRun:
+        self._run.constant = np.flatnonzero(self._is_constant)
+        self._run.constant += self._first
+        return self._run

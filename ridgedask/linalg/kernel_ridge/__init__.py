@@ -1,1 +1,0 @@
-"""Kernel functions, the solves of kernel ridge, and its models."""
