@@ -30,8 +30,7 @@ if TYPE_CHECKING:
     from ridgedask.estimators.summary import Summary, summarize
     from ridgedask.reporting.plan import Plan
     from ridgedask.reporting.report import Report
-    from ridgedask.sources.aligning import align
-    from ridgedask.sources.joined import hstack
+    from ridgedask.sources.combining import align, hstack
     from ridgedask.sources.opening import open_array
     from ridgedask.sources.tables.opening import open_table
 
@@ -49,8 +48,8 @@ _HOMES = {
     "RidgeClassifierCV": "estimators.classifiers",
     "Summary": "estimators.summary",
     "UnfittedError": "estimators.base",
-    "align": "sources.aligning",
-    "hstack": "sources.joined",
+    "align": "sources.combining",
+    "hstack": "sources.combining",
     "load": "estimators.loading",
     "open_array": "sources.opening",
     "open_table": "sources.tables.opening",

@@ -28,8 +28,8 @@ from ridgedask.linalg.validation.folds import Parts
 from ridgedask.linalg.validation.leave_one_out import LeftOut, Rows
 from ridgedask.model import Array
 from ridgedask.sources.base import Source
+from ridgedask.sources.failures import describe
 from ridgedask.sources.log import Logged, ReadLog
-from ridgedask.sources.redaction import describe
 
 logger = logging.getLogger("ridgedask")
 

@@ -13,8 +13,8 @@ import numpy as np
 
 from ridgedask.errors import OutputExistsError, StoreError
 from ridgedask.model import Array
-from ridgedask.sources.locations import Location, StorageOptions
-from ridgedask.sources.redaction import describe, explained
+from ridgedask.sources.failures import describe, explained
+from ridgedask.sources.paths import Location, StorageOptions
 from ridgedask.storage.places import Place
 
 CHECKPOINT_VERSION = 1

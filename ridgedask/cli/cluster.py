@@ -82,7 +82,7 @@ def _address_in(scheduler_file: str) -> str:
 def _client(address: str | None) -> Any:
     from distributed import Client
 
-    from ridgedask.sources.redaction import describe, redacted
+    from ridgedask.sources.failures import describe, redacted
 
     if not address:
         raise InputError("--scheduler takes an address, such as tcp://127.0.0.1:8786.")

@@ -10,14 +10,14 @@ import ridgedask as rd
 from ridgedask.cli.inputs import Opener, flag_for, row_slice
 from ridgedask.errors import InputError, warn
 from ridgedask.model import Array
-from ridgedask.sources.aligning import aligned_array, alignments_of, opened_to_align, required_ids
 from ridgedask.sources.base import Source
+from ridgedask.sources.combining import aligned_array, alignments_of, opened_to_align, required_ids
 from ridgedask.sources.dataset import open_aligned, open_features
 from ridgedask.sources.factors import in_order_of
 from ridgedask.sources.labels.features import table_columns
 from ridgedask.sources.labels.pairing import as_text
-from ridgedask.sources.labels.table import telling
-from ridgedask.sources.tables.extras import needing_tables
+from ridgedask.sources.labels.schema import telling
+from ridgedask.sources.request import needing_tables
 from ridgedask.sources.tables.files import is_plain_folder, names_a_table
 
 if TYPE_CHECKING:

@@ -9,10 +9,8 @@ from ridgedask.errors import InputError
 from ridgedask.model import Array
 from ridgedask.sources.labels.features import table_columns
 from ridgedask.sources.labels.samples import Samples
-from ridgedask.sources.labels.table import FITTED_ON
+from ridgedask.sources.labels.schema import FITTED_ON
 from ridgedask.sources.request import Use
-from ridgedask.sources.selection import Alignment
-from ridgedask.sources.tables.arrays import column_source, mask_and_order, table_array
 from ridgedask.sources.tables.base import Selected, Table
 from ridgedask.sources.tables.choosing import (
     about_ids,
@@ -23,9 +21,9 @@ from ridgedask.sources.tables.choosing import (
     table_of,
     targets_like,
 )
-from ridgedask.sources.tables.ids import samples_in
 from ridgedask.sources.tables.numeric import wanted_columns
-from ridgedask.sources.tables.source import TableSource
+from ridgedask.sources.tables.source import TableSource, column_source, mask_and_order, samples_in, table_array
+from ridgedask.sources.views.rows import Alignment
 from ridgedask.units import quoted
 
 

@@ -49,9 +49,8 @@ def predict(
     overwrite: flags.Overwrite = False,
 ) -> None:
     """Write a model's predictions for X."""
-    from ridgedask.cli.apart import refuse_writing_to_inputs
     from ridgedask.cli.data import open_data
-    from ridgedask.cli.writing import Destination
+    from ridgedask.cli.writing import Destination, refuse_writing_to_inputs
     from ridgedask.estimators.predicting import for_each_class, streamed
 
     opener = Opener.of(context.params)
@@ -70,7 +69,7 @@ def predict(
 
 
 def _written(what: str, shape: tuple[int, ...], output: str) -> tuple[dict[str, Any], str]:
-    from ridgedask.sources.redaction import redacted
+    from ridgedask.sources.failures import redacted
 
     name = redacted(output)
     return {"output": name, "shape": shape}, f"Wrote {what} of shape {shape} to {on_one_line(name)}"
@@ -113,9 +112,8 @@ def score(
     overwrite: flags.Overwrite = False,
 ) -> None:
     """Score a model on X and Y."""
-    from ridgedask.cli.apart import refuse_writing_to_inputs
     from ridgedask.cli.data import open_data
-    from ridgedask.cli.writing import Destination, scored_names
+    from ridgedask.cli.writing import Destination, refuse_writing_to_inputs, scored_names
     from ridgedask.methods.predict import mean_score
     from ridgedask.reporting.sheet import json_number
 
@@ -155,8 +153,7 @@ def coef(
     overwrite: flags.Overwrite = False,
 ) -> None:
     """Write a model's coefficients, with the names of their features and targets."""
-    from ridgedask.cli.apart import refuse_writing_to_inputs
-    from ridgedask.cli.writing import Destination
+    from ridgedask.cli.writing import Destination, refuse_writing_to_inputs
     from ridgedask.estimators.coefficients import target_headings
     from ridgedask.reporting.sheet import json_number
 
@@ -190,7 +187,7 @@ def inspect(
     overwrite: flags.Overwrite = False,
 ) -> None:
     """Show what a saved model or summary holds."""
-    from ridgedask.cli.apart import refuse_writing_to_inputs
+    from ridgedask.cli.writing import refuse_writing_to_inputs
     from ridgedask.reporting.models import model_as_dict, model_as_text
 
     refuse_writing_to_inputs(context.params, plot, alphas, scores)

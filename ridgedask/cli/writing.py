@@ -1,24 +1,67 @@
-"""A model's results, in the form that an output's name asks for."""
+"""Write a model's results in the form that an output's name asks for, and never over an input."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from ridgedask.errors import InputError
+from ridgedask.cli.inputs import Opener
+from ridgedask.errors import InputError, PathNotFoundError, RidgeDaskError
 from ridgedask.estimators import grids
 from ridgedask.estimators.coefficients import NamedResults, blanked, coefficient_blocks, name_blocks, target_headings
 from ridgedask.estimators.predicting import Predictions
 from ridgedask.model import Array
 from ridgedask.planning.layout import between, regular_edges
+from ridgedask.sources.failures import redacted
 from ridgedask.sources.labels.features import alleles_of, leaves
 from ridgedask.sources.labels.grid import Grid
-from ridgedask.sources.redaction import redacted
+from ridgedask.sources.paths import is_url, matches
+from ridgedask.sources.tables.files import names_a_table
 from ridgedask.storage import outputs
 from ridgedask.storage.groups import Group, Variable, held, variable
+from ridgedask.storage.places import Place
 from ridgedask.storage.writers import CSV_CELLS, Output
+
+# The commands' parameters that name an input, and those that may name a column or give numbers instead.
+INPUTS = ("model", "x", "y", "summaries", "scheduler_file")
+MAYBE_INPUTS = ("weights", "groups", "covariates", "penalty_factor")
+
+
+def refuse_writing_to_inputs(given: dict[str, Any], *outputs: str | None) -> None:
+    """`given` holds the command's parameters by name."""
+    opener = Opener.of(given)
+    for output in (Place(each, opener.options) for each in outputs if each):
+        for name in (*INPUTS, *MAYBE_INPUTS):
+            texts = given.get(name) or ()
+            for text in [texts] if isinstance(texts, str) else texts:
+                for place in _places(text, output, opener):
+                    is_replaced = output.holds(place)
+                    if (is_replaced or place.holds(output)) and (name in INPUTS or _is_data(text, opener)):
+                        harm = f"{'replace' if is_replaced else 'lie inside'} {redacted(text)}"
+                        raise InputError(
+                            f"Cannot write {output.name}: it would {harm}, which this command reads. An input is "
+                            "never replaced or added to, so choose another path."
+                        )
+
+
+def _places(text: str, output: Place, opener: Opener) -> Iterator[Place]:
+    """Where an input lies, if that is on the output's file system."""
+    # A chain such as zip://X::data.zip ends with the file itself.
+    location = text.rpartition("::")[2] if is_url(text) else text
+    if Place(location, opener.options).files.protocol == output.files.protocol:
+        with suppress(PathNotFoundError):
+            yield from (Place(each, opener.options) for each in matches(location, opener.options) or [location])
+
+
+def _is_data(text: str, opener: Opener) -> bool:
+    """An output may share its name with a column, as in --groups site -o site."""
+    try:
+        return names_a_table(text) or opener.array(text) is not None
+    except RidgeDaskError:
+        return False
 
 
 def target_names(estimator: Any) -> list[str] | None:

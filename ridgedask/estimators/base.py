@@ -42,12 +42,12 @@ from ridgedask.planning.schedule import Schedule
 from ridgedask.reporting.plan import Plan, describe_schedule, unknown_plan
 from ridgedask.reporting.report import Effort, Report, accuracy_message, describe_fit
 from ridgedask.sources.base import Source
+from ridgedask.sources.dask.arrays import has_unknown_sizes
 from ridgedask.sources.dataset import Dataset, open_column
 from ridgedask.sources.labels.samples import check_same_samples
 from ridgedask.sources.labels.schema import Schemas
-from ridgedask.sources.lazy import has_unknown_sizes
-from ridgedask.sources.locations import Location, StorageOptions
-from ridgedask.sources.subsets import Mask
+from ridgedask.sources.paths import Location, StorageOptions
+from ridgedask.sources.views.rows import Mask
 
 
 class UnfittedError(RidgeDaskError, NotFittedError):

@@ -23,11 +23,10 @@ from ridgedask.methods.kernel.nystrom import Nystrom
 from ridgedask.methods.predict import Model
 from ridgedask.model import Array, LinearModel, Objective
 from ridgedask.reporting.plan import Plan
-from ridgedask.sources.base import Source
+from ridgedask.sources.base import MemorySource, Source
+from ridgedask.sources.dask.arrays import as_dask
 from ridgedask.sources.dataset import Dataset
-from ridgedask.sources.facade import as_dask
 from ridgedask.sources.labels.samples import Ids, Samples, check_same_samples
-from ridgedask.sources.memory import MemorySource
 from ridgedask.sources.opening import open_source
 
 NAMES = (*NAMED, "precomputed")

@@ -19,10 +19,9 @@ from ridgedask.model import Array
 from ridgedask.planning.layout import USABLE
 from ridgedask.planning.passes import plan_reading
 from ridgedask.planning.sweep import refusal
-from ridgedask.sources.base import Graph, Origins, Reader, Source
+from ridgedask.sources.base import Graph, MemorySource, Origins, Reader, Source
 from ridgedask.sources.dataset import Dataset, refuse_non_finite
-from ridgedask.sources.memory import MemorySource
-from ridgedask.sources.views import Mapped
+from ridgedask.sources.views.transformed import Mapped
 
 PIECE_VALUES = 2**13
 # About what a short label takes as a Python string.

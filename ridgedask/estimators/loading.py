@@ -9,8 +9,8 @@ from ridgedask.estimators.kernel_ridge import KernelRidge, KernelRidgeCV
 from ridgedask.estimators.ridge import Ridge, RidgeCV
 from ridgedask.estimators.saving import restore
 from ridgedask.estimators.summary import summary_from
-from ridgedask.sources.locations import Location, StorageOptions
-from ridgedask.sources.redaction import describe, redacted
+from ridgedask.sources.failures import describe, redacted
+from ridgedask.sources.paths import Location, StorageOptions
 from ridgedask.storage.records import read_record
 
 ESTIMATORS = {

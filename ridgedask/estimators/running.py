@@ -26,8 +26,8 @@ from ridgedask.reporting.progress import choose_progress
 from ridgedask.reporting.report import Effort
 from ridgedask.sources.base import Source
 from ridgedask.sources.dataset import Dataset
-from ridgedask.sources.labels.table import TableSchema
-from ridgedask.sources.subsets import Mask
+from ridgedask.sources.labels.schema import TableSchema
+from ridgedask.sources.views.rows import Mask
 
 if TYPE_CHECKING:
     from ridgedask.estimators.base import Estimator

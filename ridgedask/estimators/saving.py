@@ -18,10 +18,10 @@ from ridgedask.model import Array, ColumnSet
 from ridgedask.reporting.plan import Plan
 from ridgedask.reporting.report import Report
 from ridgedask.sources.factors import in_order_of
-from ridgedask.sources.labels.saved import NAMES, packed_schemas, unpacked_schemas
+from ridgedask.sources.labels.features import NAMES, packed_schemas, unpacked_schemas
 from ridgedask.sources.labels.schema import refuse_unknown
-from ridgedask.sources.locations import Location, StorageOptions
 from ridgedask.sources.opening import open_source
+from ridgedask.sources.paths import Location, StorageOptions
 from ridgedask.storage.records import Record, Streamed, write_record
 
 if TYPE_CHECKING:

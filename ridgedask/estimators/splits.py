@@ -25,11 +25,10 @@ from ridgedask.model import Array
 from ridgedask.planning.layout import USABLE
 from ridgedask.planning.splits import Splits
 from ridgedask.planning.sweep import refusal
-from ridgedask.sources.base import Source
+from ridgedask.sources.base import MemorySource, Source
 from ridgedask.sources.dataset import Dataset
-from ridgedask.sources.memory import MemorySource
-from ridgedask.sources.subsets import Mask, RowSubset
-from ridgedask.sources.views import Mapped
+from ridgedask.sources.views.rows import Mask, RowSubset
+from ridgedask.sources.views.transformed import Mapped
 from ridgedask.units import counted
 
 # What a splitter's indices, the y that it sees and the tables made from them take at their peak.

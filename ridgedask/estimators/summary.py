@@ -16,10 +16,9 @@ from ridgedask.methods.summaries import summary_of
 from ridgedask.planning.schedule import Schedule
 from ridgedask.reporting.sheet import Rows, as_html, as_text
 from ridgedask.sources.dataset import Dataset, open_dataset
-from ridgedask.sources.labels.features import are_alike
-from ridgedask.sources.labels.saved import NAMES, packed_schemas, unpacked_schemas
+from ridgedask.sources.labels.features import NAMES, are_alike, packed_schemas, unpacked_schemas
 from ridgedask.sources.labels.schema import Schemas, refuse_unknown
-from ridgedask.sources.locations import Location, StorageOptions
+from ridgedask.sources.paths import Location, StorageOptions
 from ridgedask.storage.records import Record, write_record
 from ridgedask.units import counted
 

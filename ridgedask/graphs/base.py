@@ -18,7 +18,7 @@ from ridgedask.planning.layout import Resources
 from ridgedask.planning.sweep import Sweep
 from ridgedask.planning.tiling import Tiling
 from ridgedask.sources.base import Graph
-from ridgedask.sources.client import calling_worker
+from ridgedask.sources.dask.client import calling_worker
 
 # Told of the bytes that each task has read. None where nothing shows them.
 Advance = Callable[[int], None] | None

@@ -41,7 +41,7 @@ from ridgedask.graphs.tasks import other_version
 from ridgedask.planning.layout import Resources
 from ridgedask.planning.tiling import WORKER_TASK_SHARE
 from ridgedask.sources.base import Graph, Source
-from ridgedask.sources.client import calling_worker
+from ridgedask.sources.dask.client import calling_worker
 from ridgedask.sources.log import logged
 from ridgedask.units import counted
 

@@ -19,7 +19,7 @@ from ridgedask.linalg.threads import blas_threads
 from ridgedask.planning.layout import Resources
 from ridgedask.planning.tiling import rows_fit
 from ridgedask.sources.base import Graph, Source
-from ridgedask.sources.client import active_client
+from ridgedask.sources.dask.client import active_client
 from ridgedask.units import counted
 
 

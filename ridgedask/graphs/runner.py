@@ -17,9 +17,8 @@ from ridgedask.model import Array
 from ridgedask.planning.layout import between, inside
 from ridgedask.planning.passes import plan_reading
 from ridgedask.planning.sweep import Sweep
-from ridgedask.sources.base import Graph, Source
+from ridgedask.sources.base import Graph, MemorySource, Source
 from ridgedask.sources.log import Logged, ReadLog
-from ridgedask.sources.memory import MemorySource
 
 AddTask = Callable[[Graph, slice], TaskRef]
 

@@ -24,7 +24,7 @@ from ridgedask.planning.schedule import Schedule
 from ridgedask.planning.splits import Splits
 from ridgedask.sources.base import Source
 from ridgedask.sources.dataset import ALL_ZERO, Dataset, checked_weights
-from ridgedask.sources.filled import Filled
+from ridgedask.sources.views.transformed import Filled
 
 # The relative error above which a fit escalates, and in the end warns. At alpha = 0 it escalates sooner,
 # since users compare such coefficients with certified values one by one.

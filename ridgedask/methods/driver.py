@@ -17,9 +17,9 @@ from ridgedask.linalg.predictions import unchanged
 from ridgedask.linalg.scores import Scoring
 from ridgedask.methods.base import Fit, FitSpec, Folds, Job, Method, Scored, SearchJob, SearchSpec, planner_for
 from ridgedask.model import Array
+from ridgedask.sources.base import MemorySource
 from ridgedask.sources.dataset import ALL_ZERO, Dataset, checked_weights
-from ridgedask.sources.memory import MemorySource
-from ridgedask.sources.views import Mapped
+from ridgedask.sources.views.transformed import Mapped
 
 
 @dataclass(frozen=True)

@@ -20,9 +20,8 @@ from ridgedask.planning.passes import Planner
 from ridgedask.planning.schedule import Schedule, Step, choose_target_blocks, repeated
 from ridgedask.planning.sparse import SparseCost, plan_either
 from ridgedask.planning.sweep import Sweep, Workload
-from ridgedask.sources.base import Source
+from ridgedask.sources.base import MemorySource, Source
 from ridgedask.sources.dataset import ALL_ZERO, Dataset
-from ridgedask.sources.memory import MemorySource
 from ridgedask.sources.opening import open_source
 
 # With a tile of new rows, this many training rows make a block of the kernel that stays in the cache.

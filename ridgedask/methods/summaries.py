@@ -20,8 +20,8 @@ from ridgedask.planning.layout import Layout, Resources, regular_edges
 from ridgedask.planning.passes import Planner
 from ridgedask.planning.schedule import Schedule, Step
 from ridgedask.sources.dataset import Dataset
-from ridgedask.sources.filled import Filled
-from ridgedask.sources.targets import Targets
+from ridgedask.sources.views.columns import Targets
+from ridgedask.sources.views.transformed import Filled
 
 
 def summary_of(data: Dataset, kind: str, missing: str, runner: Runner) -> tuple[Moments, Gaps | None, Schedule]:

@@ -17,7 +17,7 @@ from ridgedask.planning.passes import Planner
 from ridgedask.planning.sparse import SparseCost
 from ridgedask.planning.sweep import Sweep, Workload
 from ridgedask.sources.dataset import Dataset, checked_weights
-from ridgedask.sources.labels.table import TableSchema
+from ridgedask.sources.labels.schema import TableSchema
 
 # Below this, a float64 has under half its digits.
 LEAST_COEFFICIENT = 1e-315

@@ -8,10 +8,9 @@ import numpy as np
 
 from ridgedask.keys import checkpoint_key
 from ridgedask.model import Array
-from ridgedask.sources.base import Source
+from ridgedask.sources.base import MemorySource, Source
 from ridgedask.sources.dataset import Dataset, checked_weights
-from ridgedask.sources.memory import MemorySource
-from ridgedask.sources.views import Mapped
+from ridgedask.sources.views.transformed import Mapped
 
 Factors = Callable[[Array], Array]
 

@@ -12,8 +12,8 @@ from ridgedask.errors import StoreError
 from ridgedask.model import Array
 from ridgedask.planning.layout import shifted
 from ridgedask.sources.base import Origins
-from ridgedask.sources.locations import as_given
 from ridgedask.sources.log import ReadLog, record
+from ridgedask.sources.paths import as_given
 
 Index = tuple[int, ...]
 Box = tuple[slice, ...]

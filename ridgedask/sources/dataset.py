@@ -10,15 +10,13 @@ import numpy as np
 
 from ridgedask.errors import InputError, NonFiniteCell, warn
 from ridgedask.model import Array
-from ridgedask.sources.base import Source
+from ridgedask.sources.base import MemorySource, Source
 from ridgedask.sources.labels.features import leaves
 from ridgedask.sources.labels.grid import Grid
 from ridgedask.sources.labels.samples import align_hint, check_same_samples
-from ridgedask.sources.labels.schema import Schema, Schemas
-from ridgedask.sources.labels.table import TableSchema, telling
-from ridgedask.sources.memory import MemorySource
+from ridgedask.sources.labels.schema import Schema, Schemas, TableSchema, telling
 from ridgedask.sources.opening import open_source
-from ridgedask.sources.watched import watched
+from ridgedask.sources.views.transformed import watched
 
 ALL_ZERO = "Every sample weight is zero. At least one must be positive."
 

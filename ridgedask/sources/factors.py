@@ -13,8 +13,7 @@ from ridgedask.sources.arrays.named import coordinates_of, is_xarray
 from ridgedask.sources.labels.features import leaves, names_of, owners_of
 from ridgedask.sources.labels.grid import Coordinate, Grid
 from ridgedask.sources.labels.pairing import ABSENT, TEXT, Wording, as_text, is_default, located, pair
-from ridgedask.sources.labels.schema import Schema
-from ridgedask.sources.labels.table import TableSchema
+from ridgedask.sources.labels.schema import Schema, TableSchema
 from ridgedask.sources.opening import open_source
 
 

@@ -11,37 +11,42 @@ import dask
 import dask.array as da
 import numpy as np
 import zarr
+from scipy.sparse import issparse
 
 from ridgedask.errors import InputError, InputTypeError
 from ridgedask.model import Array
-from ridgedask.sources.arrays.anndata import encoded_column, is_anndata, names_beside, names_of_object
-from ridgedask.sources.arrays.conversion import is_narrow
-from ridgedask.sources.arrays.flat import Held
+from ridgedask.sources.arrays.anndata import ZarrPlace, encoded_column, is_anndata, names_beside, names_of_object
+from ridgedask.sources.arrays.flat import Held, is_narrow
 from ridgedask.sources.arrays.formats import from_file
 from ridgedask.sources.arrays.hdf5 import from_dataset, is_hdf5
 from ridgedask.sources.arrays.named import from_xarray, from_zarr, is_xarray
-from ridgedask.sources.arrays.neighbours import ZarrPlace
 from ridgedask.sources.arrays.variables import Variable, source_of
-from ridgedask.sources.base import Source
-from ridgedask.sources.columns import matched, positions_of_columns, with_columns
-from ridgedask.sources.embedded import with_checked_stores
-from ridgedask.sources.facade import as_dask, is_opened, wrapped_by
-from ridgedask.sources.labels.blocks import Blocks
+from ridgedask.sources.base import MemorySource, Source, objects_as_numbers, unmasked
+from ridgedask.sources.dask.arrays import (
+    DaskSource,
+    as_dask,
+    is_opened,
+    with_known_sizes,
+    with_room_for_gaps,
+    wrapped_by,
+)
+from ridgedask.sources.dask.internals import with_checked_stores
+from ridgedask.sources.encodings import SPARSE_MATRICES
+from ridgedask.sources.failures import redacted
+from ridgedask.sources.labels.features import Blocks
 from ridgedask.sources.labels.grid import Grid
-from ridgedask.sources.labels.schema import Schema
-from ridgedask.sources.labels.table import TableSchema
-from ridgedask.sources.lazy import DaskSource, with_known_sizes, with_room_for_gaps
-from ridgedask.sources.locations import StorageOptions, is_url, open_zarr
-from ridgedask.sources.memory import MemorySource, objects_as_numbers, unmasked
-from ridgedask.sources.paths import matches
-from ridgedask.sources.redaction import redacted
+from ridgedask.sources.labels.schema import Schema, TableSchema
+from ridgedask.sources.paths import StorageOptions, is_url, matches
 from ridgedask.sources.request import Request, Use
-from ridgedask.sources.selection import selected
-from ridgedask.sources.several import is_list_of_stores, one_below_another
-from ridgedask.sources.sparse.opening import sparse_source
+from ridgedask.sources.sparse.memory import SparseDaskSource, SparseMemorySource, compressed
+from ridgedask.sources.sparse.stored import SparseZarrSource
 from ridgedask.sources.tables.files import names_a_table
 from ridgedask.sources.tables.opening import table_source
-from ridgedask.sources.views import Transposed
+from ridgedask.sources.views.columns import matched, positions_of_columns, with_columns
+from ridgedask.sources.views.concatenation import is_list_of_stores, one_below_another
+from ridgedask.sources.views.rows import selected
+from ridgedask.sources.views.transformed import Transposed
+from ridgedask.sources.zarr.stores import open_zarr
 
 MISSING_CHUNKS = ("warn", "raise", "fill")
 Opened = Source | da.Array | Array
@@ -271,3 +276,26 @@ def _as_source(opened: Opened, request: Request) -> Source:
         choices = {"transposed": True} if request.transpose else {}
         return DaskSource(with_known_sizes(opened), "a Dask array", request.missing_chunks, choices)
     return opened if isinstance(opened, Source) else MemorySource(opened, "an array in memory")
+
+
+def sparse_source(value: Any, role: str, name: str, missing_chunks: str) -> Source | None:
+    """None unless `value` is sparse. `name` is its path, if it was given by one."""
+    if isinstance(value, zarr.Group) and value.attrs.get("encoding-type") in SPARSE_MATRICES:
+        is_transposed = value.attrs["encoding-type"] == "csc_matrix"
+        name = name or redacted(value.store_path).removeprefix("file://")
+        source: Source = SparseZarrSource(value, is_transposed, name, missing_chunks)
+        return Transposed(source) if is_transposed else source
+    if isinstance(value, da.Array) and issparse(value._meta):
+        if value.ndim != 2:
+            raise InputError(f"{role} has shape {value.shape}, but a Dask array of sparse blocks must be 2-D.")
+        return SparseDaskSource(with_known_sizes(value), "a Dask array of sparse blocks", missing_chunks)
+    return _sparse_in_memory(value, role) if issparse(value) else None
+
+
+def _sparse_in_memory(value: Any, role: str) -> Source:
+    if value.ndim > 2:
+        raise InputError(f"{role} has shape {value.shape}, but it must have one or two dimensions.")
+    matrix, is_transposed = compressed(value.tocoo().reshape(-1, 1) if value.ndim == 1 else value, role)
+    source: Source = SparseMemorySource(matrix)
+    source.name, source.is_vector = "a sparse matrix in memory", value.ndim == 1
+    return Transposed(source) if is_transposed else source

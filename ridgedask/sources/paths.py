@@ -3,21 +3,45 @@
 import glob
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import partial
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from posixpath import splitext
 from typing import Any
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
-from ridgedask.errors import PathNotFoundError, warn
-from ridgedask.sources.locations import Location, StorageOptions, cannot_open, is_url, local_path
-from ridgedask.sources.redaction import explained, redacted
-from ridgedask.sources.retries import retried
+from ridgedask.errors import PathNotFoundError, StoreError, warn
+from ridgedask.sources.failures import describe, explained, redacted, retried
 from ridgedask.units import quoted
+
+Location = str | os.PathLike[str]
+
+StorageOptions = Mapping[str, Any] | None
+
+
+def is_url(location: Location) -> bool:
+    return "://" in os.fspath(location)
+
+
+def cannot_open(location: Location, error: Exception) -> StoreError:
+    lacks_s3 = isinstance(error, ImportError) and re.search(r"\bs3a?://", os.fspath(location))
+    cause = "S3 needs s3fs. Install it with: pip install 'ridgedask[s3]'" if lacks_s3 else describe(error)
+    return StoreError(f"Cannot open {redacted(location)}. {cause}")
+
+
+def local_path(location: Location) -> Path:
+    """Absolute, since a worker has its own working directory."""
+    return Path(os.path.abspath(Path(location).expanduser()))
+
+
+def as_given(name: str) -> str:
+    """One spelling for x, ./x and x/. It stays relative, so that data may move with the working directory."""
+    return PurePath(name).as_posix()
+
 
 # Editors keep copies under such names, and writers their records. A partition's column may start with _ too.
 _HIDDEN = re.compile(r"\.|_[^=]*$")

@@ -1,12 +1,14 @@
 """How an input is to be opened."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
 from ridgedask.errors import MissingExtraError
 from ridgedask.sources.labels.schema import Schema
-from ridgedask.sources.locations import StorageOptions
+from ridgedask.sources.paths import StorageOptions
 
 
 @dataclass(frozen=True)
@@ -50,3 +52,11 @@ def needed(module: str, extra: str, purpose: str) -> Any:
         return import_module(module)
     except ImportError:
         raise missing_extra(module.partition(".")[0], extra, purpose) from None
+
+
+@contextmanager
+def needing_tables(what: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise missing_extra(error.name, "tables", what) from None

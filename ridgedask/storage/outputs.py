@@ -17,10 +17,9 @@ import numpy as np
 
 from ridgedask.errors import InputError, OutputExistsError
 from ridgedask.model import Array
-from ridgedask.sources.locations import Location, StorageOptions
-from ridgedask.sources.redaction import explained
-from ridgedask.sources.request import needed
-from ridgedask.sources.tables.extras import needing_tables
+from ridgedask.sources.failures import explained
+from ridgedask.sources.paths import Location, StorageOptions
+from ridgedask.sources.request import needed, needing_tables
 from ridgedask.storage import stores
 from ridgedask.storage.groups import Group, mark_of, write_group, write_netcdf
 from ridgedask.storage.places import Place

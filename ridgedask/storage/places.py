@@ -8,9 +8,8 @@ import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
 from ridgedask.errors import StoreError
-from ridgedask.sources.locations import Location, StorageOptions, cannot_open, is_url, local_path
-from ridgedask.sources.redaction import redacted
-from ridgedask.sources.retries import retried
+from ridgedask.sources.failures import redacted, retried
+from ridgedask.sources.paths import Location, StorageOptions, cannot_open, is_url, local_path
 
 
 class Place:

@@ -24,11 +24,11 @@ from zarr.codecs import Crc32cCodec, ZstdCodec
 from ridgedask.errors import InputError, OutputExistsError, PathNotFoundError, RidgeDaskError, StoreError
 from ridgedask.model import Array
 from ridgedask.sources.arrays.flat import Flattened
-from ridgedask.sources.facade import as_dask
-from ridgedask.sources.locations import Location, StorageOptions, open_zarr
-from ridgedask.sources.redaction import describe, explained
-from ridgedask.sources.retries import UnreadableError, retried
-from ridgedask.sources.stored import StoredArray
+from ridgedask.sources.dask.arrays import as_dask
+from ridgedask.sources.failures import UnreadableError, describe, explained, retried
+from ridgedask.sources.paths import Location, StorageOptions
+from ridgedask.sources.zarr.arrays import StoredArray
+from ridgedask.sources.zarr.stores import open_zarr
 from ridgedask.storage.places import Place
 
 FORMAT_VERSION = 2

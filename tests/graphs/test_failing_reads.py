@@ -7,7 +7,7 @@ import zarr
 from zarr.storage import LocalStore, WrapperStore
 
 import ridgedask as rd
-from ridgedask.sources.retries import PAUSES
+from ridgedask.sources.failures import PAUSES
 from tests.support.checks import assert_exact
 from tests.support.reference import random_problem
 from tests.support.stores import write

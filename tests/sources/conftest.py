@@ -1,6 +1,6 @@
 import pytest
 
-from ridgedask.sources import retries
+from ridgedask.sources import failures
 from tests.support.reference import random_problem
 
 
@@ -12,4 +12,4 @@ def problem():
 @pytest.fixture
 def no_pauses(monkeypatch):
     """A failed read is tried as often as ever, but at once."""
-    monkeypatch.setattr(retries, "PAUSES", (0.0,) * len(retries.PAUSES))
+    monkeypatch.setattr(failures, "PAUSES", (0.0,) * len(failures.PAUSES))

@@ -14,7 +14,7 @@ import xarray as xr
 import zarr
 
 import ridgedask as rd
-from ridgedask.sources import retries
+from ridgedask.sources import failures
 from tests.support.checks import assert_exact
 from tests.support.fields import field, flat, given
 from tests.support.s3 import ENVIRONMENT, serving_s3
@@ -110,7 +110,7 @@ def test_a_server_that_stays_busy_is_never_said_to_lack_the_file(published, prob
 
 
 def test_the_pause_that_a_server_asks_for_is_kept_and_nested_reads_add_no_attempts(monkeypatch):
-    monkeypatch.setattr(retries, "time", SimpleNamespace(sleep=(pauses := []).append))
+    monkeypatch.setattr(failures, "time", SimpleNamespace(sleep=(pauses := []).append))
     asked = iter(["7", time.ctime(), "86400", "1"])
 
     def read():
@@ -119,8 +119,8 @@ def test_the_pause_that_a_server_asks_for_is_kept_and_nested_reads_add_no_attemp
         raise error
 
     with pytest.raises(OSError, match="busy"):
-        retries.retried(lambda: retries.retried(read))
-    assert pauses == [7, retries.PAUSES[1], retries.LONGEST_PAUSE]
+        failures.retried(lambda: failures.retried(read))
+    assert pauses == [7, failures.PAUSES[1], failures.LONGEST_PAUSE]
 
 
 def test_a_store_that_denies_what_it_lacks_opens_but_a_denied_chunk_is_an_error(published, problem, tmp_path):

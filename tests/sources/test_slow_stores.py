@@ -9,7 +9,7 @@ import zarr
 from zarr.storage import LocalStore
 
 import ridgedask as rd
-from ridgedask.sources import retries
+from ridgedask.sources import failures
 from ridgedask.sources.opening import open_source
 from tests.support.checks import assert_exact, wait_until
 from tests.support.reference import random_problem
@@ -38,7 +38,7 @@ def distant(path, values, chunks, **options):
 
 def test_a_passing_error_is_retried(problem, tmp_path, no_pauses):
     x, store = distant(tmp_path / "x", problem[0], (15, 4))
-    store.failures = len(retries.PAUSES)
+    store.failures = len(failures.PAUSES)
     assert_exact(rd.Ridge().fit(x, problem[1]), *problem)
     assert store.reads.pop("c/1/0") == 4 and set(store.reads.values()) == {1}
 

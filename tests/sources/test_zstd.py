@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import ridgedask as rd
-from ridgedask.sources.residence import LARGE_FILE_BYTES
-from ridgedask.sources.zstd import declared_size
+from ridgedask.sources.zarr.chunks import declared_size
+from ridgedask.sources.zarr.stores import LARGE_FILE_BYTES
 from tests.support.stores import write
 
 VALUES = np.random.default_rng(0).standard_normal((4000, 8))

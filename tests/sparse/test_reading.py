@@ -13,9 +13,9 @@ from zarr.storage import LocalStore
 
 import ridgedask as rd
 from ridgedask.sources.base import Graph
-from ridgedask.sources.concatenated import Concatenated
 from ridgedask.sources.opening import open_source
-from ridgedask.sources.subsets import Mask, RowSubset
+from ridgedask.sources.views.concatenation import Concatenated
+from ridgedask.sources.views.rows import Mask, RowSubset
 from tests.support.checks import assert_exact
 from tests.support.sparse import in_blocks, scrambled, sparse_problem, write_group
 from tests.support.stores import CountingStore

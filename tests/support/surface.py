@@ -7,7 +7,7 @@ import typer.main
 
 import ridgedask as rd
 from ridgedask.cli.main import app
-from ridgedask.sources.tables.arrays import TableArray
+from ridgedask.sources.tables.source import TableArray
 
 # What scikit-learn adds to a class, and what only `load` calls.
 UNPROMISED = ("set_", "from_dict")

@@ -23,8 +23,7 @@ from ridgedask.model import Array, Diagnostics, LinearModel
 from ridgedask.planning.layout import between
 from ridgedask.planning.passes import Planner
 from ridgedask.planning.schedule import Schedule
-from ridgedask.sources.base import Graph
-from ridgedask.sources.memory import MemorySource
+from ridgedask.sources.base import Graph, MemorySource
 from ridgedask.units import counted
 
 LARGER_ALPHA = "K + alpha I is close to singular. Use a larger alpha, or rescale X."

@@ -14,7 +14,7 @@ from ridgedask.model import Array, LinearModel
 from ridgedask.planning.layout import COLUMNS, Layout
 from ridgedask.planning.passes import Planner
 from ridgedask.planning.schedule import Schedule, Step, planned, repeated
-from ridgedask.sources.featurised import Featurised
+from ridgedask.sources.views.transformed import Featurised
 
 
 class Nystrom:

@@ -17,9 +17,8 @@ from ridgedask.model import Array, LinearModel
 from ridgedask.planning.layout import ROWS, between, shifted
 from ridgedask.planning.passes import Planner
 from ridgedask.planning.sweep import Sweep, Workload
-from ridgedask.sources.base import Source
-from ridgedask.sources.memory import MemorySource
-from ridgedask.sources.views import Mapped
+from ridgedask.sources.base import MemorySource, Source
+from ridgedask.sources.views.transformed import Mapped
 
 
 def plan_inspection(planner: Planner, name: str, kept_line_bytes: float = 0.0) -> Sweep:

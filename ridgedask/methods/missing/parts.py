@@ -24,13 +24,11 @@ from ridgedask.methods.missing.census import (
 from ridgedask.methods.weights import counted_rows, times_weights
 from ridgedask.model import Array
 from ridgedask.planning.splits import Splits
-from ridgedask.sources.base import Source
+from ridgedask.sources.base import MemorySource, Source
 from ridgedask.sources.dataset import Dataset
-from ridgedask.sources.filled import Filled
-from ridgedask.sources.memory import MemorySource
-from ridgedask.sources.subsets import Mask, RowSubset
-from ridgedask.sources.targets import Targets
-from ridgedask.sources.watched import watched
+from ridgedask.sources.views.columns import Targets
+from ridgedask.sources.views.rows import Mask, RowSubset
+from ridgedask.sources.views.transformed import Filled, watched
 
 
 @dataclass(frozen=True)

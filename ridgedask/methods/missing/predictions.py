@@ -19,8 +19,8 @@ from ridgedask.model import Array, LinearModel
 from ridgedask.planning.layout import ROWS, Resources
 from ridgedask.sources.base import Source
 from ridgedask.sources.dataset import Dataset
-from ridgedask.sources.filled import Filled
-from ridgedask.sources.targets import Targets
+from ridgedask.sources.views.columns import Targets
+from ridgedask.sources.views.transformed import Filled
 
 
 class _Blanking:

@@ -50,10 +50,9 @@ from ridgedask.planning.schedule import FEWER, Schedule, Step, choose_target_blo
 from ridgedask.planning.sparse import SparseCost
 from ridgedask.planning.splits import Round, pack
 from ridgedask.planning.sweep import Sweep, Workload
-from ridgedask.sources.base import Source
+from ridgedask.sources.base import MemorySource, Source
 from ridgedask.sources.dataset import ALL_ZERO
-from ridgedask.sources.memory import MemorySource
-from ridgedask.sources.views import Mapped
+from ridgedask.sources.views.transformed import Mapped
 
 MOST_PARTS = 256
 # The Python objects around one summary or one split's models, which outweigh the numbers when p is small.

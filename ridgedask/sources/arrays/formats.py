@@ -6,8 +6,8 @@ from ridgedask.errors import StoreError
 from ridgedask.sources.arrays import hdf5, netcdf, npy
 from ridgedask.sources.arrays.files import File, file_at, opening
 from ridgedask.sources.arrays.variables import Variable
-from ridgedask.sources.locations import Location
-from ridgedask.sources.redaction import redacted
+from ridgedask.sources.failures import redacted
+from ridgedask.sources.paths import Location
 from ridgedask.sources.request import Request
 
 

@@ -16,13 +16,10 @@ import numpy as np
 from ridgedask.errors import InputError, MissingExtraError, PathNotFoundError, RidgeDaskError, StoreError
 from ridgedask.model import Array
 from ridgedask.sources import encodings
-from ridgedask.sources.arrays.anndata import encoded_column, names_beside
-from ridgedask.sources.arrays.conversion import decoded
-from ridgedask.sources.arrays.files import File, listed
-from ridgedask.sources.arrays.flat import Held
-from ridgedask.sources.arrays.neighbours import Hdf5Place
+from ridgedask.sources.arrays.anndata import Hdf5Place, encoded_column, names_beside
+from ridgedask.sources.arrays.files import File, even_chunks, listed
+from ridgedask.sources.arrays.flat import Held, decoded
 from ridgedask.sources.arrays.netcdf import named
-from ridgedask.sources.arrays.strided import even_chunks
 from ridgedask.sources.arrays.variables import Variable
 from ridgedask.sources.boxes import (
     Box,
@@ -36,10 +33,9 @@ from ridgedask.sources.boxes import (
     overlap,
     row_major,
 )
+from ridgedask.sources.failures import describe, retried
 from ridgedask.sources.labels.grid import Coordinate
-from ridgedask.sources.redaction import describe
 from ridgedask.sources.request import Request, needed
-from ridgedask.sources.retries import retried
 
 SUFFIXES = ("h5", "hdf5", "he5", "h5ad", "mat", "nc", "nc4")
 _remote_lock = threading.RLock()

@@ -9,19 +9,16 @@ import zarr
 
 from ridgedask.errors import InputError, InputTypeError, StoreError
 from ridgedask.sources import encodings
-from ridgedask.sources.arrays.anndata import names_beside
-from ridgedask.sources.arrays.conversion import decoded
-from ridgedask.sources.arrays.flat import Held
-from ridgedask.sources.arrays.neighbours import ZarrPlace
+from ridgedask.sources.arrays.anndata import ZarrPlace, names_beside
+from ridgedask.sources.arrays.flat import Held, decoded
 from ridgedask.sources.arrays.variables import CALL_DIMS, Variable
+from ridgedask.sources.dask.arrays import with_room_for_gaps
 from ridgedask.sources.encodings import NEUTRAL, Validity
-from ridgedask.sources.labels import variants
-from ridgedask.sources.labels.grid import Coordinate, text_attributes
+from ridgedask.sources.labels.grid import CONTIG, CONTIG_INDEX, COUNTED, ID, REFERENCE, Coordinate, text_attributes
 from ridgedask.sources.labels.pairing import as_text
-from ridgedask.sources.lazy import with_room_for_gaps
-from ridgedask.sources.locations import Location
+from ridgedask.sources.paths import Location
 from ridgedask.sources.request import Request
-from ridgedask.sources.stored import StoredArray
+from ridgedask.sources.zarr.arrays import StoredArray
 
 # What VCF Zarr has in place of coordinates.
 CALL_COORDINATES = ("sample_id", "variant_contig", "variant_position")
@@ -140,14 +137,14 @@ def _coordinates(
 
 def _of_variants(group: ZarrPlace, array: "zarr.Array[Any]", name: str) -> dict[str, Coordinate]:
     """What VCF Zarr says of each sample and variant. A call counts the first alternate allele."""
-    coords = _coordinates(group, (*CALL_COORDINATES, variants.ID), array, name)
+    coords = _coordinates(group, (*CALL_COORDINATES, ID), array, name)
     along, count = ("variants",), array.shape[dimension_names(array).index("variants")]
     if (alleles := group.child("variant_allele").values()) is not None:
         if alleles.ndim != 2 or len(alleles) != count:
             raise StoreError(f"{name} has shape {array.shape}, but its variant_allele has {alleles.shape}.")
-        for key, column in zip((variants.REFERENCE, variants.COUNTED), alleles.T, strict=False):
+        for key, column in zip((REFERENCE, COUNTED), alleles.T, strict=False):
             coords[key] = Coordinate(along, as_text(column))
-    contigs, index = group.child(variants.CONTIG).values(), coords.get(variants.CONTIG_INDEX)
+    contigs, index = group.child(CONTIG).values(), coords.get(CONTIG_INDEX)
     if contigs is not None and index and index.values.dtype.kind in "iu" and index.values.max(initial=0) < len(contigs):
-        coords[variants.CONTIG] = Coordinate(along, as_text(contigs)[index.values])
+        coords[CONTIG] = Coordinate(along, as_text(contigs)[index.values])
     return coords

@@ -8,9 +8,8 @@ import numpy as np
 
 from ridgedask.errors import InputError, PathNotFoundError, StoreError
 from ridgedask.sources import encodings
-from ridgedask.sources.arrays.files import File, listed
+from ridgedask.sources.arrays.files import File, Strided, listed
 from ridgedask.sources.arrays.named import coordinates_of
-from ridgedask.sources.arrays.strided import Strided
 from ridgedask.sources.arrays.variables import Variable
 from ridgedask.sources.labels.grid import text_attributes
 from ridgedask.sources.request import Request, needed

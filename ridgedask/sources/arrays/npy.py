@@ -5,12 +5,11 @@ import os
 import numpy as np
 
 from ridgedask.errors import PathNotFoundError, StoreError
-from ridgedask.sources.arrays.files import File
-from ridgedask.sources.arrays.strided import Strided
+from ridgedask.sources.arrays.files import File, Strided
 from ridgedask.sources.arrays.variables import Variable
 from ridgedask.sources.boxes import row_major
+from ridgedask.sources.failures import retried
 from ridgedask.sources.request import Request
-from ridgedask.sources.retries import retried
 
 SUFFIXES = ("npy",)
 

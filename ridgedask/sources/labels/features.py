@@ -1,17 +1,80 @@
-"""Pair the columns of new data with those that a model has, and name them in results."""
+"""Schemas of any kind: put them side by side, pair new columns with a model's, name them in results, and save them."""
 
-from dataclasses import replace
+import json
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
 from ridgedask.errors import InputError, warn
 from ridgedask.model import Array
-from ridgedask.sources.labels.blocks import Blocks
-from ridgedask.sources.labels.grid import Grid
-from ridgedask.sources.labels.pairing import ABSENT, Wording, as_text, is_default, located, pair
-from ridgedask.sources.labels.schema import Schema
-from ridgedask.sources.labels.table import Column, TableSchema
-from ridgedask.sources.labels.variants import COUNTED
+from ridgedask.sources.labels.grid import COUNTED, Grid
+from ridgedask.sources.labels.pairing import ABSENT, TEXT, Wording, as_text, is_default, located, pair
+from ridgedask.sources.labels.schema import Column, Names, Schema, Schemas, TableSchema, refuse_unknown, runs_in
+
+
+@dataclass(frozen=True, eq=False)
+class Blocks(Schema):
+    kind = "blocks"
+
+    widths: tuple[int, ...]
+    parts: tuple[Schema | None, ...]
+
+    def each(self) -> list[tuple[Schema | None, int]]:
+        return list(zip(self.parts, self.widths, strict=True))
+
+    def fields(self) -> dict[str, Any]:
+        fields: dict[str, Any] = {"widths": list(self.widths), "kinds": [each and each.kind for each in self.parts]}
+        for number, part in enumerate(self.parts):
+            fields |= {f"{number}-{key}": value for key, value in (part.fields() if part else {}).items()}
+        return fields
+
+    @classmethod
+    def from_fields(cls, fields: dict[str, Any]) -> Self:
+        parts = []
+        for number, kind in enumerate(fields["kinds"]):
+            own = {key.partition("-")[2]: value for key, value in fields.items() if key.startswith(f"{number}-")}
+            parts.append(KINDS[kind].from_fields(own) if kind else None)
+        return cls(tuple(fields["widths"]), tuple(parts))
+
+    def as_released(self) -> "Blocks":
+        return Blocks(self.widths, tuple(each.as_released() if each else None for each in self.parts))
+
+    def narrowed(self, columns: Array) -> Schema | None:
+        runs = runs_in(self.widths, columns)
+        parts = tuple(part.narrowed(within) if (part := self.parts[owner]) else None for owner, within in runs)
+        return parts[0] if len(parts) == 1 else Blocks(tuple(len(within) for _, within in runs), parts)
+
+    def column_names(self) -> list[str] | None:
+        """Columns with no name of their own are named by their position, as in scikit-learn."""
+        known, names = [each.column_names() if each else None for each in self.parts], list[str]()
+        if not any(known):
+            return None
+        for own, width in zip(known, self.widths, strict=True):
+            names += own or [f"x{len(names) + column}" for column in range(width)]
+        return names
+
+    def labels(self) -> Array | None:
+        known = [
+            None if part is None or (own := part.labels()) is None or is_default(own) else own for part in self.parts
+        ]
+        if all(own is None for own in known):
+            return None
+        return np.concatenate(
+            [np.full(width, "", TEXT) if own is None else own for own, width in zip(known, self.widths, strict=True)]
+        )
+
+    def categories(self) -> dict[str, list[str]]:
+        return {name: levels for each in self.parts if each for name, levels in each.categories().items()}
+
+    def same_as(self, other: Schema | None) -> bool:
+        if not isinstance(other, Blocks) or self.widths != other.widths:
+            return False
+        return all(not (one and two) or one.same_as(two) for one, two in zip(self.parts, other.parts, strict=True))
+
+
+KINDS: dict[str, type[Schema]] = {"grid": Grid, "blocks": Blocks, "table": TableSchema, "names": Names}
+
 
 THE_MODEL = "the model"
 
@@ -193,3 +256,39 @@ def are_alike(first: Schema | None, second: Schema | None, is_lone_target: bool 
         return pair_columns(first, second, "One summary", "the other") is None
     except InputError:
         return False
+
+
+NAMES = ("x_schema", "y_schema")
+
+
+def _as_bytes(texts: Array) -> Array:
+    return np.frombuffer(json.dumps(texts.tolist()).encode(), np.uint8)
+
+
+def _packed(schema: Schema, name: str, arrays: dict[str, Any]) -> dict[str, Any]:
+    fields = schema.fields()
+    stored = {key: f"{name}-{key}" for key, value in fields.items() if isinstance(value, np.ndarray)}
+    texts = [key for key in stored if fields[key].dtype == TEXT]
+    arrays.update(
+        {place: _as_bytes(fields.pop(key)) if key in texts else fields.pop(key) for key, place in stored.items()}
+    )
+    return {"kind": schema.kind, "fields": fields, "arrays": stored} | ({"texts": texts} if texts else {})
+
+
+def _unpacked(packed: dict[str, Any] | None, arrays: dict[str, Any]) -> Schema | None:
+    if packed is None:
+        return None
+    fields = packed["fields"] | {key: arrays[place] for key, place in packed["arrays"].items()}
+    fields |= {key: np.array(json.loads(fields[key].tobytes()), TEXT) for key in packed.get("texts", ())}
+    schema = KINDS[packed["kind"]].from_fields(fields)
+    refuse_unknown(fields, schema.fields())
+    return schema
+
+
+def packed_schemas(schemas: Schemas, arrays: dict[str, Any]) -> dict[str, Any]:
+    """The entries of a record's values. Their arrays go into `arrays`."""
+    return {name: _packed(each, name, arrays) for name, each in zip(NAMES, schemas, strict=True) if each}
+
+
+def unpacked_schemas(values: dict[str, Any], arrays: dict[str, Any]) -> Schemas:
+    return _unpacked(values.get(NAMES[0]), arrays), _unpacked(values.get(NAMES[1]), arrays)

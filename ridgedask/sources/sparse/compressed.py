@@ -1,18 +1,71 @@
-"""The three vectors of a CSR matrix, checked as they are read: SciPy's routines crash on a damaged structure."""
+"""Windows of a CSR matrix, whose three vectors are checked as they are read: SciPy crashes on a damaged structure."""
 
+import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from ridgedask.errors import InputError, StoreError
 from ridgedask.linalg.blas import spans
-from ridgedask.linalg.sparse import Sparse
+from ridgedask.linalg.sparse import Sparse, with_values
 from ridgedask.model import Array
-from ridgedask.planning.layout import ROWS, shifted
-from ridgedask.sources.sparse.reading import PIECE, Entries, EntryReader, shape_of, usable_dtype
+from ridgedask.planning.layout import ROWS, Layout, Nonzeros, regular_edges, shifted
+from ridgedask.sources.base import Source
+
+# Entries are handled this many at a time, and take up to this many bytes meanwhile.
+PIECE, PIECE_BYTES = 2**14, 2**20
+
+# Rows and columns, counted from the window's corner, and values.
+Entries = tuple[Array, Array, Array]
+
+
+def shape_of(rows: slice, columns: slice) -> tuple[int, int]:
+    return rows.stop - rows.start, columns.stop - columns.start
+
+
+def usable_dtype(dtype: Any) -> np.dtype[Any]:
+    """SciPy takes neither float16 nor another byte order."""
+    native: np.dtype[Any] = np.dtype(dtype).newbyteorder("=")
+    return np.dtype(np.float32) if native == np.float16 else native
+
+
+class EntryReader(ABC):
+    dtype: np.dtype[Any]
+
+    @abstractmethod
+    def entries(self, rows: slice, columns: slice) -> Iterator[Entries]:
+        """A piece at a time, in any order, with any duplicates."""
+
+    def read(self, rows: slice, columns: slice) -> Array:
+        window = np.zeros(shape_of(rows, columns), self.dtype)
+        for i, j, values in self.entries(rows, columns):
+            np.add.at(window.reshape(-1), i.astype(np.intp, copy=False) * window.shape[1] + j, values)
+        return window
+
+    def counts(self, axis: int, rows: slice, columns: slice) -> Array:
+        counts = np.zeros(shape_of(rows, columns)[axis], np.int64)
+        for piece in self.entries(rows, columns):
+            np.add.at(counts, piece[axis], 1)
+        return counts
+
+    def read_sparse(self, rows: slice, columns: slice) -> Sparse:
+        window = self.in_own_type(rows, columns)
+        return with_values(window, window.data.astype(np.float64, copy=False))
+
+    def in_own_type(self, rows: slice, columns: slice) -> Sparse:
+        """Sorted CSR, whose duplicates were added up as `toarray` does it."""
+        shape = shape_of(rows, columns)
+        index = np.int32 if max(shape) < 2**31 else np.int64
+        pieces = [(i.astype(index), j.astype(index), values.copy()) for i, j, values in self.entries(rows, columns)]
+        if not pieces:
+            return csr_array(shape, dtype=self.dtype)
+        i, j, values = (np.concatenate(each) for each in zip(*pieces, strict=True))
+        del pieces
+        return csr_array((values.astype(self.dtype, copy=False), (i, j)), shape=shape)
 
 
 def _first_at_least(indices: Array, low: Array, high: Array, column: int) -> Array:
@@ -136,3 +189,21 @@ class Compressed(EntryReader):
             window = window.copy()  # The vectors may be the user's own.
             window.sum_duplicates()
         return window
+
+
+# Seen as a Dask array, the matrix has dense blocks of about this size, unless that makes too many.
+BLOCK_BYTES, MOST_BLOCKS = 2 * 2**20, 2**15
+
+
+class CompressedSource(Source):
+    """A CSR matrix. A reader of it holds `held` bytes of stored chunks, each of about `chunk_rows` rows."""
+
+    def __init__(self, matrix: Compressed, access: Literal["memory", "store"], held: int, chunk_rows: int) -> None:
+        self.name, self.dtype, self.matrix = matrix.name, matrix.dtype, matrix
+        (n, p), itemsize = matrix.shape, self.dtype.itemsize
+        step = max(BLOCK_BYTES // max(p * itemsize, 1), math.ceil(n / MOST_BLOCKS))
+        edges, chunk_shape = (regular_edges(n, step), np.array([0, p])), (chunk_rows, p * bool(chunk_rows))
+        held += PIECE_BYTES * min(matrix.stored + n, 2**14) // 2**14
+        value_bytes = matrix.data.dtype.itemsize + matrix.indices.dtype.itemsize
+        nonzeros = Nonzeros(matrix.stored, value_bytes, None if matrix.is_sorted else ROWS)
+        self.layout = Layout(edges, itemsize, access, chunk_shape, sparse_bytes=held).offering(nonzeros)

@@ -13,12 +13,12 @@ from ridgedask.errors import StoreError
 from ridgedask.model import Array
 from ridgedask.sources.base import Graph, Origins
 from ridgedask.sources.boxes import check_size
-from ridgedask.sources.locations import as_given, read_metadata
-from ridgedask.sources.prefetching import MOST_IN_FLIGHT
-from ridgedask.sources.redaction import describe
-from ridgedask.sources.sparse.compressed import Compressed
-from ridgedask.sources.sparse.source import CompressedSource
-from ridgedask.sources.stored import StoredArray
+from ridgedask.sources.failures import describe
+from ridgedask.sources.paths import as_given
+from ridgedask.sources.sparse.compressed import Compressed, CompressedSource
+from ridgedask.sources.zarr.arrays import StoredArray
+from ridgedask.sources.zarr.chunks import MOST_IN_FLIGHT
+from ridgedask.sources.zarr.stores import read_metadata
 
 VECTORS = ("data", "indices", "indptr")
 # The chunks of a remote vector are fetched together, to hide latency, up to this many bytes.

@@ -14,10 +14,10 @@ from ridgedask.errors import InputError
 from ridgedask.model import Array
 from ridgedask.planning.layout import inside, shifted
 from ridgedask.sources.base import Graph, Origins
+from ridgedask.sources.labels.pairing import Header
 from ridgedask.sources.labels.samples import Ids
-from ridgedask.sources.subsets import Mask
 from ridgedask.sources.tables.cells import BadCell, Notation
-from ridgedask.sources.tables.names import Header
+from ridgedask.sources.views.rows import Mask
 
 # Each column of an open Parquet reader holds a page and a dictionary, so a wide table is read in parts.
 COLUMNS_AT_ONCE = 16

@@ -8,22 +8,18 @@ import numpy as np
 
 from ridgedask.errors import InputError, InputTypeError
 from ridgedask.model import Array
+from ridgedask.sources.failures import redacted
 from ridgedask.sources.labels.features import table_columns
-from ridgedask.sources.labels.schema import Schema
-from ridgedask.sources.labels.table import FITTED_ON
-from ridgedask.sources.locations import StorageOptions
-from ridgedask.sources.redaction import redacted
-from ridgedask.sources.request import Use
-from ridgedask.sources.tables.arrays import mask_and_order, positions_of
+from ridgedask.sources.labels.pairing import as_names
+from ridgedask.sources.labels.schema import FITTED_ON, Schema
+from ridgedask.sources.paths import StorageOptions
+from ridgedask.sources.request import Use, needing_tables
 from ridgedask.sources.tables.base import Selected, Table
-from ridgedask.sources.tables.extras import needing_tables
 from ridgedask.sources.tables.files import find_files, warn_of_lost_partitions
 from ridgedask.sources.tables.frames import ArrowTable, DaskTable, PandasTable
-from ridgedask.sources.tables.names import as_names
 from ridgedask.sources.tables.numeric import is_arrow_frame, is_dask_frame, is_pandas, wanted_columns
-from ridgedask.sources.tables.parquet import ParquetTable
-from ridgedask.sources.tables.pieces import Piece
-from ridgedask.sources.tables.source import TableSource
+from ridgedask.sources.tables.parquet import ParquetTable, Piece
+from ridgedask.sources.tables.source import TableSource, mask_and_order, positions_of
 from ridgedask.sources.tables.survey import rows_with
 from ridgedask.units import quoted
 

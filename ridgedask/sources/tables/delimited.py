@@ -25,14 +25,13 @@ from fsspec.utils import infer_compression
 
 from ridgedask.errors import InputError, warn
 from ridgedask.sources.base import Origins
-from ridgedask.sources.client import active_client
-from ridgedask.sources.retries import retried
+from ridgedask.sources.dask.client import active_client
+from ridgedask.sources.failures import retried
+from ridgedask.sources.labels.pairing import Header
 from ridgedask.sources.tables.cells import NO_TEXT, Notation, parsed
 from ridgedask.sources.tables.dialect import ReadOptions, dialect_of
 from ridgedask.sources.tables.files import File, reading
-from ridgedask.sources.tables.names import Header
-from ridgedask.sources.tables.parquet import ParquetTable
-from ridgedask.sources.tables.pieces import Piece
+from ridgedask.sources.tables.parquet import ParquetTable, Piece
 from ridgedask.units import quoted
 
 # Each column of a piece takes time to read however short it is, so a wide table has larger pieces.

@@ -13,11 +13,9 @@ from typing import Any
 from urllib.parse import unquote
 
 from ridgedask.errors import InputError, PathNotFoundError, warn
-from ridgedask.sources.locations import Location, StorageOptions, is_url, local_path
-from ridgedask.sources.paths import Found, expand, file_system
-from ridgedask.sources.redaction import explained, redacted
-from ridgedask.sources.retries import RetriedFile, retried
-from ridgedask.sources.tables.names import Header
+from ridgedask.sources.failures import RetriedFile, explained, redacted, retried
+from ridgedask.sources.labels.pairing import Header
+from ridgedask.sources.paths import Found, Location, StorageOptions, expand, file_system, is_url, local_path
 from ridgedask.units import quoted
 
 _PARQUET = re.compile(r"\.(parquet|parq|pq)(\.(gz|gzip|snappy|zstd))?$", re.IGNORECASE)

@@ -14,9 +14,9 @@ from ridgedask.errors import InputError
 from ridgedask.model import Array
 from ridgedask.planning.layout import overlapping
 from ridgedask.sources.base import Graph
+from ridgedask.sources.labels.pairing import Header
 from ridgedask.sources.labels.samples import Ids
 from ridgedask.sources.tables.base import BATCH_BYTES, Batch, Table, batch_rows
-from ridgedask.sources.tables.names import Header
 from ridgedask.sources.tables.numeric import index_ids, names_in
 
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from ridgedask.errors import InputError, warn
 from ridgedask.sources.labels.pairing import folded
-from ridgedask.sources.labels.table import Column
+from ridgedask.sources.labels.schema import Column
 from ridgedask.sources.tables import cells
 from ridgedask.sources.tables.base import Table
 from ridgedask.sources.tables.survey import Facts, number_like_levels, survey

@@ -7,14 +7,12 @@ from typing import Any
 import numpy as np
 
 from ridgedask.model import Array
+from ridgedask.sources.base import MemorySource, objects_as_numbers
 from ridgedask.sources.labels.features import table_columns
-from ridgedask.sources.labels.pairing import as_text, counts_from_one, is_default
+from ridgedask.sources.labels.pairing import Header, as_text, counts_from_one, is_default
 from ridgedask.sources.labels.samples import ID_COLUMN, Ids, Samples
-from ridgedask.sources.labels.schema import Names, Schema
-from ridgedask.sources.labels.table import FITTED_ON, Column, TableSchema
-from ridgedask.sources.memory import MemorySource, objects_as_numbers
+from ridgedask.sources.labels.schema import FITTED_ON, Column, Names, Schema, TableSchema
 from ridgedask.sources.request import Use
-from ridgedask.sources.tables.names import Header
 
 
 def _is_from(module: str, value: Any) -> bool:

@@ -10,14 +10,12 @@ import dask.array as da
 
 from ridgedask.errors import InputError, warn
 from ridgedask.sources.base import Source
-from ridgedask.sources.embedded import ORIGINAL
+from ridgedask.sources.dask.internals import ORIGINAL
 from ridgedask.sources.labels.features import leaves, pair_columns
-from ridgedask.sources.labels.schema import Schema
-from ridgedask.sources.labels.table import TableSchema
-from ridgedask.sources.locations import StorageOptions
-from ridgedask.sources.request import Use
+from ridgedask.sources.labels.schema import Schema, TableSchema
+from ridgedask.sources.paths import StorageOptions
+from ridgedask.sources.request import Use, needing_tables
 from ridgedask.sources.tables import numeric
-from ridgedask.sources.tables.extras import needing_tables
 from ridgedask.sources.tables.files import names_a_table
 
 if TYPE_CHECKING:
@@ -51,8 +49,8 @@ def open_table(
     id: the column of sample IDs, for `align`. It is no feature, and with it a table need have none.
     """
     with needing_tables("A table"):
-        from ridgedask.sources.tables.arrays import table_array
         from ridgedask.sources.tables.choosing import name_ids, split_columns, table_of, with_rows
+        from ridgedask.sources.tables.source import table_array
 
     table = table_of(source, storage_options, read_options)
     if id is not None:
@@ -118,7 +116,7 @@ def _for_use(source: "TableSource", use: Use) -> "TableSource":
 
 def _reopened(array: da.Array, use: Use) -> Source | None:
     """What `open_table` gave, with the model's columns and levels in place of its own."""
-    arrays = sys.modules.get("ridgedask.sources.tables.arrays")
+    arrays = sys.modules.get("ridgedask.sources.tables.source")
     if arrays is None or not isinstance(array, arrays.TableArray) or not array._is_unchanged:
         if use.is_features and use.like:
             _check_computed(array, use.like)

@@ -1,25 +1,85 @@
-"""A table's columns as one matrix."""
+"""A table's columns as one matrix with sample IDs: as a source, and as a Dask array that remembers its table."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
+import dask.array as da
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from dask.task_spec import Task
 
 from ridgedask.errors import InputError
 from ridgedask.model import Array
 from ridgedask.planning.layout import Layout, between, inside, overlapping, shifted
 from ridgedask.sources.base import Graph, Origins, Source
-from ridgedask.sources.labels.table import FITTED_ON, Column, TableSchema
+from ridgedask.sources.dask.arrays import as_dask
+from ridgedask.sources.labels.pairing import TEXT
+from ridgedask.sources.labels.samples import ID_COLUMN, Ids, Samples
+from ridgedask.sources.labels.schema import FITTED_ON, Column, TableSchema
 from ridgedask.sources.log import ReadLog, record
 from ridgedask.sources.tables import cells as cell
 from ridgedask.sources.tables.base import COLUMNS_AT_ONCE, Selected, Table, TableReader, refusal
-from ridgedask.sources.tables.codes import would_merge
-from ridgedask.sources.tables.ids import samples_in
 from ridgedask.sources.tables.kinds import Categorical, feature_columns, feature_type, target_columns
+from ridgedask.sources.tables.survey import over_parts, waves, would_merge
+from ridgedask.sources.views.rows import Alignment, Reordered, selection_of
+
+# Beyond those that are named like IDs, this many unused columns are looked at.
+MOST_CANDIDATES = 16
+# A wave of parts is held as text while it is copied.
+PARTS_AT_ONCE = 8
+
+
+def _as_written(cells: pa.Array) -> Array:
+    """Empty in the gaps."""
+    cells = cell.plain(cells)
+    if (
+        pa.types.is_temporal(cells.type)
+        and not cells.null_count
+        and (dates := cells.to_numpy(zero_copy_only=False)).dtype.kind == "M"
+    ):
+        return np.asarray(dates.astype("M8[us]"))
+    if cell.is_text(cells.type) or pa.types.is_integer(cells.type):
+        return np.array(pc.fill_null(pc.utf8_trim_whitespace(cells.cast(pa.string())), "").to_pylist(), TEXT)
+    return np.array([text or "" for text in cell.level_text(cells, exact=True)], TEXT)
+
+
+def _read(reader: TableReader, rows: slice, name: str) -> list[Array]:
+    try:
+        return [_as_written(cells) for (cells,) in reader.batches(rows, [name])]
+    except cell.BadCell as bad:
+        raise refusal(bad, name, reader, rows.start) from None
+
+
+def _blocks(table: Table, name: str) -> Iterator[Array]:
+    for parts in waves(table, PARTS_AT_ONCE):
+        for blocks in over_parts(table, parts, _read, name):
+            yield from blocks
+
+
+def ids_in(table: Table, name: str) -> Ids:
+    return Ids(name, table.rows, partial(_blocks, table, name), (table, name))
+
+
+def _might_hold_ids(kind: pa.DataType) -> bool:
+    return bool(cell.is_text(kind) or pa.types.is_dictionary(kind))
+
+
+def samples_in(table: Table, used: Sequence[str]) -> Samples:
+    """`used` are the columns that are read as numbers or levels. Nothing is read here."""
+    taken = {*used, table.id_column}
+    named = [name for name in table.header.names if ID_COLUMN.fullmatch(name) or name in table.index]
+    others = [name for name in table.header.names if name not in taken and _might_hold_ids(table.types[name])]
+    names = [name for name in dict.fromkeys(named + others[:MOST_CANDIDATES]) if table.header.names.count(name) == 1]
+    columns, index = tuple(ids_in(table, name) for name in names), table.index_ids()
+    if table.id_column is not None:
+        ids = index if index and table.id_column not in table.header else ids_in(table, table.id_column)
+        return Samples(ids, (), table.identity)
+    return Samples(index, columns, table.identity, is_pandas=index is not None)
 
 
 def _one_hot(cells: pa.Array, column: Column, wanted: slice, out: Array) -> None:
@@ -168,3 +228,99 @@ class TableSource(Source):
 
     def window(self, rows: slice, columns: slice, graph: Graph) -> Task:
         return Task(None, _Reader, self.table.window(rows, graph), self._encoding, inside(self.table.edges, rows))
+
+
+def positions_of(rows: Any, count: int) -> Array:
+    """The rows that a slice, a mask or indices pick, each counted from the first."""
+    selection = selection_of(rows, count)
+    return np.arange(*selection.indices(count)) if isinstance(selection, slice) else selection.astype(np.int64) % count
+
+
+def mask_and_order(positions: Array, count: int) -> tuple[Array, Array | None]:
+    """The rows to read, and how to arrange them if they are not wanted once each in the table's order."""
+    kept = np.zeros(count, dtype=bool)
+    kept[positions] = True
+    return kept, None if (np.diff(positions) > 0).all() else np.cumsum(kept)[positions] - 1
+
+
+class TableArray(da.Array):
+    """Choosing rows keeps the columns' names and levels. Any other operation gives a plain Dask array."""
+
+    _source: TableSource
+    _order: Array | None
+    # Set if `align` chose the rows. Its own rows count among those of `_source`.
+    _alignment: Alignment | None
+    _opened_as: str
+
+    @property
+    def _is_unchanged(self) -> bool:
+        """Assigning to a Dask array changes it in place."""
+        return self.name == getattr(self, "_opened_as", None)
+
+    def _arranged(self, source: TableSource) -> Source:
+        """Other columns of the same table, with this array's order of rows."""
+        return arranged(source, self._order, self._alignment)
+
+    def _picked(self, positions: Array, alignment: Alignment | None = None) -> "TableArray":
+        positions = positions if self._order is None else self._order[positions]
+        kept, order = mask_and_order(positions, self._source.shape[0])
+        return table_array(
+            self._source.with_rows(None if kept.all() else kept) if alignment else self._source.with_rows(kept),
+            order,
+            alignment,
+        )
+
+    def aligned(self, alignment: Alignment) -> "TableArray":
+        lost = alignment.lost + (self._alignment.lost if self._alignment else 0)
+        return self._picked(alignment.rows, replace(alignment, lost=lost))
+
+    def __getitem__(self, key: Any) -> Any:
+        rows, *rest = key if isinstance(key, tuple) and key else (key,)
+        is_whole = len(rest) < 2 and all(each is Ellipsis or _is_everything(each, self.ndim) for each in rest)
+        is_plain = isinstance(rows, slice | list | np.ndarray | range) or hasattr(rows, "iloc")
+        positions = None
+        if is_whole and is_plain and self._is_unchanged:
+            with suppress(InputError):  # Dask gives an empty array, or its own error.
+                positions = positions_of(rows, self.shape[0])
+        if positions is None:
+            return super().__getitem__(key)
+        own = self._alignment
+        return self._picked(positions, own and replace(own, ids=own.ids.picked(positions, len(positions))))
+
+    def column(self, name: str) -> "TableArray":
+        """Any column of the table, for the same rows: for `sample_weight` or `groups`."""
+        if not self._is_unchanged:
+            raise InputError("This array was assigned to, so it no longer stands for its table. Open the table again.")
+        source = column_source(self._source.table, name).as_labels()
+        return table_array(source, self._order, self._alignment)
+
+
+def arranged(source: TableSource, order: Array | None, alignment: Alignment | None) -> Source:
+    if alignment and (order is None or len(order) == source.shape[0]):
+        return replace(alignment, rows=np.arange(source.shape[0]) if order is None else order).applied(source)
+    if order is None:
+        return source
+    reordered = Reordered(source, order)
+    reordered.is_local = source.is_local
+    return reordered
+
+
+def table_array(source: TableSource, order: Array | None = None, alignment: Alignment | None = None) -> TableArray:
+    if order is None or not source.shape[1]:
+        rows = source.shape[0] if order is None else len(order)
+        plain = as_dask(source) if source.shape[1] else da.empty((rows, 0), chunks=-1)
+    else:
+        plain = as_dask(arranged(source, order, alignment)) if alignment else as_dask(source)[order]
+    array: TableArray = TableArray(plain.dask, plain.name, plain.chunks, meta=plain._meta)
+    array._source, array._order, array._alignment, array._opened_as = source, order, alignment, plain.name
+    return array
+
+
+def column_source(table: Table, name: str) -> TableSource:
+    """Numbers where it holds only numbers, and otherwise text. IDs are always text."""
+    name = table.header.find(name)
+    return TableSource.targets(table, [name], [name] * (name == table.id_column), True, lenient=True)
+
+
+def _is_everything(key: Any, ndim: int) -> bool:
+    return ndim == 2 and isinstance(key, slice) and key == slice(None)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from scipy.io import savemat
 
 import ridgedask as rd
-from ridgedask.sources.arrays import strided
+from ridgedask.sources.arrays import files
 from ridgedask.sources.opening import open_source
 from tests.support import fields
 from tests.support.checks import assert_exact
@@ -57,7 +57,7 @@ def test_any_window_of_any_layout(tmp_path_factory, data):
         slice(start := data.draw(st.integers(0, n - 1)), data.draw(st.integers(start + 1, n))) for n in expected.shape
     ]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(strided, "MAPPED_BYTES", data.draw(st.integers(1, 64)))
+        patch.setattr(files, "MAPPED_BYTES", data.draw(st.integers(1, 64)))
         for path in (
             npy(folder / "x.npy", np.array(values, order=order)),
             hdf5(folder / "x.h5", values, chunks=chunks),

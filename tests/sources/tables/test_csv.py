@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ridgedask as rd
-from ridgedask.sources.tables import delimited, splitting
+from ridgedask.sources.tables import delimited, dialect
 from tests.support.checks import assert_exact
 from tests.support.command import run
 from tests.support.tables import houses, matrix, to_csv
@@ -203,7 +203,7 @@ def test_a_large_file_goes_through_a_copy_that_is_removed(tmp_path, monkeypatch,
     monkeypatch.setattr(delimited, "HELD_BYTES", 0)
     monkeypatch.setattr(delimited, "PIECE_BYTES", 1)
     monkeypatch.setattr(delimited, "COLUMN_BYTES", 0)
-    monkeypatch.setattr(splitting, "BATCH_ROWS", 20)
+    monkeypatch.setattr(dialect, "BATCH_ROWS", 20)
     frame, scratch = houses(), tmp_path / "scratch"
     with dask.config.set({"temporary-directory": str(scratch)}):
         model = rd.Ridge().fit(*rd.open_table(to_csv(frame, tmp_path / "t.csv"), target="price"))
@@ -301,7 +301,7 @@ def test_any_cells_come_back_as_they_were_written(tmp_path_factory, rows, separa
 
 
 def test_a_wide_file_is_split_a_few_rows_at_a_time(tmp_path, monkeypatch):
-    monkeypatch.setattr(splitting, "BATCH_CHARACTERS", 2**14)
+    monkeypatch.setattr(dialect, "BATCH_CHARACTERS", 2**14)
     monkeypatch.setattr(delimited, "PIECE_BYTES", 0)
     monkeypatch.setattr(delimited, "LARGEST_PIECE_BYTES", 2**18)
     values = np.random.default_rng(0).standard_normal((300, 200))

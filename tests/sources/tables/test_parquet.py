@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import ridgedask as rd
-from ridgedask.sources.tables import footers, row_groups
+from ridgedask.sources.tables import footers, parquet
 from tests.support.checks import assert_exact
 from tests.support.tables import houses, matrix, to_csv
 from tests.support.web import serving
@@ -149,8 +149,8 @@ def test_a_wide_file_is_opened_once_for_each_read_and_counted(tmp_path, monkeypa
     values = np.random.default_rng(0).standard_normal((4, 2000))
     for index, half in enumerate(np.split(values, 2)):
         pq.write_table(pa.table({f"v{j}": column for j, column in enumerate(half.T)}), tmp_path / f"{index}.parquet")
-    opens, start = [], row_groups._Opened.__init__
-    monkeypatch.setattr(row_groups._Opened, "__init__", lambda *arguments: opens.append(start(*arguments)))
+    opens, start = [], parquet._Opened.__init__
+    monkeypatch.setattr(parquet._Opened, "__init__", lambda *arguments: opens.append(start(*arguments)))
     np.testing.assert_array_equal(rd.open_table(tmp_path, target=None)[0], values)
     assert len(opens) == 2
     # Two columns take next to nothing, but the footer describes them all.
@@ -172,13 +172,13 @@ def test_a_row_group_larger_than_the_limit_is_decoded_in_batches(tmp_path, monke
     lists = pa.FixedSizeListArray.from_arrays(values.reshape(-1), 24)
     pq.write_table(pa.table({"x": lists, "y": y}), tmp_path / "t.parquet", use_dictionary=False, compression="none")
     rd.Ridge().fit(X, Y)
-    held, before, cells = [], pa.total_allocated_bytes(), row_groups._Cursor._cells
+    held, before, cells = [], pa.total_allocated_bytes(), parquet._Cursor._cells
 
     def watched(*arguments):
         held.append(pa.total_allocated_bytes() - before + tracemalloc.get_traced_memory()[0])
         return cells(*arguments)
 
-    monkeypatch.setattr(row_groups._Cursor, "_cells", watched)
+    monkeypatch.setattr(parquet._Cursor, "_cells", watched)
     tracemalloc.start()
     try:
         with dask.config.set(num_workers=2):

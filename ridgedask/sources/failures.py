@@ -1,13 +1,39 @@
-"""Which failed reads are tried again, and how often."""
+"""Failed reads: which are tried again, and how they are reported with no credentials in the message."""
 
 import asyncio
 import io
+import os
+import re
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from itertools import count
 from typing import Any, TypeVar
 
 from ridgedask.errors import RidgeDaskError, StoreError
+
+
+def redacted(text: object) -> str:
+    """`text` without the passwords and signed queries of any URLs in it."""
+    without_users = re.sub(r"(?<=://)[^/\s]*@", "", str(text))
+    return re.sub(r"(://[^\s?]*)\?[^\s'\"]*", r"\1", without_users)
+
+
+def describe(error: BaseException) -> str:
+    return redacted(f"{type(error).__name__}: {error}".removesuffix(": "))
+
+
+@contextmanager
+def explained(action: str, location: str | os.PathLike[str], remedy: str = "") -> Iterator[None]:
+    """Each file system has its own exceptions, and their text may hold credentials."""
+    try:
+        yield
+    except (RidgeDaskError, MemoryError):
+        raise
+    except Exception as error:
+        name = redacted(os.fspath(location))
+        raise StoreError(f"Cannot {action} {name}. {describe(error).strip()}{remedy}") from None
+
 
 T = TypeVar("T")
 # The seconds to wait before each further attempt, unless the server asks for more, up to LONGEST_PAUSE.

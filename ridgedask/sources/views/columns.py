@@ -1,4 +1,4 @@
-"""Some of the columns of a source, in any order: those that the user picks, or those that a model has."""
+"""Some of the columns of a source: those that the user picks, those that a model has, or a group of targets."""
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -11,14 +11,12 @@ from scipy import sparse
 from ridgedask.errors import InputError
 from ridgedask.linalg.sparse import Sparse
 from ridgedask.model import Array
-from ridgedask.planning.layout import COLUMNS, ROWS, Layout, between, inside, shifted, subdivided
-from ridgedask.sources.base import Graph, Origins, Source, SparseReader, spans_holding
-from ridgedask.sources.facade import as_dask
+from ridgedask.planning.layout import COLUMNS, ROWS, Layout, between, inside, regular_edges, shifted, subdivided
+from ridgedask.sources.base import Graph, Origins, Reader, Source, SparseReader, spans_holding
+from ridgedask.sources.dask.arrays import DaskSource, as_dask
 from ridgedask.sources.labels.features import THE_MODEL, names_of, pair_columns
 from ridgedask.sources.labels.pairing import TEXT, Wording, as_text, index_from, located
-from ridgedask.sources.labels.schema import Schema
-from ridgedask.sources.labels.table import TableSchema
-from ridgedask.sources.lazy import DaskSource
+from ridgedask.sources.labels.schema import Schema, TableSchema
 
 # Of the values that lie between those that are wanted, this many are read at a time, unless a chunk has more.
 STRIP_VALUES = 2**16
@@ -154,3 +152,40 @@ def positions_of_columns(source: Source, columns: Any) -> Array:
         f"columns must pick at least one of the {width:,} columns of {source.name}: by names, a mask of that length, "
         "indices within it, or a slice."
     )
+
+
+@dataclass(frozen=True)
+class _TargetReader:
+    inner: Reader
+    columns: Array
+    first: int
+    step: int
+
+    def read(self, rows: slice, columns: slice) -> Array:
+        wanted, parts = self.columns[shifted(columns, -self.first)], []
+        # A few at a time, since those between them may be far more.
+        for span in between(inside(regular_edges(wanted[-1] + 1, self.step), slice(wanted[0], wanted[-1] + 1))):
+            if len(within := wanted[(wanted >= span.start) & (wanted < span.stop)]):
+                parts.append(self.inner.read(rows, slice(int(within[0]), int(within[-1]) + 1))[:, within - within[0]])
+        values = parts[0] if len(parts) == 1 else np.hstack(parts)
+        return np.nan_to_num(values, copy=False, posinf=np.inf, neginf=-np.inf)
+
+
+class Targets(Source):
+    """Some columns, by sorted indices, with zeros in their gaps."""
+
+    def __init__(self, inner: Source, columns: Array) -> None:
+        self._inner, self._columns, self.name, self.dtype = inner, columns, inner.name, inner.dtype
+        self.is_vector, self.is_local, layout = inner.is_vector, inner.is_local, inner.layout
+        self._step = layout.chunk_shape[COLUMNS] or inner.shape[COLUMNS]
+        self.layout = replace(
+            layout, edges=(layout.edges[ROWS], np.unique(columns.searchsorted(layout.edges[COLUMNS])))
+        )
+
+    def origins(self) -> Origins:
+        return {"of": self._inner, "targets": self._columns}
+
+    def window(self, rows: slice, columns: slice, graph: Graph) -> Any:
+        wanted = self._columns[columns]
+        window = self._inner.window(rows, slice(int(wanted[0]), int(wanted[-1]) + 1), graph)
+        return Task(None, _TargetReader, window, wanted, columns.start, self._step)

@@ -1,43 +1,35 @@
-"""From a path or URL to an open zarr array, or to a message that says what is there instead."""
+"""Open the zarr store at a path or URL, or say what is there instead, and tell how other processes can reach it."""
 
 import asyncio
+import mmap
 import os
 import re
+import sys
 import threading
 import warnings
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import zarr
+from fsspec.implementations.local import LocalFileSystem
 from zarr.abc.store import Store
 from zarr.core.buffer import Buffer, default_buffer_prototype
 from zarr.core.sync import sync
-from zarr.storage import FsspecStore, LocalStore, MemoryStore, StorePath, ZipStore
+from zarr.storage import FsspecStore, LocalStore, MemoryStore, StorePath, WrapperStore, ZipStore
 
 from ridgedask.errors import InputError, PathNotFoundError, StoreError
 from ridgedask.sources.encodings import ENCODED_COLUMNS, SPARSE_MATRICES
-from ridgedask.sources.redaction import describe, redacted
-from ridgedask.sources.retries import UnreadableError, is_denied, retried, retried_async
+from ridgedask.sources.failures import UnreadableError, describe, is_denied, redacted, retried, retried_async
+from ridgedask.sources.paths import Location, StorageOptions, cannot_open, is_url, local_path
 
-Location = str | os.PathLike[str]
-StorageOptions = Mapping[str, Any] | None
 ARRAY_FILES = ("zarr.json", ".zarray")
 # catch_warnings is process-wide, so two that overlap would leave their filter behind.
 _filters_lock = threading.Lock()
-
-
-def is_url(location: Location) -> bool:
-    return "://" in os.fspath(location)
-
-
-def cannot_open(location: Location, error: Exception) -> StoreError:
-    lacks_s3 = isinstance(error, ImportError) and re.search(r"\bs3a?://", os.fspath(location))
-    cause = "S3 needs s3fs. Install it with: pip install 'ridgedask[s3]'" if lacks_s3 else describe(error)
-    return StoreError(f"Cannot open {redacted(location)}. {cause}")
 
 
 def rectilinear(name: str) -> StoreError:
@@ -45,16 +37,6 @@ def rectilinear(name: str) -> StoreError:
         f"{name} has rectilinear chunks, whose sizes vary, and those are not read. Copy it to a store with one chunk "
         "shape, as zarr.from_array(new_store, data=array, chunks=...) does in a zarr that reads them."
     )
-
-
-def local_path(location: Location) -> Path:
-    """Absolute, since a worker has its own working directory."""
-    return Path(os.path.abspath(Path(location).expanduser()))
-
-
-def as_given(name: str) -> str:
-    """One spelling for x, ./x and x/. It stays relative, so that data may move with the working directory."""
-    return PurePath(name).as_posix()
 
 
 def _exists(path: Path) -> bool:
@@ -189,3 +171,61 @@ async def _arrays_under(store: Store, root: str) -> list[str]:
         elif len(folders) < 500:
             folders += [prefix + child for child in children if child not in ARRAY_FILES and child[:1] not in "."]
     return [each for each in arrays if each]
+
+
+# Files from this size on get memory of their own.
+LARGE_FILE_BYTES = 4 * 2**20
+
+
+class _Folder(LocalStore):
+    """Reads a whole file on the calling thread, and a large one into pages that go back to the system at once.
+
+    The allocator would keep them, and split them for small results, so that the process grew by a chunk.
+    """
+
+    async def get(self, key: str, prototype: Any = None, byte_range: Any = None) -> Any:
+        if byte_range is not None or prototype is None:
+            return await super().get(key, prototype, byte_range)
+        with (
+            suppress(FileNotFoundError, IsADirectoryError, NotADirectoryError),
+            open(f"{self.root}/{key}", "rb") as file,
+        ):
+            if (size := os.fstat(file.fileno()).st_size) < LARGE_FILE_BYTES or sys.platform != "linux":
+                return prototype.buffer.from_bytes(file.read())
+            pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+            with suppress(OSError):  # not every kernel has huge pages
+                pages.madvise(mmap.MADV_HUGEPAGE)
+            return prototype.buffer.from_array_like(np.frombuffer(pages, np.uint8, file.readinto(pages)))
+        return None
+
+
+def _local_folder(store: Store) -> Path | None:
+    """The absolute path of a store on disk. `da.from_zarr` reaches one through fsspec, which is slower."""
+    if type(store) is LocalStore:
+        return local_path(store.root)
+    if type(store) is FsspecStore and type(getattr(store.fs, "sync_fs", None)) is LocalFileSystem:
+        return Path(store.fs.sync_fs._strip_protocol(store.path))
+    return None
+
+
+def read_directly(array: "zarr.Array[Any]") -> "zarr.Array[Any]":
+    if (folder := _local_folder(array.store)) is None:
+        return array
+    store = _Folder(folder, read_only=True)
+    # Threads would race to open it. A folder that is absent here may still be there for the workers.
+    with suppress(FileNotFoundError):
+        sync(store._ensure_open())
+    return zarr.Array(zarr.AsyncArray(array.metadata, StorePath(store, array.path)))
+
+
+def portable(store: Store) -> Store | Path:
+    """A zip file goes as its path: unpickling its store fails where the file is absent, and empties a writable one."""
+    return local_path(store.path) if isinstance(store, ZipStore) else store
+
+
+def is_in_this_process(store: Store) -> bool:
+    if isinstance(store, WrapperStore):
+        return is_in_this_process(store._store)
+    file_system = getattr(store, "fs", None)
+    in_memory = "memory" in getattr(getattr(file_system, "sync_fs", file_system), "protocol", "")
+    return in_memory or isinstance(store, MemoryStore) or (isinstance(store, ZipStore) and not store.read_only)

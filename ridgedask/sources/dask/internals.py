@@ -12,7 +12,7 @@ import zarr
 from dask.blockwise import Blockwise
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 
-from ridgedask.sources.indexed import IndexedArray
+from ridgedask.sources.zarr.arrays import IndexedArray
 
 ORIGINAL = "original-"
 # Dask's names for the layers that move values about, and compute no new ones.

@@ -1,6 +1,7 @@
 """zarr arrays, read in boxes with checks."""
 
 import copy
+import itertools
 import math
 from contextlib import aclosing
 from operator import lt, ne
@@ -29,11 +30,9 @@ from ridgedask.sources.boxes import (
     overlap,
     relative,
 )
-from ridgedask.sources.chunks import Chunks, run_here
-from ridgedask.sources.locations import read_metadata
-from ridgedask.sources.prefetching import Pending, depth_for, fetched
-from ridgedask.sources.redaction import describe, redacted
-from ridgedask.sources.residence import is_in_this_process, portable, read_directly
+from ridgedask.sources.failures import describe, redacted
+from ridgedask.sources.zarr.chunks import Chunks, Pending, depth_for, fetched, run_here
+from ridgedask.sources.zarr.stores import is_in_this_process, portable, read_directly, read_metadata
 
 
 def _corner(box: Box) -> Index:
@@ -194,3 +193,49 @@ class StoredArray(Boxed):
                 f'Set "dimension_separator": "{"/" if "." in key else "."}" in its metadata file.'
             )
         note_absent(self.name, map(chunks.label, absent), self._fill_value(), self.missing_chunks)
+
+
+class IndexedArray(StoredArray):
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __dask_tokenize__(self) -> object:
+        return id(self)
+
+    def bounded(self, selection: Any) -> tuple[Array, list[Any]]:
+        """The box that bounds some slices, integers and lists, and the same selection within it."""
+        selection = selection if isinstance(selection, tuple) else (selection,)
+        box, rest = [], []
+        for length, part in itertools.zip_longest(self.shape, selection, fillvalue=slice(None)):
+            assert isinstance(length, int)
+            picked: Any = range(length)[part] if isinstance(part, slice) else np.asarray(part, np.intp) % length
+            ends = np.array([*picked[:1], *picked[-1:]]) if isinstance(picked, range) else picked
+            first, stop = (int(ends.min()), int(ends.max()) + 1) if ends.size else (0, 0)
+            box.append(slice(first, stop))
+            rest.append(slice(None, None, picked.step) if isinstance(picked, range) else picked - first)
+        return self.read_box(tuple(box)), rest
+
+    def __getitem__(self, selection: Any) -> Array:
+        values, rest = self.bounded(selection)
+        return values[tuple(rest)]
+
+    # xarray reads through zarr's two other ways of indexing as well.
+    @property
+    def vindex(self) -> Self:
+        return self
+
+    @property
+    def oindex(self) -> "_AxisByAxis":
+        return _AxisByAxis(self)
+
+
+class _AxisByAxis:
+    def __init__(self, stored: IndexedArray) -> None:
+        self._stored = stored
+
+    def __getitem__(self, selection: Any) -> Array:
+        values, rest = self._stored.bounded(selection)
+        for axis in reversed(range(len(rest))):
+            values = values[(*[slice(None)] * axis, rest[axis])]
+        return values

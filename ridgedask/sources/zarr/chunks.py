@@ -5,7 +5,7 @@ zarr's own indexing reads a missing chunk as the fill value, and names no chunk 
 
 import asyncio
 import math
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import AsyncGenerator, Callable, Coroutine, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -14,21 +14,19 @@ import numpy as np
 import zarr
 from zarr.abc.codec import BaseCodec
 from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, SuffixByteRequest
-from zarr.codecs import BloscCodec, ShardingCodec
+from zarr.codecs import BloscCodec, BytesCodec, ShardingCodec, ZstdCodec
 from zarr.codecs._v2 import V2Codec
 from zarr.codecs.numcodecs import Blosc
 from zarr.core.array_spec import ArrayConfig, ArraySpec
 from zarr.core.buffer import Buffer, default_buffer_prototype
-from zarr.core.sync import sync
+from zarr.core.sync import _get_loop, sync
 from zarr.dtype import UInt64
 
 from ridgedask.errors import StoreError
 from ridgedask.model import Array
 from ridgedask.sources.boxes import Index
-from ridgedask.sources.locations import rectilinear
-from ridgedask.sources.redaction import describe
-from ridgedask.sources.retries import UnreadableError, retried_async
-from ridgedask.sources.zstd import with_faster_zstd
+from ridgedask.sources.failures import UnreadableError, describe, retried_async
+from ridgedask.sources.zarr.stores import rectilinear
 
 T = TypeVar("T")
 ABSENT = 2**64 - 1
@@ -232,3 +230,69 @@ class Chunks:
 
     def _corrupt(self, what: str, how: str) -> StoreError:
         return StoreError(f"{what} of {self._name} is corrupt ({how}). Restore it from a copy, or write it again.")
+
+
+# Decompress zarr's default codec straight into a NumPy array.
+#
+# zarr decompresses into `bytes`, whose memory arrives in small pages. NumPy asks for huge ones, which
+# takes about a third off the time to read chunks of 32 MB or more.
+
+
+MAGIC = bytes.fromhex("28b52ffd")
+
+
+def declared_size(header: bytes) -> int | None:
+    """The decompressed size in a frame's first 18 bytes, if it takes two, four or eight of them."""
+    if len(header) < 18 or header[:4] != MAGIC or not header[4] >> 6:
+        return None
+    # A byte for the window, unless the frame is one segment, and a dictionary's number come first.
+    start = 5 + (not header[4] & 0x20) + (0, 1, 2, 4)[header[4] & 3]
+    length = 2 ** (header[4] >> 6)
+    return int.from_bytes(header[start : start + length], "little") + 256 * (length == 2)
+
+
+class _IntoArray(ZstdCodec):
+    async def _decode_single(self, chunk_bytes: Buffer, chunk_spec: ArraySpec) -> Buffer:
+        stored = chunk_bytes.as_numpy_array()
+        size = math.prod(chunk_spec.shape) * chunk_spec.dtype.to_native_dtype().itemsize
+        # A shorter frame would leave the rest of the array unwritten, with no error.
+        if declared_size(stored[:18].tobytes()) != size:
+            return await super()._decode_single(chunk_bytes, chunk_spec)
+        values = np.empty(size, np.uint8)
+        numcodecs.Zstd().decode(stored, values)
+        return chunk_spec.prototype.buffer.from_array_like(values)
+
+
+def with_faster_zstd(codecs: Sequence[Any]) -> Sequence[Any]:
+    if [type(codec) for codec in codecs[:2]] == [BytesCodec, ZstdCodec]:
+        return [codecs[0], _IntoArray(), *codecs[2:]]
+    return codecs
+
+
+MOST_IN_FLIGHT, MOST_BYTES_IN_FLIGHT = 64, 128 * 2**20
+Pending = dict[Index, Future[Any]]
+
+
+def depth_for(box_bytes: int, chunk_bytes: int) -> int:
+    """How many chunks to fetch besides the one in use: no more than the box itself takes.
+
+    A plan that is short of memory asks for smaller boxes, and so has fewer reads in flight.
+    """
+    return min(min(box_bytes, MOST_BYTES_IN_FLIGHT) // max(chunk_bytes, 1), MOST_IN_FLIGHT)
+
+
+async def fetched(
+    chunks: Chunks, wanted: list[Index], ahead: list[Index], depth: int, pending: Pending
+) -> AsyncGenerator[tuple[Index, Any], None]:
+    """The stored bytes of each wanted chunk. `pending` brings fetches that have begun, and keeps those of `ahead`."""
+    order = [*wanted, *ahead[:depth]]
+    for stale in pending.keys() - set(order):
+        del pending[stale]
+    for position, index in enumerate(wanted):
+        # On Python 3.14 the loop keeps a chunk that had already arrived until its next turn.
+        await asyncio.sleep(0)
+        for upcoming in order[position : position + depth + 1]:
+            if upcoming not in pending:
+                # A remote store's connections belong to zarr's own event loop.
+                pending[upcoming] = asyncio.run_coroutine_threadsafe(chunks.fetch_one(upcoming), _get_loop())
+        yield index, await asyncio.wrap_future(pending.pop(index))

@@ -1,0 +1,1 @@
+"""Dask arrays, graphs and clients, as the sources meet them."""

@@ -1,0 +1,1 @@
+"""Sources made of other sources, at no cost until they are read."""

@@ -1,0 +1,1 @@
+"""zarr stores, read chunk by chunk with checks."""
