@@ -96,8 +96,11 @@ class NonFiniteCell:
     column: int | None
     remedy: str = "Only NaN marks a gap."
 
-    def error(self) -> InputError:
+    def __str__(self) -> str:
         place = f"row {self.row}" + ("" if self.column is None else f", column {self.column}")
-        error = InputError(f"{self.role} contains {self.value} at {place} (counting from 0). {self.remedy}")
+        return f"{self.role} contains {self.value} at {place} (counting from 0)"
+
+    def error(self) -> InputError:
+        error = InputError(f"{self}. {self.remedy}")
         error.cell = self
         return error

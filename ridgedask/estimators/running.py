@@ -124,7 +124,7 @@ def _name_the_column(error: InputError, sources: list[Source]) -> None:
     if names and position < len(names) and (cell.column is not None or len(names) == 1):
         what = "an empty cell or NaN" if cell.value == "NaN" else cell.value
         rule = ' To fit a table with gaps, pass missing="drop" or "mean".' * (cell.value == "NaN")
-        error.args = (f"{cell.role}: {what} in {names[position]!r}. {cell.remedy}{rule}",)
+        error.args = (f"{cell}: {what} in {names[position]!r}. {cell.remedy}{rule}",)
 
 
 def effort_of(runner: Runner) -> Effort:

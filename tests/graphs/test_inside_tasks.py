@@ -79,7 +79,7 @@ def test_a_worker_runs_no_more_fits_than_it_has_threads_even_after_failures(clie
 
     def fit(number):
         class Noting(rd.Ridge):
-            def _prepare(self, data, runner, *arguments, **keywords):
+            def _prepared(self, data, runner, *arguments, **keywords):
                 reduce = runner.reduce
 
                 def noted(work):
@@ -91,7 +91,7 @@ def test_a_worker_runs_no_more_fits_than_it_has_threads_even_after_failures(clie
                     return result
 
                 runner.reduce = noted
-                return super()._prepare(data, runner, *arguments, **keywords)
+                return super()._prepared(data, runner, *arguments, **keywords)
 
         try:
             return Noting().fit(store, y if number % 2 else y * np.nan).plan_.runs_on
