@@ -25,8 +25,33 @@ def pytest_configure(config):
         config.addinivalue_line("filterwarnings", f"ignore:{start}:ridgedask.errors.RidgeDaskWarning")
 
 
+def uses_cluster(item):
+    """Fixtures that run a test in several places ask for the client late, so such a case is known by its name."""
+    case = item.callspec.id.split("-") if hasattr(item, "callspec") else []
+    return "client" in item.fixturenames or "cluster" in case or "workers" in case
+
+
+def mark_slow(items):
+    matrices = {}
+    for item in items:
+        if uses_cluster(item):
+            item.add_marker("cluster")
+        if item.get_closest_marker("cluster"):
+            item.add_marker("slow")
+        elif mark := item.get_closest_marker("mostly_slow"):
+            matrices.setdefault((item.function, mark.kwargs.get("quick", 2)), []).append(item)
+    for (_, quick), cases in matrices.items():
+        kept = {step * (len(cases) - 1) // max(quick - 1, 1) for step in range(quick)}
+        for index, item in enumerate(cases):
+            if index not in kept:
+                item.add_marker("slow")
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """tracemalloc sees every thread, so memory is measured before the cluster's scheduler starts in this process."""
+    """Runs before `-m` selects."""
+    mark_slow(items)
+    # tracemalloc sees every thread, so memory is measured before the cluster's scheduler starts in this process.
     items.sort(key=lambda item: item.path.name != "test_memory.py")
     # Each full collection would visit all that has been imported.
     gc.freeze()

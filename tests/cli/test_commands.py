@@ -17,6 +17,7 @@ from tests.support.stores import write
 from tests.support.web import serving
 
 
+@pytest.mark.slow
 def test_plan_fit_inspect_predict_and_score(data):
     x, y = data
     assert "50 samples, 4 features, 2 targets" in run("plan", "X", "y")
@@ -53,6 +54,7 @@ def test_the_options_reach_the_model(data):
     np.testing.assert_allclose(np.load("out.npy"), x[-10:] @ model.coef_.T)
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     ("command", "message"),
     [
@@ -132,6 +134,7 @@ def test_a_scheduler_file(data, client):
     assert_exact(rd.load("m"), *data)
 
 
+@pytest.mark.slow
 def test_the_demo(tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     found = facts("demo")

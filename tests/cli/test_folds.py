@@ -28,6 +28,7 @@ def score(flags):
     ]
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     ("flags", "splitter"),
     [
@@ -43,6 +44,7 @@ def test_a_regression_has_the_splitters_folds(table, data, flags, splitter):
     assert score(f"--target y {flags}") == pytest.approx(expected.item(), rel=1e-9)
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize(
     ("flags", "target", "peer", "splitter"),
     [
@@ -62,6 +64,7 @@ def test_classifiers_and_kernels_have_them_too(table, flags, target, peer, split
     assert score(f"--target {target} {flags}") == pytest.approx(expected.mean(), rel=1e-9)
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("target", ["kind", "p"])
 def test_labels_with_gaps_are_shuffled(table, target):
     labels = table[target]

@@ -39,6 +39,7 @@ def effects_by_svd(covariates, dosages, y):
     return np.vstack([rest[:-1], markers, rest[-1]])
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("variants", [12, 70])
 def test_marker_effects_and_predictions_keep_their_ids(tmp_path, monkeypatch, variants):
     monkeypatch.chdir(tmp_path)

@@ -25,6 +25,7 @@ def test_help_imports_nothing_heavy():
     assert not re.search(r"\| +(sklearn|dask|zarr|scipy|numpy)$", done.stderr, re.MULTILINE)
 
 
+@pytest.mark.cluster
 def test_local_workers(data):
     done = subprocess.run([*COMMAND, "fit", "X", "y", "-o", "m", "--workers", "2", "--json"], capture_output=True)
     assert (done.returncode, done.stderr) == (0, b"")
@@ -43,6 +44,7 @@ def read_until(terminal, pattern):
     return shown.decode(errors="replace")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
 @pytest.mark.parametrize("where", [[], ["--workers", "1"]], ids=["threads", "cluster"])
 def test_the_bar_shows_on_a_terminal_and_ctrl_c_stops_cleanly(where, tmp_path):

@@ -47,6 +47,7 @@ def homes(data):
     return frame, np.column_stack([frame["size"], city == "Oslo", city == "Łódź"])
 
 
+@pytest.mark.mostly_slow
 @TABLES
 def test_coefficients_in_a_table(homes, data, name):
     coef, intercept = svd_ridge(homes[1], data[1], 1.0)
@@ -78,6 +79,7 @@ def test_variants_come_with_the_counted_allele(data):
     np.testing.assert_allclose(read("out.csv"), expected, rtol=1e-9)
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("flags", ["", "--kernel linear"])
 @pytest.mark.parametrize("targets", [0, slice(None)])
 def test_a_npy_file_is_coef_itself_and_replaces_only_its_like(data, flags, targets):
@@ -90,6 +92,7 @@ def test_a_npy_file_is_coef_itself_and_replaces_only_its_like(data, flags, targe
     assert "never replaced" in attempt("coef", "m", "-o", "y.npy", "--overwrite").error
 
 
+@pytest.mark.mostly_slow(quick=1)
 @TABLES
 def test_ids_and_columns_are_copied_as_they_are_written(homes, data, name):
     frame, x = homes
@@ -102,6 +105,7 @@ def test_ids_and_columns_are_copied_as_they_are_written(homes, data, name):
     np.testing.assert_allclose(found.iloc[:, 3:], x[7:] @ coef.T + intercept, rtol=1e-9)
 
 
+@pytest.mark.mostly_slow(quick=1)
 @GRIDS
 def test_in_a_group_they_are_coordinates(homes, name):
     run("predict", "m", "homes.csv", "--id", "id", "--keep", "note", "--grid", "-o", name)
@@ -117,6 +121,7 @@ def test_a_series_name_leaves_the_heading_of_predictions(data):
     assert ([*read("p.csv")], [*read("c.csv")]) == (["prediction"], ["feature", "target_feature"])
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("classes", [["no", "yes"], ["a", "b", "c"]])
 def test_a_classifier_has_a_column_for_each_class(data, classes):
     x, labels = data[0], np.resize(classes, 50)
@@ -136,6 +141,7 @@ def test_a_classifier_has_a_column_for_each_class(data, classes):
     np.testing.assert_allclose(found.T, np.atleast_2d(peer.coef_), rtol=1e-9)
 
 
+@pytest.mark.slow
 @GRIDS
 @pytest.mark.filterwarnings("ignore::ridgedask.GridEdgeWarning")
 def test_everything_on_its_grid(tmp_path, monkeypatch, name):
@@ -189,6 +195,7 @@ def peak_of(*words):
         tracemalloc.stop()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["out.nc", "out.zarr", "out.npy"])
 def test_lazy_coefficients_stream(tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
@@ -201,6 +208,7 @@ def test_lazy_coefficients_stream(tmp_path, monkeypatch, name):
     )
 
 
+@pytest.mark.slow
 def test_lazy_coefficients_keep_their_names(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     x, y = random_problem(8, 6000, targets=40)
@@ -211,6 +219,7 @@ def test_lazy_coefficients_keep_their_names(tmp_path, monkeypatch):
         assert relative_error(found.to_numpy().T, svd_ridge(x, y, 1.0)[0]) < 1e-8
 
 
+@pytest.mark.slow
 @GRIDS
 def test_gridded_predictions_stream(tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)

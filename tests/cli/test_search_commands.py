@@ -33,6 +33,7 @@ def data(tmp_path_factory):
     return SimpleNamespace(at=SimpleNamespace(**paths), **arrays)
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize(
     ("cv", "grouped", "splitter"),
     [
@@ -77,6 +78,7 @@ def test_the_grid_is_automatic_unless_given_and_an_edge_warns(tmp_path, data):
     assert outcome.error.startswith("warning: The best alpha is the smallest in the grid (10000)")
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.filterwarnings("ignore::zarr.errors.UnstableSpecificationWarning")
 @pytest.mark.parametrize(
     ("flags", "peer"),
@@ -120,6 +122,7 @@ def test_a_mistake_is_one_message(tmp_path, data, flags, message):
     assert not (tmp_path / "model").exists()
 
 
+@pytest.mark.slow
 def test_the_plot_is_written_once_and_only_for_a_search(tmp_path, data, monkeypatch):
     pytest.importorskip("matplotlib")
     rd.RidgeCV(ALPHAS).fit(data.x, data.y).save(tmp_path / "search")

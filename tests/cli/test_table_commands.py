@@ -33,6 +33,7 @@ def assert_covariates_are_unpenalised(coef, covariates, x, y):
     assert relative_error(coef, svd_ridge(x, y, 1.0, fit_intercept=False)[0]) <= 1e-8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("table", ["t.csv", "t.parquet"])
 def test_every_command_takes_a_table(table):
     assert "60 samples, 11 features" in run("plan", table, "--target", "price")
@@ -119,6 +120,7 @@ def test_covariates_among_the_columns():
     assert_covariates_are_unpenalised(rd.load("m").coef_[4:], X[:, :4], X[:, 4:], Y)
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize(
     ("given", "later"),
     [
@@ -152,6 +154,7 @@ def test_where_in_y_chooses_the_rows_of_an_array():
     assert_exact(rd.load("m"), X[:56], Y[:56])
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     ("command", "message"),
     [

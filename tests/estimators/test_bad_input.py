@@ -13,6 +13,7 @@ import ridgedask as rd
 from tests.support.reference import random_problem
 from tests.support.stores import counted, write
 
+pytestmark = pytest.mark.mostly_slow
 X, Y = random_problem(40, 6)
 FORMS = pytest.mark.parametrize("form", ["primal", "dual"])
 
@@ -55,6 +56,7 @@ def test_wrong_paths_say_what_is_there(tmp_path):
     assert not (tmp_path / "typo").exists()
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("text", ["{", "{}", "[]", '{"zarr_format": 3, "node_type": "array"}'])
 def test_broken_metadata(text, tmp_path):
     (tmp_path / "zarr.json").write_text(text)

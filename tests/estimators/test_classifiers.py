@@ -14,7 +14,7 @@ import ridgedask as rd
 from tests.support.reference import relative_error
 from tests.support.stores import counted, write
 
-pytestmark = pytest.mark.filterwarnings("ignore::ridgedask.errors.GridEdgeWarning")
+pytestmark = [pytest.mark.mostly_slow, pytest.mark.filterwarnings("ignore::ridgedask.errors.GridEdgeWarning")]
 ALPHAS = [0.1, 30.0, 300.0, 1e4]
 FORMS = pytest.mark.parametrize("form", ["primal", "dual"])
 KINDS = pytest.mark.parametrize("kind", ["binary", "text", "multilabel"])
@@ -39,11 +39,13 @@ def stored(path, y):
     return write(path, y.astype("T") if y.dtype.kind == "U" else y, (13, 2)[: y.ndim])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("estimator", [rd.RidgeClassifier, rd.RidgeClassifierCV])
 def test_passes_scikit_learns_checks(estimator):
     check_estimator(estimator(), on_skip=None)
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize(
     ("anywhere", "kind", "form", "class_weight"),
     [
@@ -92,6 +94,7 @@ def test_a_number_of_folds_is_stratified_as_in_scikit_learn(tmp_path, anywhere, 
     assert (model.alpha_, model.best_score_) == (peer.alpha_, pytest.approx(peer.best_score_, rel=1e-9))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["binary", "text"])
 def test_leave_one_out_hits_equal_refits(kind):
     x, y = labelled(kind, n=24)
@@ -126,6 +129,7 @@ def test_any_type_of_label_is_fitted_saved_and_predicted(tmp_path, kind):
     assert loaded.score(x, given) == pytest.approx(peer.score(x, y))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["many classes", "many labels", "many rows"])
 def test_the_limit_holds(kind):
     random = np.random.default_rng(0)
@@ -141,6 +145,7 @@ def test_the_limit_holds(kind):
         tracemalloc.stop()
 
 
+@pytest.mark.mostly_slow(quick=1)
 @FORMS
 @pytest.mark.filterwarnings("ignore:y_pred contains classes not in y_true", "ignore:A single label was found")
 def test_a_class_may_be_absent_from_a_fold(tmp_path, form):

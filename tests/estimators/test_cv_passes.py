@@ -14,6 +14,7 @@ ALPHAS = np.logspace(-2, 4, 20)
 TALL, WIDE = (400, 12), (40, 150)
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     ("shape", "options", "passes"),
     [
@@ -43,6 +44,7 @@ def test_each_chunk_is_read_as_often_as_the_plan_says(tmp_path, shape, options, 
     )
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize(
     ("shape", "targets", "options", "limit", "note"),
     [
@@ -76,6 +78,7 @@ def test_many_splits_do_not_take_rows_times_splits(splitter):
     assert peak_of(model.plan, x, y, groups=np.arange(20_000) % 100) <= 3 * 2**20
 
 
+@pytest.mark.slow
 def test_hundreds_of_groups_fit_in_the_limit():
     x, y = random_problem(1000, 8, targets=1)
     model, groups = rd.RidgeCV([1.0], scoring="neg_mean_absolute_error", memory_limit="2MiB"), np.arange(1000) % 200
@@ -114,6 +117,7 @@ def test_ordinary_data_takes_no_further_pass_and_gives_no_warning(kind, cv):
 ROWS = np.arange(20)
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     ("options", "arguments", "message"),
     [

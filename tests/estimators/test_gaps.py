@@ -25,6 +25,7 @@ def assert_matches(model, x, y, missing, weights, alpha=None):
     np.testing.assert_allclose(model.intercept_, intercept, rtol=1e-8)
 
 
+@pytest.mark.mostly_slow(quick=1)
 @rules
 @shapes
 @pytest.mark.parametrize("kind", ["numpy", "store", "dask", "tiled"])
@@ -86,6 +87,7 @@ def test_a_constant_column_with_gaps_stays_constant():
     assert model.report_.constant_columns == [1] and model.coef_[1] == 0
 
 
+@pytest.mark.slow
 def test_lazy_coefficients_with_gaps(tmp_path):
     x, y = gappy_problem(24, 9000, 70)
     stored = write(tmp_path / "x", x, (24, 500))
@@ -130,6 +132,7 @@ def test_a_classifier_leaves_out_rows_with_no_label(missing, classes):
     assert model.score(x, labels) == pytest.approx(peer.score(mended[rows], labels[rows]))
 
 
+@pytest.mark.slow
 @rules
 @pytest.mark.parametrize("solver", ["auto", "qr"])
 def test_summaries_and_batches_add_up_to_one_fit(missing, solver, tmp_path):

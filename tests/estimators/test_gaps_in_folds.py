@@ -29,6 +29,7 @@ def refitted(x, y, weights, splits, **kernel):
     return scores / len(splits)
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("shape", [(70, 9), (36, 60)])
 @pytest.mark.parametrize(("per_target", "in_y"), [(False, False), (False, True), (True, True)])
 @pytest.mark.parametrize("listed", [False, True])
@@ -45,6 +46,7 @@ def test_means_stay_inside_the_folds(shape, per_target, in_y, listed, tmp_path):
     assert relative_error(model.coef_, ridge_with_gaps(x, y, model.alpha_, "mean", weights)[0]) <= 1e-8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("components", [None, 45])
 def test_kernel_folds_and_an_empty_target(components):
     x, y = gappy_problem(45, 5)
@@ -67,6 +69,7 @@ def test_leave_one_out_holds_the_means(targets):
         assert (model.alpha_[j], model.best_score_[j]) == pytest.approx((peer.alpha_, peer.best_score_))
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("kind", ["loo", "count", "groups", "splitter", "one group out"])
 def test_dropped_rows_are_in_no_fold(kind):
     x, y = gappy_problem(70, 6)

@@ -17,6 +17,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::ridgedask.errors.GridEdgeWarnin
 ALPHAS = [0.1, 10.0]
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("missing", ["raise", "mean"])
 @pytest.mark.parametrize("kind", [rd.RidgeCV, rd.RidgeClassifierCV, rd.KernelRidgeCV])
 @pytest.mark.filterwarnings("ignore:The best R² is negative")
@@ -31,6 +32,7 @@ def test_a_plan_leaves_a_generator_of_splits_for_the_fit(kind, missing):
         model.fit(x[:20], y[:20])
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("inner", ["groups", "alias", "no groups"])
 def test_groups_are_routed_as_in_scikit_learn(inner):
     (x, y), rows = random_problem(60, 3, targets=1), np.arange(60)
@@ -53,6 +55,7 @@ def test_a_request_for_groups_outweighs_what_the_splitter_asks_for():
         assert model.get_metadata_routing().consumes("fit", ["groups"]) == {"groups"}
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.filterwarnings("ignore:The least populated class")
 @pytest.mark.parametrize("count", [2, 7])
 def test_many_uneven_classes_are_stratified_as_in_scikit_learn(count, tmp_path, finely_cut):
@@ -64,6 +67,7 @@ def test_many_uneven_classes_are_stratified_as_in_scikit_learn(count, tmp_path, 
     np.testing.assert_allclose(model.cv_scores_, peer.cv_scores_, rtol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["i8", "T"])
 def test_many_groups_are_refused_with_a_limit_that_holds_them(dtype, tmp_path):
     rows, (x, y) = np.arange(120_000), random_problem(120_000, 2, targets=1)

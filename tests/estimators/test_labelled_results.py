@@ -18,6 +18,7 @@ def reloaded(model, folder):
     return rd.load(folder / "model")
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("model", [rd.Ridge(), rd.RidgeCV([1.0]), rd.KernelRidge(fit_intercept=True)])
 @pytest.mark.parametrize(
     ("x", "y", "features", "targets"),

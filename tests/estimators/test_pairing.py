@@ -51,6 +51,7 @@ def outcome(call, expected):
     return "same" if relative_error(found, expected) < 1e-10 else "WRONG"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", NAMED)
 def test_features_are_found_by_name_or_refused(kind, originals, shuffled, tmp_path):
     rd.Ridge().fit(originals[kind], Y.to_numpy()).save(tmp_path / "model")
@@ -68,6 +69,7 @@ def test_features_are_found_by_name_or_refused(kind, originals, shuffled, tmp_pa
         model.score(NAMED[kind](WIDER.iloc[:, 1:], tmp_path / "lacking"), Y.to_numpy())
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("kind", NAMED)
 def test_batches_summaries_and_penalties_pair_by_name(kind, originals, shuffled):
     x, other, y = originals[kind], shuffled[kind], Y.to_numpy()
@@ -91,6 +93,7 @@ def columns(kept):
     return kept(COLUMN_AS, Y.abs().iloc[ROWS]), kept(COLUMN_AS, fewer)
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("kind", KEPT_AS)
 def test_samples_in_another_order_are_refused_or_aligned(kind, originals, columns):
     x, y, kept_rows = originals[kind], Y.to_numpy(), np.sort(ROWS[3:])
@@ -149,6 +152,7 @@ def test_a_named_block_cannot_change_places_with_an_unnamed_one():
         model.predict(rd.hstack([unnamed, named]))
 
 
+@pytest.mark.slow
 def test_variants_are_found_in_joined_stores_and_under_any_coordinate(tmp_path):
     model = rd.Ridge().fit(dosages(variant_store(X, tmp_path / "first")), Y)
     halves = WIDER.iloc[:9, ::-1], WIDER.iloc[9:]
@@ -195,6 +199,7 @@ def test_targets_are_found_by_name():
     np.testing.assert_array_equal(model.score(X, y.iloc[:, ::-1], per_target=True), model.score(X, y, per_target=True))
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("with_ids", [True, False])
 def test_swapped_alleles_are_flipped(with_ids, tmp_path, anywhere):
     model = rd.Ridge().fit(dosages(variant_store(X, tmp_path / "first", with_ids=with_ids)), Y)
@@ -275,6 +280,7 @@ def _in_calendar(calendar, start, units="K"):
     return xr.DataArray(X.to_numpy(), {"time": time, "depth": range(5, 10)}, name="sst", attrs={"units": units})
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("calendar", ["360_day", "noleap"])
 def test_dates_of_model_calendars_are_compared_as_dates(calendar, tmp_path):
     for name, start, epoch in (("a", "2000-02-20", 1850), ("b", "2000-02-20", 2000), ("c", "2000-02-21", 1850)):

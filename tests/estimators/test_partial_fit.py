@@ -17,6 +17,7 @@ def before_each_solve(monkeypatch, action):
     monkeypatch.setattr(PrimalSolver, "solve", lambda *arguments: (action(), solve(*arguments))[1])
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("solver", ["auto", "qr"])
 @pytest.mark.parametrize("batch", [1, 7])
 @pytest.mark.parametrize("offset", [0, 1e9])

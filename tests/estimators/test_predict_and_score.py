@@ -28,6 +28,7 @@ REFERENCES = {
 }
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("kind", ["store", "dask"])
 @pytest.mark.parametrize("axis", [ROWS, COLUMNS], ids=["rows", "columns"])
 def test_along_either_axis(axis, kind, tmp_path, anywhere):
@@ -42,6 +43,7 @@ def test_along_either_axis(axis, kind, tmp_path, anywhere):
     assert model.score(source, y, weights) == pytest.approx(metrics.r2_score(y, fitted, sample_weight=weights), 1e-9)
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("scoring", REFERENCES)
 @pytest.mark.parametrize("weights", [None, np.arange(60) // 20], ids=["plain", "weighted"])
 def test_scores(scoring, weights, tmp_path, finely_cut):
@@ -64,6 +66,7 @@ def test_scores_in_blocks_of_targets(tmp_path):
     )
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("dtype", ["i1", "f2", "f4", ">f8"])
 def test_predictions_are_float64_and_lazy_only_for_lazy_input(dtype, finely_cut):
     x, y = random_problem(40, 50, targets=1)

@@ -26,6 +26,7 @@ def thirds(array):
     return tuple(length // 3 + 1 for length in array.shape)
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("name", FORMS)
 def test_through_the_command_from_zarr(name, anywhere, tmp_path):
     x, y, coef, fitted = solved(name)

@@ -51,6 +51,7 @@ def problems(draw):
     return model, x > 50 if dtype == "?" else x.astype(dtype), y, weights if draw(st.booleans()) else None
 
 
+@pytest.mark.slow
 @settings(max_examples=100)
 @given(problems(), st.data())
 def test_any_shape_chunking_type_weights_and_offset(finely_cut, problem, data):
@@ -80,6 +81,7 @@ def test_shapes_and_values_are_scikit_learns(targets, fit_intercept):
     np.testing.assert_allclose(ours.predict(x), theirs.predict(x), rtol=1e-9, strict=True)
 
 
+@pytest.mark.slow
 def test_check_estimator():
     results = check_estimator(rd.Ridge(), on_fail=None, on_skip=None)
     assert len(results) > 40

@@ -15,7 +15,7 @@ from tests.support.reference import random_problem, relative_error, svd_ridge
 from tests.support.refits import SCORES, refit_scores
 from tests.support.stores import write
 
-pytestmark = pytest.mark.filterwarnings("ignore::ridgedask.errors.GridEdgeWarning")
+pytestmark = [pytest.mark.mostly_slow, pytest.mark.filterwarnings("ignore::ridgedask.errors.GridEdgeWarning")]
 ALPHAS = np.logspace(-1, 4, 6)
 FORMS = pytest.mark.parametrize("form", ["primal", "dual"])
 
@@ -28,10 +28,12 @@ def assert_same(model, peer):
     np.testing.assert_allclose(model.intercept_, peer.intercept_, rtol=1e-7)
 
 
+@pytest.mark.slow
 def test_passes_scikit_learns_checks():
     check_estimator(rd.RidgeCV(), on_skip=None)
 
 
+@pytest.mark.slow
 def test_wheat_with_its_given_folds(tmp_path):
     x, y = shared.wheat()
     with np.load(shared.shared_path("wheat/wheat.npz")) as data:
@@ -62,6 +64,7 @@ def test_leave_one_out_matches_scikit_learn(form, scoring, per_target):
     assert model.cv_scores_.shape == ((6, 3) if per_target else (6,))
 
 
+@pytest.mark.mostly_slow(quick=1)
 @FORMS
 @pytest.mark.parametrize(
     "cv",
@@ -101,6 +104,7 @@ def test_groups_in_a_store(tmp_path, anywhere, finely_cut, form, cv, splitter):
     assert_same(model, linear_model.RidgeCV(ALPHAS, cv=list(splitter.split(x, y, groups))).fit(x, y))
 
 
+@pytest.mark.slow
 @given(
     seed=st.integers(0, 999),
     width=st.sampled_from([2, 6, 24]),

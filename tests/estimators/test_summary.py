@@ -31,6 +31,7 @@ def test_one_read_serves_any_objective(tmp_path, finely_cut, solver):
     assert summary.total_weight == pytest.approx(30)
 
 
+@pytest.mark.slow
 @solvers
 @settings(max_examples=20)
 @given(order=st.permutations(range(20)), cuts=st.sets(st.integers(1, 19), max_size=5), offset=st.sampled_from([0, 1e9]))

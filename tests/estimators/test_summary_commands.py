@@ -27,6 +27,7 @@ def stores(tmp_path, monkeypatch):
         write(tmp_path / name, values)
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize(("solver", "kind"), [("auto", "gram"), ("qr", "qr")])
 def test_summaries_from_two_places_give_the_one_fit(solver, kind):
     first = json.loads(run(f"summarize x y --weights w --rows 0:10 --solver {solver} -o a --json"))

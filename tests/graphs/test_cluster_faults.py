@@ -29,6 +29,7 @@ def started(stack, command, **options):
     return process
 
 
+@pytest.mark.cluster
 def test_an_adaptive_cluster_is_asked_for_a_worker_and_two_fits_share_it(tmp_path, finely_cut, caplog):
     problems = [random_problem(*shape) for shape in ((300, 8), (8, 300))]
     paths = [(write(tmp_path / str(x.shape), x, (20, 20)), y) for x, y in problems]
@@ -113,6 +114,7 @@ def test_a_stopped_command_leaves_the_workers_empty(stop, tmp_path, client, two_
     assert theirs.result() == 7
 
 
+@pytest.mark.cluster
 def test_a_frozen_scheduler_and_a_dead_one_are_errors(tmp_path):
     file = tmp_path / "scheduler.json"
     loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0", "--scheduler-file", file]

@@ -20,6 +20,7 @@ from tests.support.stores import write
 SHAPES = pytest.mark.parametrize("shape", [(120, 10), (10, 120)], ids=["primal", "dual"])
 
 
+@pytest.mark.mostly_slow(quick=1)
 @SHAPES
 def test_many_waves_give_the_same_bits_each_time(shape, tmp_path, anywhere, finely_cut):
     x, y = random_problem(*shape)
@@ -65,6 +66,7 @@ def test_the_limit_is_no_more_than_the_workers_have(tmp_path, client):
         assert rd.Ridge(memory_limit=limit).plan(da.from_array(x), y).memory_limit < 0.7 * 2**30
 
 
+@pytest.mark.cluster
 def test_workers_do_not_import_scikit_learn(tmp_path):
     x, y = random_problem(20, 3)
     path = write(tmp_path / "x", x)

@@ -31,6 +31,7 @@ GROUPS = {
 
 @pytest.mark.filterwarnings("ignore::ridgedask.GridEdgeWarning")
 @pytest.mark.parametrize("group", GROUPS)
+@pytest.mark.cluster
 def test_no_bit_changes(group, many_waves, tmp_path, monkeypatch, request):
     if group == "tiled":
         request.getfixturevalue("tiled")

@@ -53,6 +53,7 @@ def random_values(shape, dtype):
     return (20 * np.random.default_rng(shape).standard_normal(shape)).astype(dtype)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_fit_predict_and_score_from_a_store(case, tmp_path):
     shape, chunks, dtype, targets = CASES[case]
@@ -73,6 +74,7 @@ def test_fit_predict_and_score_from_a_store(case, tmp_path):
     assert max(peaks) <= LIMIT, peaks
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("gap", "steps"), [(1.0, ["refinement", "refinement"]), (3e-3, ["cholesky"])])
 def test_float32_products_and_what_follows(gap, steps, tmp_path, rough):
     x, y = random_values((3000, 400), "f4"), random_values((3000,), "f8")
@@ -84,6 +86,7 @@ def test_float32_products_and_what_follows(gap, steps, tmp_path, rough):
     assert peaks[0] <= max(model.plan_.peak_bytes, model.plan_.central_bytes) <= LIMIT, peaks
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("from_summary", [False, True])
 def test_a_singular_matrix_is_refused_with_a_limit_that_holds(from_summary):
     x, y, peaks = np.tile(random_values((1000, 200), "f8"), 2), random_values((1000,), "f8"), []
@@ -101,6 +104,7 @@ def test_a_singular_matrix_is_refused_with_a_limit_that_holds(from_summary):
     assert peaks[0] <= limit
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize(
     ("is_remote", "options"),
     [
@@ -121,6 +125,7 @@ def test_chunks_are_counted_while_in_flight_and_freed_once_used(is_remote, optio
     assert peaks[0] <= model.plan_.peak_bytes <= LIMIT
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("stored", ["X", "y"])
 @pytest.mark.parametrize(
     "options",
@@ -143,6 +148,7 @@ def test_the_copies_that_codecs_make_are_counted(options, stored, tmp_path):
     assert peaks[0] <= model.plan_.peak_bytes <= LIMIT
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::ridgedask.GridEdgeWarning")
 @pytest.mark.parametrize(
     ("model", "shape", "targets", "tiles_in"),
@@ -172,6 +178,7 @@ def test_tiles_kernels_and_lazy_coefficients(model, shape, targets, tiles_in, tm
     assert max(peaks) <= LIMIT, peaks
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kernel", ["rbf", "cosine", "linear"])
 @pytest.mark.parametrize("limit", ["9MiB", "12MiB"])
 def test_wide_nystrom_landmarks_are_not_copied_by_each_task(kernel, limit, tmp_path):
@@ -194,6 +201,7 @@ def test_an_indefinite_kernel_fits_in_the_limit_that_its_refusal_names():
     assert peaks[0] <= model.plan_.memory_limit < 50 * 600**2
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("shape", [(60_000, 64), (100, 40_000)])
 @pytest.mark.parametrize("kind", ["numpy", "dask"])
 def test_fit_from_arrays(shape, kind):
@@ -206,6 +214,7 @@ def test_fit_from_arrays(shape, kind):
     assert peaks[0] <= max(model.plan_.peak_bytes, model.plan_.central_bytes) <= LIMIT
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("targets", [1, 4], ids=["held", "lazy"])
 def test_many_constant_columns_stay_within_the_limit_and_are_all_saved(targets, tmp_path):
     x, is_constant = random_values((6, 300_001), "f4"), np.arange(300_001) % 5 != 1

@@ -14,6 +14,7 @@ from tests.support.reference import random_problem
 from tests.support.stores import counted, write
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("cut", ["whole", "finely"])
 @pytest.mark.parametrize(("shape", "passes"), [((200, 12), 1), ((12, 200), 2)], ids=["primal", "dual"])
 def test_each_chunk_is_read_once_a_pass(shape, passes, cut, tmp_path, request):
@@ -29,6 +30,7 @@ def test_each_chunk_is_read_once_a_pass(shape, passes, cut, tmp_path, request):
     assert (plan.passes, plan.bytes_read) == (passes, passes * x.nbytes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shape", "chunks"), [((40, 30_000), (1, 30_000)), ((30_000, 40), (30_000, 1))], ids=["rows", "columns"]
 )
@@ -49,6 +51,7 @@ def test_a_range_of_rows_reads_only_its_chunks(tmp_path, finely_cut):
     assert model.plan_.chunk_reads == 8
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize(("shape", "passes"), [((200, 12), 1), ((12, 200), 2)], ids=["primal", "dual"])
 def test_each_dask_block_is_computed_once_a_pass(shape, passes, finely_cut):
     (x, y), computed = random_problem(*shape), []
@@ -57,6 +60,7 @@ def test_each_dask_block_is_computed_once_a_pass(shape, passes, finely_cut):
     assert len(computed) == model.plan_.chunk_reads == passes * lazy.npartitions
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("shape", "size", "limit"), [((1500, 10), 400, "1MiB"), ((30, 60), 3000, "4MiB")])
 def test_targets_go_in_blocks_under_a_tight_limit(shape, size, limit, tmp_path):
     x, y = random_problem(*shape, targets=size if shape[0] < shape[1] else 4 * size)
@@ -77,6 +81,7 @@ def test_predict_is_lazy_and_score_reads_once(tmp_path, finely_cut):
     assert len(reads) == stored.nchunks and set(reads.values()) == {2}
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::ridgedask.GridEdgeWarning")
 @pytest.mark.parametrize(
     ("model", "shape", "targets", "chunks"),

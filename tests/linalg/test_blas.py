@@ -28,6 +28,7 @@ def tiles(request, monkeypatch):
     monkeypatch.setattr(threads, "LARGEST_THREADED", request.param)
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("view", VIEWS)
 @pytest.mark.parametrize(("count", "width"), [(9, 7), (1, 7), (9, 1), (0, 4)])
 def test_products_accumulate_in_place_from_any_view(tiles, view, count, width):

@@ -28,6 +28,7 @@ def test_sums_far_beyond_float32_are_exact(step):
     np.testing.assert_array_equal(np.tril(total), np.tril(values @ values.T))
 
 
+@pytest.mark.slow
 @given(
     kind=st.sampled_from([("i1", 0, 3), ("i1", -128, 128), ("u1", 253, 256), ("?", 0, 2)]),
     order=st.sampled_from("CF"),
@@ -44,6 +45,7 @@ def test_the_dual_of_bytes_is_exact(multiplied, kind, order, intercept, is_weigh
     assert relative_error(model.coef_, svd_ridge(x, y, 1.0, weights, intercept)[0]) <= 1e-9
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.filterwarnings("ignore::ridgedask.GridEdgeWarning")
 @pytest.mark.parametrize(
     ("model", "columns"),

@@ -30,6 +30,7 @@ def assert_summarises(moments, x, y, weights):
     assert gram.weight == pytest.approx(weights.sum(), rel=1e-14)
 
 
+@pytest.mark.mostly_slow(quick=1)
 @kinds
 @given(
     seed=st.integers(0, 999),
@@ -52,6 +53,7 @@ def test_any_split_merged_in_any_tree_gives_the_one_summary(kind, seed, cuts, ta
     assert_summarises(parts[0], x, y, weights)
 
 
+@pytest.mark.mostly_slow(quick=1)
 @kinds
 @given(counts=st.lists(st.integers(0, 4), min_size=2, max_size=12).filter(any))
 def test_a_weight_of_k_is_k_copies(kind, counts):

@@ -148,6 +148,7 @@ STORES = [opened_numpy, ranged, masked, resampled, marked, listed, beside_memory
 TABLES = [table_rows, table_resampled, table_rewritten, csv_gaps, csv_edited, csv_partitions]
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("make", STORES + DASK + TABLES)
 def test_a_difference_outside_the_sampled_chunks_is_refused(make, tmp_path):
     model, folder = rd.Ridge(missing="mean"), tmp_path / "checkpoint"
@@ -208,6 +209,7 @@ def test_a_seeded_generator_counts_by_its_state(tmp_path):
     assert models[2].fit(*arrays, checkpoint=folder).report_.chunk_reads < 12
 
 
+@pytest.mark.slow
 def test_a_new_fit_that_repeats_a_pass_does_not_say_that_it_resumes(tmp_path, caplog):
     y = np.column_stack([Y, Y])[:12, :2]
     y[0, 0] = np.nan

@@ -62,6 +62,7 @@ def outcome(model):
     return [getattr(model, name, None) for name in ("coef_", "dual_coef_", "intercept_", "cv_scores_")]
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("name", FITS)
 def test_resuming_gives_the_same_bits_from_fewer_reads(name, tmp_path):
     model, (x, y) = FITS[name]
@@ -79,6 +80,7 @@ def test_resuming_gives_the_same_bits_from_fewer_reads(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["primal", "dual", "folds"])
+@pytest.mark.cluster
 def test_resuming_on_other_workers(name, tmp_path, request):
     model, (x, y) = FITS[name]
     arrays = write(tmp_path / "x", x, (10, 10)), y
@@ -128,6 +130,7 @@ def test_another_fit_is_refused_and_nothing_is_lost(tmp_path):
     assert sorted(os.listdir(folder)) == kept
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("kind", ["sparse", "frame", "parquet"])
 def test_other_sources_resume_and_are_told_apart(kind, tmp_path):
     def source(x):
@@ -145,6 +148,7 @@ def test_other_sources_resume_and_are_told_apart(kind, tmp_path):
     np.testing.assert_equal(outcome(rd.Ridge().fit(source(x), y, checkpoint=folder)), expected)
 
 
+@pytest.mark.slow
 def test_lazy_coefficients_resume_under_another_plan(tmp_path, monkeypatch):
     x, y = random_problem(12, 1500, targets=40)
     arrays, model = (write(tmp_path / "x", x, (12, 150)), y), rd.Ridge(memory_limit="500kB")

@@ -12,6 +12,7 @@ from tests.support.hard import assert_exact, ill_conditioned
 from tests.support.reference import random_problem, relative_error, svd_ridge
 from tests.support.stores import counted
 
+pytestmark = pytest.mark.mostly_slow
 natural_shapes = pytest.mark.parametrize(("form", "n", "p"), [("primal", 40, 8), ("dual", 8, 40)])
 
 
@@ -127,6 +128,7 @@ def test_a_dual_that_cannot_escalate_warns_or_refuses():
         model.fit(*ill_conditioned(1e12, 300, 700))
 
 
+@pytest.mark.mostly_slow(quick=1)
 @natural_shapes
 @pytest.mark.parametrize("hard", [False, True])
 def test_many_distinct_alphas(form, n, p, hard):

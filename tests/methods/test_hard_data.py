@@ -8,6 +8,7 @@ from tests.support.exact import exact_ridge
 from tests.support.hard import EXCUSED, WITHIN, KnownSVD, assert_exact, fit_noting_warning, ill_conditioned
 from tests.support.reference import random_problem, relative_error, svd_ridge
 
+pytestmark = pytest.mark.mostly_slow
 forms = pytest.mark.parametrize("form", ["primal", "dual"])
 shapes = pytest.mark.parametrize(("n", "p"), [(24, 7), (7, 24)], ids=["tall", "wide"])
 intercepts = pytest.mark.parametrize("fit_intercept", [True, False])
@@ -23,6 +24,7 @@ def test_the_two_references_agree(n, p, fit_intercept):
         assert relative_error(np.append(coef, intercept), np.append(*exact)) < 1e-12
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", range(0, 60, 20))
 def test_known_svd_problems_are_as_accurate_as_qr(finely_cut, first):
     for seed in range(first, first + 20):
@@ -127,6 +129,7 @@ def test_the_dual_drops_no_faint_direction_of_its_block(condition):
         assert error < 1e-14 * condition
 
 
+@pytest.mark.mostly_slow(quick=1)
 @forms
 def test_dependent_columns_in_mixed_units_are_never_wrong_in_silence(form):
     for seed in range(30):

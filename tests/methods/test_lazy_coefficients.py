@@ -22,6 +22,7 @@ def stored(tmp_path):
     return write(tmp_path / "x", X, (12, 1000))
 
 
+@pytest.mark.slow
 def test_it_predicts_scores_and_saves(stored, anywhere, tmp_path):
     model, (coef, intercept) = rd.Ridge(50.0, memory_limit=LIMIT).fit(stored, Y), svd_ridge(X, Y, 50.0)
     assert "coef_ will be a lazy array" in repr(model.plan_)
@@ -40,6 +41,7 @@ def test_it_is_never_lazy_for_data_in_memory():
         rd.Ridge(memory_limit=LIMIT).fit(X, Y)
 
 
+@pytest.mark.slow
 def test_a_changed_source_raises_but_a_saved_model_stands(stored, tmp_path):
     model = rd.Ridge(memory_limit=LIMIT).fit(stored, Y)
     model.save(tmp_path / "model")
@@ -50,6 +52,7 @@ def test_a_changed_source_raises_but_a_saved_model_stands(stored, tmp_path):
     assert relative_error(rd.load(tmp_path / "model").coef_.compute(), svd_ridge(X, Y, 1.0)[0]) <= 1e-8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", ["lost", "flipped"])
 def test_damage_to_a_saved_lazy_array_raises_when_it_is_read(damage, stored, tmp_path):
     rd.Ridge(memory_limit=LIMIT).fit(stored, Y).save(tmp_path / "model")
@@ -59,6 +62,7 @@ def test_damage_to_a_saved_lazy_array_raises_when_it_is_read(damage, stored, tmp
         rd.load(tmp_path / "model").set_params(memory_limit=None).predict(X)
 
 
+@pytest.mark.slow
 def test_every_option_of_the_dual(tmp_path):
     x, weights = X * np.r_[1e9, np.ones(5999)], np.arange(12.0)
     options = {"alpha": np.arange(1.0, 41), "penalty_factor": np.r_[np.full(5998, 2.0), 0, 1]}
@@ -69,6 +73,7 @@ def test_every_option_of_the_dual(tmp_path):
     np.testing.assert_allclose(lazy.intercept_, held.intercept_, rtol=1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::ridgedask.GridEdgeWarning")
 def test_a_validated_classifier(stored):
     labels = (Y > 5).astype(int)
@@ -81,6 +86,7 @@ def test_a_validated_classifier(stored):
     assert ours.score(stored, labels) == theirs.score(X, labels)
 
 
+@pytest.mark.slow
 def test_one_target(tmp_path):
     x, y = random_problem(4, 300_000, targets=1)
     model = rd.Ridge(memory_limit=LIMIT).fit(write(tmp_path / "x", x, (4, 2000)), y[:, 0])
@@ -90,6 +96,7 @@ def test_one_target(tmp_path):
     assert model.predict(x).shape == (4,)
 
 
+@pytest.mark.slow
 def test_the_command(stored, tmp_path):
     y, model = write(tmp_path / "y", Y), tmp_path / "model"
     assert "240,000 values, in a lazy array" in run("fit", stored, y, "-o", model, "--memory-limit", LIMIT)

@@ -9,6 +9,7 @@ from tests.support.hard import assert_exact
 from tests.support.reference import random_problem, relative_error
 from tests.support.stores import counted
 
+pytestmark = pytest.mark.mostly_slow
 forms = pytest.mark.parametrize("form", ["primal", "dual"])
 natural_shapes = pytest.mark.parametrize(("form", "n", "p"), [("primal", 30, 8), ("dual", 8, 30)])
 

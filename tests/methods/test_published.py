@@ -13,6 +13,7 @@ from tests.support.hard import NIST_SETS, correct_digits, read_nist
 from tests.support.shared import shared_path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NIST_SETS)
 def test_nist_digits_in_small_chunks_and_any_order(finely_cut, name):
     x, y, fit_intercept, certified = read_nist(shared_path(f"nist/{name}.dat"))

@@ -47,6 +47,7 @@ def test_many_tasks_and_flushes(rough, finely_cut, anywhere, tmp_path, monkeypat
     np.testing.assert_allclose(model.intercept_, svd_ridge(X, Y, model.alpha, weights)[1], rtol=1e-11)
 
 
+@pytest.mark.slow
 def test_any_problem_is_as_accurate_as_in_float64(rough):
     """The reference refines a QR factor of the same values, with no float32 in it."""
     stayed = []
@@ -130,6 +131,7 @@ def test_rough_sums_are_never_continued(rough):
     assert error_of(model, X, Y) <= 1e-13
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("is_rough_again", [True, False])
 def test_a_checkpoint_keeps_rough_sums_for_a_rough_fit(is_rough_again, many_waves, rough, tmp_path, monkeypatch):
     x, folder = write(tmp_path / "x", X, (30, 12)), tmp_path / "checkpoint"

@@ -34,6 +34,7 @@ def messages_of(fit, *arguments):
     return " ".join(str(each.message) for each in seen)
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize(("shape", "cv"), [((60, 5), None), ((24, 50), None), ((24, 50), 4)])
 @pytest.mark.parametrize("container", [lambda x: da.from_array(x, 7) + 0, sparse.csr_array])
 def test_a_search_names_a_huge_cell(finely_cut, shape, cv, container):
@@ -105,6 +106,7 @@ def test_a_correlation_outlasts_any_alpha(shape, alpha):
         assert_allclose(model.fit(x, y + 1000).score(x, y + 1000, scoring="pearson"), expected)
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("form", ["primal", "dual"])
 @pytest.mark.parametrize("in_tiles", [False, True])
 def test_folds_keep_a_correlation_at_a_large_alpha(form, in_tiles, request):
@@ -125,6 +127,7 @@ def test_one_row_has_no_score_that_needs_a_spread(scoring):
             assert np.isnan(model.score(x[:rows], y[:rows], weights, scoring=scoring))
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize(
     "search", [rd.RidgeCV(form="primal"), rd.RidgeCV(form="dual"), rd.KernelRidgeCV(fit_intercept=True)]
 )

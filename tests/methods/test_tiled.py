@@ -29,6 +29,7 @@ def weights_for(n):
     return np.r_[0, np.random.default_rng(0).uniform(0.1, 4, n - 3), 0, 1]
 
 
+@pytest.mark.mostly_slow(quick=1)
 @forms
 @pytest.mark.parametrize("kind", ["store", "dask"])
 def test_weights_an_intercept_and_an_alpha_for_each_target(form, n, p, kind, tiled, anywhere, tmp_path):
@@ -40,6 +41,7 @@ def test_weights_an_intercept_and_an_alpha_for_each_target(form, n, p, kind, til
     assert_exact(model, x, y, weights_for(n))
 
 
+@pytest.mark.mostly_slow(quick=1)
 @forms
 @pytest.mark.parametrize("fit_intercept", [False, True])
 @pytest.mark.parametrize("standardize", [False, True])
@@ -55,6 +57,7 @@ def test_standardising_and_penalty_factors(form, n, p, fit_intercept, standardiz
     assert model.intercept_ == pytest.approx(intercept, rel=1e-8)
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize(("form", "shape", "condition"), [("primal", (40, 17), 1e4), ("dual", (17, 40), 1e5)])
 def test_refinement(form, shape, condition, tiled, anywhere):
     x, y = hard.ill_conditioned(condition, *shape, 2)
@@ -71,6 +74,7 @@ def test_columns_in_large_units_stay_out_of_the_dual_tiles(tiled):
     hard.assert_exact(model, x, y)
 
 
+@pytest.mark.mostly_slow(quick=1)
 @forms
 def test_what_has_no_tiled_form_is_named(form, n, p, tiled):
     x, y = hard.ill_conditioned(1e8, n, p, 2)
@@ -89,6 +93,7 @@ def test_leave_one_out_in_the_tiled_primal_is_refused_by_name(tiled):
         rd.RidgeCV().fit(*random_problem(40, 20))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::ridgedask.GridEdgeWarning")
 @pytest.mark.parametrize(("n", "p", "cv"), [(47, 17, 3), (23, 47, 3), (23, 47, None)])
 @pytest.mark.parametrize("standardize", [False, True])
@@ -117,6 +122,7 @@ def test_a_classifier_is_validated_on_the_workers(form, n, p, tiled, client):
     np.testing.assert_allclose(ours.coef_, theirs.coef_, rtol=1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::ridgedask.GridEdgeWarning")
 @forms
 def test_the_automatic_grid_is_short(form, n, p, tiled):
@@ -124,6 +130,7 @@ def test_the_automatic_grid_is_short(form, n, p, tiled):
     assert len(model.alphas_) == len(model.cv_scores_) == 10 and model.plan_.factorizations == 21
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shape", "chunks"), [((900, 700), (100, 100)), ((700, 1400), (100, 100))], ids=["primal", "dual"]
 )
@@ -138,6 +145,7 @@ def test_the_planner_turns_to_tiles_by_itself(shape, chunks, tmp_path):
     assert_exact(model, x, y)
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("estimator", [rd.Ridge, rd.KernelRidge])
 @pytest.mark.parametrize("failure", [None, KeyboardInterrupt, OSError])
 def test_the_scratch_folder_is_removed(estimator, failure, tiled, tmp_path, monkeypatch):

@@ -32,6 +32,7 @@ def assert_fits(plan):
     assert max(plan.peak_bytes, plan.central_bytes) <= USABLE * plan.memory_limit
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("name", MODELS)
 @given(
     shape=st.tuples(st.integers(300, 12_000), st.integers(300, 12_000)),

@@ -58,6 +58,7 @@ def test_what_outgrows_the_limit_is_tiled_or_lazy():
     assert "lazy array" in plan_for((100, 10**6), (100, 1000), 100, memory_limit="32MiB").notes[-1]
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(
     shape=st.tuples(st.integers(1, 10**5), st.integers(1, 3000)),

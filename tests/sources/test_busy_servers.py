@@ -64,6 +64,7 @@ def write_each_format(folder, x, y):
     return ["x.zarr", "sharded.zarr", "old.zarr", "sparse2.zarr", "sparse3.zarr", "x.npy", "x.h5/X"]
 
 
+@pytest.mark.slow
 def test_each_request_for_each_format_is_tried_again(published, problem, tmp_path):
     paths, grid = write_each_format(tmp_path, *problem), field(7, (2, 2))
     fields = [given(route, grid, tmp_path).removeprefix(f"{tmp_path}/") for route in ("zarr 3", "netCDF 4")]
@@ -80,6 +81,7 @@ def test_each_request_for_each_format_is_tried_again(published, problem, tmp_pat
     assert busy.refusals > 50
 
 
+@pytest.mark.slow
 def test_each_request_for_a_table_is_tried_again(published, tmp_path):
     (folder := tmp_path / "set").mkdir()
     (frame := houses()).to_parquet(folder / "t.parquet", row_group_size=25)
@@ -96,6 +98,7 @@ def test_each_request_for_a_table_is_tried_again(published, tmp_path):
     assert busy.refusals > 30
 
 
+@pytest.mark.mostly_slow(quick=1)
 def test_a_server_that_stays_busy_is_never_said_to_lack_the_file(published, problem, tmp_path):
     write_each_format(tmp_path, *problem)
     with published(busy := Busy(0)) as (url, options):
@@ -123,6 +126,7 @@ def test_the_pause_that_a_server_asks_for_is_kept_and_nested_reads_add_no_attemp
     assert pauses == [7, failures.PAUSES[1], failures.LONGEST_PAUSE]
 
 
+@pytest.mark.slow
 def test_a_store_that_denies_what_it_lacks_opens_but_a_denied_chunk_is_an_error(published, problem, tmp_path):
     paths, grid = write_each_format(tmp_path, *problem), field(7, (2, 2)).drop_vars("lon")
     fields = [given(route, grid, tmp_path).removeprefix(f"{tmp_path}/") for route in ("zarr 2", "zarr 3")]
@@ -147,6 +151,7 @@ def test_a_store_that_denies_what_it_lacks_opens_but_a_denied_chunk_is_an_error(
             opened("typo.zarr")
 
 
+@pytest.mark.mostly_slow(quick=1)
 def test_where_absent_files_are_told_apart_denied_metadata_is_an_error(published, tmp_path):
     path = given("zarr 2", field(7, (2, 2)), tmp_path).removeprefix(f"{tmp_path}/")
     with published(denied=(denied := [])) as (url, options):

@@ -18,7 +18,7 @@ from tests.support.checks import assert_exact
 from tests.support.stores import write
 from tests.support.web import serving
 
-pytestmark = pytest.mark.filterwarnings("ignore::zarr.errors.ZarrUserWarning")
+pytestmark = [pytest.mark.mostly_slow, pytest.mark.filterwarnings("ignore::zarr.errors.ZarrUserWarning")]
 
 # Each gives the first 50 rows of the store's array "x".
 ROUTES = {
@@ -146,6 +146,7 @@ def test_a_zip_file_that_the_workers_lack(problem, tmp_path, client):
         rd.Ridge().fit(x, problem[1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("zarr_format", [2, 3])
 def test_a_store_that_was_rewritten_after_it_was_opened(zarr_format, problem, tmp_path):
     x, y, path = np.round(10 * problem[0]).astype("f4"), problem[1], tmp_path / "x"
@@ -219,6 +220,7 @@ def test_a_rewritten_store_gives_its_new_values(opened, problem, tmp_path, clien
     assert_exact(rd.Ridge().fit(opened(path), y), x**2, y)
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("zarr_format", [2, 3])
 def test_packed_values_are_refused_until_they_are_decoded(zarr_format, problem, tmp_path):
     packing = {"dtype": "int16", "scale_factor": 0.01, "add_offset": 3.0, "_FillValue": -9999}
@@ -231,6 +233,7 @@ def test_packed_values_are_refused_until_they_are_decoded(zarr_format, problem, 
         assert_exact(rd.Ridge().fit(x, y), decoded, y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("zarr_format", [2, 3])
 @pytest.mark.parametrize(
     "encoding",

@@ -18,6 +18,7 @@ from tests.support.stores import write
 SELECTIONS = [slice(13, 47), slice(-20, None), slice(None, None, -3), np.arange(60) % 3 > 0, [5, 59, 5, -2, 30]]
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("rows", SELECTIONS, ids=["range", "tail", "step", "mask", "indices"])
 @pytest.mark.parametrize("kind", ["store", "dask", "numpy"])
 def test_open_array_transposes_and_then_selects(rows, kind, problem, tmp_path, finely_cut):
@@ -134,6 +135,7 @@ def test_an_array_that_changes_between_the_dual_passes_is_refused(problem):
         rd.Ridge(form="dual").fit(x, problem[1])
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("name", ["bfloat16", "float8_e4m3fn", "float8_e5m2"])
 def test_narrow_floats_are_numbers(name, problem):
     x, y = (each.astype(getattr(ml_dtypes, name)) for each in problem)

@@ -14,6 +14,7 @@ from tests.support.checks import assert_exact
 from tests.support.shared import shared_path
 from tests.support.stores import write
 
+pytestmark = pytest.mark.mostly_slow
 FORMATS = {
     "v3": {},
     "v2": {"zarr_format": 2},
@@ -88,6 +89,7 @@ PUBLISHED = {
 }
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_stores_from_other_writers(name):
     array, expected = rd.open_array(shared_path(f"zarr/{name}"), missing_chunks="fill"), PUBLISHED[name]
@@ -111,6 +113,7 @@ def test_a_store_with_nan_for_its_fill_value():
         rd.Ridge().fit(path, np.arange(8.0))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::zarr.errors.ZarrUserWarning")
 def test_a_zip_file_from_anndata():
     path = shared_path("zarr/scanpy/10x_pbmc68k_reduced.zarr.zip")

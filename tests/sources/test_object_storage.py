@@ -65,6 +65,7 @@ def write_each_format(folder, x):
     return ["x.zarr", "sharded.zarr", "x.npy", "x.h5/X", "part-*.zarr/X"]
 
 
+@pytest.mark.slow
 def test_each_format_in_a_bucket(s3, problem, tmp_path, anywhere):
     paths = write_each_format(tmp_path, problem[0])
     s3.upload()
@@ -75,6 +76,7 @@ def test_each_format_in_a_bucket(s3, problem, tmp_path, anywhere):
     np.testing.assert_allclose(model.predict(s3.open("x.zarr")).compute(), model.predict(problem[0]), rtol=1e-12)
 
 
+@pytest.mark.slow
 def test_fields_in_a_bucket_keep_their_grid(s3, tmp_path):
     x, y = field(7, (3, 4)), field(7, (2, 2), seed=1)
     paths = [given(route, x, tmp_path).removeprefix(f"{tmp_path}/") for route in ("zarr 3", "netCDF 4", "netCDF 3")]
@@ -86,6 +88,7 @@ def test_fields_in_a_bucket_keep_their_grid(s3, tmp_path):
         s3.open(paths[2])
 
 
+@pytest.mark.slow
 def test_a_denied_read_is_never_a_missing_chunk(s3, problem, tmp_path, anywhere):
     write_each_format(tmp_path, problem[0])
     s3.upload()
@@ -99,6 +102,7 @@ def test_a_denied_read_is_never_a_missing_chunk(s3, problem, tmp_path, anywhere)
     assert s3.gate.reads[f"/{s3.name}/x.zarr/c/1/0"] == 2
 
 
+@pytest.mark.slow
 def test_what_is_absent_and_what_is_denied_are_told_apart(s3, problem, tmp_path):
     write_each_format(tmp_path, problem[0])
     (tmp_path / "x.zarr/c/1/0").unlink()
@@ -143,6 +147,7 @@ def test_a_model_is_saved_replaced_and_loaded(s3, problem):
     assert rd.load(url, storage_options=s3.options).alpha == 1.0 and len(s3.files.ls(url)) == 2
 
 
+@pytest.mark.slow
 def test_what_another_client_wrote_is_never_replaced(s3, problem):
     model = rd.Ridge().fit(*problem)
     model.save(f"{s3.url}/first", storage_options=s3.options)

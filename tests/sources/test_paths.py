@@ -41,6 +41,7 @@ def rows(location):
     return (rd.open_array(location) if is_array else rd.open_table(location, target=None)[0]).compute().tolist()
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("suffix", ["npy", "parquet", "csv"])
 def test_hidden_names_are_passed_over_unless_they_are_spelt_out(root, suffix):
     put(root, {f"p10.{suffix}": 2, f"p9.{suffix}": 1, f".p.{suffix}": 3, f".copies/p9.{suffix}": 4, "_SUCCESS": b""})

@@ -52,6 +52,7 @@ def test_a_lasting_error_names_the_chunk(error, attempts, problem, tmp_path, no_
     assert store.reads["c/1/0"] == attempts
 
 
+@pytest.mark.slow
 def test_a_tight_limit_has_fewer_reads_in_flight(tmp_path):
     (x, y), most = random_problem(8000, 20), {}
     for limit in ("1GiB", "400KiB"):

@@ -46,6 +46,7 @@ def test_coordinates_are_found_beside_a_url_with_a_query(tmp_path):
             np.testing.assert_array_equal(rd.Ridge().fit(url, np.arange(7.0)).coef_xarray().lat, grid.lat)
 
 
+@pytest.mark.slow
 def test_a_server_error_is_not_a_missing_chunk(problem, tmp_path, anywhere):
     write(tmp_path / "x", problem[0], (15, 4))
     with serving(tmp_path, failing=["c/1/1"]) as host, pytest.raises(rd.StoreError, match="Cannot read chunk c/1/1"):
@@ -83,6 +84,7 @@ def test_credentials_are_neither_printed_nor_saved(route, problem, tmp_path):
     assert host in text and "hunter2" not in text and "YWRh" not in text
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     "url", ["http://ada:hunter2@{}/typo", "http://eve:hunter2@{}/x", "http://{}/x?key=hunter2", "no://a:hunter2@{}/x"]
 )

@@ -18,6 +18,7 @@ from tests.support.sparse import KEPT_AS, sparse_problem, write_group
 from tests.support.stores import write
 
 pytestmark = [
+    pytest.mark.mostly_slow,
     pytest.mark.usefixtures("small_sparse_tiles"),
     pytest.mark.filterwarnings("ignore::ridgedask.GridEdgeWarning"),
 ]
@@ -88,6 +89,7 @@ HARD = [
 ]
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("form", SHAPES)
 @pytest.mark.parametrize("name", HARD)
 def test_hard_data_needs_no_second_attempt(name, form):
@@ -100,6 +102,7 @@ def test_hard_data_needs_no_second_attempt(name, form):
     assert model.report_.constant_columns == np.flatnonzero(np.ptp(x[weights > 0], axis=0) == 0).tolist()
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("form", SHAPES)
 def test_without_an_intercept_and_with_penalties(form):
     x, y = sparse_problem(*SHAPES[form], density=0.06)
@@ -123,6 +126,7 @@ def test_refinement(form):
     assert_exact(model, x, y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", SHAPES)
 def test_tiles(form, tiled, tmp_path):
     x, y = sparse_problem(*(60, 30)[:: 1 if form == "primal" else -1], density=0.06)
@@ -202,6 +206,7 @@ def test_commands(tmp_path):
     np.testing.assert_allclose(np.load(tmp_path / "out.npy"), x[100:] @ model.coef_.T + model.intercept_, rtol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::zarr.errors.ZarrUserWarning")
 def test_the_counts_in_the_scanpy_store(monkeypatch):
     monkeypatch.undo()

@@ -43,6 +43,7 @@ def skewed(n, p):
 TALL, WIDE = (30_000, 300), (300, 30_000)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shape", "form", "is_stored", "model"),
     [

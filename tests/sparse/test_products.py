@@ -26,6 +26,7 @@ def test_pairs_add_in_place_on_any_number_of_threads(index, monkeypatch):
         np.testing.assert_allclose(total, 1 + np.tril(x.T @ x), rtol=1e-14)
 
 
+@pytest.mark.slow
 def test_rounding_does_not_grow_with_the_rows_of_a_run():
     """Equal terms round the same way again and again. Added one by one, these are off by 1e-11."""
     rows, total = sp.csr_array(np.full((1000, 2), 0.1)), np.zeros((2, 2), order="F")
@@ -34,6 +35,7 @@ def test_rounding_does_not_grow_with_the_rows_of_a_run():
     assert total[1, 0] == pytest.approx(1e4, rel=1e-13)
 
 
+@pytest.mark.slow
 @given(st.integers(0, 10**6), st.integers(1, 50), st.sampled_from([0, 2, 12]), st.booleans())
 def test_a_summary_is_accurate_beside_the_centred_norms(seed, width, skew, has_gram):
     random, n = np.random.default_rng(seed), 700

@@ -20,7 +20,7 @@ from tests.support.checks import assert_exact
 from tests.support.sparse import in_blocks, scrambled, sparse_problem, write_group
 from tests.support.stores import CountingStore
 
-pytestmark = pytest.mark.usefixtures("small_sparse_tiles")
+pytestmark = [pytest.mark.mostly_slow, pytest.mark.usefixtures("small_sparse_tiles")]
 X, Y = sparse_problem(400, 30)
 CSR = sp.csr_array(X)
 
@@ -52,6 +52,7 @@ def test_windows_of_some_rows():
     assert_windows(RowSubset(open_source(scrambled(X), "X"), Mask(rows)), X[rows])
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("axis", [0, 1])
 def test_joined_sources_stay_sparse(axis, kept, tmp_path):
     first, second, third = np.split(X, [2, 17], axis)
@@ -202,6 +203,7 @@ class CountingVectors(CountingStore):
         return await super().get(key, prototype, byte_range)
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("solver", ["cholesky", "qr"])
 def test_a_plan_reads_nothing_and_tasks_share_only_the_chunks_at_their_ends(solver, tmp_path, monkeypatch):
     # A wrapped store counts as remote, and so would be fetched ahead, past the end of a task's rows.

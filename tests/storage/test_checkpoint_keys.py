@@ -40,6 +40,7 @@ def test_no_key_has_lost_an_argument_or_a_field():
     assert [(key, name) for key, names in released.items() for name in names if name not in now.get(key, ())] == []
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::ridgedask.RidgeDaskWarning")
 def test_all_that_a_pass_is_given_declares_its_key(tmp_path, monkeypatch):
     met, key_of = set(), digests.key_of

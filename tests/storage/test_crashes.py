@@ -63,6 +63,7 @@ READERS = {
 }
 
 
+@pytest.mark.slow
 def test_the_old_output_stays_until_the_new_one_is_whole(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     x, y = random_problem(60, 3)

@@ -44,6 +44,7 @@ def files_in(location):
     return {path.removeprefix(f"{root}/") for path in system.find(root)}
 
 
+@pytest.mark.mostly_slow
 @SUFFIXES
 @pytest.mark.parametrize("chunk_values", [5, 30, 200])
 @pytest.mark.parametrize("transposed", [False, True])
@@ -56,6 +57,7 @@ def test_runs_of_rows_fall_into_their_cells(suffix, chunk_values, transposed, tm
     xr.testing.assert_identical(read(location).v, expected)
 
 
+@pytest.mark.mostly_slow
 @SUFFIXES
 def test_every_kind_of_coordinate_comes_back(suffix, folder):
     coords = {
@@ -81,6 +83,7 @@ def test_a_name_is_never_taken_for_a_path(suffix, tmp_path):
         write(location, True, None, Group({"kg/ha": gaps}, {"kg_ha": gaps}))
 
 
+@pytest.mark.slow
 def test_a_store_is_the_old_one_or_the_new_one_after_every_step(folder, monkeypatch):
     location, move, seen = f"{folder}/out.zarr", Place.move, []
     first = xr.Dataset({"v": ("c", [1.0, 2.0]), "one": 1.0}, {"c": [0, 1], "gone": ("c", ["a", "b"])})

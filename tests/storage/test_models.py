@@ -82,6 +82,7 @@ def test_nothing_but_a_model_is_ever_replaced(name, model, tmp_path):
     assert contents(tmp_path) == before
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("error", [OSError("No space left on device"), KeyboardInterrupt()], ids=["full", "Ctrl-C"])
 @pytest.mark.parametrize("name", ["model", "new"])
 def test_a_failed_save_changes_nothing(error, name, model, saved, monkeypatch):
@@ -142,6 +143,7 @@ def with_novelty(name, place, key, folder):
     return folder
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     ("name", "place", "key"),
     [

@@ -41,6 +41,7 @@ def test_each_format_version_has_examples():
     assert len([*SAVED.glob("version-*")]) == FORMAT_VERSION
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("name", MODELS)
 def test_a_saved_model_opens_whole(name):
     kind, parameters, y = MODELS[name]
@@ -97,6 +98,7 @@ def test_a_saved_model_and_summary_of_blocks_open_whole():
             model.predict(rd.hstack([X[:, 0], GRID[:, ::-1]]))
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("name", ["ridge-genes", "summary-genes", "ridge-variants"])
 def test_saved_names_open_whole(name, tmp_path):
     """Each was fitted to COUNTS, in AnnData or in VCF Zarr."""

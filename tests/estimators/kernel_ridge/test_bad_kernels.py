@@ -12,6 +12,7 @@ from tests.support.stores import write
 X, Y = smooth_problem(30)
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -60,6 +61,7 @@ def test_bad_lists_of_gammas(options, message):
         rd.KernelRidgeCV(**options).fit(X, Y)
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("place", [(28, 2), (5, 4)])
 def test_an_asymmetric_matrix_is_refused_with_the_place(place, home, tmp_path):
     matrix = kernel_values(X, X, "rbf")

@@ -18,6 +18,7 @@ from tests.support.kernels import dense_solve, kernel_values, smooth_problem
 from tests.support.reference import random_problem, relative_error, svd_ridge
 from tests.support.stores import counted, write
 
+pytestmark = pytest.mark.mostly_slow
 KERNELS = {
     "linear": {},
     "rbf": {},
@@ -163,6 +164,7 @@ def test_the_model_does_not_follow_later_changes():
     np.testing.assert_array_equal(model.set_params(kernel="linear", gamma=5).predict(NEW), before)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kernel", ["rbf", "linear"])
 def test_training_rows_too_large_to_hold_are_read_again_and_watched(kernel, anywhere, tmp_path):
     x, y = smooth_problem(120, 1500)
@@ -211,6 +213,7 @@ def test_a_precomputed_kernel_is_split_on_both_axes_by_scikit_learn():
     np.testing.assert_allclose(ours, theirs, rtol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::ridgedask.GridEdgeWarning")
 @pytest.mark.parametrize("kind", ["KernelRidge", "KernelRidgeCV"])
 @pytest.mark.parametrize("options", [{}, {"kernel": "rbf", "fit_intercept": True}], ids=["default", "rbf"])

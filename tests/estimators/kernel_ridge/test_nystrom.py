@@ -26,6 +26,7 @@ def features_of(model):
     )
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("fit_intercept", [False, True])
 @pytest.mark.parametrize("kernel", ["rbf", "laplacian", "poly", "linear", "cosine"])
 def test_with_every_row_as_a_landmark_it_is_the_exact_fit(kernel, fit_intercept):
@@ -60,6 +61,7 @@ def test_the_seed_picks_the_landmarks():
     assert picks[0] == picks[1] != picks[2]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::ridgedask.GridEdgeWarning")
 @pytest.mark.parametrize("cv", [None, 3])
 def test_cross_validation_scores_the_mapped_rows(cv, finely_cut, tmp_path):
@@ -86,6 +88,7 @@ def test_a_landmark_that_is_far_from_every_row_with_weight_is_harmless():
     np.testing.assert_allclose(model.predict(x), matrix @ dense_solve(matrix, y, 1.0, weights)[0][:, 0], atol=1e-12)
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("kernel", ["rbf", "cosine", "linear"])
 def test_wide_landmarks_in_several_blocks_give_the_exact_fit(kernel, finely_cut):
     x, y = smooth_problem(30, 200)

@@ -15,6 +15,7 @@ WEIGHTS = np.r_[np.random.default_rng(0).uniform(0.1, 4, 29), 0, 1]
 ALPHAS = [1e-3, 0.1, 10.0]
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("cv", [None, 2])
 def test_scores_and_the_final_fit_in_every_home(cv, home):
     gammas, splits = [0.02, 0.3], cv and list(KFold(cv).split(X))
@@ -33,6 +34,7 @@ def test_scores_and_the_final_fit_in_every_home(cv, home):
         np.testing.assert_allclose(model.predict(X)[:, target], kernels[best] @ dual[:, 0] + intercept, rtol=1e-8)
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("scoring", SCORES)
 @pytest.mark.parametrize("cv", [None, ShuffleSplit(3, test_size=0.3, random_state=0)], ids=["one out", "shuffled"])
 @pytest.mark.parametrize("fit_intercept", [False, True])

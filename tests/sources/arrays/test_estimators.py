@@ -68,6 +68,7 @@ FITS = {
 }
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("case", FITS)
 @pytest.mark.parametrize("kind", SOURCES)
 def test_the_model_is_that_of_the_array_and_the_limit_holds(kind, case, tmp_path):

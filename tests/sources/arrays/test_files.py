@@ -46,6 +46,7 @@ def test_a_file_by_its_path(kind, problem, tmp_path, anywhere):
     np.testing.assert_allclose(model.predict(path).compute(), model.predict(x), rtol=1e-12)
 
 
+@pytest.mark.slow
 @given(st.data())
 def test_any_window_of_any_layout(tmp_path_factory, data):
     shape = data.draw(st.lists(st.integers(1, 5), min_size=1, max_size=4))
@@ -185,6 +186,7 @@ for shape in [(160_000, 50), (100, 80_000)]:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_mapped_pages_do_not_stay_resident(tmp_path):
     """Each file is nearly four times the limit."""

@@ -26,6 +26,7 @@ ROUTES = {
 }
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("chunks", [(7, 5, 2), (25, 18, 1)], ids=str)
 @pytest.mark.parametrize("route", ROUTES)
 def test_gaps_are_nan_and_padding_counts_for_nothing(route, chunks, tmp_path):
@@ -98,6 +99,7 @@ def test_bad_options(options, message):
         rd.open_array(ALLELES, **options)
 
 
+@pytest.mark.slow
 def test_wheat_as_vcf_zarr_with_gaps_and_covariates(tmp_path, anywhere):
     (markers, y), random = wheat(), np.random.default_rng(0)
     is_gap, covariates = random.random(markers.shape) < 0.02, random.standard_normal((len(y), 3))

@@ -36,6 +36,7 @@ def assert_on_the_grids(model):
     assert (predicted.name, predicted.attrs) == ("rain", {"units": "K"})
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("route", ROUTES)
 def test_fields_by_every_route(route, tmp_path, finely_cut):
     x, y = given(route, X, tmp_path), given(route, Y, tmp_path)
@@ -71,6 +72,7 @@ def test_text_dates_and_curved_coordinates_are_saved(tmp_path):
         loaded.predict(x.assign_coords(depth=x.depth + 1))
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("route", FILES)
 def test_packing_and_fill_values_are_decoded(route, tmp_path):
     packing = {"dtype": "int16", "scale_factor": 0.01, "add_offset": 3.0, "_FillValue": -9999}
@@ -83,6 +85,7 @@ def test_packing_and_fill_values_are_decoded(route, tmp_path):
         np.testing.assert_allclose(rd.open_array(raw["sst"]), flat(X.where(X < 4.5)), atol=0.0051)
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("route", ["NumPy", "Dask", "zarr 3", "netCDF 3"])
 @pytest.mark.parametrize("order", [("lon", "lat", "time"), ("lon", "time", "lat"), ("time", "lon", "lat")], ids=str)
 def test_another_order_of_dimensions_is_matched(route, order, model, tmp_path, finely_cut):
@@ -120,6 +123,7 @@ def test_the_same_grid_in_single_precision_or_with_no_labels_is_taken(model):
     xr.testing.assert_allclose(model.predict(flat(X)), FITTED.drop_vars("time"), rtol=1e-8)
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("route", ROUTES)
 def test_samples_that_differ_are_refused(route, tmp_path):
     x, later = given(route, X, tmp_path), Y.assign_coords(time=Y.time + np.timedelta64(1, "D"))
@@ -128,6 +132,7 @@ def test_samples_that_differ_are_refused(route, tmp_path):
             rd.Ridge().fit(x, y, weights)
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     "rows", [slice(3, 25), np.arange(30) % 3 > 0, [29, 4, 4, 17, 8]], ids=["range", "mask", "list"]
 )
@@ -162,6 +167,7 @@ def test_a_square_array_is_not_paired_along_the_wrong_dimension():
     assert_exact(rd.Ridge().fit(rd.open_array(x, transpose=True), y), x.values.T, y.values)
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("route", ["zarr 3", "unloaded"])
 def test_missing_and_corrupt_chunks_are_still_seen(route, tmp_path):
     x, chunk = (

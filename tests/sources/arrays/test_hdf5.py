@@ -119,6 +119,7 @@ def write_anndata(root, x, genes, codes):
             put(column, part, values)
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.filterwarnings("ignore::ridgedask.GridEdgeWarning")
 @pytest.mark.parametrize("route", ["zarr", "h5ad", "h5py"])
 def test_anndata_has_its_names_and_encoded_columns(route, problem, tmp_path):

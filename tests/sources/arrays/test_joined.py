@@ -25,6 +25,7 @@ def parts_of(x, folder, axis, kinds):
     ]
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("axis", [0, 1], ids=["rows", "columns"])
 @pytest.mark.parametrize("kinds", ["zarr NumPy npy", "NumPy NumPy NumPy", "NumPy zarr Dask"])
 def test_parts_of_any_kind(axis, kinds, problem, tmp_path, finely_cut):

@@ -22,6 +22,7 @@ KEEPERS = {
 }
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("kind", KEEPERS)
 def test_sparse_parts_stay_sparse_beside_a_few_dense_columns(kind, tmp_path, anywhere):
     counts = rd.open_array(

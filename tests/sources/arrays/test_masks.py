@@ -32,6 +32,7 @@ class ReadWithAMask:
         return self._values
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("dtype", ["f4", "i2"])
 def test_masked_arrays(dtype):
     masked = np.ma.array(VALUES, dtype, mask=IS_GAP)
@@ -73,6 +74,7 @@ def each_way(tmp_path):
         yield ways
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize(("dtype", "scale"), [("f4", 1), ("f8", 1), ("i4", 1), ("i2", 1), ("i2", 0.1)])
 def test_the_default_fill_of_netcdf(dtype, scale, each_way):
     attrs = {"scale_factor": np.float64(scale)} if scale != 1 else {}
@@ -104,6 +106,7 @@ def test_dimension_scales_alone_do_not_make_a_file_netcdf(fill, expected, tmp_pa
     np.testing.assert_array_equal(rd.open_array(tmp_path / "pixels.h5/v"), [[1, expected]])
 
 
+@pytest.mark.slow
 def test_integer_labels_stay_integers_unless_they_have_a_gap(each_way):
     labels = np.arange(30, dtype="i4") % 2
     for y in each_way(labels):
@@ -112,6 +115,7 @@ def test_integer_labels_stay_integers_unless_they_have_a_gap(each_way):
         assert rd.RidgeClassifier(missing="drop").fit(VALUES, y).classes_.tolist() == [0, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bounds", [{"valid_range": np.array([-40, 39], "i2")}, {"valid_min": np.int16(-40)}], ids=list)
 def test_values_outside_the_valid_range_are_used_with_a_warning(bounds, each_way, tmp_path):
     values, packing = np.where(IS_GAP, -999, VALUES).astype("i2"), {"scale_factor": np.float64(0.1)}

@@ -19,6 +19,7 @@ from tests.support.checks import assert_exact
 from tests.support.command import run
 from tests.support.tables import houses, matrix, to_csv
 
+pytestmark = pytest.mark.mostly_slow
 CLEAN = "area,city,price\n50.5,Oslo,1200\n61.25,Århus,1350.5\n-7,Oslo,990\n80,Lima,2100\n"
 EXPECTED = [[50.5, 0, 1, 0, 1200], [61.25, 0, 0, 1, 1350.5], [-7, 0, 1, 0, 990], [80, 1, 0, 0, 2100]]
 EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
@@ -163,6 +164,7 @@ def test_a_point_is_no_number_beside_decimal_commas(tmp_path):
         opened(tmp_path, EUROPEAN.replace("1200", "1.200"), read_options={"decimal_separator": ","})
 
 
+@pytest.mark.slow
 def test_a_damaged_archive_and_options_that_lose_rows_are_refused(tmp_path):
     with pytest.raises(rd.StoreError, match=r"Cannot read .*t\.csv\.gz"):
         opened(tmp_path, gzip.compress(CLEAN.encode())[:-12], "t.csv.gz")
@@ -285,6 +287,7 @@ def test_options_for_splitting(content, options, expected, tmp_path):
     assert list(rd.open_table(path, target="a", read_options=options)[0].column("b").compute()) == expected
 
 
+@pytest.mark.slow
 @settings(max_examples=40, deadline=None)
 @given(
     st.lists(st.tuples(*[st.text('ab,;|\t"\n#\\é', max_size=5)] * 2), min_size=1, max_size=6),
@@ -300,6 +303,7 @@ def test_any_cells_come_back_as_they_were_written(tmp_path_factory, rows, separa
     assert list(zip(x.column("a").compute(), x.column("b").compute(), strict=True)) == rows
 
 
+@pytest.mark.slow
 def test_a_wide_file_is_split_a_few_rows_at_a_time(tmp_path, monkeypatch):
     monkeypatch.setattr(dialect, "BATCH_CHARACTERS", 2**14)
     monkeypatch.setattr(delimited, "PIECE_BYTES", 0)

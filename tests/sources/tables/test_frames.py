@@ -86,6 +86,7 @@ def test_scikit_learns_checks_of_pandas(check):
     getattr(estimator_checks, check)("Ridge", rd.Ridge())
 
 
+@pytest.mark.slow
 def test_numbers_need_no_pyarrow():
     script = (
         "import sys; sys.modules['pyarrow'] = None\n"

@@ -42,6 +42,7 @@ def test_the_tasks_read_a_folder_and_a_denied_file_is_an_error(server, client):
     assert SECRET not in str(refused.value)
 
 
+@pytest.mark.slow
 def test_predictions_go_to_the_store_whole_or_not_at_all(server, tmp_path):
     options, gate, files = server
     (model := rd.Ridge().fit(*rd.open_table(FRAME, target="price"))).save(tmp_path / "m")

@@ -96,6 +96,7 @@ def test_faults_name_the_file(tmp_path):
         rd.open_table(tmp_path, target="price")
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("name", ["t.parquet", "t.csv"])
 def test_a_url_with_a_password(name, tmp_path):
     FRAME.to_parquet(tmp_path / "t.parquet", row_group_size=25), to_csv(FRAME, tmp_path / "t.csv")
@@ -120,6 +121,7 @@ def test_many_columns(tmp_path, finely_cut):
     assert_exact(model, values[:, :40], values[:, 40])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("writing", [{}, {"write_page_index": True, "data_page_version": "2.0", "store_schema": False}])
 def test_a_large_footer_is_parsed_a_few_row_groups_at_a_time(writing, tmp_path, monkeypatch):
     table = pa.Table.from_pandas(FRAME.assign(code=["1"] * 58 + ["x", "1"]))
@@ -145,6 +147,7 @@ def test_a_large_footer_is_parsed_a_few_row_groups_at_a_time(writing, tmp_path, 
         rd.open_table(path, target="price")
 
 
+@pytest.mark.slow
 def test_a_wide_file_is_opened_once_for_each_read_and_counted(tmp_path, monkeypatch):
     values = np.random.default_rng(0).standard_normal((4, 2000))
     for index, half in enumerate(np.split(values, 2)):
@@ -166,6 +169,7 @@ def test_levels_that_look_like_numbers_are_found_in_groups_that_hold_no_others(t
         assert opened(tmp_path, pa.array(["Oslo", "Oslo."])).shape == (2, 2)
 
 
+@pytest.mark.slow
 def test_a_row_group_larger_than_the_limit_is_decoded_in_batches(tmp_path, monkeypatch):
     values, limit = np.random.default_rng(0).standard_normal((400_000, 24), dtype=np.float32), 32 * 2**20
     y = values.sum(axis=1, dtype=float) + np.cos(np.arange(len(values)))

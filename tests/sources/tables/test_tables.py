@@ -24,6 +24,7 @@ def predicted(model, x):
     return x @ model.coef_.T + model.intercept_
 
 
+@pytest.mark.mostly_slow
 @EVERY_FORM
 def test_a_table_gives_the_model_of_its_matrix(form, tmp_path, anywhere, finely_cut):
     x, y = rd.open_table(saved_as(form, FRAME, tmp_path), target="price")
@@ -35,6 +36,7 @@ def test_a_table_gives_the_model_of_its_matrix(form, tmp_path, anywhere, finely_
     np.testing.assert_array_equal(x.compute(), X)
 
 
+@pytest.mark.mostly_slow(quick=1)
 @EVERY_FORM
 def test_a_saved_model_matches_columns_and_levels_by_name(form, tmp_path):
     rd.Ridge().fit(FRAME.drop(columns="price"), FRAME["price"]).save(tmp_path / "model")
@@ -69,6 +71,7 @@ def with_gaps():
     return frame
 
 
+@pytest.mark.mostly_slow
 @EVERY_FORM
 def test_empty_cells_are_gaps(form, tmp_path):
     frame = with_gaps()
@@ -82,6 +85,7 @@ def test_empty_cells_are_gaps(form, tmp_path):
         rd.Ridge().fit(x[9:12], y[9:12])
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("form", ["csv", "parquet", "pandas"])
 def test_labels_groups_and_weights_come_from_columns(form, tmp_path):
     frame = FRAME.assign(site=[f"site {row % 7}" for row in range(60)], weight=np.arange(1, 61))
@@ -113,6 +117,7 @@ def test_a_target_keeps_its_type(form, values, dtype, tmp_path):
     np.testing.assert_array_equal(y.compute(), np.array(values, dtype), strict=True)
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("rows", [slice(7, 50), np.median(Y) < Y, [59, 3, 3, 20, -4, 8], slice(None, None, -2)])
 @pytest.mark.parametrize("form", ["parquet", "dask"])
 def test_chosen_rows_keep_the_names(form, rows, tmp_path):
@@ -179,6 +184,7 @@ def test_batches_and_summaries_share_their_levels(tmp_path):
     assert_exact(rd.Ridge().fit(*rd.open_table(parts, target="price")), X, Y)
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("form", ["parquet", "pandas"])
 def test_the_dual_and_kernels_read_tables(form, tmp_path, finely_cut):
     table = saved_as(form, FRAME, tmp_path)
@@ -206,6 +212,7 @@ def test_codes_are_the_same_levels_in_every_format(tmp_path):
         np.testing.assert_allclose(model.predict(table), predicted(model, matrix(frame, levels=levels)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["csv", "parquet"])
 def test_diamonds(form, tmp_path):
     path = shared_path("diamonds/diamonds.csv")
@@ -218,6 +225,7 @@ def test_diamonds(form, tmp_path):
     assert (model.report_.categories, model.n_features_in_) == (levels, 26)
 
 
+@pytest.mark.slow
 def test_bike():
     path, targets = shared_path("bike/hour.csv"), ["casual", "registered", "cnt"]
     with pytest.raises(rd.InputError, match=r"'dteday' holds dates.*--drop.*--categorical"):
