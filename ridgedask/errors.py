@@ -32,6 +32,9 @@ class OutputExistsError(RidgeDaskError, FileExistsError):
 class StoreError(RidgeDaskError, OSError, ValueError):
     """A store is damaged, unsupported or out of reach."""
 
+    # Where it is set: what is wrong, without the remedy, for a caller that has another.
+    fault = ""
+
 
 # With MemoryError second, Python refuses the `__new__` by which Dask unpickles an error.
 class MemoryLimitError(MemoryError, RidgeDaskError):

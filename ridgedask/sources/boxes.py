@@ -121,10 +121,10 @@ def check_size(name: str, shape: Index, chunks: Index) -> None:
 
 def note_absent(name: str, labels: Iterable[str], fill: object, missing_chunks: str) -> None:
     if missing_chunks == "raise":
-        raise StoreError(
-            f"Chunk {next(iter(labels))} of {name} is missing. Restore it, or pass "
-            'missing_chunks="fill" if it held only the fill value.'
-        )
+        fault = f"Chunk {next(iter(labels))} of {name} is missing"
+        error = StoreError(f'{fault}. Restore it, or pass missing_chunks="fill" if it held only the fill value.')
+        error.fault = fault
+        raise error
     if missing_chunks == "warn":
         record(ReadLog({(name, str(fill)): set(labels)}))
 

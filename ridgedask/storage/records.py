@@ -228,7 +228,7 @@ def read_record(location: Location, storage_options: StorageOptions) -> Record:
         except UnreadableError:
             raise
         except RidgeDaskError as error:
-            raise damaged(f"its array {name} is absent, incomplete or unreadable") from error
+            raise damaged(getattr(error, "fault", "") or error) from None
         if _digest(arrays[name], [arrays[name]]) != digest:
             raise damaged(f"its array {name} does not match its checksum")
     return Record(header["kind"], header["values"], arrays)
