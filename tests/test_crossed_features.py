@@ -1,7 +1,12 @@
-"""Any source, form, solver, weights, scaling, penalties, gaps and validation together, saved and loaded."""
+"""Any source, form, solver, weights, scaling, penalties, gaps and validation together, on every path of a fit.
 
-import tempfile
-from pathlib import Path
+A new option is an entry in `CHOICES`, and a new way of solving is one in `ROUTES`.
+"""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from types import SimpleNamespace
 
 import dask.array as da
 import numpy as np
@@ -9,18 +14,19 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 import xarray as xr
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from sklearn.model_selection import KFold
 
 import ridgedask as rd
+from ridgedask.linalg.integers import IntegerGram
 from tests.support.gaps import complete, imputed
+from tests.support.kernels import dense_solve, kernel_values
 from tests.support.reference import relative_error
 from tests.support.refits import qr_ridge
 from tests.support.sparse import write_group
 from tests.support.stores import write
 
-ALPHAS = [0.1, 30.0]
+pytestmark = pytest.mark.filterwarnings("ignore::ridgedask.GridEdgeWarning")
+ALPHAS, GAMMA = [0.1, 30.0], 0.005
 
 
 def frame(x):
@@ -48,74 +54,249 @@ SOURCES = {
 }
 
 
-def problem(shape, missing):
-    """Columns in mixed units, one of them mostly zero. Gaps in y lie in the same rows for both targets."""
-    random = np.random.default_rng(0)
-    x = (random.standard_normal(shape) + 2) * np.geomspace(0.1, 10, shape[1])
-    x[np.arange(len(x)) % 4 > 0, 4] = 0
-    y = x @ random.standard_normal((shape[1], 2)) + random.standard_normal((len(x), 2))
-    if missing != "raise":
-        x[[2, 9, 15], [1, 3, 1]] = y[5] = np.nan
-    return x, y
+TALL, WIDE = (24, 6), (18, 22)
+# A case takes one value from each. `cv` is "plain" for no search, and None for leave-one-out.
+CHOICES = {
+    "source": list(SOURCES),
+    "shape": [TALL, WIDE],
+    "dtype": ["f8"],
+    "targets": ["numbers", "gaps in different rows", "classes"],
+    "weighted": [False, True],
+    "cv": ["plain", 3, None],
+    "missing": ["raise", "drop", "mean"],
+    "fit_intercept": [True, False],
+    "form": ["auto", "primal", "dual"],
+    "solver": ["auto", "cholesky", "qr", "svd"],
+    "standardize": [True, False],
+    "penalised": ["evenly", "by factors"],
+    "kernel": [None],
+    "n_components": [None],
+}
 
 
-def refit(x, y, weights, alpha, train, scaled_by, options):
-    """Predictions for every row, from the `train` rows, with the means and scales of the rows `scaled_by`."""
-    x, has_y = imputed(x, weights, scaled_by), ~np.isnan(y[:, 0])
-    penalty = np.ones(x.shape[1]) if options["penalty_factor"] is None else options["penalty_factor"]
-    if options["standardize"]:
-        penalty = penalty * np.cov(x[scaled_by & has_y].T, aweights=weights[scaled_by & has_y], ddof=0).diagonal()
-    rows = train & has_y
-    return qr_ridge(x[rows], y[rows], alpha, weights[rows], penalty, options["fit_intercept"])(x)
+@dataclass
+class Route:
+    """A path that a fit can take. `choices` replace those in `CHOICES`, and with `fixtures` lead small data down it.
+
+    `taken(model, case)` says that the fit went that way, and `refusal(case)` gives the words of one that is due.
+    """
+
+    taken: Callable
+    choices: dict = field(default_factory=dict)
+    fixtures: tuple = ()
+    refusal: Callable = lambda case: None
+    cases: int = 12
 
 
-def brute_force_score(x, y, weights, alpha, cv, options):
-    rows, has_y = np.arange(len(x)), ~np.isnan(y[:, 0])
+def tiles_in(place):
+    return lambda model, case: model.plan_.tiles_in == place and "tiled cholesky" in model.report_.steps
+
+
+def no_tiled_form(case):
+    if case.solver in ("qr", "svd"):
+        return f'solver="{case.solver}" has no tiled form'
+    return "Leave-one-out has no tiled form" if (case.form, case.cv) == ("primal", None) else None
+
+
+def kernel_in(place):
+    return lambda model, case: model.plan_.tiles_in == place and len(model.dual_coef_) > 10
+
+
+def on_workers(model, case):
+    return "worker" in model.plan_.runs_on
+
+
+TILES = {"form": ["primal", "dual"], "solver": ["auto", "cholesky"]}
+KERNEL = {"kernel": ["rbf", "laplacian"], "targets": ["numbers", "gaps in different rows"]}
+APART = {"targets": ["gaps in different rows"], "missing": ["mean"]}
+DENSE, STORED = ["numpy", "zarr", "transposed", "npy"], ["dask", "zarr", "sparse store", "parquet"]
+ROUTES = {
+    "in memory": Route(lambda model, case: model.plan_.tiles_in is None, cases=72),
+    "gaps apart": Route(lambda model, case: model.report_.passes > model.plan_.passes, APART),
+    "tiles": Route(tiles_in("scratch"), TILES, ("tiled",), no_tiled_form),
+    "tiles with gaps apart": Route(tiles_in("scratch"), TILES | APART, ("tiled",), no_tiled_form, 3),
+    "tiles with QR": Route(tiles_in("scratch"), TILES | {"solver": ["qr", "svd"]}, ("tiled",), no_tiled_form, 6),
+    "float32": Route(
+        lambda model, case: model.report_.steps[:2] == ["float32 cholesky", "refinement"],
+        {"source": DENSE, "shape": [TALL], "dtype": ["f4"], "cv": ["plain"], "missing": ["raise"]}
+        | {"form": ["auto", "primal"], "solver": ["auto"]},
+        ("rough",),
+    ),
+    "integers": Route(
+        lambda model, case: model.form_ == "dual" and case.integer_products > 0,
+        {"source": DENSE, "shape": [WIDE], "dtype": ["i1"], "missing": ["raise"], "form": ["dual"]}
+        | {"solver": ["auto", "cholesky"], "standardize": [False], "penalised": ["evenly"]},
+        ("finely_cut",),
+        cases=6,
+    ),
+    "kernel": Route(kernel_in("memory"), KERNEL, ("small_tiles",)),
+    "kernel in tiles": Route(kernel_in("scratch"), KERNEL, ("tiled",), cases=6),
+    "Nystrom": Route(
+        lambda model, case: (model.form_, len(model.dual_coef_)) == ("primal", 10), KERNEL | {"n_components": [10]}
+    ),
+    "cluster": Route(on_workers, {"source": STORED}, ("client",), cases=4),
+    "cluster-gaps apart": Route(on_workers, APART | {"source": STORED, "cv": ["plain"]}, ("client",), cases=1),
+    "cluster-tiles": Route(
+        tiles_in("workers"), TILES | {"source": STORED, "cv": ["plain"]}, ("client", "tiled"), cases=2
+    ),
+    "cluster-Nystrom": Route(on_workers, KERNEL | {"source": STORED, "n_components": [10]}, ("client",), cases=2),
+}
+
+
+def drawn(name):
+    """The route's cases, in which the values of each choice come equally often, in a seeded order."""
+    route, columns = ROUTES[name], {}
+    for option, values in (CHOICES | route.choices).items():
+        # A seed for each choice, so that a new one leaves the others as they were.
+        random = np.random.default_rng(list(f"{name} {option}".encode()))
+        order = random.permutation(max(route.cases, len(values)))[: route.cases]
+        columns[option] = [values[index % len(values)] for index in order]
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def problem(case):
+    """X, the y that is given, and the numbers (n, t) that it stands for. Mixed units, and a column mostly of zeros."""
+    random, (n, p) = np.random.default_rng(0), case.shape
+    x = (random.standard_normal((n, p)) + 2) * np.geomspace(0.1, 10, p)
+    x[np.arange(n) % 4 > 0, 4] = 0
+    x = x.astype(case.dtype).astype(float)
+    given = y = x @ random.standard_normal((p, 2)) + random.standard_normal((n, 2))
+    if case.targets == "classes":
+        given = (y[:, 0].argsort().argsort() * 3 // n).astype(float)
+        y = np.where(given[:, None] == np.arange(3), 1.0, -1.0)
+    if case.missing != "raise":
+        x[[2, 9, 15], [1, 3, 1]] = np.nan
+        # This combination has a known fault, which the last test holds.
+        if (case.targets, case.missing, case.cv) != ("classes", "mean", 3):
+            y[5] = given[5] = np.nan
+        if case.targets == "gaps in different rows":
+            y[[0, 13], [0, 1]] = np.nan
+    return x, given, y
+
+
+def penalty_factor(case):
+    return None if case.penalised == "evenly" else np.linspace(0, 2, case.shape[1])
+
+
+def estimator(case):
+    options = {"fit_intercept": case.fit_intercept, "missing": case.missing}
+    if case.kernel:
+        plain, search = rd.KernelRidge, rd.KernelRidgeCV
+        options |= {"kernel": case.kernel, "n_components": case.n_components, "random_state": 0}
+        options |= {"gamma": GAMMA} if case.cv == "plain" else {"gammas": [GAMMA]}
+    else:
+        is_classifier = case.targets == "classes"
+        plain, search = (rd.RidgeClassifier, rd.RidgeClassifierCV) if is_classifier else (rd.Ridge, rd.RidgeCV)
+        options |= {"form": case.form, "solver": case.solver, "standardize": case.standardize}
+        options |= {"penalty_factor": penalty_factor(case)}
+    if case.cv == "plain":
+        return plain(ALPHAS[0], **options)
+    # A classifier would stratify a number of folds.
+    cv = KFold(case.cv) if case.cv and case.targets == "classes" else case.cv
+    return search(ALPHAS, cv=cv, scoring="neg_mean_squared_error", **options)
+
+
+def solve(case, x, y, weights, alpha, train, scaled_by):
+    """Predictions for every row, from the `train` rows, with the scales of the rows `scaled_by`. X has no gaps."""
+    penalty = np.ones(x.shape[1])
+    if case.kernel:
+        values = kernel_values(x, x, case.kernel, gamma=GAMMA)
+        if not case.n_components:
+            dual, intercept = dense_solve(values, np.nan_to_num(y), alpha, weights * train, case.fit_intercept)
+            return values @ dual + intercept
+        root = np.linalg.cholesky(values[np.ix_(case.landmarks, case.landmarks)])
+        x, penalty = np.linalg.solve(root, values[case.landmarks]).T, np.ones(case.n_components)
+    else:
+        if case.penalised != "evenly":
+            penalty = penalty_factor(case)
+        if case.standardize:
+            penalty = penalty * np.cov(x[scaled_by].T, aweights=weights[scaled_by], ddof=0).diagonal()
+    return qr_ridge(x[train], y[train], alpha, weights[train], penalty, case.fit_intercept)(x)
+
+
+def refit(case, x, y, weights, alpha, train, scaled_by):
+    """As `solve`, with the means of the rows `scaled_by` in the gaps of X, and each target on the rows that have it."""
+    x, fitted = imputed(x, weights, scaled_by), []
+    for rows, targets in itertools.groupby(y.T, lambda target: list(~np.isnan(target))):
+        fitted.append(solve(case, x, np.column_stack(list(targets)), weights, alpha, train & rows, scaled_by & rows))
+    return np.hstack(fitted)
+
+
+def brute_force_score(case, x, y, weights, alpha, trains):
+    """With no `trains` it leaves one out, and pools the predictions."""
+    rows = np.arange(len(x))
 
     def score(test, fitted):
-        return -np.average((y - fitted)[test & has_y] ** 2, axis=0, weights=weights[test & has_y]).mean()
+        counted = (weights * test)[:, None] * ~np.isnan(y)
+        return -np.average(np.nan_to_num(y - fitted) ** 2, axis=0, weights=counted).mean()
 
-    if cv is None:
-        fitted = [refit(x, y, weights, alpha, rows != row, rows >= 0, options)[row] for row in rows]
+    if trains is None:
+        fitted = [refit(case, x, y, weights, alpha, rows != row, rows >= 0)[row] for row in rows]
         return score(rows >= 0, np.array(fitted))
-    trains = [np.isin(rows, train) for train, _ in KFold(cv).split(x)]
-    return np.mean([score(~train, refit(x, y, weights, alpha, train, train, options)) for train in trains])
+    return np.mean([score(~train, refit(case, x, y, weights, alpha, train, train)) for train in trains])
 
 
-@pytest.mark.filterwarnings("ignore::ridgedask.GridEdgeWarning")
-@pytest.mark.parametrize("source", SOURCES)
-@settings(max_examples=6)
-@given(seed=st.integers(0, 2**32))
-def test_every_combination_matches_brute_force(source, seed):
-    random = np.random.default_rng([seed, list(SOURCES).index(source)])
+def training_masks(case, kept):
+    """Over the rows that are kept. A splitter cuts all rows, and a number of folds only those."""
+    rows = np.arange(len(kept) if case.targets == "classes" else kept.sum())
+    masks = [np.isin(rows, train) for train, _ in KFold(case.cv).split(rows)]
+    return [mask[kept] for mask in masks] if case.targets == "classes" else masks
 
-    def pick(*choices):
-        return choices[random.integers(len(choices))]
 
-    shape, missing, cv = pick((24, 6), (18, 22)), pick("raise", "drop", "mean"), pick("plain", 3, None)
-    (x, y), weights = problem(shape, missing), pick(None, np.linspace(0.2, 3, shape[0]))
-    options = {
-        "form": pick("auto", "primal", "dual"),
-        "solver": pick("auto", "cholesky", "qr", "svd"),
-        "fit_intercept": pick(True, False),
-        "standardize": pick(True, False),
-        "penalty_factor": pick(None, np.linspace(0, 2, shape[1])),
-        "missing": missing,
-    }
-    searching = {"alphas": ALPHAS, "cv": cv, "scoring": "neg_mean_squared_error"}
-    model = rd.Ridge(ALPHAS[0], **options) if cv == "plain" else rd.RidgeCV(**searching, **options)
-    with tempfile.TemporaryDirectory() as folder:
-        given_x = SOURCES[source](x, Path(folder))
-        model.fit(given_x, y, weights).save(Path(folder) / "model")
-        model = rd.load(Path(folder) / "model")
-        found = np.asarray(model.predict(given_x))
+def every_case():
+    """The first of each route is quick, and each sixth after it."""
+    for name in ROUTES:
+        for index, case in enumerate(drawn(name)):
+            yield pytest.param(ROUTES[name], case, id=f"{name}-{index}", marks=[pytest.mark.slow] * (index % 6 > 0))
 
-    weights, kept = np.ones(len(x)) if weights is None else weights, complete(x, y) | (missing != "drop")
-    assert (np.isnan(found[:, 0]) == (np.isnan(x).any(axis=1) & (missing == "drop"))).all()
+
+@pytest.mark.parametrize(("route", "choices"), list(every_case()))
+def test_every_combination_matches_brute_force_or_is_refused(route, choices, request, monkeypatch, tmp_path):
+    case, add = SimpleNamespace(**choices, integer_products=0), IntegerGram.add
+    for name in route.fixtures:
+        request.getfixturevalue(name)
+
+    def counted_add(gram, columns):
+        """Neither the plan nor the report names these products."""
+        case.integer_products += 1
+        add(gram, columns)
+
+    monkeypatch.setattr(IntegerGram, "add", counted_add)
+    (x, given_y, y), model = problem(case), estimator(case)
+    weights = np.linspace(0.2, 3, len(x)) if case.weighted else np.ones(len(x))
+    given = SOURCES[case.source](x.astype(case.dtype), tmp_path), given_y, weights if case.weighted else None
+    if words := route.refusal(case):
+        # A plan reads no chunk of X, so what it refuses is refused before the pass.
+        for method in (model.plan, model.fit):
+            with pytest.raises(rd.MemoryLimitError, match=words):
+                method(*given)
+        return
+    assert route.taken(model.fit(*given), case)
+    model.save(tmp_path / "model")
+    model = rd.load(tmp_path / "model")
+    predict = model.decision_function if case.targets == "classes" else model.predict
+    # float32 rows would get float32 predictions.
+    found = np.asarray(predict(x if case.dtype == "f4" else given[0]))
+
+    assert (np.isnan(found[:, 0]) == (np.isnan(x).any(axis=1) & (case.missing == "drop"))).all()
+    kept = complete(x, y) | (case.missing != "drop")
     x, y, weights, alpha = x[kept], y[kept], weights[kept], ALPHAS[0]
-    if cv != "plain":
-        scores = [brute_force_score(x, y, weights, each, cv, options) for each in ALPHAS]
+    if case.n_components:
+        case.landmarks = np.abs(np.asarray(model.X_fit_)[:, None] - imputed(x, weights)).sum(axis=2).argmin(axis=1)
+    if case.cv != "plain":
+        trains = case.cv and training_masks(case, kept)
+        scores = [brute_force_score(case, x, y, weights, each, trains) for each in ALPHAS]
         np.testing.assert_allclose(model.cv_scores_, scores, rtol=1e-8)
         alpha = ALPHAS[np.argmax(scores)]
     everything = np.ones(len(x), bool)
-    assert relative_error(found[kept].T, refit(x, y, weights, alpha, everything, everything, options).T) <= 1e-8
+    assert relative_error(found[kept].T, refit(case, x, y, weights, alpha, everything, everything).T) <= 1e-8
+
+
+@pytest.mark.xfail(strict=True, reason="A row with no label counts in the final means of X, but not in a fold's.")
+def test_a_classifiers_folds_are_imputed_as_its_final_fit_is():
+    case = SimpleNamespace(shape=TALL, dtype="f8", targets="classes", missing="mean", cv=None)
+    x, labels, signs = problem(case)
+    options = {"alphas": ALPHAS, "cv": KFold(3), "missing": "mean", "scoring": "neg_mean_squared_error"}
+    classifier, regressor = rd.RidgeClassifierCV(**options).fit(x, labels), rd.RidgeCV(**options).fit(x, signs)
+    np.testing.assert_allclose(classifier.feature_means_, regressor.feature_means_, rtol=1e-8)
+    np.testing.assert_allclose(classifier.cv_scores_, regressor.cv_scores_, rtol=1e-8)
