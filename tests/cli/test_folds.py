@@ -28,7 +28,7 @@ def score(flags):
     ]
 
 
-@pytest.mark.mostly_slow
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize(
     ("flags", "splitter"),
     [
@@ -88,6 +88,7 @@ def test_a_checkpoint_belongs_to_one_shuffle(data, monkeypatch):
     assert facts(*command)["report"]["bytes_read"] == 0
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

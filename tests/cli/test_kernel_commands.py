@@ -37,6 +37,7 @@ def test_gammas_are_chosen_and_landmarks_repeat(data):
     np.testing.assert_array_equal(rd.load("a").component_indices_, rd.load("b").component_indices_)
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

@@ -47,7 +47,7 @@ def homes(data):
     return frame, np.column_stack([frame["size"], city == "Oslo", city == "Łódź"])
 
 
-@pytest.mark.mostly_slow
+@pytest.mark.mostly_slow(quick=1)
 @TABLES
 def test_coefficients_in_a_table(homes, data, name):
     coef, intercept = svd_ridge(homes[1], data[1], 1.0)
@@ -79,7 +79,7 @@ def test_variants_come_with_the_counted_allele(data):
     np.testing.assert_allclose(read("out.csv"), expected, rtol=1e-9)
 
 
-@pytest.mark.mostly_slow
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("flags", ["", "--kernel linear"])
 @pytest.mark.parametrize("targets", [0, slice(None)])
 def test_a_npy_file_is_coef_itself_and_replaces_only_its_like(data, flags, targets):

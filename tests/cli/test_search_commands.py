@@ -99,6 +99,7 @@ def test_text_labels_are_fitted_predicted_and_scored(tmp_path, data, flags, peer
         assert score == pytest.approx(getattr(metrics, f"{scoring}_score")(data.labels, expected))
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

@@ -162,6 +162,7 @@ def test_values_whose_products_overflow(form):
         rd.Ridge(form=form).fit(1e200 * X, Y)
 
 
+@pytest.mark.mostly_slow(quick=1)
 def test_mistakes_at_predict_and_score(given_as):
     model = rd.Ridge().fit(changed(X, (slice(None), 5), 0), Y)
     with pytest.raises(rd.InputError, match="X has 5 features, but Ridge is expecting 6"):

@@ -71,6 +71,7 @@ def test_matches_scikit_learn_from_stores(tmp_path, anywhere, finely_cut, kind, 
     assert model.score(*paths, weights) == pytest.approx(peer.score(x, y, weights))
 
 
+@pytest.mark.mostly_slow(quick=1)
 @KINDS
 @pytest.mark.parametrize("cv", [None, 4])
 @pytest.mark.parametrize(("class_weight", "weights"), [(None, None), ("balanced", np.linspace(0.1, 2, 90))])

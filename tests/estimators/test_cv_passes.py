@@ -71,6 +71,7 @@ def test_a_tight_limit_holds_and_changes_nothing(tmp_path, shape, targets, optio
     assert relative_error(model.coef_, roomy.coef_) <= 1e-9
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("splitter", [splitters.LeaveOneGroupOut(), splitters.GroupKFold(100)])
 def test_many_splits_do_not_take_rows_times_splits(splitter):
     x, y = random_problem(20_000, 2)
@@ -101,6 +102,7 @@ def test_indices_that_would_outgrow_the_limit_are_refused():
         rd.RidgeCV(cv=splitters.KFold(3), memory_limit="2MiB").plan(*random_problem(100_000, 1))
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("cv", [None, 5])
 @pytest.mark.parametrize("kind", ["one-hot", "noiseless", "square", "wide"])
 @pytest.mark.filterwarnings("error::ridgedask.errors.GridEdgeWarning")

@@ -99,6 +99,7 @@ def test_lazy_coefficients_with_gaps(tmp_path):
     assert model.score(stored, y, per_target=True)[-1] == pytest.approx(peer.score(x[rows], y[rows, -1]))
 
 
+@pytest.mark.mostly_slow(quick=1)
 @rules
 @pytest.mark.parametrize("kind", ["rbf", "precomputed", "nystrom"])
 def test_kernels(missing, kind):
@@ -116,6 +117,7 @@ def test_kernels(missing, kind):
         np.testing.assert_array_equal(model.component_indices_, np.flatnonzero(used[:, 0]))
 
 
+@pytest.mark.mostly_slow(quick=1)
 @rules
 @pytest.mark.parametrize("classes", [np.array([2.0, 5, 7]), np.array(["a", "b", "c"], object)])
 def test_a_classifier_leaves_out_rows_with_no_label(missing, classes):

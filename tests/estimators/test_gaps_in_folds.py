@@ -69,7 +69,7 @@ def test_leave_one_out_holds_the_means(targets):
         assert (model.alpha_[j], model.best_score_[j]) == pytest.approx((peer.alpha_, peer.best_score_))
 
 
-@pytest.mark.mostly_slow
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("kind", ["loo", "count", "groups", "splitter", "one group out"])
 def test_dropped_rows_are_in_no_fold(kind):
     x, y = gappy_problem(70, 6)

@@ -32,7 +32,7 @@ def test_a_plan_leaves_a_generator_of_splits_for_the_fit(kind, missing):
         model.fit(x[:20], y[:20])
 
 
-@pytest.mark.mostly_slow
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("inner", ["groups", "alias", "no groups"])
 def test_groups_are_routed_as_in_scikit_learn(inner):
     (x, y), rows = random_problem(60, 3, targets=1), np.arange(60)

@@ -75,6 +75,7 @@ def test_each_targets_value_lies_on_the_grid_of_y(tmp_path):
         model.target_xarray(scores[1:])
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("lazy", [False, True])
 @pytest.mark.parametrize("masked", [False, True])
 def test_stacked_samples_unstack(lazy, masked):

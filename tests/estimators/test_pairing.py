@@ -69,7 +69,7 @@ def test_features_are_found_by_name_or_refused(kind, originals, shuffled, tmp_pa
         model.score(NAMED[kind](WIDER.iloc[:, 1:], tmp_path / "lacking"), Y.to_numpy())
 
 
-@pytest.mark.mostly_slow
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("kind", NAMED)
 def test_batches_summaries_and_penalties_pair_by_name(kind, originals, shuffled):
     x, other, y = originals[kind], shuffled[kind], Y.to_numpy()

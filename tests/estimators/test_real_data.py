@@ -39,6 +39,7 @@ def test_through_the_command_from_zarr(name, anywhere, tmp_path):
     assert relative_error(np.load(tmp_path / "out.npy").T, fitted.T) <= 1e-8
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("name", FORMS)
 def test_from_dask_arrays(name, anywhere):
     x, y, coef, fitted = solved(name)

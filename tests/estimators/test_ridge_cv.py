@@ -84,6 +84,7 @@ def test_splitters_match_scikit_learn(finely_cut, form, cv):
     assert_same(model, linear_model.RidgeCV(ALPHAS, cv=cv).fit(x, y[:, 0], weights))
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize(
     ("anywhere", "form", "cv", "splitter"),
     [
@@ -149,6 +150,7 @@ def hard_problem(kind, n, p, seed):
     return x, y, weights, alphas
 
 
+@pytest.mark.mostly_slow(quick=1)
 @FORMS
 @pytest.mark.parametrize("folds", [None, 3])
 @pytest.mark.parametrize("width", [5, 30])
@@ -243,6 +245,7 @@ def test_constant_data_scores_as_the_mean_does(form, cv):
     assert model.best_score_ == pytest.approx(peer.best_score_)
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("shape", [(300, 30), (40, 200)])
 def test_the_automatic_grid_follows_the_data_and_holds_the_best_alpha(shape):
     x, y = random_problem(*shape)
@@ -266,6 +269,7 @@ def test_an_edge_warns_but_a_tie_or_zero_does_not():
     assert not rd.RidgeCV([1, 2, 3]).fit(x, np.ones(60)).report_.warnings
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("cv", [None, 3, splitters.KFold(3)])
 def test_a_saved_search_keeps_its_results(tmp_path, cv):
     x, y = random_problem(30, 4)

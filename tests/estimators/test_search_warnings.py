@@ -9,6 +9,7 @@ import ridgedask as rd
 pytestmark = pytest.mark.filterwarnings("error:The best R²", "ignore::ridgedask.GridEdgeWarning")
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("kind", [rd.RidgeCV, rd.KernelRidgeCV])
 def test_sorted_rows_give_a_negative_r2_and_the_advice_to_shuffle(kind):
     x = np.linspace(0, 3, 60)[:, None]

@@ -12,6 +12,7 @@ from tests.support.stores import counted
 solvers = pytest.mark.parametrize("solver", ["auto", "qr"])
 
 
+@pytest.mark.mostly_slow(quick=1)
 @solvers
 def test_one_read_serves_any_objective(tmp_path, finely_cut, solver):
     (x, y), weights = random_problem(30, 4), np.linspace(0, 2, 30)
@@ -44,6 +45,7 @@ def test_any_split_and_order_gives_the_one_fit(solver, order, cuts, offset):
     assert_exact(model, np.repeat(x, counts, axis=0), np.repeat(y, counts, axis=0), tolerance=1e-12)
 
 
+@pytest.mark.mostly_slow(quick=1)
 @solvers
 @pytest.mark.parametrize("features", [slice(1, None, 2), [4, 0, -2], [True, False, False, True, True], [2, 2]])
 def test_select(solver, features):
@@ -57,6 +59,7 @@ def test_a_bad_selection_is_refused(features):
         rd.summarize(*random_problem(9, 5)).select(features)
 
 
+@pytest.mark.mostly_slow(quick=1)
 @solvers
 def test_a_saved_summary_fits_and_adds_as_before(anywhere, tmp_path, solver):
     x, y = random_problem(20, 4, targets=1, offset=1e9)

@@ -39,6 +39,7 @@ def test_summaries_from_two_places_give_the_one_fit(solver, kind):
     assert_exact(model, X, Y, WEIGHTS)
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize(("solver", "factors"), [("cholesky", "0,1,2.5"), ("svd", "factors")])
 def test_fit_takes_the_modelling_options(solver, factors):
     run(f"fit x y --standardize --solver {solver} --penalty-factor {factors} -o model")

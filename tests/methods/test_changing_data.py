@@ -28,6 +28,7 @@ def changing(first, later):
     return da.from_array(first, 60).map_blocks(block, meta=first[:0])
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize(
     ("model", "x"),
     [

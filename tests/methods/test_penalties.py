@@ -19,6 +19,7 @@ def mixed_units(n, p):
     return x * np.geomspace(1e-5, 1e5, p), y
 
 
+@pytest.mark.mostly_slow(quick=1)
 @natural_shapes
 @pytest.mark.parametrize("fit_intercept", [True, False])
 @pytest.mark.parametrize(("standardize", "zeros"), [(True, None), (True, 2), (False, 0), (False, 2)])

@@ -97,6 +97,7 @@ def test_a_rank_that_may_be_deficient_is_unknown(rough):
     assert rd.Ridge(100.0).fit(X, Y).report_.rank == 12
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("seed", range(6))
 @pytest.mark.filterwarnings("ignore::ridgedask.AccuracyWarning")
 def test_a_constant_y_hides_no_dependent_column(seed, rough):

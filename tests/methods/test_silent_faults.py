@@ -44,6 +44,7 @@ def test_a_search_names_a_huge_cell(finely_cut, shape, cv, container):
     assert "size 1e+20 at row 17, column 2," in said
 
 
+@pytest.mark.mostly_slow(quick=1)
 @shapes
 @pytest.mark.parametrize(
     "model",
@@ -66,6 +67,7 @@ def test_a_failed_factorisation_names_the_cell_by_its_column():
         rd.Ridge(solver="qr").fit(pd.DataFrame(x, columns=list("abcde")), y)
 
 
+@pytest.mark.mostly_slow(quick=1)
 @shapes
 def test_one_huge_cell_does_no_harm_to_a_plain_fit(shape):
     x, y = problem(shape, (17, 2), 1e20)
@@ -80,6 +82,7 @@ def test_coefficients_that_underflow_are_reported():
         assert "target 0 may have underflowed" in messages_of(model.fit, x * 1e100, y * scale)
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("cv", [None, 4])
 @pytest.mark.parametrize("search", [rd.RidgeCV(form="primal"), rd.RidgeCV(form="dual"), rd.KernelRidgeCV()])
 def test_a_search_refuses_a_target_whose_squares_underflow(search, cv):

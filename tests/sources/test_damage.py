@@ -91,6 +91,7 @@ def test_a_missing_chunk_warns_in_predict_and_score(holed):
         model.score(root / "x", y)
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize(
     "opened", [str, zarr.open_array, da.from_zarr, lambda path: da.from_zarr(path)[:, ::-1][:, ::-1]]
 )

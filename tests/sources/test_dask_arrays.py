@@ -29,6 +29,7 @@ def test_open_array_transposes_and_then_selects(rows, kind, problem, tmp_path, f
     assert_exact(rd.Ridge().fit(array, y[rows]), x[rows], y[rows])
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize(
     "rows", [slice(5, 5), slice(0, 9, 0), slice(0.5), [], [60], [-61], [0.5], [True, False], [[1]], 3], ids=str
 )
@@ -37,6 +38,7 @@ def test_open_array_refuses_bad_rows(rows, problem, tmp_path):
         rd.open_array(write(tmp_path / "x", problem[0]), rows=rows)
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("opened", [rd.open_array, da.from_zarr])
 def test_an_assignment_to_an_opened_array_counts(opened, problem, tmp_path):
     x, y = problem
@@ -45,12 +47,14 @@ def test_an_assignment_to_an_opened_array_counts(opened, problem, tmp_path):
     assert_exact(rd.Ridge().fit(array, y), x, y)
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("form", ["primal", "dual"])
 def test_x_and_y_cut_from_one_table(form, problem, tmp_path, anywhere, finely_cut):
     table = da.from_zarr(write(tmp_path / "table", np.hstack(problem), (25, 4)))
     assert_exact(rd.Ridge(form=form).fit(table[:, :8], table[:, 8:]), *problem)
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("form", ["primal", "dual"])
 def test_persisted_arrays_are_used_and_left_unchanged(form, problem, anywhere):
     x, y = problem
@@ -79,6 +83,7 @@ def test_a_block_of_the_wrong_shape_is_refused_whole_or_in_parts(problem, finely
             rd.Ridge().fit(features, lying)
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize(
     "use",
     [

@@ -29,6 +29,7 @@ FORMATS = {
 }
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.filterwarnings("ignore::zarr.errors.ZarrUserWarning")
 @pytest.mark.parametrize("form", ["primal", "dual"])
 @pytest.mark.parametrize("name", FORMATS)
@@ -56,6 +57,7 @@ def test_locations(kind, problem, tmp_path, anywhere, monkeypatch):
     assert_exact(rd.Ridge().fit(f"{root[kind]}/inner/X", f"{root[kind]}/y"), x, y)
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("kind", ["memory", "memory URL", "writable zip"])
 def test_stores_that_only_this_process_has(kind, problem, tmp_path, anywhere):
     x, y = problem

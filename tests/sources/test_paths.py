@@ -41,7 +41,7 @@ def rows(location):
     return (rd.open_array(location) if is_array else rd.open_table(location, target=None)[0]).compute().tolist()
 
 
-@pytest.mark.mostly_slow
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("suffix", ["npy", "parquet", "csv"])
 def test_hidden_names_are_passed_over_unless_they_are_spelt_out(root, suffix):
     put(root, {f"p10.{suffix}": 2, f"p9.{suffix}": 1, f".p.{suffix}": 3, f".copies/p9.{suffix}": 4, "_SUCCESS": b""})
@@ -102,6 +102,7 @@ def test_partitions_are_columns_and_a_list_says_that_it_loses_them(root):
         assert rows([f"{root}/{name}" for name in reversed(files)]) == [[2], [1]]
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize(
     ("log", "data"), [("_delta_log/0.json", "k=1"), (".hoodie/0", "k=1"), ("metadata/1.metadata.json", "data/k=1")]
 )

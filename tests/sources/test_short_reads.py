@@ -22,6 +22,7 @@ BLOSC = {
 }
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.filterwarnings("ignore:Numcodecs codecs are not in the Zarr")
 @pytest.mark.parametrize("kind", BLOSC)
 def test_a_blosc_chunk_that_is_cut_short_is_corrupt(kind, tmp_path):

@@ -43,6 +43,7 @@ def test_a_passing_error_is_retried(problem, tmp_path, no_pauses):
     assert store.reads.pop("c/1/0") == 4 and set(store.reads.values()) == {1}
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize(("error", "attempts"), [(ConnectionResetError, 4), (TimeoutError, 4), (PermissionError, 1)])
 def test_a_lasting_error_names_the_chunk(error, attempts, problem, tmp_path, no_pauses):
     x, store = distant(tmp_path / "x", problem[0], (15, 4))

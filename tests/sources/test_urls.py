@@ -18,6 +18,7 @@ from tests.support.web import serving
 LOGIN = "ada:hunter2"
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("options", [{}, {"shards": (30, 8)}, {"zarr_format": 2}], ids=str)
 def test_a_store_over_http(options, problem, tmp_path, anywhere):
     x, y = problem
@@ -66,6 +67,7 @@ def test_a_group_on_a_server_that_lists_nothing(tmp_path):
         rd.open_array(f"http://{host}/data")
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("route", ["URL", "zarr array", "storage option"])
 def test_credentials_are_neither_printed_nor_saved(route, problem, tmp_path):
     x, y = problem

@@ -12,6 +12,7 @@ from tests.support.stores import write
 VALUES = np.random.default_rng(0).standard_normal((4000, 8))
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize(
     ("size", "expected"), [(100, None), (256, 256), (40_000, 40_000), (70_000, 70_000), (9_000_000, 9_000_000)]
 )

@@ -29,6 +29,7 @@ def follows_the_nonzeros(model):
     return all("from the non-zeros" in step for step in model.plan_.pass_details)
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("form", SHAPES)
 def test_fit_predict_and_score(form, kept):
     x, y = sparse_problem(*SHAPES[form])
@@ -44,6 +45,7 @@ def test_fit_predict_and_score(form, kept):
     assert -score == pytest.approx(np.average((y - expected) ** 2, axis=0, weights=weights).mean(), rel=1e-10)
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("form", SHAPES)
 def test_qr_reads_dense_windows(form, kept):
     x, y = sparse_problem(*SHAPES[form])

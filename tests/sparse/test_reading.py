@@ -94,6 +94,7 @@ def test_a_matrix_of_zeros(kept):
     np.testing.assert_allclose(rd.Ridge().fit(kept(0 * X), Y).predict(X[:1])[0], Y.mean(axis=0))
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("matrix", [scrambled(X), scrambled(X.T).T, scrambled(X).tocoo()], ids=["csr", "csc", "coo"])
 def test_the_users_matrix_is_never_changed(matrix):
     before = pickle.dumps(matrix)

@@ -57,7 +57,7 @@ def test_runs_of_rows_fall_into_their_cells(suffix, chunk_values, transposed, tm
     xr.testing.assert_identical(read(location).v, expected)
 
 
-@pytest.mark.mostly_slow
+@pytest.mark.mostly_slow(quick=1)
 @SUFFIXES
 def test_every_kind_of_coordinate_comes_back(suffix, folder):
     coords = {

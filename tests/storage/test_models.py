@@ -31,6 +31,7 @@ def contents(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("targets", [0, slice(1), slice(3)], ids=["vector", "column", "matrix"])
 @pytest.mark.parametrize("fit_intercept", [True, False])
 def test_a_model_comes_back_bit_for_bit(targets, fit_intercept, tmp_path):
@@ -45,6 +46,7 @@ def test_a_model_comes_back_bit_for_bit(targets, fit_intercept, tmp_path):
     np.testing.assert_allclose(loaded.predict(x), model.predict(x), rtol=1e-12, strict=True)
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("place", ["{}/new/folders/m", "{}/a [1]*::é #?", "file://{}/m", "memory://{}/m/"])
 def test_places(place, model, tmp_path):
     for overwrite in (False, True):
@@ -67,6 +69,7 @@ def test_a_model_is_replaced_only_with_overwrite(saved):
     assert rd.load(saved).n_features_in_ == 6 and len(list(saved.iterdir())) == 2
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("name", ["array", "group", "folder", "folder/notes", "odd", "."])
 def test_nothing_but_a_model_is_ever_replaced(name, model, tmp_path):
     write(tmp_path / "array", np.eye(2))
@@ -104,6 +107,7 @@ def test_what_a_killed_save_left_is_no_model_and_no_obstacle(model, saved):
     assert len(list(saved.iterdir())) == 2
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("damage", ["lost", "emptied", "flipped"])
 def test_damage_to_any_array_file_is_found(damage, saved):
     files = [path for path in saved.glob("arrays-*/*/**/*") if path.is_file()]

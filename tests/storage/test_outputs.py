@@ -30,6 +30,7 @@ def read(path):
     return np.load(path) if path.suffix == ".npy" else zarr.open_array(path, mode="r")[...]
 
 
+@pytest.mark.mostly_slow(quick=1)
 @NAMES
 @pytest.mark.parametrize("values", [VALUES, np.asfortranarray(VALUES), np.zeros(7), np.ones((900, 700)).cumsum(0)])
 def test_an_output_is_replaced_only_with_overwrite(name, values, tmp_path):

@@ -44,6 +44,7 @@ def names_in(folder):
     return {path.removeprefix(root).split("/")[1] for path in system.find(root)}
 
 
+@pytest.mark.mostly_slow(quick=1)
 @FORMATS
 def test_an_output_is_whole_or_as_it_was(suffix, folder, monkeypatch):
     def interrupted():

@@ -61,7 +61,7 @@ def test_bad_lists_of_gammas(options, message):
         rd.KernelRidgeCV(**options).fit(X, Y)
 
 
-@pytest.mark.mostly_slow
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("place", [(28, 2), (5, 4)])
 def test_an_asymmetric_matrix_is_refused_with_the_place(place, home, tmp_path):
     matrix = kernel_values(X, X, "rbf")
@@ -78,6 +78,7 @@ def test_the_asymmetry_of_float32_arithmetic_is_averaged_away():
     np.testing.assert_allclose(found, even, rtol=1e-11)
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 @pytest.mark.parametrize("options", [{"kernel": "laplacian"}, {"kernel": "rbf", "n_components": 5}, {}])
 def test_a_gap_is_named_in_fit_predict_and_score(value, options):

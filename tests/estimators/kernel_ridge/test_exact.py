@@ -40,6 +40,7 @@ def assert_close(found, expected, tolerance=1e-8):
     assert relative_error(np.asarray(found).T, expected.T) <= tolerance
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("name", KERNELS)
 def test_every_kernel_matches_scikit_learn(name, home, tmp_path):
     options = {"kernel": name, "alpha": np.array([0.5, 2.0])} | KERNELS[name]
@@ -52,6 +53,7 @@ def test_every_kernel_matches_scikit_learn(name, home, tmp_path):
     assert_close(ours.predict(new), theirs.predict(new))
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("wrap", [np.asarray, lambda values: da.from_array(values, 10)], ids=["numpy", "dask"])
 @pytest.mark.parametrize("kernel", ["rbf", "precomputed"])
 def test_the_intercept_is_exact_and_unpenalised(kernel, wrap, home):
@@ -66,6 +68,7 @@ def test_the_intercept_is_exact_and_unpenalised(kernel, wrap, home):
     )
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize(("shape", "offset"), [((41, 4), 3.0), ((41, 4), 1e7), ((30, 70), 1e4)])
 def test_the_linear_kernel_with_an_intercept_is_ridge(shape, offset, home):
     x, y = random_problem(*shape, offset=offset)
@@ -186,6 +189,7 @@ def test_training_rows_too_large_to_hold_are_read_again_and_watched(kernel, anyw
     assert_close(loaded.predict(x + 0.1), expected)
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize(
     ("kernel", "shape", "limit"),
     [

@@ -36,6 +36,7 @@ def test_with_every_row_as_a_landmark_it_is_the_exact_fit(kernel, fit_intercept)
     assert relative_error(mapped.predict(NEW).T, exact.predict(NEW).T) <= 1e-8
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("kind", ["store", "dask"])
 def test_it_is_ridge_on_the_mapped_rows(kind, anywhere, finely_cut, tmp_path):
     x = write(tmp_path / "x", X, (20, 3)) if kind == "store" else da.from_array(X, (20, 3))

@@ -37,6 +37,7 @@ WRITERS = {
 }
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("kind", WRITERS)
 def test_a_file_by_its_path(kind, problem, tmp_path, anywhere):
     x, y = problem
@@ -126,6 +127,7 @@ def test_a_file_that_is_cut_short_replaced_or_gone(kind, problem, tmp_path, no_p
         rd.Ridge().fit(x, problem[1])
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("route", fields.ENGINES)
 def test_a_netcdf_file_that_was_rewritten_with_another_type(route, tmp_path):
     grid = fields.field().astype("f4")

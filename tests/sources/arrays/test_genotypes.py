@@ -68,6 +68,7 @@ def test_other_variants_and_other_samples_are_refused(tmp_path):
         model.fit(x, y.sortby("samples"))
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize(("dtype", "marker"), [("f4", 1e20), ("f4", np.float64(-99.9)), (">i2", -999), ("i8", 2**62)])
 def test_a_sentinel_in_a_matrix(dtype, marker, tmp_path):
     values = np.arange(12).reshape(4, 3).astype(dtype)

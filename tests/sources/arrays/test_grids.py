@@ -123,7 +123,7 @@ def test_the_same_grid_in_single_precision_or_with_no_labels_is_taken(model):
     xr.testing.assert_allclose(model.predict(flat(X)), FITTED.drop_vars("time"), rtol=1e-8)
 
 
-@pytest.mark.mostly_slow
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("route", ROUTES)
 def test_samples_that_differ_are_refused(route, tmp_path):
     x, later = given(route, X, tmp_path), Y.assign_coords(time=Y.time + np.timedelta64(1, "D"))
@@ -132,7 +132,7 @@ def test_samples_that_differ_are_refused(route, tmp_path):
             rd.Ridge().fit(x, y, weights)
 
 
-@pytest.mark.mostly_slow
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize(
     "rows", [slice(3, 25), np.arange(30) % 3 > 0, [29, 4, 4, 17, 8]], ids=["range", "mask", "list"]
 )

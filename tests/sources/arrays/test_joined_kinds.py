@@ -41,6 +41,7 @@ def test_sparse_parts_stay_sparse_beside_a_few_dense_columns(kind, tmp_path, any
     )
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("kind", KEEPERS)
 def test_a_sparse_part_beside_many_dense_columns(kind, tmp_path, finely_cut):
     others = random_problem(60, 30)[0]

@@ -123,6 +123,7 @@ def test_what_would_be_misread_is_refused(content, message, tmp_path):
         opened(tmp_path, content)
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("suffix", ["txt", "pheno", "phe", "cov", "covar", "tab", "dat"])
 def test_the_command_reads_plinks_tables(suffix, tmp_path):
     (path := tmp_path / f"t.{suffix}").write_text(" FID  IID  Y\n   a   a1  1\n   b   b1  3\n   a   a2  2\n")
@@ -268,6 +269,7 @@ def test_a_decimal_comma_separates_no_cells(content, options, expected, tmp_path
     np.testing.assert_array_equal(x, expected)
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize(
     ("content", "options", "expected"),
     [

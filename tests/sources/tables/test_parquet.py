@@ -26,6 +26,7 @@ def opened(folder, column):
     return rd.open_table(folder / "t.parquet", target="y")[0].compute()
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize(
     ("column", "expected"),
     [

@@ -71,7 +71,7 @@ def with_gaps():
     return frame
 
 
-@pytest.mark.mostly_slow
+@pytest.mark.mostly_slow(quick=1)
 @EVERY_FORM
 def test_empty_cells_are_gaps(form, tmp_path):
     frame = with_gaps()
@@ -107,6 +107,7 @@ def test_labels_groups_and_weights_come_from_columns(form, tmp_path):
     assert found == pytest.approx(linear_model.RidgeCV(alphas, cv=splits).fit(X, Y).best_score_)
 
 
+@pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("form", ["csv", "parquet", "pandas"])
 @pytest.mark.parametrize(
     ("values", "dtype"),
