@@ -22,15 +22,8 @@ from ridgedask.sources.arrays.hdf5 import from_dataset, is_hdf5
 from ridgedask.sources.arrays.named import from_xarray, from_zarr, is_xarray
 from ridgedask.sources.arrays.variables import Variable, source_of
 from ridgedask.sources.base import MemorySource, Source, objects_as_numbers, unmasked
-from ridgedask.sources.dask.arrays import (
-    DaskSource,
-    as_dask,
-    is_opened,
-    with_known_sizes,
-    with_room_for_gaps,
-    wrapped_by,
-)
-from ridgedask.sources.dask.internals import with_checked_stores
+from ridgedask.sources.dask.arrays import DaskSource, as_dask, with_known_sizes, with_room_for_gaps, wrapped_by
+from ridgedask.sources.dask.internals import empty_block, is_opened, with_checked_stores
 from ridgedask.sources.encodings import SPARSE_MATRICES
 from ridgedask.sources.failures import redacted
 from ridgedask.sources.labels.features import Blocks
@@ -170,9 +163,9 @@ def _resolve(value: Any, request: Request, use: Use) -> Opened:
         return _as_it_is(found, request)
     if isinstance(found, Variable):
         return source_of(found, request, use)
-    if isinstance(found, da.Array) and not isinstance(found._meta, np.ndarray):
+    if isinstance(found, da.Array) and not isinstance(empty_block(found), np.ndarray):
         raise InputTypeError(
-            f"{use.role} has blocks of type {type(found._meta).__name__}. Only dense NumPy blocks work."
+            f"{use.role} has blocks of type {type(empty_block(found)).__name__}. Only dense NumPy blocks work."
         )
     if request.converts or found.ndim not in (1, 2) or is_narrow(found.dtype):
         return source_of(
@@ -285,7 +278,7 @@ def sparse_source(value: Any, role: str, name: str, missing_chunks: str) -> Sour
         name = name or redacted(value.store_path).removeprefix("file://")
         source: Source = SparseZarrSource(value, is_transposed, name, missing_chunks)
         return Transposed(source) if is_transposed else source
-    if isinstance(value, da.Array) and issparse(value._meta):
+    if isinstance(value, da.Array) and issparse(empty_block(value)):
         if value.ndim != 2:
             raise InputError(f"{role} has shape {value.shape}, but a Dask array of sparse blocks must be 2-D.")
         return SparseDaskSource(with_known_sizes(value), "a Dask array of sparse blocks", missing_chunks)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import ridgedask as rd
-from ridgedask.sources.zarr.chunks import declared_size
+from ridgedask.sources.zarr.internals import declared_size
 from ridgedask.sources.zarr.stores import LARGE_FILE_BYTES
 from tests.support.stores import write
 

@@ -13,6 +13,7 @@ from ridgedask.sources.arrays.anndata import ZarrPlace, names_beside
 from ridgedask.sources.arrays.flat import Held, decoded
 from ridgedask.sources.arrays.variables import CALL_DIMS, Variable
 from ridgedask.sources.dask.arrays import with_room_for_gaps
+from ridgedask.sources.dask.internals import empty_block
 from ridgedask.sources.encodings import NEUTRAL, Validity
 from ridgedask.sources.labels.grid import CONTIG, CONTIG_INDEX, COUNTED, ID, REFERENCE, Coordinate, text_attributes
 from ridgedask.sources.labels.pairing import as_text
@@ -71,7 +72,7 @@ def from_xarray(array: Any, role: str) -> Variable:
         whole = array.encoding.get("preferred_chunks") or {}
         lines = max(BLOCK_BYTES * len(array) // max(array.nbytes, 1), 1) if array.ndim else 1
         array = array.chunk({dim: whole.get(dim, -1 if axis else lines) for axis, dim in enumerate(array.dims)})
-    if not isinstance(getattr(array.data, "_meta", array.data), np.ndarray):
+    if not isinstance(empty_block(array.data), np.ndarray):
         raise InputTypeError(f"{role} is a DataArray of {type(array.data).__name__}. Pass its .data instead.")
     data = with_room_for_gaps(array.data) if array.chunks else Held(array.data, "an array in memory")
     # These are among the attributes only if the variable was opened without decoding.

@@ -1,7 +1,7 @@
 """Sources as Dask arrays, and Dask arrays as sources."""
 
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -9,9 +9,6 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
-import zarr
-from dask._task_spec import convert_legacy_graph
-from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import List, Task, TaskRef
 
 from ridgedask.errors import InputError
@@ -19,50 +16,29 @@ from ridgedask.model import Array
 from ridgedask.planning.layout import COLUMNS, ROWS, Layout, between, inside, overlapping
 from ridgedask.sources.base import Graph, Origins, Reader, Source, unmasked
 from ridgedask.sources.boxes import extent, relative
-from ridgedask.sources.dask.internals import ORIGINAL, original_of, stores_in, with_checked_stores
+from ridgedask.sources.dask.internals import (
+    Reopen,
+    Tasks,
+    empty_block,
+    origin_of,
+    original_of,
+    plain_zarr_of,
+    remembering,
+    sources_in,
+    stores_in,
+    with_checked_stores,
+)
 from ridgedask.sources.paths import as_given
 from ridgedask.sources.request import Use
-from ridgedask.sources.zarr.arrays import IndexedArray
-
-Reopen = Callable[[Use], Source]
-
-
-class _Origin(MaterializedLayer):
-    """A layer that remembers the source of its array. That is for this process only, so it is never pickled."""
-
-    def __init__(self, tasks: Any, source: Source, reopen: Reopen | None) -> None:
-        super().__init__(tasks)
-        self.source, self.reopen = source, reopen
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return MaterializedLayer, (self.mapping,)
 
 
 def wrapped_by(array: da.Array, use: Use) -> Any:
     """The source or zarr array that `array` presents unchanged, if there is one."""
-    layers = array.dask.layers
-    origin = layers.get(ORIGINAL + array.name, layers.get(array.name))
-    if isinstance(origin, _Origin):
+    if (origin := origin_of(array)) is not None:
         # Which axis holds the samples, and the order of the columns, may depend on the model or on X.
         return origin.source if origin.reopen is None else origin.reopen(use)
     original = original_of(array)
-    if isinstance(original, _Facade):
-        return original.source
-    # from_zarr is untouched only if no getter of the user's own stands between.
-    is_plain = isinstance(original, zarr.Array) and array.name.startswith("from-zarr")
-    return original if is_plain and original.dtype == array.dtype else None
-
-
-def is_opened(array: Any) -> bool:
-    """Whether a Dask array, or a DataArray of one, reads from what was opened before."""
-    layers = array.__dask_graph__().layers
-    originals = (layer.get(name) for name, layer in layers.items() if name.startswith(ORIGINAL))
-    return any(isinstance(each, _Origin | IndexedArray) for each in (*layers.values(), *originals))
-
-
-def sources_in(array: da.Array) -> list[Source]:
-    """Those that a Dask array is computed from."""
-    return [layer.source for layer in array.dask.layers.values() if isinstance(layer, _Origin)]
+    return original.source if isinstance(original, _Facade) else plain_zarr_of(array)
 
 
 class _Facade:
@@ -99,11 +75,8 @@ def as_dask(source: Source, reopen: Reopen | None = None) -> da.Array:
         for (i, rows), (j, columns) in product(*(enumerate(between(edges)) for edges in source.layout.edges)):
             key, window = (name, i, j)[: 1 + facade.ndim], source.window(rows, columns, graph)
             graph.tasks[key] = Task(key, _read_window, window, rows, columns, source.dtype, facade.ndim)
-        layers, dependencies = {name: _Origin(graph.tasks, source, reopen)}, {name: set[str]()}
-        return da.Array(HighLevelGraph(layers, dependencies), name, chunks, meta=meta)
-    whole = da.from_array(facade, chunks, name=name, getitem=_read_block, meta=meta).dask
-    layers = dict(whole.layers) | {ORIGINAL + name: _Origin({ORIGINAL + name: facade}, source, reopen)}
-    return da.Array(HighLevelGraph(layers, whole.dependencies), name, chunks, meta=meta)
+        return remembering(source, reopen, da.Array(graph.tasks, name, chunks, meta=meta))
+    return remembering(source, reopen, da.from_array(facade, chunks, name=name, getitem=_read_block, meta=meta))
 
 
 Place = tuple[slice, slice]
@@ -174,7 +147,7 @@ class _Mosaic:
 
 def with_room_for_gaps(array: da.Array) -> da.Array:
     """Masked integers become floats. A vector is searched first, so that class labels with no gap stay as they are."""
-    if not np.ma.isMA(array._meta) or array.dtype.kind not in "biu":
+    if not np.ma.isMA(empty_block(array)) or array.dtype.kind not in "biu":
         return array
     return (
         array.astype(np.result_type(array.dtype, "f4")) if array.ndim > 1 or da.ma.getmaskarray(array).any() else array
@@ -210,28 +183,19 @@ class DaskSource(Source):
         self.layout = Layout((rows, columns), array.dtype.itemsize, "graph", largest)
 
     @cached_property
-    def _tasks(self) -> dict[Any, Any]:
-        array = self._array
-        optimised = dict(
-            array.__dask_optimize__(with_checked_stores(array, self._missing_chunks).dask, array.__dask_keys__())
-        )
-        # The conversion drops the futures of a persisted array, which must stay to keep its blocks alive.
-        return optimised | convert_legacy_graph(optimised)
+    def _tasks(self) -> Tasks:
+        checked = with_checked_stores(self._array, self._missing_chunks)
+        return Tasks(self._array.__dask_optimize__(checked.dask, self._array.__dask_keys__()))
 
     def _block(self, row: int, column: int, graph: Graph) -> Any:
         position = int(self._positions[ROWS][row]), int(self._positions[COLUMNS][column])
         key = (self._array.name, *position[: self._array.ndim])
-        pending = [key]
-        while pending:
-            needed = pending.pop()
-            if needed not in graph.tasks and needed in self._tasks:
-                graph.tasks[needed] = self._tasks[needed]
-                pending.extend(getattr(self._tasks[needed], "dependencies", ()))
+        self._tasks.copy_to(graph, [key])
         return TaskRef(key)
 
     def origins(self) -> Origins:
         """The user's own steps cannot count, since a graph's names differ from one process to the next."""
-        inputs = {*sources_in(self._array), *(as_given(name) for name in stores_in(self._array))}
+        inputs = {*sources_in(self._array).values(), *(as_given(name) for name in stores_in(self._array))}
         return self._choices | ({"inputs": inputs} if inputs else {})
 
     def window(self, rows: slice, columns: slice, graph: Graph) -> Task:

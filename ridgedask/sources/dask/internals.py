@@ -1,17 +1,24 @@
-"""The zarr arrays inside a user's Dask graph, which zarr itself would read with no checks."""
+"""The only module that uses Dask's private names: the layers of a graph and their names, `_meta`, and expressions.
+
+They serve to check the zarr arrays in a user's graph, and to let an array remember the source that it was made from.
+tests/sources/test_private_names.py lists them, and says which one has moved in a new Dask.
+"""
 
 import io
 import pickle
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import cloudpickle
 import dask.array as da
 import numpy as np
 import zarr
+from dask._task_spec import convert_legacy_graph
 from dask.blockwise import Blockwise
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 
+from ridgedask.sources.base import Graph, Source
+from ridgedask.sources.request import Use
 from ridgedask.sources.zarr.arrays import IndexedArray
 
 ORIGINAL = "original-"
@@ -102,3 +109,77 @@ def with_checked_stores(array: da.Array, missing_chunks: str = "warn", masked: t
         checked = _substituted(holder, plain if name in undecoded and not is_decoded else encoded)
         layers[name] = MaterializedLayer({name: checked}) if name.startswith(ORIGINAL) else checked
     return da.Array(HighLevelGraph(layers, array.dask.dependencies), array.name, array.chunks, meta=array._meta)
+
+
+Reopen = Callable[[Use], Source]
+
+
+class _Origin(MaterializedLayer):
+    """A layer that remembers the source of its array. That is for this process only, so it is never pickled."""
+
+    def __init__(self, tasks: Any, source: Source, reopen: Reopen | None) -> None:
+        super().__init__(tasks)
+        self.source, self.reopen = source, reopen
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return MaterializedLayer, (self.mapping,)
+
+
+def is_opened(array: Any) -> bool:
+    """Whether a Dask array, or a DataArray of one, reads from what was opened before."""
+    layers = array.__dask_graph__().layers
+    originals = (layer.get(name) for name, layer in layers.items() if name.startswith(ORIGINAL))
+    return any(isinstance(each, _Origin | IndexedArray) for each in (*layers.values(), *originals))
+
+
+def origin_of(array: da.Array) -> _Origin | None:
+    """The layer that remembers the source of this very array, if it was made from one."""
+    origin = array.dask.layers.get(ORIGINAL + array.name, array.dask.layers.get(array.name))
+    return origin if isinstance(origin, _Origin) else None
+
+
+def plain_zarr_of(array: da.Array) -> "zarr.Array[Any] | None":
+    """The zarr array that `from_zarr` was given, unless a getter of the user's own may change its values."""
+    original = original_of(array)
+    is_plain = isinstance(original, zarr.Array) and array.name.startswith("from-zarr")
+    return original if is_plain and original.dtype == array.dtype else None
+
+
+def sources_in(array: da.Array) -> dict[str, Source]:
+    """The sources that a Dask array is computed from, each under the name of the array that was made from it."""
+    layers = array.dask.layers.items()
+    return {name.removeprefix(ORIGINAL): layer.source for name, layer in layers if isinstance(layer, _Origin)}
+
+
+def remembering(source: Source, reopen: Reopen | None, array: da.Array) -> da.Array:
+    """`array`, which `from_array` made or which has only one layer, with a note of the source that it reads."""
+    layers = dict(array.dask.layers)
+    name = ORIGINAL + array.name if ORIGINAL + array.name in layers else array.name
+    layers[name] = _Origin(dict(layers[name]), source, reopen)
+    return da.Array(HighLevelGraph(layers, array.dask.dependencies), array.name, array.chunks, meta=array._meta)
+
+
+def empty_block(array: Any) -> Any:
+    """An empty array of the type that a Dask array's blocks have. Any other array stands for itself."""
+    return getattr(array, "_meta", array)
+
+
+def is_shuffled(frame: Any) -> bool:
+    return any("shuffle" in type(step).__name__.lower() for step in frame.optimize(fuse=False).expr.walk())
+
+
+class Tasks:
+    """The tasks of a user's Dask array or DataFrame, from which a pass takes those that it needs."""
+
+    def __init__(self, graph: Any) -> None:
+        tasks = dict(graph)
+        # The conversion drops the futures of a persisted collection, which must stay to keep its blocks alive.
+        self._tasks = tasks | convert_legacy_graph(tasks)
+
+    def copy_to(self, graph: Graph, keys: Iterable[Any]) -> None:
+        """Add the tasks with these keys, and all that they depend on."""
+        pending = list(keys)
+        while pending:
+            if (needed := pending.pop()) not in graph.tasks and needed in self._tasks:
+                graph.tasks[needed] = self._tasks[needed]
+                pending.extend(getattr(self._tasks[needed], "dependencies", ()))

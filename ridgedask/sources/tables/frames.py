@@ -7,13 +7,13 @@ from typing import Any
 import dask
 import numpy as np
 import pyarrow as pa
-from dask._task_spec import convert_legacy_graph
 from dask.task_spec import List, Task, TaskRef
 
 from ridgedask.errors import InputError
 from ridgedask.model import Array
 from ridgedask.planning.layout import overlapping
 from ridgedask.sources.base import Graph
+from ridgedask.sources.dask.internals import Tasks, is_shuffled
 from ridgedask.sources.labels.pairing import Header
 from ridgedask.sources.labels.samples import Ids
 from ridgedask.sources.tables.base import BATCH_BYTES, Batch, Table, batch_rows
@@ -152,8 +152,7 @@ class DaskTable(_Frame):
     def __init__(self, frame: Any) -> None:
         super().__init__(frame, "the Dask DataFrame")
         parts = frame.to_delayed()
-        tasks = dict(parts[0].dask)
-        if any("shuffle" in type(step).__name__.lower() for step in frame.optimize(fuse=False).expr.walk()):
+        if is_shuffled(frame):
             raise InputError(
                 "The Dask DataFrame is shuffled (by a merge, a sort or set_index), so its rows may come in another "
                 "order each time that it is read. Call .persist() on it first, or write it to Parquet."
@@ -163,8 +162,7 @@ class DaskTable(_Frame):
         for name, declared, *found in zip(self.header.names, frame.dtypes, *dtypes, strict=True):
             if {*found} != {str(declared)}:
                 self.types[name] = pa.null()
-        # The conversion drops the futures of a persisted frame, which must stay to keep its partitions alive.
-        self._tasks, self._largest = tasks | convert_legacy_graph(tasks), max(sizes)
+        self._tasks, self._largest = Tasks(parts[0].dask), max(sizes)
         self._keys = [part.key for part, length in zip(parts, lengths, strict=True) if length]
         self.edges, self._index = np.unique(np.cumsum([0, *lengths])), frame.index
 
@@ -178,11 +176,7 @@ class DaskTable(_Frame):
     def window(self, rows: slice, graph: Graph) -> Task:
         touched = overlapping(self.edges, rows)
         keys = self._keys[touched.start : touched.stop]
-        pending = list(keys)
-        while pending:
-            if (needed := pending.pop()) not in graph.tasks and needed in self._tasks:
-                graph.tasks[needed] = self._tasks[needed]
-                pending.extend(getattr(self._tasks[needed], "dependencies", ()))
+        self._tasks.copy_to(graph, keys)
         edges = self.edges[touched.start : touched.stop + 1]
         return Task(None, _Reader, List(*map(TaskRef, keys)), edges, self._positions, self.name)
 

@@ -10,7 +10,7 @@ import dask.array as da
 
 from ridgedask.errors import InputError, warn
 from ridgedask.sources.base import Source
-from ridgedask.sources.dask.internals import ORIGINAL
+from ridgedask.sources.dask.internals import sources_in
 from ridgedask.sources.labels.features import leaves, pair_columns
 from ridgedask.sources.labels.schema import Schema, TableSchema
 from ridgedask.sources.paths import StorageOptions
@@ -146,12 +146,11 @@ def _table_names(schema: Schema | None, width: int) -> list[str | None]:
 
 def _check_computed(array: da.Array, like: Schema) -> None:
     """An array computed from a named one goes by position, which is wrong if that one's order or levels differ."""
-    for key, layer in array.dask.layers.items():
-        source = getattr(layer, "source", None)
-        if source is None or source.schema is None or source.shape[1:] != array.shape[1:]:
+    for name, source in sources_in(array).items():
+        if source.schema is None or source.shape[1:] != array.shape[1:]:
             continue
         # An array that is as it was opened keeps its names, and is matched by them.
-        if key.removeprefix(ORIGINAL) == array.name:
+        if name == array.name:
             continue
         for theirs, mine in zip(*(_table_names(each, source.shape[1]) for each in (source.schema, like)), strict=False):
             if theirs and mine and theirs.casefold() != mine.casefold():

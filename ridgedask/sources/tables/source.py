@@ -18,6 +18,7 @@ from ridgedask.model import Array
 from ridgedask.planning.layout import Layout, between, inside, overlapping, shifted
 from ridgedask.sources.base import Graph, Origins, Source
 from ridgedask.sources.dask.arrays import as_dask
+from ridgedask.sources.dask.internals import empty_block
 from ridgedask.sources.labels.pairing import TEXT
 from ridgedask.sources.labels.samples import ID_COLUMN, Ids, Samples
 from ridgedask.sources.labels.schema import FITTED_ON, Column, TableSchema
@@ -311,7 +312,7 @@ def table_array(source: TableSource, order: Array | None = None, alignment: Alig
         plain = as_dask(source) if source.shape[1] else da.empty((rows, 0), chunks=-1)
     else:
         plain = as_dask(arranged(source, order, alignment)) if alignment else as_dask(source)[order]
-    array: TableArray = TableArray(plain.dask, plain.name, plain.chunks, meta=plain._meta)
+    array: TableArray = TableArray(plain.dask, plain.name, plain.chunks, meta=empty_block(plain))
     array._source, array._order, array._alignment, array._opened_as = source, order, alignment, plain.name
     return array
 

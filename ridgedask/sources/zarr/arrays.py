@@ -10,7 +10,6 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import zarr
-from zarr.core.sync import sync
 from zarr.storage import LocalStore, MemoryStore, ZipStore
 
 from ridgedask.errors import StoreError
@@ -31,7 +30,8 @@ from ridgedask.sources.boxes import (
     relative,
 )
 from ridgedask.sources.failures import describe, redacted
-from ridgedask.sources.zarr.chunks import Chunks, Pending, depth_for, fetched, run_here
+from ridgedask.sources.zarr.chunks import Chunks, Pending, depth_for, fetched
+from ridgedask.sources.zarr.internals import run_here, sync
 from ridgedask.sources.zarr.stores import is_in_this_process, portable, read_directly, read_metadata
 
 

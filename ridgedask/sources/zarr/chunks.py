@@ -5,97 +5,34 @@ zarr's own indexing reads a missing chunk as the fill value, and names no chunk 
 
 import asyncio
 import math
-from collections.abc import AsyncGenerator, Callable, Coroutine, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from collections.abc import AsyncGenerator
+from concurrent.futures import Future
+from typing import Any
 
-import numcodecs
 import numpy as np
 import zarr
-from zarr.abc.codec import BaseCodec
 from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, SuffixByteRequest
-from zarr.codecs import BloscCodec, BytesCodec, ShardingCodec, ZstdCodec
-from zarr.codecs._v2 import V2Codec
-from zarr.codecs.numcodecs import Blosc
-from zarr.core.array_spec import ArrayConfig, ArraySpec
-from zarr.core.buffer import Buffer, default_buffer_prototype
-from zarr.core.sync import _get_loop, sync
+from zarr.codecs import ShardingCodec
 from zarr.dtype import UInt64
 
 from ridgedask.errors import StoreError
 from ridgedask.model import Array
 from ridgedask.sources.boxes import Index
 from ridgedask.sources.failures import UnreadableError, describe, retried_async
+from ridgedask.sources.zarr.internals import (
+    Buffer,
+    Decoder,
+    chunk_spec_of,
+    format_2_codecs,
+    start_on_zarrs_loop,
+    unwrapped,
+    with_faster_zstd,
+)
 from ridgedask.sources.zarr.stores import rectilinear
 
-T = TypeVar("T")
 ABSENT = 2**64 - 1
 # Codecs that give a view of their input, and those that decompress in pieces and then join them.
 VIEWING, JOINING = {"bytes", "transpose", "crc32c"}, {"gzip", "zlib", "bz2", "lzma"}
-
-
-class _InlineExecutor(ThreadPoolExecutor):
-    def submit(self, function: Callable[..., T], /, *arguments: Any, **keywords: Any) -> Future[T]:
-        future: Future[T] = Future()
-        # On Python 3.14, awaiting a finished future gives the loop no turn, and it keeps each result until it has one.
-        asyncio.get_running_loop().call_soon(future.set_result, function(*arguments, **keywords))
-        return future
-
-
-def run_here(coroutine: Coroutine[Any, Any, T]) -> T:
-    """Run on the calling thread. zarr's shared loop and pool would use cores and memory outside the plan."""
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        loop = asyncio.new_event_loop()
-    else:
-        return sync(coroutine)
-    loop.set_default_executor(_InlineExecutor(1))
-    try:
-        return loop.run_until_complete(coroutine)
-    finally:
-        loop.close()
-
-
-def _spec(shape: Index, dtype: Any, fill_value: Any, order: Any) -> ArraySpec:
-    config = ArrayConfig.from_dict({"order": order})
-    return ArraySpec(shape, dtype, fill_value, config, default_buffer_prototype())
-
-
-def _unwrapped(codecs: Sequence[Any]) -> Sequence[Any]:
-    """zarr wraps the filters and the compressor of format 2 as one codec."""
-    if isinstance(first := codecs[0], V2Codec):
-        return [codec for codec in (*(first.filters or ()), first.compressor) if codec]
-    return codecs
-
-
-def _is_blosc(codecs: Sequence[Any]) -> bool:
-    """Whether the stored bytes are Blosc's."""
-    return any(isinstance(last, numcodecs.Blosc | BloscCodec | Blosc) for last in _unwrapped(codecs)[-1:])
-
-
-class _Decoder:
-    """Codecs undone in turn. zarr's pipeline makes a task for each, which takes longer than decoding a small chunk."""
-
-    def __init__(self, codecs: Sequence[Any], spec: ArraySpec) -> None:
-        self._steps, self._is_blosc = [], _is_blosc(codecs)
-        for codec in codecs:
-            self._steps.append((codec, spec))
-            spec = codec.resolve_metadata(spec)
-
-    async def __call__(self, value: Any) -> Array:
-        if not len(value):
-            raise ValueError("it is empty")
-        # Blosc trusts the length in its 16-byte header, and would read on into other memory.
-        if self._is_blosc and len(value) < max(16, int.from_bytes(value[12:16].to_bytes(), "little")):
-            raise ValueError("it is cut short")
-        for codec, spec in reversed(self._steps):
-            # A codec defines one method or the other.
-            if type(codec).decode is BaseCodec.decode:
-                value = await codec._decode_single(value, spec)
-            else:
-                (value,) = await codec.decode([(value, spec)])
-        return value.as_numpy_array()
 
 
 class Chunks:
@@ -115,7 +52,7 @@ class Chunks:
         self.shape: Index = array.shards or array.chunks
         codecs: Any
         if metadata.zarr_format == 2:
-            codecs, order = [V2Codec(metadata.filters, metadata.compressor)], metadata.order
+            codecs, order = format_2_codecs(metadata), metadata.order
         else:
             codecs, order = metadata.codecs, "C"
             if len(codecs) == 1 and isinstance(codecs[0], ShardingCodec):
@@ -124,15 +61,15 @@ class Chunks:
                 codecs, self.shape = list(codecs[0].codecs), codecs[0].chunk_shape
             elif any(isinstance(codec, ShardingCodec) for codec in codecs):
                 self.shape = metadata.chunk_grid.chunk_shape
-        self._spec = _spec(self.shape, metadata.dtype, metadata.fill_value, order)
-        self._codecs, self._decoder = codecs, _Decoder(with_faster_zstd(codecs), self._spec)
+        self._spec = chunk_spec_of(self.shape, metadata.dtype, metadata.fill_value, order)
+        self._codecs, self._decoder = codecs, Decoder(with_faster_zstd(codecs), self._spec)
 
     @property
     def copies(self) -> int:
         """What decoding a chunk takes, in chunks: the stored bytes, and a codec's input and output."""
         names = [
             codec.codec_id if self._metadata.zarr_format == 2 else codec.to_dict()["name"].removeprefix("numcodecs.")
-            for codec in _unwrapped(self._codecs)
+            for codec in unwrapped(self._codecs)
         ]
         if JOINING.intersection(names):
             return 4
@@ -197,14 +134,14 @@ class Chunks:
     async def _table(self, key: str) -> Array | None:
         """A shard's index: the offset and length of each chunk in it."""
         assert self._sharding is not None
-        spec = _spec((*self._per_shard, 2), UInt64(endianness="little"), ABSENT, "C")
+        spec = chunk_spec_of((*self._per_shard, 2), UInt64(endianness="little"), ABSENT, "C")
         codecs, size = self._sharding.index_codecs, 8 * math.prod(spec.shape)
         for codec in codecs:
             size = codec.compute_encoded_size(size, spec)
         at_start = getattr(self._sharding.index_location, "value", self._sharding.index_location) == "start"
         stored = await self._get_part(key, RangeByteRequest(0, size) if at_start else SuffixByteRequest(size), size)
         return (
-            None if stored is None else await self._decode(_Decoder(codecs, spec), stored, f"The index of shard {key}")
+            None if stored is None else await self._decode(Decoder(codecs, spec), stored, f"The index of shard {key}")
         )
 
     async def _inner(self, index: Index, table: Array | None) -> Buffer | None:
@@ -220,7 +157,7 @@ class Chunks:
     async def decode(self, index: Index, stored: Buffer) -> Array:
         return await self._decode(self._decoder, stored, f"Chunk {self.label(index)}")
 
-    async def _decode(self, decoder: _Decoder, stored: Buffer, what: str) -> Array:
+    async def _decode(self, decoder: Decoder, stored: Buffer, what: str) -> Array:
         try:
             return await decoder(stored)
         except MemoryError:
@@ -230,43 +167,6 @@ class Chunks:
 
     def _corrupt(self, what: str, how: str) -> StoreError:
         return StoreError(f"{what} of {self._name} is corrupt ({how}). Restore it from a copy, or write it again.")
-
-
-# Decompress zarr's default codec straight into a NumPy array.
-#
-# zarr decompresses into `bytes`, whose memory arrives in small pages. NumPy asks for huge ones, which
-# takes about a third off the time to read chunks of 32 MB or more.
-
-
-MAGIC = bytes.fromhex("28b52ffd")
-
-
-def declared_size(header: bytes) -> int | None:
-    """The decompressed size in a frame's first 18 bytes, if it takes two, four or eight of them."""
-    if len(header) < 18 or header[:4] != MAGIC or not header[4] >> 6:
-        return None
-    # A byte for the window, unless the frame is one segment, and a dictionary's number come first.
-    start = 5 + (not header[4] & 0x20) + (0, 1, 2, 4)[header[4] & 3]
-    length = 2 ** (header[4] >> 6)
-    return int.from_bytes(header[start : start + length], "little") + 256 * (length == 2)
-
-
-class _IntoArray(ZstdCodec):
-    async def _decode_single(self, chunk_bytes: Buffer, chunk_spec: ArraySpec) -> Buffer:
-        stored = chunk_bytes.as_numpy_array()
-        size = math.prod(chunk_spec.shape) * chunk_spec.dtype.to_native_dtype().itemsize
-        # A shorter frame would leave the rest of the array unwritten, with no error.
-        if declared_size(stored[:18].tobytes()) != size:
-            return await super()._decode_single(chunk_bytes, chunk_spec)
-        values = np.empty(size, np.uint8)
-        numcodecs.Zstd().decode(stored, values)
-        return chunk_spec.prototype.buffer.from_array_like(values)
-
-
-def with_faster_zstd(codecs: Sequence[Any]) -> Sequence[Any]:
-    if [type(codec) for codec in codecs[:2]] == [BytesCodec, ZstdCodec]:
-        return [codecs[0], _IntoArray(), *codecs[2:]]
-    return codecs
 
 
 MOST_IN_FLIGHT, MOST_BYTES_IN_FLIGHT = 64, 128 * 2**20
@@ -293,6 +193,5 @@ async def fetched(
         await asyncio.sleep(0)
         for upcoming in order[position : position + depth + 1]:
             if upcoming not in pending:
-                # A remote store's connections belong to zarr's own event loop.
-                pending[upcoming] = asyncio.run_coroutine_threadsafe(chunks.fetch_one(upcoming), _get_loop())
+                pending[upcoming] = start_on_zarrs_loop(chunks.fetch_one(upcoming))
         yield index, await asyncio.wrap_future(pending.pop(index))

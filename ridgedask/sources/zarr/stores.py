@@ -18,14 +18,13 @@ import numpy as np
 import zarr
 from fsspec.implementations.local import LocalFileSystem
 from zarr.abc.store import Store
-from zarr.core.buffer import Buffer, default_buffer_prototype
-from zarr.core.sync import sync
-from zarr.storage import FsspecStore, LocalStore, MemoryStore, StorePath, WrapperStore, ZipStore
+from zarr.storage import FsspecStore, LocalStore, MemoryStore, StorePath, ZipStore
 
 from ridgedask.errors import InputError, PathNotFoundError, StoreError
 from ridgedask.sources.encodings import ENCODED_COLUMNS, SPARSE_MATRICES
 from ridgedask.sources.failures import UnreadableError, describe, is_denied, redacted, retried, retried_async
 from ridgedask.sources.paths import Location, StorageOptions, cannot_open, is_url, local_path
+from ridgedask.sources.zarr.internals import Buffer, default_buffer_prototype, ensure_open, innermost, sync
 
 ARRAY_FILES = ("zarr.json", ".zarray")
 # catch_warnings is process-wide, so two that overlap would leave their filter behind.
@@ -160,7 +159,7 @@ def _contents(store: Store, path: str, name: object) -> str:
 
 async def _arrays_under(store: Store, root: str) -> list[str]:
     """The first arrays below `root`, found by name, since one unsupported array breaks zarr's own listing."""
-    await store._ensure_open()
+    await ensure_open(store)
     prototype, arrays, folders = default_buffer_prototype(), [], [root]
     for folder in folders:
         children = sorted({child.strip("/") async for child in store.list_dir(folder)})
@@ -214,7 +213,7 @@ def read_directly(array: "zarr.Array[Any]") -> "zarr.Array[Any]":
     store = _Folder(folder, read_only=True)
     # Threads would race to open it. A folder that is absent here may still be there for the workers.
     with suppress(FileNotFoundError):
-        sync(store._ensure_open())
+        sync(ensure_open(store))
     return zarr.Array(zarr.AsyncArray(array.metadata, StorePath(store, array.path)))
 
 
@@ -224,8 +223,7 @@ def portable(store: Store) -> Store | Path:
 
 
 def is_in_this_process(store: Store) -> bool:
-    if isinstance(store, WrapperStore):
-        return is_in_this_process(store._store)
+    store = innermost(store)
     file_system = getattr(store, "fs", None)
     in_memory = "memory" in getattr(getattr(file_system, "sync_fs", file_system), "protocol", "")
     return in_memory or isinstance(store, MemoryStore) or (isinstance(store, ZipStore) and not store.read_only)
