@@ -1,5 +1,6 @@
 """Open the arrays and tables that the flags name, with the same rows chosen in each."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -7,7 +8,7 @@ import dask.array as da
 import numpy as np
 
 import ridgedask as rd
-from ridgedask.cli.inputs import Opener, flag_for, row_slice
+from ridgedask.cli.inputs import Opener, flag_for, pairs_of, read_options, row_slice
 from ridgedask.errors import InputError, warn
 from ridgedask.model import Array
 from ridgedask.sources.base import Source
@@ -16,12 +17,12 @@ from ridgedask.sources.dataset import open_aligned, open_features
 from ridgedask.sources.factors import in_order_of
 from ridgedask.sources.labels.features import table_columns
 from ridgedask.sources.labels.pairing import as_text
-from ridgedask.sources.labels.schema import telling
 from ridgedask.sources.request import needing_tables
 from ridgedask.sources.tables.files import is_plain_folder, names_a_table
+from ridgedask.units import quoted
 
 if TYPE_CHECKING:
-    from ridgedask.cli.tables import OpenTable
+    from ridgedask.sources.tables.choosing import OpenTable
 
 IN_MESSAGES = {"y": "Y", "C": "--covariates", "sample_weight": "--weights", "groups": "--groups"}
 FOR_ARRAYS, FOR_TABLES = ("transpose", "sample_dim", "sum_axis", "missing_value"), ("features", "drop")
@@ -64,7 +65,19 @@ def open_data(flags: Opener, x: str, y: str | None, model: Any = None, needs_y: 
     return _Opening(flags, model._schemas if model else (None, None)).data(x, y, needs_y)
 
 
+def _names(opened: "OpenTable", texts: Iterable[str] | None) -> list[str]:
+    """The columns that a flag names. Commas separate names, unless the whole text is one."""
+    header = opened.table.header
+    return [header.find(name) for text in texts or () for name in ([text] if text in header else text.split(","))]
+
+
+def _has(opened: "OpenTable", text: str) -> bool:
+    return text in opened.table.header or all(name in opened.table.header for name in text.split(","))
+
+
 class _Opening:
+    """Finds the input that each flag speaks of. A table's own `OpenTable` then chooses its rows and columns."""
+
     def __init__(self, flags: Opener, like: tuple[Any, Any]) -> None:
         self.flags, self.like = flags, like
         self.tables: dict[str, OpenTable] = {}
@@ -73,7 +86,7 @@ class _Opening:
     def _open(self, role: str, location: str, is_table: bool = False) -> None:
         if is_table or names_a_table(location):
             with needing_tables("A table"):
-                from ridgedask.cli.tables import OpenTable, read_options
+                from ridgedask.sources.tables.choosing import OpenTable
             self.tables[role] = OpenTable(
                 location, self.flags.options, read_options(self.flags.read_option), self.flags.id_name
             )
@@ -83,7 +96,7 @@ class _Opening:
             self.arrays[role] = self.flags.array(location, transpose=role == "y" and self.flags.transpose_y)
 
     def _holder(self, text: str) -> "OpenTable | None":
-        return next((self.tables[role] for role in "yX" if role in self.tables and self.tables[role].has(text)), None)
+        return next((self.tables[role] for role in "yX" if role in self.tables and _has(self.tables[role], text)), None)
 
     def _open_all(self, x: str, y: str | None, needs_y: bool) -> None:
         flags = self.flags
@@ -93,13 +106,14 @@ class _Opening:
             try:
                 self._open("y", y, bool(flags.target) and is_plain_folder(y, flags.options, True))
             except rd.PathNotFoundError as error:
-                if "X" in self.tables and self.tables["X"].has(y):
+                if "X" in self.tables and _has(self.tables["X"], y):
                     raise rd.PathNotFoundError(f"{error} For that column of X, give --target {y}.") from None
                 raise
         knows_target = flags.target or table_columns(self.like[1])
         if needs_y and y is None and not ("X" in self.tables and knows_target):
+            listing = quoted(self.tables["X"].table.header.names, 12) if "X" in self.tables else ""
             raise InputError(
-                f"Name the target's column with --target, or give Y. {x} has {self.tables['X'].listing}."
+                f"Name the target's column with --target, or give Y. {x} has {listing}."
                 if "X" in self.tables
                 else "Give the arrays X and Y, or a CSV or Parquet table and --target."
             )
@@ -110,7 +124,7 @@ class _Opening:
                 self._open(role, text)
             except rd.PathNotFoundError:
                 if (opened := self.tables.get("y") or self.tables.get("X")) and "/" not in text:
-                    opened.names([text])  # Its error gives the nearest names.
+                    _names(opened, [text])  # Its error gives the nearest names.
                 raise
 
     def _refuse_idle_flags(self, has_y: bool) -> None:
@@ -147,7 +161,7 @@ class _Opening:
             warn(f"--covariates lacks {lost:,} of the sample IDs of X, so those samples get no prediction.")
         for role, alignment in zip(roles, found.values(), strict=True):
             if role in self.tables:
-                self.tables[role].align(alignment)
+                self.tables[role].pick(alignment.rows, alignment)
             else:
                 self.arrays[role] = aligned_array(self.arrays[role], sources[role], alignment)
 
@@ -157,7 +171,7 @@ class _Opening:
         kept[row_slice(rows or ":")] = True
         for role in roles:
             if texts := [text for text in self.flags.where or () if self._role_of(text.partition("=")[0]) == role]:
-                kept &= self.tables[role].where(texts)
+                kept &= self.tables[role].where(pairs_of("--where", "COLUMN=VALUE", texts))
         if not kept.any():
             raise InputError(f"--rows and --where select none of the {count:,} rows.")
         return kept
@@ -199,7 +213,7 @@ class _Opening:
 
     def _role_of(self, name: str) -> str:
         roles = [role for role in "yX" if role in self.tables]
-        return next((role for role in roles if self.tables[role].has(name)), roles[-1])
+        return next((role for role in roles if _has(self.tables[role], name)), roles[-1])
 
     def _beside(self, role: str, text: str | None) -> Any:
         if role in self.tables:
@@ -215,8 +229,8 @@ class _Opening:
         for text in texts or ():
             whole = any(text in opened.table.header for opened in self.tables.values())
             for name in [text] if whole else text.split(","):
-                tables = [opened for opened in self.tables.values() if opened.has(name)] or [*self.tables.values()]
-                names += [(each, tables[0]) for each in tables[0].names([name])]
+                tables = [opened for opened in self.tables.values() if _has(opened, name)] or [*self.tables.values()]
+                names += [(each, tables[0]) for each in _names(tables[0], [name])]
         return names
 
     def _share_uses(self) -> None:
@@ -225,10 +239,10 @@ class _Opening:
         conditions = [text.partition("=")[0] for text in flags.where or ()]
         names = [flags.weights, flags.groups, *(name for name in conditions if conditions.count(name) == 1)]
         holder = self.tables.get("y") or self.tables.get("X")
-        targets = holder.targets_read if holder else []
         for opened in (self.tables[role] for role in ("X", "C") if role in self.tables):
-            opened.spent += [name for name in names if name and name in opened.table.header]
-            opened.named_as_targets = targets if flags.target else telling(targets)
+            opened.spend(filter(None, names))
+            if holder:
+                opened.beware_of_targets(holder, bool(flags.target))
 
     def data(self, x: str, y: str | None, needs_y: bool) -> Data:
         flags = self.flags
@@ -241,21 +255,21 @@ class _Opening:
         weights, groups = self._beside("sample_weight", flags.weights), self._beside("groups", flags.groups)
         categorical, targets = [name for name, _ in self._columns(flags.categorical)], self.arrays.get("y")
         holder = self._holder(flags.covariates) if flags.covariates is not None else None
-        covariates = holder.names([flags.covariates or ""]) if holder else []
+        covariates = _names(holder, [flags.covariates or ""]) if holder else []
         if holder and holder is not self.tables.get("X"):
-            holder.spent += covariates
+            holder.spend(covariates)
         if opened := self.tables.get("X" if y is None else "y"):
             if needs_y:
-                targets = opened.targets(flags.target, categorical, self.like[1])
+                opened.choose_targets(_names(opened, flags.target) or opened.usual_targets(self.like[1]))
+                targets = opened.read_targets(categorical, len(opened.targets) == 1, self.like[1])
             else:
-                opened.spent += opened.names(text for text in flags.target or () if opened.has(text))
+                opened.spend(_names(opened, (text for text in flags.target or () if _has(opened, text))))
         self._share_uses()
         features, penalised = self._features(holder, covariates, categorical)
-        used = {name for opened in self.tables.values() for name in (*opened.features_read, *opened.targets_read)}
-        if not any(self.like) and (idle := [name for name in categorical if name not in used]):
-            raise InputError(
-                f"The column {idle[0]!r} is named as categorical, but it is neither a feature nor a target."
-            )
+        if categorical and not any(self.like):
+            from ridgedask.sources.tables.choosing import refuse_unused_categorical
+
+            refuse_unused_categorical(categorical, self.tables.values())
         if getattr(self.like[0], "kind", "") == "blocks" and features.shape[1:] == self.like[0].widths[1:]:
             raise InputError("The model was fitted with covariates, so give those of these rows with --covariates.")
         return Data(features, targets, weights, groups, penalised, {} if needs_y else self._copied())
@@ -263,20 +277,21 @@ class _Opening:
     def _features(self, holder: "OpenTable | None", covariates: list[str], categorical: list[str]) -> tuple[Any, Any]:
         flags, opened, like = self.flags, self.tables.get("X"), self.like[0]
         is_stacked = getattr(like, "kind", "") == "blocks"
-        likes = like.parts if is_stacked else (None, like)
+        likes, levels = like.parts if is_stacked else (None, like), dict.fromkeys(categorical)
+        x: Any
         x, own = self.arrays.get("X"), covariates if holder is opened else []
         if opened:
             names = (
-                list(dict.fromkeys(opened.names(flags.features) + own)) if flags.features and not likes[-1] else None
+                list(dict.fromkeys(_names(opened, flags.features) + own)) if flags.features and not likes[-1] else None
             )
-            drop = [] if likes[-1] else opened.names(flags.drop)
-            x = opened.features(names, drop, categorical, likes[-1])
+            drop = [] if likes[-1] else _names(opened, flags.drop)
+            x = opened.features_for(likes[-1], names, drop, levels)
         if flags.covariates is None:
             return x, None
         # A model of blocks has its covariates in the first, wherever they are found now.
         if opened and own and not is_stacked:
-            return x, opened.penalised(x, own)
+            return x, x.penalised(own)
         beside = holder or self.tables.get("C")
-        block = beside.features(covariates or None, [], categorical, likes[0]) if beside else self.arrays["C"]
+        block = beside.features_for(likes[0], covariates or None, [], levels) if beside else self.arrays["C"]
         joined = rd.hstack([block, x])
         return joined, (np.arange(joined.shape[1]) >= (block.shape[1] if block.ndim == 2 else 1)).astype(float)

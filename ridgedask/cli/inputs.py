@@ -32,6 +32,27 @@ def storage_options(pairs: list[str] | None) -> dict[str, Any]:
     return options
 
 
+def pairs_of(flag: str, form: str, texts: list[str] | None) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for text in texts or ():
+        key, separator, value = text.partition("=")
+        if not separator:
+            raise InputError(f"{flag} takes {form}, not {text!r}.")
+        found.setdefault(key, []).append(value)
+    return found
+
+
+def read_options(texts: list[str] | None) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    for key, values in pairs_of("--read-option", "KEY=VALUE", texts).items():
+        options[key] = values if key == "nullstr" else values[-1]
+        if key in ("skip", "max_line_size") and values[-1].isdecimal():
+            options[key] = int(values[-1])
+        elif key == "header":
+            options[key] = {"true": True, "false": False}.get(values[-1].lower())
+    return options
+
+
 def row_slice(text: str) -> slice:
     try:
         start, stop = (int(part) if part.strip() else None for part in text.split(":"))

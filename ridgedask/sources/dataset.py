@@ -14,7 +14,7 @@ from ridgedask.sources.base import MemorySource, Source
 from ridgedask.sources.labels.features import leaves
 from ridgedask.sources.labels.grid import Grid
 from ridgedask.sources.labels.samples import align_hint, check_same_samples
-from ridgedask.sources.labels.schema import Schema, Schemas, TableSchema, telling
+from ridgedask.sources.labels.schema import Schema, Schemas, TableSchema, target_among_features, telling
 from ridgedask.sources.opening import open_source
 from ridgedask.sources.views.transformed import watched
 
@@ -101,14 +101,12 @@ def open_column(value: Any, role: str, x: Source, *, numeric: bool = True) -> So
 
 
 def _refuse_target_among_features(x: Source, y: Source) -> None:
-    """For a table that is given whole. Such a column may be the target itself or, say, last year's."""
+    """For a table that is given as a path, all of whose columns become features."""
     if isinstance(x.schema, TableSchema) and isinstance(y.schema, TableSchema):
         features = x.schema.input_names()
         if twins := [name for name in telling(y.schema.input_names()) if name in features]:
-            raise InputError(
-                f"The target {twins[0]!r} is also a column of {x.name}, so it would be a feature. Choose the "
-                f"features with open_table, as in X, y = open_table(path, target={twins[0]!r})."
-            )
+            remedy = f"Choose the features with open_table, as in X, y = open_table(path, target={twins[0]!r})."
+            raise target_among_features(twins[0], x.name, remedy)
 
 
 def _warn_of_unsummed_calls(x: Source) -> None:

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal, Self, get_args
 
 import numpy as np
 
+from ridgedask.errors import InputError
 from ridgedask.model import Array
 from ridgedask.sources.labels.pairing import TEXT
 
@@ -114,6 +115,11 @@ FITTED_ON = ", which the model was fitted on"
 def telling(names: list[str]) -> list[str]:
     """Less those like 0, V1 and column0, which a program gives to the columns of any table."""
     return [name for name in names if not re.fullmatch(r"(?i)(v|x|column)?\d+", name)]
+
+
+def target_among_features(name: str, table: str, remedy: str) -> InputError:
+    """Such a column may be the target itself or, say, last year's, so neither keeping nor dropping it is safe."""
+    return InputError(f"The target {name!r} is also a column of {table}, so it would be a feature. {remedy}")
 
 
 @dataclass(frozen=True)

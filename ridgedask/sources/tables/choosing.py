@@ -1,7 +1,7 @@
 """Which table, and which of its rows and columns."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,17 +10,26 @@ from ridgedask.errors import InputError, InputTypeError
 from ridgedask.model import Array
 from ridgedask.sources.failures import redacted
 from ridgedask.sources.labels.features import table_columns
-from ridgedask.sources.labels.pairing import as_names
-from ridgedask.sources.labels.schema import FITTED_ON, Schema
+from ridgedask.sources.labels.samples import Samples
+from ridgedask.sources.labels.schema import FITTED_ON, Schema, target_among_features, telling
 from ridgedask.sources.paths import StorageOptions
 from ridgedask.sources.request import Use, needing_tables
 from ridgedask.sources.tables.base import Selected, Table
 from ridgedask.sources.tables.files import find_files, warn_of_lost_partitions
 from ridgedask.sources.tables.frames import ArrowTable, DaskTable, PandasTable
+from ridgedask.sources.tables.kinds import Categorical
 from ridgedask.sources.tables.numeric import is_arrow_frame, is_dask_frame, is_pandas, wanted_columns
 from ridgedask.sources.tables.parquet import ParquetTable, Piece
-from ridgedask.sources.tables.source import TableSource, mask_and_order, positions_of
+from ridgedask.sources.tables.source import (
+    TableArray,
+    TableSource,
+    column_source,
+    mask_and_order,
+    samples_in,
+    table_array,
+)
 from ridgedask.sources.tables.survey import rows_with
+from ridgedask.sources.views.rows import Alignment
 from ridgedask.units import quoted
 
 
@@ -60,44 +69,12 @@ def table_of(source: Any, storage_options: StorageOptions = None, read_options: 
     return table
 
 
-def name_ids(table: Table, name: str) -> None:
-    """The IDs may also be a DataFrame's index. PLINK 2 writes # before the first name of a header."""
-    index, header = table.index_ids(), table.header
-    if name not in header and index and index.name == name:
-        table.id_column = name
-    else:
-        table.id_column = header.find(
-            f"#{name}" if name not in header and f"#{name}" in header else name, " for the IDs"
-        )
-
-
 def about_ids(table: Table) -> list[str]:
     """The columns that say who a sample is: that of its ID, and beside PLINK's IID that of its family."""
     is_plink = (table.id_column or "").upper().lstrip("#") == "IID"
     return [
         name for name in table.header.names if name == table.id_column or (is_plink and name.upper() in ("FID", "#FID"))
     ]
-
-
-def rows_where(table: Table, conditions: Mapping[str, Any]) -> Array:
-    """The rows in which each column has its value, or one of its values."""
-    kept = np.ones(table.rows, dtype=bool)
-    for name, wanted in conditions.items():
-        values = [str(each) for each in (wanted if isinstance(wanted, list | tuple | set) else [wanted])]
-        found, seen = rows_with(table, table.header.find(str(name)), values)
-        if not found.any():
-            raise InputError(f"No row of {table.name} has {quoted(values)} in {name!r}, which holds {quoted(seen)}.")
-        kept &= found
-    return kept
-
-
-def with_rows(table: Table, rows: Any) -> tuple[Table, Array | None]:
-    """The chosen rows in the table's order, and how to arrange them."""
-    if rows is None:
-        return table, None
-    positions = positions_of(rows_where(table, rows) if isinstance(rows, Mapping) else rows, table.rows)
-    kept, order = mask_and_order(positions, table.rows)
-    return Selected(table, kept), order
 
 
 def all_but(table: Table, taken: Sequence[str]) -> list[str]:
@@ -110,41 +87,6 @@ def all_but(table: Table, taken: Sequence[str]) -> list[str]:
             'header, give the number of lines above it, as in read_options={"skip": 2}.'
         )
     return names
-
-
-def feature_names(
-    table: Table, features: Sequence[str] | None, drop: Sequence[str], targets: Sequence[str], spent: Sequence[str]
-) -> list[str]:
-    """Columns that are `spent` on something else are features only if they are asked for."""
-    header = table.header
-    dropped = [header.find(name) for name in drop]
-    if features is None:
-        return all_but(table, [*targets, *dropped, *(header.find(name) for name in spent)])
-    names = [name for name in header.find_all(features) if name not in dropped]
-    if table.id_column in names:
-        raise InputError(f"The column {table.id_column!r} holds the IDs, so it cannot be a feature.")
-    if both := [name for name in names if name in targets]:
-        raise InputError(f"The column {both[0]!r} cannot be both a target and a feature.")
-    return names
-
-
-def split_columns(
-    table: Table, target: Any, features: Any, drop: Any, categorical: Any, spent: Sequence[str]
-) -> tuple[TableSource, TableSource | None]:
-    """X and y."""
-    header = table.header
-    targets = header.find_all(as_names(target, "target"))
-    if table.id_column in targets:
-        raise InputError(f"The column {table.id_column!r} holds the IDs, so it cannot be a target.")
-    listed = None if features is None else as_names(features, "features")
-    names = feature_names(table, listed, as_names(drop, "drop"), targets, spent)
-    given = categorical if isinstance(categorical, Mapping) else dict.fromkeys(as_names(categorical, "categorical"))
-    asked = {header.find(str(name)): levels for name, levels in given.items()}
-    if idle := [name for name in asked if name not in names and name not in targets]:
-        raise InputError(f"The column {idle[0]!r} is named as categorical, but it is neither a feature nor a target.")
-    is_vector = isinstance(target, str | int)
-    y = TableSource.targets(table, targets, list(asked), is_vector) if targets else None
-    return TableSource.features(table, names, {name: asked[name] for name in names if name in asked}), y
 
 
 def targets_like(table: Table, names: Sequence[str], is_vector: bool, like: Schema | None) -> TableSource:
@@ -164,3 +106,141 @@ def targets_like(table: Table, names: Sequence[str], is_vector: bool, like: Sche
     labels = [name for name, column in zip(names, wanted.columns, strict=True) if column.stays_text]
     source = TableSource.targets(table, names, labels, is_vector).renamed(wanted)
     return source.as_codes() if wanted.columns[0].kind == "code" else source
+
+
+class OpenTable:
+    """A table while its rows, targets and features are chosen, in that order, by `open_table` or by the command.
+
+    Choosing columns reads no cell, so a wrong name is reported at once. A column that serves as something else, such
+    as the weights, is "spent": it becomes a feature only if it is listed as one.
+    """
+
+    def __init__(self, source: Any, storage_options: StorageOptions, read_options: Any, id_name: str | None) -> None:
+        self.table = table_of(source, storage_options, read_options)
+        self.targets: list[str] = []
+        self.features: list[str] = []
+        self._spent: list[str] = []
+        self._foreign_targets: Sequence[str] = ()
+        self._order: Array | None = None
+        self._alignment: Alignment | None = None
+        if id_name is not None:
+            self._name_ids(id_name)
+
+    def _name_ids(self, name: str) -> None:
+        """The IDs may also be a DataFrame's index. PLINK 2 writes # before the first name of a header."""
+        index, header = self.table.index_ids(), self.table.header
+        if name not in header and index and index.name == name:
+            self.table.id_column = name
+        else:
+            spelt = f"#{name}" if name not in header and f"#{name}" in header else name
+            self.table.id_column = header.find(spelt, " for the IDs")
+
+    @property
+    def samples(self) -> Samples:
+        return samples_in(self.table, ())
+
+    @property
+    def value_columns(self) -> list[str]:
+        """All the columns but those that say who a sample is."""
+        ids = about_ids(self.table)
+        return [name for name in self.table.header.names if name not in ids]
+
+    def where(self, conditions: Mapping[str, Any]) -> Array:
+        """A mask of the rows in which each column has its value, or one of its values."""
+        table, kept = self.table, np.ones(self.table.rows, dtype=bool)
+        for name, wanted in conditions.items():
+            values = [str(each) for each in (wanted if isinstance(wanted, list | tuple | set) else [wanted])]
+            found, seen = rows_with(table, table.header.find(str(name)), values)
+            if not found.any():
+                raise InputError(
+                    f"No row of {table.name} has {quoted(values)} in {name!r}, which holds {quoted(seen)}."
+                )
+            kept &= found
+            if len(values) == 1:  # The column is now constant, so it is of no use as a feature.
+                self.spend([str(name)])
+        return kept
+
+    def keep(self, mask: Array) -> None:
+        self.table = Selected(self.table, mask)
+
+    def pick(self, positions: Array, alignment: Alignment | None = None) -> None:
+        """Keep these rows, in this order. Those that are left out give no levels and no errors."""
+        mask, self._order = mask_and_order(positions, self.table.rows)
+        self._alignment = alignment
+        self.keep(mask)
+
+    def spend(self, names: Iterable[str]) -> None:
+        """Names that the table lacks are passed over, since they may be another table's."""
+        self._spent += [name for name in names if name in self.table.header]
+
+    def _spent_columns(self) -> list[str]:
+        return [self.table.header.find(name) for name in self._spent]
+
+    def _array(self, source: TableSource) -> TableArray:
+        return table_array(source, self._order, self._alignment)
+
+    def column(self, name: str) -> TableArray:
+        """A column for weights or groups, which is then spent."""
+        self.spend([name])
+        return self._array(column_source(self.table, name))
+
+    def text(self, name: str) -> TableArray:
+        """A column as it is written."""
+        return self._array(TableSource.targets(self.table, [name], [name], True))
+
+    def usual_targets(self, like: Schema | None) -> list[str]:
+        """If no target is named: those of the model whose schema is `like`, or else every column that is not spent."""
+        if (wanted := table_columns(like)) is None or len(self.value_columns) == 1:
+            return all_but(self.table, self._spent_columns())
+        return self.table.header.find_all(wanted.input_names(), FITTED_ON)
+
+    def choose_targets(self, names: Sequence[str]) -> None:
+        self.targets = self.table.header.find_all(names)
+        if self.table.id_column in self.targets:
+            raise InputError(f"The column {self.table.id_column!r} holds the IDs, so it cannot be a target.")
+
+    def read_targets(self, labels: Sequence[str], is_vector: bool, like: Schema | None = None) -> TableArray:
+        """The columns in `labels` stay text, unless a model has decided that already."""
+        if table_columns(like):
+            return self._array(targets_like(self.table, self.targets, is_vector, like))
+        return self._array(TableSource.targets(self.table, self.targets, labels, is_vector))
+
+    def beware_of_targets(self, holder: "OpenTable", were_named: bool) -> None:
+        """Have `choose_features` refuse a column with the name of one of the targets that another table holds."""
+        self._foreign_targets = holder.targets if were_named else telling(holder.targets)
+
+    def choose_features(self, listed: Sequence[str] | None, drop: Sequence[str]) -> None:
+        """Those that are `listed`, or else every column that is neither a target nor spent, less those in `drop`."""
+        table, header = self.table, self.table.header
+        dropped = [header.find(name) for name in drop]
+        if listed is None:
+            self.features = all_but(table, [*self.targets, *dropped, *self._spent_columns()])
+            leaked = [name for name in self._foreign_targets if name in header and header.find(name) in self.features]
+            remedy = "Leave it out, with --drop if that is X. If it holds other values, list it in --features."
+            if leaked:
+                raise target_among_features(leaked[0], table.name, remedy)
+            return
+        self.features = [name for name in header.find_all(listed) if name not in dropped]
+        if table.id_column in self.features:
+            raise InputError(f"The column {table.id_column!r} holds the IDs, so it cannot be a feature.")
+        if both := [name for name in self.features if name in self.targets]:
+            raise InputError(f"The column {both[0]!r} cannot be both a target and a feature.")
+
+    def read_features(self, categorical: Categorical) -> TableArray:
+        own = {name: categorical[name] for name in self.features if name in categorical}
+        return self._array(TableSource.features(self.table, self.features, own))
+
+    def features_for(
+        self, like: Schema | None, listed: Sequence[str] | None, drop: Sequence[str], categorical: Categorical
+    ) -> TableArray:
+        """The columns of the model whose schema is `like`, if it knows them by name. Otherwise they are chosen."""
+        if wanted := wanted_columns(self.table.header.names, Use("X", like=like)):
+            return self._array(TableSource.features_like(self.table, wanted))
+        self.choose_features(listed, drop)
+        return self.read_features(categorical)
+
+
+def refuse_unused_categorical(names: Iterable[str], tables: Iterable[OpenTable]) -> None:
+    used = {name for each in tables for name in (*each.features, *each.targets)}
+    if unused := [name for name in names if name not in used]:
+        raise InputError(f"The column {unused[0]!r} is named as categorical, but it is neither a feature nor a target.")

@@ -12,6 +12,7 @@ from ridgedask.errors import InputError, warn
 from ridgedask.sources.base import Source
 from ridgedask.sources.dask.internals import sources_in
 from ridgedask.sources.labels.features import leaves, pair_columns
+from ridgedask.sources.labels.pairing import as_names
 from ridgedask.sources.labels.schema import Schema, TableSchema
 from ridgedask.sources.paths import StorageOptions
 from ridgedask.sources.request import Use, needing_tables
@@ -49,18 +50,19 @@ def open_table(
     id: the column of sample IDs, for `align`. It is no feature, and with it a table need have none.
     """
     with needing_tables("A table"):
-        from ridgedask.sources.tables.choosing import name_ids, split_columns, table_of, with_rows
-        from ridgedask.sources.tables.source import table_array
+        from ridgedask.sources.tables.choosing import OpenTable, refuse_unused_categorical
+        from ridgedask.sources.tables.source import positions_of
 
-    table = table_of(source, storage_options, read_options)
-    if id is not None:
-        name_ids(table, str(id))
-    table, order = with_rows(table, rows)
-    # A column that is held to one value tells nothing.
-    conditions = rows.items() if isinstance(rows, Mapping) else ()
-    spent = [str(name) for name, value in conditions if not isinstance(value, list | tuple | set) or len(value) == 1]
-    x, y = split_columns(table, target, features, drop, categorical, spent)
-    return table_array(x, order), y and table_array(y, order)
+    opened = OpenTable(source, storage_options, read_options, None if id is None else str(id))
+    if rows is not None:
+        opened.pick(positions_of(opened.where(rows) if isinstance(rows, Mapping) else rows, opened.table.rows))
+    opened.choose_targets(as_names(target, "target"))
+    opened.choose_features(None if features is None else as_names(features, "features"), as_names(drop, "drop"))
+    given = categorical if isinstance(categorical, Mapping) else dict.fromkeys(as_names(categorical, "categorical"))
+    levels = {opened.table.header.find(str(name)): each for name, each in given.items()}
+    refuse_unused_categorical(levels, [opened])
+    y = opened.read_targets([*levels], isinstance(target, str | int)) if opened.targets else None
+    return opened.read_features(levels), y
 
 
 def table_source(value: Any, use: Use) -> Source | None:

@@ -288,6 +288,12 @@ class TableArray(da.Array):
         own = self._alignment
         return self._picked(positions, own and replace(own, ids=own.ids.picked(positions, len(positions))))
 
+    def penalised(self, covariates: Sequence[str]) -> Array:
+        """0 for the features that come from these columns, and 1 for the rest."""
+        if unused := [name for name in covariates if name not in self._source.names]:
+            raise InputError(f"The covariate {unused[0]!r} is not a feature, since it is dropped or has another use.")
+        return np.array([float(name not in covariates) for name in self._source.schema.owner_names()])
+
     def column(self, name: str) -> "TableArray":
         """Any column of the table, for the same rows: for `sample_weight` or `groups`."""
         if not self._is_unchanged:
