@@ -22,6 +22,7 @@ from ridgedask.sources.tables.files import is_plain_folder, names_a_table
 from ridgedask.units import quoted
 
 if TYPE_CHECKING:
+    from ridgedask.estimators.base import Estimator
     from ridgedask.sources.tables.choosing import OpenTable
 
 IN_MESSAGES = {"y": "Y", "C": "--covariates", "sample_weight": "--weights", "groups": "--groups"}
@@ -60,7 +61,7 @@ class Data:
         return joined
 
 
-def open_data(flags: Opener, x: str, y: str | None, model: Any = None, needs_y: bool = True) -> Data:
+def open_data(flags: Opener, x: str, y: str | None, model: "Estimator | None" = None, needs_y: bool = True) -> Data:
     """With a `model`, tables are read as it was fitted."""
     return _Opening(flags, model._schemas if model else (None, None)).data(x, y, needs_y)
 

@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import zarr
@@ -12,6 +12,9 @@ import ridgedask as rd
 from ridgedask.errors import RidgeDaskError, StoreError
 from ridgedask.model import Array
 from ridgedask.units import format_bytes
+
+if TYPE_CHECKING:
+    from ridgedask.estimators.base import Estimator
 
 SHAPE, CHUNK_ROWS, LIMIT, ALPHA = (393_216, 128), 8192, "64MiB", 10.0
 SIZE = 4 * SHAPE[0] * SHAPE[1]
@@ -28,7 +31,7 @@ def _write(folder: Path) -> tuple[Any, Array]:
     return x, y
 
 
-def _relative_gradient(x: Any, y: Array, model: Any) -> float:
+def _relative_gradient(x: Any, y: Array, model: "Estimator") -> float:
     """|Xᵀ(y - Xw - b) - alpha w| / |Xᵀy|, which is zero at the exact solution."""
     gradient, scale, centred = -ALPHA * model.coef_, np.zeros(SHAPE[1]), y - y.mean()
     for start in range(0, SHAPE[0], CHUNK_ROWS):

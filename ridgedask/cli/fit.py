@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -14,6 +14,9 @@ from ridgedask.cli.cluster import connected
 from ridgedask.cli.inputs import Opener, flag_for, numbers
 from ridgedask.cli.printing import progress_for, show
 from ridgedask.errors import InputError
+
+if TYPE_CHECKING:
+    from ridgedask.estimators.base import Estimator
 
 LINEAR_DEFAULTS = {"standardize": False, "penalty_factor": None, "solver": "auto", "form": "auto"}
 # The kernel's parameter that each flag sets.
@@ -93,7 +96,7 @@ class Choice:
         if self.alpha_per_target and self.classify:
             raise InputError("A classifier has one alpha for all its classes, so leave out --alpha-per-target.")
 
-    def estimator(self, settings: dict[str, Any], kernel: KernelChoice) -> Any:
+    def estimator(self, settings: dict[str, Any], kernel: KernelChoice) -> "Estimator":
         self._refuse_idle_flags(kernel)
         settings = kernel.settings(settings, self.cv is not None, self.random_state or 0)
         if self.classify and kernel.kernel is not None:

@@ -3,10 +3,13 @@
 import json
 import re
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import ridgedask as rd
 from ridgedask.errors import InputError
+
+if TYPE_CHECKING:
+    from ridgedask.estimators.base import Estimator
 
 
 def numbers(flag: str, text: str) -> list[float]:
@@ -120,7 +123,7 @@ class Opener:
         except InputError:
             return self.array(text)
 
-    def model(self, location: str) -> Any:
+    def model(self, location: str) -> "Estimator":
         model = rd.load(location, storage_options=self.options)
         if isinstance(model, rd.Summary):
             raise InputError(f"{location} is a summary, not a model. Fit it with `ridgedask fit --summary`.")

@@ -11,8 +11,10 @@ import numpy as np
 from ridgedask.cli.inputs import Opener
 from ridgedask.errors import InputError, PathNotFoundError, RidgeDaskError
 from ridgedask.estimators import grids
+from ridgedask.estimators.base import Estimator
 from ridgedask.estimators.coefficients import NamedResults, blanked, coefficient_blocks, name_blocks, target_headings
 from ridgedask.estimators.predicting import Predictions
+from ridgedask.estimators.summary import Summary
 from ridgedask.model import Array
 from ridgedask.planning.layout import between, regular_edges
 from ridgedask.sources.failures import redacted
@@ -64,13 +66,13 @@ def _is_data(text: str, opener: Opener) -> bool:
         return False
 
 
-def target_names(estimator: Any) -> list[str] | None:
+def target_names(estimator: Estimator) -> list[str] | None:
     """The headings of predictions and scores follow format version 1, where a Series, say, had no name."""
     schema = estimator._schemas[1] and estimator._schemas[1].as_released()
     return (schema and schema.column_names()) or None
 
 
-def scored_names(estimator: Any, count: int) -> list[str] | None:
+def scored_names(estimator: Estimator, count: int) -> list[str] | None:
     if getattr(estimator, "multilabel_", True) is False:  # Its scores are those of the classes.
         return [str(each) for each in estimator.classes_[-count:]]
     return target_names(estimator)
@@ -93,7 +95,7 @@ def _computed(column: Any) -> Iterator[Array]:
     return (block.compute() for block in column.blocks.ravel())
 
 
-def _blanked_blocks(estimator: Any) -> Iterator[Array]:
+def _blanked_blocks(estimator: Estimator) -> Iterator[Array]:
     first = 0
     for block in coefficient_blocks(estimator):
         for run in between(regular_edges(len(block), CSV_CELLS // block.shape[1])):
@@ -126,7 +128,7 @@ class Destination:
     def _write(self, output: Output | Group) -> None:
         outputs.write(self.location, self.overwrite, self.options, output)
 
-    def predictions(self, estimator: Any, found: Predictions, kept: dict[str, Any], are_decisions: bool) -> None:
+    def predictions(self, estimator: Estimator, found: Predictions, kept: dict[str, Any], are_decisions: bool) -> None:
         labels: dict[str, Iterable[Array]] = {name: _computed(column) for name, column in kept.items()}
         if self.form != "grid":
             names = (
@@ -142,13 +144,13 @@ class Destination:
         more = {own: variable(_sizes(labelling.rows), {}, object, blocks, {}) for own, blocks in labels.items()}
         self._write(_group(replace(labelling, name=name), found.dtype, (block for _, block in found.blocks), more))
 
-    def per_target(self, estimator: Any, values: Array, name: str, marked: bool = False) -> None:
+    def per_target(self, estimator: Estimator, values: Array, name: str, marked: bool = False) -> None:
         if self.form == "grid":
             return self._write(_group(grids.of_targets(estimator, len(values), name), values.dtype, [values], {}))
         names = scored_names(estimator, len(values))
         outputs.write_scores(self.location, self.overwrite, values, self.options, names, name, marked)
 
-    def coefficients(self, estimator: Any, intercept: Array | None) -> None:
+    def coefficients(self, estimator: Estimator, intercept: Array | None) -> None:
         shape, blocks = estimator.coef_.shape[::-1], coefficient_blocks(estimator)
         if self.form == "grid":
             labelling = grids.of_coefficients(estimator)
@@ -164,7 +166,7 @@ class Destination:
         self._write(Output(((slice(None), each) for each in blocks), shape, np.dtype(float), headings, labels, True))
 
     @staticmethod
-    def _feature_labels(estimator: Any, with_intercept: bool) -> dict[str, Iterable[Array]]:
+    def _feature_labels(estimator: Estimator, with_intercept: bool) -> dict[str, Iterable[Array]]:
         schema, width = estimator._schemas[0], estimator.n_features_in_
         labels: dict[str, Iterable[Array]] = {
             "feature": chain(name_blocks(estimator), [np.array(["(intercept)"] * with_intercept, object)])
@@ -177,7 +179,9 @@ class Destination:
         return labels
 
 
-def write_chosen(model: Any, locations: dict[str, str | None], overwrite: bool, options: dict[str, Any]) -> None:
+def write_chosen(
+    model: Estimator | Summary, locations: dict[str, str | None], overwrite: bool, options: dict[str, Any]
+) -> None:
     """Each target's "alpha", and the validation "score" that chose it, where they have a location."""
     if not isinstance(model, NamedResults):
         raise InputError("A summary has no alphas and no scores. Fit it with `ridgedask fit --summary`.")

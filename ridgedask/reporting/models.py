@@ -1,12 +1,15 @@
 """A fitted estimator as `ridgedask inspect` shows it."""
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ridgedask.reporting.sheet import Rows, as_text, listed
 from ridgedask.units import counted
+
+if TYPE_CHECKING:
+    from ridgedask.estimators.base import Estimator
 
 MOST_NAMED = 50
 
@@ -20,18 +23,18 @@ def _values(values: Any) -> str:
     return f"{len(values):,} values from {values.min():.6g} to {values.max():.6g}, median {np.median(values):.6g}"
 
 
-def _alpha(model: Any) -> Any:
+def _alpha(model: "Estimator") -> Any:
     return model.alpha_ if hasattr(model, "alpha_") else model.alpha
 
 
-def _kernel_facts(model: Any) -> dict[str, Any]:
+def _kernel_facts(model: "Estimator") -> dict[str, Any]:
     if not hasattr(model, "kernel_"):
         return {"standardize": model.standardize}
     approximation = {"n_components": model.n_components}
     return {"kernel": model.kernel_, **model.kernel_params_, **approximation, "n_rows": len(model.dual_coef_)}
 
 
-def _coefficient_rows(model: Any) -> Rows:
+def _coefficient_rows(model: "Estimator") -> Rows:
     if hasattr(model, "kernel_"):
         parameters = "".join(f", {name} {value:.6g}" for name, value in model.kernel_params_.items())
         basis = counted(len(model.dual_coef_), "Nystrom landmark" if model.n_components else "training row")
@@ -45,21 +48,21 @@ def _coefficient_rows(model: Any) -> Rows:
     return [*rows, ("coefficients", _values(model.coef_))]
 
 
-def _names(model: Any) -> list[list[str]]:
+def _names(model: "Estimator") -> list[list[str]]:
     """Of the features and of the targets. Each is empty unless the data gave them."""
     return [list(getattr(model, name, ())) for name in ("coef_names_", "target_names_")]
 
 
-def _targets(model: Any) -> int:
+def _targets(model: "Estimator") -> int:
     return math.prod(model.dual_coef_.shape[1:] if hasattr(model, "kernel_") else model.coef_.shape[:-1])
 
 
-def _name_rows(model: Any) -> Rows:
+def _name_rows(model: "Estimator") -> Rows:
     named = zip(("features", "targets"), _names(model), strict=True)
     return [(label, listed([*map(repr, names)], MOST_NAMED)) for label, names in named if names]
 
 
-def _coefficient_table(model: Any) -> list[str]:
+def _coefficient_table(model: "Estimator") -> list[str]:
     names, coef = _names(model)[0], getattr(model, "coef_", None) if not hasattr(model, "kernel_") else None
     if not names or len(names) > MOST_NAMED or not isinstance(coef, np.ndarray) or coef.size > 6 * len(names):
         return []
@@ -74,7 +77,7 @@ def _plain(value: Any) -> Any:
     return np.where(np.isfinite(values), values, None).tolist() if values.dtype.kind == "f" else values.tolist()  # type: ignore[call-overload]
 
 
-def model_as_dict(model: Any) -> dict[str, Any]:
+def model_as_dict(model: "Estimator") -> dict[str, Any]:
     """Everything but the coefficients, as values that JSON can hold."""
     facts = {
         "estimator": type(model).__name__,
@@ -93,7 +96,7 @@ def model_as_dict(model: Any) -> dict[str, Any]:
     return plain | {"plan": model.plan_ and model.plan_.to_dict(), "report": model.report_.to_dict()}
 
 
-def model_as_text(model: Any) -> str:
+def model_as_text(model: "Estimator") -> str:
     size = f"{counted(model.n_features_in_, 'feature')}, {counted(_targets(model), 'target')}"
     alpha = _values(_alpha(model)) + ", on standardised features" * getattr(model, "standardize", False)
     rows = [("size", size), *_name_rows(model), ("alpha", alpha), *_coefficient_rows(model)]
@@ -104,7 +107,7 @@ def model_as_text(model: Any) -> str:
     return "\n".join(parts)
 
 
-def _validation_table(model: Any) -> str:
+def _validation_table(model: "Estimator") -> str:
     scores = model.cv_scores_.reshape(len(model.alphas_), -1).mean(axis=1)
     rows = []
     for position in np.argsort(model.alphas_, kind="stable"):

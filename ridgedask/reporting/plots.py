@@ -2,13 +2,16 @@
 
 import io
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ridgedask.errors import InputError, OutputExistsError, StoreError
 from ridgedask.model import Array
 from ridgedask.sources.request import needed
+
+if TYPE_CHECKING:
+    from ridgedask.estimators.base import Estimator
 
 CURVE, CHOSEN = "#1f5f99", "#c8501e"
 FORMATS = (".png", ".svg", ".pdf")
@@ -38,7 +41,7 @@ def _keep_the_peak_in_view(axes: Any, alphas: Array, middle: Array, top: float, 
             axes.plot(below, np.full(len(below), floor), "v", color=CURVE, clip_on=False, label="off the scale")
 
 
-def _curve(axes: Any, model: Any, alphas: Array, scores: Array) -> None:
+def _curve(axes: Any, model: "Estimator", alphas: Array, scores: Array) -> None:
     _alpha_axis(axes, alphas)
     low, median, high = np.percentile(scores.reshape(len(alphas), -1), [10, 50, 90], axis=1)
     is_one, chosen = scores.ndim == 1, np.quantile(model.alpha_, 0.5, method="lower")
@@ -51,7 +54,7 @@ def _curve(axes: Any, model: Any, alphas: Array, scores: Array) -> None:
     axes.figure.legend(loc="outside lower left", ncols=4, frameon=False)
 
 
-def _spreads(by_alpha: Any, by_score: Any, model: Any, alphas: Array) -> None:
+def _spreads(by_alpha: Any, by_score: Any, model: "Estimator", alphas: Array) -> None:
     counts = [np.count_nonzero(model.alpha_ == alpha) for alpha in alphas]
     _alpha_axis(by_alpha, alphas)
     by_alpha.vlines(alphas, 0, counts, color=CURVE, linewidth=min(150 / len(alphas), 14))
@@ -62,7 +65,7 @@ def _spreads(by_alpha: Any, by_score: Any, model: Any, alphas: Array) -> None:
         axes.yaxis.get_major_locator().set_params(integer=True)
 
 
-def validation_figure(model: Any) -> Any:
+def validation_figure(model: "Estimator") -> Any:
     """The curve, and with an alpha for each target, the spread of the alphas and of the best scores."""
     figures = needed("matplotlib.figure", "plot", "A plot")
     alphas, first = np.unique(model.alphas_, return_index=True)
@@ -77,7 +80,7 @@ def validation_figure(model: Any) -> Any:
     return figure
 
 
-def save_validation_plot(model: Any, location: str, overwrite: bool) -> None:
+def save_validation_plot(model: "Estimator", location: str, overwrite: bool) -> None:
     path = Path(location).expanduser()
     if not hasattr(model, "cv_scores_"):
         raise InputError("There is no validation curve to plot: this was not fitted with --cv.")

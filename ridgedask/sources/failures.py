@@ -39,7 +39,6 @@ T = TypeVar("T")
 # The seconds to wait before each further attempt, unless the server asks for more, up to LONGEST_PAUSE.
 PAUSES = (0.05, 0.25, 1.0)
 LONGEST_PAUSE = 60
-_GIVEN_UP = "The read was tried several times."
 _LASTING = (
     FileNotFoundError,
     NotADirectoryError,
@@ -72,12 +71,13 @@ def _true_cause(error: Exception) -> BaseException:
 def _pause_after(error: Exception, attempt: int) -> float:
     """The seconds until the next attempt. Raises the failure's true cause if there is to be none."""
     cause = _true_cause(error)
-    # The note keeps a retried read inside another from multiplying the attempts.
-    if not (isinstance(cause, _LASTING) or is_denied(cause) or _GIVEN_UP in getattr(cause, "__notes__", ())):
+    # The flag keeps a retried read inside another from multiplying the attempts.
+    if not (isinstance(cause, _LASTING) or is_denied(cause) or "is_given_up" in vars(cause)):
         if attempt < len(PAUSES):
             asked = (getattr(cause, "headers", None) or {}).get("Retry-After", "")
             return max(PAUSES[attempt], min(float(asked), LONGEST_PAUSE) if asked.isdecimal() else 0)
-        cause.add_note(_GIVEN_UP)
+        cause.add_note("The read was tried several times.")
+        vars(cause)["is_given_up"] = True
     raise cause
 
 
