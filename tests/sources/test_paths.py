@@ -2,6 +2,7 @@
 
 import io
 import uuid
+import warnings
 from pathlib import PurePosixPath, PureWindowsPath
 
 import fsspec
@@ -61,7 +62,8 @@ def test_hidden_names_are_passed_over_unless_they_are_spelt_out(root, suffix):
 def test_a_folder_loses_no_table_in_silence(root):
     put(root, {"000000_0": 1, "a.snappy.parquet": 2, "b.parquet/part": 3, "README": b"x", "notes.txt": b"x", "e": b""})
     assert rows(root) == [[1], [2], [3]]
-    assert rows(f"{root}/*.parquet") == [[2], [3]]
+    with pytest.warns(rd.RidgeDaskWarning, match="only the files are read, and not 'b.parquet/part'"):
+        assert rows(f"{root}/*.parquet") == [[2]]
     put(root, {"a.parquet.bak": 4, "more.csv": 5})
     with pytest.warns(rd.RidgeDaskWarning, match=r"not read: 'a.parquet.bak', 'more.csv'"):
         assert rows(root) == [[1], [2], [3]]
@@ -143,3 +145,15 @@ def test_arrow_files_are_named_with_a_way_out(root):
 def test_a_glob_is_split_at_the_separators_of_its_system(path, expected):
     assert split_glob(path) == expected
     assert path.as_posix().endswith("".join(expected))
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_a_glob_that_matches_table_files_passes_over_folders(root, suffix):
+    put(root, {f"a.{suffix}": 1, f"b.{suffix}": 2, "plots/a.png": b"no table"})
+    with warnings.catch_warnings(action="error"):
+        assert rows(f"{root}/*") == [[1], [2]]
+    put(root, {f"old/a.{suffix}": 3})
+    with pytest.warns(rd.RidgeDaskWarning, match=f"only the files are read, and not 'old/a.{suffix}'"):
+        assert rows(f"{root}/*") == [[1], [2]]
+    assert rows(f"{root}/o*") == [[3]]
+    assert rows(f"{root}/**/*.{suffix}") == [[1], [2], [3]]

@@ -46,10 +46,14 @@ def reading(name: str, remedy: str = "") -> AbstractContextManager[None]:
     return explained("read", name, remedy)
 
 
+def _has_table_suffix(name: str) -> bool:
+    return any(suffix.search(name) for suffix in (_PARQUET, _CSV, _OTHER_TEXT, _ARROW))
+
+
 def names_a_table(location: Location) -> bool:
     """By its suffix, or for a local folder by the files in it."""
     name = redacted(os.fspath(location)).rstrip("/")
-    has_suffix = any(suffix.search(name) for suffix in (_PARQUET, _CSV, _OTHER_TEXT, _ARROW))
+    has_suffix = _has_table_suffix(name)
     if is_url(location):
         return has_suffix
     path = local_path(location)
@@ -95,6 +99,20 @@ def _format(found: Found) -> str:
         ):
             start = stream.read(8)
     return "parquet" if start.startswith(b"PAR1") else "arrow" if start.startswith(_ARROW_SIGNATURES) else "text"
+
+
+def _without_matched_folders(found: list[Found], name: str) -> list[Found]:
+    """A folder beside the files that a glob matches is often an archive of them, whose rows would count twice."""
+    if not (files := [each for each in found if each.is_named]):
+        return found
+    inside = [each.below for each in found if not each.is_named and ".zarr/" not in each.below]
+    # The parts of a table may have no suffix.
+    if tables := [path for path in inside if _has_table_suffix(path) or "." not in posixpath.basename(path)]:
+        warn(
+            f"{name} matches both files and folders, so only the files are read, and not {quoted(tables, 3)}. "
+            "To read the folders too, give a list, or a glob with **."
+        )
+    return files
 
 
 def _chosen(found: list[Found], name: str) -> list[File]:
@@ -163,7 +181,7 @@ def find_files(locations: Sequence[Location], storage_options: StorageOptions) -
     files, listed = list[File](), list[File]()
     for location in locations:
         name, found = redacted(os.fspath(location)).rstrip("/"), expand(location, storage_options)
-        files += (own := _chosen(found, name))
+        files += (own := _chosen(_without_matched_folders(found, name), name))
         with reading(name):
             if not found[0].below:
                 listed += own
