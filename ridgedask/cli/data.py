@@ -44,7 +44,7 @@ class Data:
     kept: dict[str, Any]
 
     def penalty_factor(self, factors: Any) -> Any:
-        """For all the features. --penalty-factor speaks of those that are not covariates."""
+        """A factor for every feature. --penalty-factor speaks of those that are not covariates."""
         if factors is None:
             return self.penalised
         schema = open_features(self.x).schema

@@ -33,7 +33,7 @@ class KernelChoice:
     n_components: int | None
 
     def settings(self, settings: dict[str, Any], is_search: bool, seed: int) -> dict[str, Any]:
-        """The estimator's, given those of a linear one."""
+        """The estimator's parameters, given the `settings` that a linear one would have."""
         from ridgedask.linalg.kernels import NAMED
 
         given: dict[str, Any] = {name: value for name, value in vars(self).items() if value is not None}
@@ -237,7 +237,7 @@ def fit(
 
 
 def _checkpoint_folder(location: str, output: str, opener: Opener) -> Any:
-    """It outlives the fit, so that a save that fails loses no work."""
+    """The checkpoint's folder. It outlives the fit, so that a save that fails loses no work."""
     from ridgedask.checkpoint.store import CheckpointFolder
     from ridgedask.storage.places import Place
 

@@ -115,7 +115,7 @@ class Destination:
         return outputs.form_of(self.location, self.options, self.grid)
 
     def check(self, copied: list[str]) -> None:
-        """Before the long work. `copied` are the columns that go beside predictions."""
+        """Refuse a bad output before the long work. `copied` are the columns that go beside predictions."""
         if self.grid and self.form != "grid":
             raise InputError(f"--grid writes a .zarr or a .nc, so it cannot write {redacted(self.location)}.")
         if copied and self.form == "array":

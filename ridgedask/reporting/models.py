@@ -49,7 +49,7 @@ def _coefficient_rows(model: "Estimator") -> Rows:
 
 
 def _names(model: "Estimator") -> list[list[str]]:
-    """Of the features and of the targets. Each is empty unless the data gave them."""
+    """The names of the features and of the targets. Each list is empty unless the data gave them."""
     return [list(getattr(model, name, ())) for name in ("coef_names_", "target_names_")]
 
 

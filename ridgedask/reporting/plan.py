@@ -115,7 +115,7 @@ def _companion_bytes(schedule: Schedule) -> int:
 
 
 def _reads_of_y(schedule: Schedule, x_bytes: int) -> tuple[int, list[str]]:
-    """The bytes, and a note if y's chunks make them many more than are needed and enough to matter beside X's."""
+    """The bytes read of y, and a note if its chunks make them far more than needed, and many beside those of X."""
     x, y, readings = schedule.planner.x, schedule.planner.y, list(_readings_of_y(schedule))
     read = sum(sweep.bytes_beside(y, block) * times for sweep, block, times in readings)
     # What would be read if the runs, and then also the blocks, began and ended with chunks.

@@ -25,17 +25,17 @@ class Reader(Protocol):
 
 
 class SparseReader(Reader, Protocol):
-    """The reader of a source whose layout offers its non-zeros."""
+    """The reader of a source that can also give a window as a sparse matrix."""
 
     def counts(self, axis: int, rows: slice, columns: slice) -> Array:
-        """At least the number of non-zeros in each of a window's lines along `axis`."""
+        """An upper bound on the non-zeros in each of a window's rows (`axis` 0) or columns (`axis` 1)."""
 
     def read_sparse(self, rows: slice, columns: slice) -> Sparse:
         """A window as float64 CSR or CSC, sorted and without duplicates. It may share the user's memory."""
 
 
 def spans_holding(counts: Array, most_values: int, most_lines: int) -> Iterator[slice]:
-    """Cut lines that have these counts. A line with more than `most_values` stands alone."""
+    """Group rows or columns with these counts of values into spans. One with over `most_values` stands alone."""
     totals, start = np.cumsum(counts), 0
     while start < len(counts):
         stop = int(totals.searchsorted(totals[start] - counts[start] + most_values, "right"))
@@ -65,7 +65,7 @@ class Graph:
 
 
 class Source(ABC):
-    """A 1-D array counts as one column, and has `is_vector` set."""
+    """Any input as samples x features. A 1-D array counts as one column, and has `is_vector` set."""
 
     name: str
     dtype: np.dtype[Any]
@@ -98,7 +98,7 @@ class Source(ABC):
         """
 
     def standalone_reader(self, rows: slice, columns: slice) -> Reader:
-        """For a source whose windows depend on no other task."""
+        """A reader to use outside a graph, which only a source whose windows depend on no other task can give."""
         window = self.window(rows, columns, Graph())
         reader: Reader = window() if isinstance(window, Task) else window
         return reader

@@ -47,8 +47,8 @@ def overlap(index: Index, chunks: Index, box: Box) -> Box:
     )
 
 
-def slabs(box: Box, strides: Index, most: int) -> Iterator[Box]:
-    """Parts of `box` that each reach over at most `most`, where a step along an axis is as long as its stride."""
+def split_box(box: Box, strides: Index, most: int) -> Iterator[Box]:
+    """Cut `box` into parts whose first and last values lie at most `most` apart, in the units of `strides`."""
     lengths = extent(box)
     reach = 1 + sum((length - 1) * stride for length, stride in zip(lengths, strides, strict=True))
     if reach <= most or not math.prod(lengths):
@@ -58,7 +58,7 @@ def slabs(box: Box, strides: Index, most: int) -> Iterator[Box]:
     step = max((most - reach) // strides[axis] + lengths[axis], 1)
     for start in range(box[axis].start, box[axis].stop, step):
         span = slice(start, min(start + step, box[axis].stop))
-        yield from slabs((*box[:axis], span, *box[axis + 1 :]), strides, most)
+        yield from split_box((*box[:axis], span, *box[axis + 1 :]), strides, most)
 
 
 def row_major(shape: Index, itemsize: int = 1) -> Index:
@@ -80,10 +80,10 @@ class Boxed(ABC):
 
     @abstractmethod
     def visit(self, box: Box, take: Take, ahead: Box | None = None) -> None:
-        """Call `take(part, values)` for parts that tile `box`. `ahead` is likely to be asked for next."""
+        """Call `take(part, values)` for parts that make up `box`. `ahead` is likely to be asked for next."""
 
     def origins(self) -> Origins:
-        """As for a source."""
+        """What decides the values, for a checkpoint. See `Source.origins`."""
         return {"path": as_given(self.name)}
 
     def for_task(self, box: Box) -> "Boxed":
@@ -109,7 +109,7 @@ class Boxed(ABC):
 
 
 def check_size(name: str, shape: Index, chunks: Index) -> None:
-    """Metadata of a few bytes can declare any shape."""
+    """Refuse an array too large to plan for, since metadata of a few bytes can declare any shape."""
     lengths = [max(length, 1) for length in shape]
     count = math.prod(-(-length // max(size, 1)) for length, size in zip(lengths, chunks, strict=True))
     if math.prod(lengths) > MOST_VALUES or count > MOST_CHUNKS:

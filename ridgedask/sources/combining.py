@@ -43,7 +43,7 @@ def align(*inputs: Any) -> tuple[Any, ...]:
 
 
 def opened_to_align(value: Any, role: str, first: Source | None) -> Source:
-    """One column of a data frame may be labels. What it is for shows later, and it is opened again then."""
+    """Open an input for its IDs. A lone column may hold class labels, so it is opened again once its use is known."""
     is_column = hasattr(value, "iloc") and value.shape[1:] in ((), (1,))
     along = first.samples.dim if first and first.samples else None
     return open_source(value, role, numeric=False, along=along, is_features=not is_column)

@@ -61,7 +61,7 @@ def open_features(value: Any, like: Schema | None = None) -> Source:
 
 
 def check_sample_dims(first: Source, second: Source, roles: tuple[str, str]) -> None:
-    """Equal lengths would otherwise pair the samples of one with the features of the other."""
+    """Refuse inputs whose samples lie along different dimensions, which equal lengths would pair in silence."""
     for (one, other), (role, other_role) in (((first, second), roles), ((second, first), roles[::-1])):
         along = other.samples.dim if other.samples else None
         if isinstance(one.schema, Grid) and along in one.schema.dims:
@@ -88,7 +88,7 @@ def open_aligned(value: Any, role: str, x: Source, *, numeric: bool = True, like
         raise InputError(f"X has {x.shape[0]:,} rows, but {role} has {source.shape[0]:,}. {hint}")
     if not source.shape[1]:
         raise InputError(f"{role} has no columns.")
-    if source is not value:  # Otherwise it has been here before.
+    if source is not value:  # A source that is passed in was checked when it was opened.
         check_same_samples(x.samples, source.samples, ("X", role))
     return watched(source, role)
 
@@ -118,7 +118,7 @@ def _warn_of_unsummed_calls(x: Source) -> None:
 
 
 def _warn_of_fitted_ids(x: Source, y: Source) -> None:
-    """PLINK's IDs are often numbers, which fit without complaint."""
+    """Warn if PLINK's column of IDs is fitted. They are often numbers, so nothing else would notice."""
     parts = (part for source in (x, y) for part, _ in leaves(source.schema, 0) if isinstance(part, TableSchema))
     if any(name in ("IID", "#IID") for part in parts for name in part.input_names()):
         warn(
@@ -138,7 +138,7 @@ def open_dataset(
 ) -> Dataset:
     """Reads metadata only, but checks at once the weights that are in memory.
 
-    One batch among many may have no weight at all.
+    `allow_weightless` is for one batch among many, whose weights may all be zero.
     """
     if y_value is None:
         raise InputError("This estimator requires y to be passed, but the target y is None.")

@@ -52,7 +52,7 @@ def validity(attrs: Mapping[str, Any], dtype: np.dtype[Any], is_netcdf: bool) ->
 
 
 def packing(attrs: Mapping[str, Any]) -> list[str]:
-    """To compare with what the same array says later."""
+    """The attributes that pack an array's values, as text, to notice if they change after it is opened."""
     return [str(np.ravel(attrs.get(key, neutral))) for key, neutral in NEUTRAL.items()]
 
 

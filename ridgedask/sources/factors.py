@@ -75,7 +75,7 @@ def _positions_along(given: _Labelled, dim: str, grid: Grid, option: str) -> Arr
 
 
 def _by_name(given: _Labelled, schema: Schema, option: str) -> Array:
-    """A table's column of text or lists may be named as a whole."""
+    """The values in the order of the features. A table's column of text or lists may be named for all its features."""
     found, values, wanted = given.coords[given.dims[0]].values, given.values, schema.labels()
     if wanted is None and found.dtype.kind in "OTU":  # The names that `coef_frame` gives to cells.
         cells = np.array(names_of(schema, 0), TEXT)

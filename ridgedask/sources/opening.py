@@ -89,7 +89,7 @@ def open_array(
 
 
 class _Parts(tuple[Any, ...]):
-    """Stores to be joined. Only `open_array` makes one, since elsewhere a list is data."""
+    """A list of stores to be joined by rows. It has a type of its own, since outside `open_array` a list is data."""
 
 
 def _refuse_opened(values: Iterable[Any]) -> None:
@@ -131,7 +131,7 @@ def suits(schema: Schema | None, use: Use) -> bool:
 
 
 def _reopened(value: Any, request: Request, rows: Any, columns: Array | None, first: Source, use: Use) -> Source:
-    """Columns that were picked by position must stay where they were, so then a model only has alleles flipped."""
+    """Open the input of `open_array` again for `use`. Picked columns keep their places, and only alleles flip."""
     found, wanted = (each.variants if isinstance(each, Grid) else None for each in (first.schema, use.like))
     if suits(first.schema, use) or not (columns is None or (wanted and found)):
         return first
@@ -204,7 +204,7 @@ def _found(value: Any, request: Request, use: Use) -> Opened | Variable:
 
 
 def _as_it_is(source: Source, request: Request) -> Source:
-    """For a source that has its two dimensions already."""
+    """Apply a request to a source that has its two dimensions already, which can only be transposed."""
     if request.converts:
         raise InputError(
             f"sample_dim, missing_value and sum_axis do not apply to {source.name}, which is a table, is sparse, or "
@@ -244,7 +244,7 @@ def open_source(
     along: str | None = None,
     is_features: bool = True,
 ) -> Source:
-    """With the columns of `like`. The arguments after `value` are those of a `Use`."""
+    """Any input as a source, with the columns of the schema `like`. `Use` describes the arguments after `value`."""
     source = _source(Request(), value, Use(role, numeric, like, along, is_features), numeric)
     # A lone target stands for the model's, whatever its name.
     if not is_features and source.shape[1] == 1 and not isinstance(source.schema, Grid):
@@ -253,7 +253,7 @@ def open_source(
 
 
 def _source(request: Request, value: Any, use: Use, numeric: bool = False) -> Source:
-    """With `numeric`, anything but real numbers is refused."""
+    """Any input as a source, with its columns as they come. With `numeric`, anything but real numbers is refused."""
     opened, role = _resolve(value, request, use), use.role
     if numeric and isinstance(opened, np.ndarray) and opened.dtype == object:
         opened = objects_as_numbers(opened, role)

@@ -83,7 +83,7 @@ def variable(
 
 
 def held(dims: tuple[str, ...], values: Array, attrs: dict[str, Any]) -> Variable:
-    """One that is in memory, as a coordinate is. Dates and durations become numbers with CF's units."""
+    """A variable that is in memory, as a coordinate is. Dates and durations become numbers with CF's units."""
     if values.dtype.kind in "mM" or hasattr(next(values.flat, None), "calendar"):
         xr = needed("xarray", "xarray", "Writing dates")
         own = {key: value for key, value in attrs.items() if key not in ("units", "calendar")}
@@ -118,7 +118,7 @@ class Group:
 
 
 def mark_of(names: Iterable[str]) -> str:
-    """It is text, which netCDF can hold too. A group that has gained an array since is no longer ours."""
+    """The attribute that marks a group as our output: its arrays' names, as text, so that an added array shows."""
     return json.dumps(sorted(names))
 
 

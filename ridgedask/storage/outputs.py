@@ -198,7 +198,7 @@ def write_scores(
     heading: str = "score",
     marked: bool = False,
 ) -> None:
-    """Or any other number for each target."""
+    """Write a score, or any other number, for each target."""
     labels: dict[str, Iterable[Array]] = {"target": [np.array(_names(targets, len(scores)), object)]}
     output = Output([(slice(None), scores)], scores.shape, scores.dtype, [heading], labels, marked)
     write(location, overwrite, storage_options, output)

@@ -33,7 +33,7 @@ class Place:
         self.is_local = isinstance(self.files, LocalFileSystem)
 
     def entries(self, folder: str = "") -> list[str]:
-        """As they are now. fsspec's own isdir would take a refusal for an absence, and answer from its cache."""
+        """The names in a folder now. fsspec's isdir would take a refusal for an absence, and answer from its cache."""
         self.files.invalidate_cache()
         try:
             found = retried(lambda: self.files.ls(f"{self.root}/{folder}" if folder else self.root, detail=False))
@@ -59,7 +59,7 @@ class Place:
         return theirs.is_relative_to(mine) or (os.path.exists(mine) and any(map(mine.samefile, present)))
 
     def check_writable(self) -> None:
-        """As far as can be told without writing."""
+        """Refuse a place that cannot be written, as far as that can be told without writing."""
         if self.is_local:
             path = Path(self.root)
             nearest = next(each for each in (path, *path.parents) if each.exists() and (each != path or each.is_dir()))

@@ -64,7 +64,7 @@ def array_options(shape: tuple[int, ...], dtype: Any, chunk_bytes: int = CHUNK_B
 
 
 def _digest(array: Array | Streamed, blocks: Iterable[Array]) -> str:
-    """Of the shape, the type, and the little-endian bytes in row order."""
+    """The SHA-256 of the shape, the type, and the little-endian bytes in row order."""
     digest = hashlib.sha256(f"{array.shape}{array.dtype.name}".encode())
     flags: Any = ["external_loop", "buffered", "zerosize_ok"]
     for block in blocks:
@@ -97,7 +97,7 @@ def _checksum(header: dict[str, Any]) -> str:
 
 
 class _SavedArray(StoredArray):
-    """One that is left in its record, and read when it is used."""
+    """An array that is left in its record, and read when it is used."""
 
     def not_found(self) -> StoreError:
         return StoreError(

@@ -70,7 +70,7 @@ def _tidy(place: Place, names: set[str]) -> None:
 
 
 def _move_chunks(place: Place, staging: str, name: str, array: Any) -> None:
-    """The array's metadata is changed to name them."""
+    """Move an array's chunks out of `staging`, under names not in use, and change its metadata to match."""
     source, target = (f"{each}/{name}".rstrip("/") for each in (staging, place.root))
     is_taken, is_number = "c" in place.entries(name), not array["shape"]
     if is_taken:

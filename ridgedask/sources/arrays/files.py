@@ -14,7 +14,7 @@ import numpy as np
 
 from ridgedask.errors import InputError, PathNotFoundError, RidgeDaskError, StoreError
 from ridgedask.model import Array
-from ridgedask.sources.boxes import Box, Boxed, Index, Take, changed, extent, out_of_reach, slabs
+from ridgedask.sources.boxes import Box, Boxed, Index, Take, changed, extent, out_of_reach, split_box
 from ridgedask.sources.failures import RetriedFile, describe, redacted, retried
 from ridgedask.sources.paths import Location, StorageOptions, cannot_open, is_url, local_path
 
@@ -126,7 +126,7 @@ class Strided(Boxed):
     def visit(self, box: Box, take: Take, ahead: Box | None = None) -> None:
         if not math.prod(extent(box)):
             return
-        parts = list(slabs(box, self._strides, MAPPED_BYTES))
+        parts = list(split_box(box, self._strides, MAPPED_BYTES))
         try:
             (self._fetch if self.is_remote else self._map)(box, parts, take)
             return

@@ -12,7 +12,7 @@ from ridgedask.errors import InputError
 from ridgedask.model import Array
 from ridgedask.planning.layout import Layout, regular_edges
 from ridgedask.sources.base import Graph, Origins, Source
-from ridgedask.sources.boxes import Box, Boxed, Index, Take, all_of, extent, relative, row_major, slabs
+from ridgedask.sources.boxes import Box, Boxed, Index, Take, all_of, extent, relative, row_major, split_box
 from ridgedask.sources.encodings import Validity
 from ridgedask.sources.log import ReadLog, record
 from ridgedask.sources.request import needed
@@ -138,7 +138,7 @@ class Conversion:
 
 
 # A conversion makes several copies, so it takes this many values at a time.
-SLAB_VALUES = 2**15
+CONVERTED_AT_ONCE = 2**15
 
 
 class Held(Boxed):
@@ -238,13 +238,13 @@ class _Reader:
         summed = self.conversion.sum_axis
 
         def take(part: Box, values: Array) -> None:
-            for slab in slabs(part, row_major(values.shape), SLAB_VALUES) if self.conversion else [part]:
-                place = list(relative(slab, box))
+            for piece in split_box(part, row_major(values.shape), CONVERTED_AT_ONCE) if self.conversion else [part]:
+                place = list(relative(piece, box))
                 if summed is None:
-                    target[tuple(place)] = self.conversion.apply(values[relative(slab, part)], self.dtype)
+                    target[tuple(place)] = self.conversion.apply(values[relative(piece, part)], self.dtype)
                 else:
                     is_first, place[summed] = not place[summed].start, slice(0, 1)
-                    target[tuple(place)] += self.conversion.apply(values[relative(slab, part)], self.dtype, is_first)
+                    target[tuple(place)] += self.conversion.apply(values[relative(piece, part)], self.dtype, is_first)
 
         return take
 

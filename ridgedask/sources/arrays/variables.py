@@ -72,7 +72,7 @@ CALL_DIMS = ("variants", "samples", "ploidy")
 class Variable:
     """`dims` is empty if the axes have no names. `encoding` holds the CF attributes that are still to be applied.
 
-    `added` is as for a `Grid`, and `names` are AnnData's.
+    `added` lists the coordinates that format version 1 did not read, and `names` are AnnData's.
     """
 
     data: Boxed | da.Array
@@ -101,7 +101,7 @@ class Variable:
 
 
 def _sample_axis(variable: Variable, kept: list[int], request: Request, use: Use) -> int:
-    """The one that is named, or else the one that the model or X points to, or else the first."""
+    """The axis of the samples: the one that is named, or else that of the model or of X, or else the first."""
     shape, named = variable.data.shape, {variable.dims[axis]: axis for axis in kept} if variable.dims else {}
     if request.sample_dim is not None:
         axis = variable.axis("sample_dim", request.sample_dim)
@@ -158,7 +158,7 @@ def _with_alleles_of(like: Grid, variable: Variable, grid: Grid) -> Variable:
 
 
 def _holds(data: Boxed | da.Array, is_sought: Callable[[Any], Any]) -> bool:
-    """Costs a read of the whole array."""
+    """Whether any value is one that is sought. Costs a read of the whole array."""
     if isinstance(data, da.Array):
         return bool(is_sought(data).any())
     found: list[bool] = []
@@ -173,7 +173,7 @@ def _holds(data: Boxed | da.Array, is_sought: Callable[[Any], Any]) -> bool:
 
 
 def _validity(variable: Variable) -> Validity:
-    """Less what does not occur, so that class labels stay integers, and an array in memory is not copied."""
+    """The gap markers and bounds that matter here. Dropping the rest keeps labels whole and spares a copy."""
     data, gaps, bounds = variable.data, variable.validity.gaps, variable.validity.bounds
     if isinstance(data, Held) or (len(data.shape) == 1 and data.dtype.kind != "f" and not variable.encoding):
         gaps = tuple(marker for marker in gaps if _holds(data, partial(operator.eq, marker)))

@@ -118,7 +118,7 @@ def _part(block: Array, place: Place, dtype: np.dtype[Any], rows: slice, columns
 
 
 def _cut(block: Array, place: Place, dtype: np.dtype[Any], rows: slice, columns: slice) -> Array:
-    """A copy, so that the rest can be freed."""
+    """A copy of a window of a block, so that the rest of the block can be freed."""
     return _part(block, place, dtype, rows, columns).copy()
 
 
@@ -130,7 +130,7 @@ def _touched(edges: Array, span: slice) -> list[tuple[int, slice, slice]]:
 
 @dataclass(frozen=True)
 class _Mosaic:
-    """Blocks that tile a window between `edges`, in row-major order. A read costs only the blocks that it touches."""
+    """The blocks between `edges` that cover a window, in row-major order. A read costs only those that it touches."""
 
     blocks: Sequence[Array]
     edges: tuple[Array, Array]
@@ -194,7 +194,7 @@ class DaskSource(Source):
         return TaskRef(key)
 
     def origins(self) -> Origins:
-        """The user's own steps cannot count, since a graph's names differ from one process to the next."""
+        """The stores and sources behind the array. The user's own steps are left out: their names vary by process."""
         inputs = {*sources_in(self._array).values(), *(as_given(name) for name in stores_in(self._array))}
         return self._choices | ({"inputs": inputs} if inputs else {})
 

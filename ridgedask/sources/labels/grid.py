@@ -31,7 +31,7 @@ def _is_blank(values: Array) -> Array:
 
 @dataclass(frozen=True)
 class Variants:
-    """Those of the coordinates above that the data has, each (p,)."""
+    """Genetic variants, known by their ID, or else by contig, position and alleles. Each coordinate is (p,)."""
 
     coords: Mapping[str, Array]
 
@@ -72,7 +72,7 @@ class Variants:
         return _joined(self.text(POSITION), *parts)
 
     def positions_in(self, other: "Variants") -> Array:
-        """As `located` gives them."""
+        """The position of each of these variants among the other's, or ABSENT or REPEATED."""
         shared = self.coords.keys() & other.coords.keys()
         telling = shared & {ID, CONTIG if CONTIG in shared else CONTIG_INDEX, POSITION, REFERENCE, COUNTED}
         if telling and all(np.array_equal(self.text(name), other.text(name)) for name in telling):
@@ -108,7 +108,7 @@ class Variants:
         return swapped
 
     def index_in(self, other: "Variants", words: Wording) -> Array | None:
-        """As `pair` gives it. The other's alleles must have been flipped by now."""
+        """The index that puts the other's variants in our order, or None if they are. Its alleles must be flipped."""
         positions = self.positions_in(other)
         length = len(other.text(ID))
         is_in_place = np.array_equal(positions, np.arange(length))

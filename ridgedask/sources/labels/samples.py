@@ -111,7 +111,7 @@ def align_hint(one: Samples | None, other: Samples | None) -> str:
 
 
 def side_by_side(parts: Sequence[Samples | None]) -> Samples | None:
-    """Of blocks that have been checked against each other."""
+    """The samples of blocks side by side, which have been checked against each other."""
     known = [each for each in parts if each]
     if not known:
         return None
@@ -129,7 +129,7 @@ def side_by_side(parts: Sequence[Samples | None]) -> Samples | None:
 
 
 def one_below_another(parts: Sequence[Samples | None]) -> Samples | None:
-    """What all the parts have."""
+    """The samples of parts that are joined by rows, with the labels that all the parts have."""
     known = [each for each in parts if each]
     if not known:
         return None
@@ -173,7 +173,7 @@ def _index(samples: Samples) -> Coordinate | None:
 
 
 def _check_coordinates(one: Samples, other: Samples, roles: tuple[str, str]) -> bool:
-    """Two indexes decide alone, and then give True. Without them, every coordinate that both have must agree."""
+    """Refuse coordinates that differ. If both sides have an index, only that counts, and True is returned."""
     pairs = {name: (each, other.coords[name]) for name, each in one.coords.items() if name in other.coords}
     if (first := _index(one)) and (second := _index(other)):
         pairs = {str(one.dim): (first, second)}
@@ -204,7 +204,7 @@ def _columns_with(ids: Ids, samples: Samples, by_value: bool) -> list[Ids]:
 def _check_ids(
     first: Ids, second: Ids, roles: tuple[str, str], only_warns: bool, may_differ: bool, are_ids: bool
 ) -> None:
-    """Of IDs that are not the same.
+    """Refuse, or warn of, two sets of IDs that are not the same.
 
     only_warns: the same ones in another order get a warning, and no refusal.
     may_differ: any other difference is passed over.

@@ -57,7 +57,7 @@ class Schema(ABC):
         return other is not None and self.column_names() == other.column_names()
 
 
-# Those of X and of y.
+# The schemas of X and of y.
 Schemas = tuple[Schema | None, Schema | None]
 
 
@@ -113,7 +113,7 @@ FITTED_ON = ", which the model was fitted on"
 
 
 def telling(names: list[str]) -> list[str]:
-    """Less those like 0, V1 and column0, which a program gives to the columns of any table."""
+    """The names that mean something: not 0, V1 or column0, which a program gives to the columns of any table."""
     return [name for name in names if not re.fullmatch(r"(?i)(v|x|column)?\d+", name)]
 
 

@@ -147,8 +147,8 @@ class _Mosaic(EntryReader):
     def read_sparse(self, rows: slice, columns: slice) -> Sparse:
         match list(self._parts(rows, columns)):
             case [(matrix, is_transposed, part, _)]:
-                tile = matrix.read_sparse(*part)
-                return tile.T if is_transposed else tile
+                slab = matrix.read_sparse(*part)
+                return slab.T if is_transposed else slab
         return super().read_sparse(rows, columns)
 
 

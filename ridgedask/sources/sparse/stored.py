@@ -101,7 +101,7 @@ def _declared_shape(group: zarr.Group, name: str) -> tuple[int, int]:
 
 
 class SparseZarrSource(CompressedSource):
-    """For a CSC group, this is its transpose."""
+    """AnnData's CSR group in zarr as a source. For a CSC group, this is its transpose."""
 
     def __init__(self, group: zarr.Group, is_transposed: bool, name: str, missing_chunks: str) -> None:
         rows, columns = _declared_shape(group, name)

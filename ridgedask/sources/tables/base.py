@@ -72,7 +72,7 @@ class Table(ABC):
 
     @property
     def identity(self) -> object:
-        """Equal for any rows of the same table."""
+        """A value that is equal for every selection of rows from the same table."""
         return self.name if self.access == "store" else self
 
     def index_ids(self) -> Ids | None:
@@ -80,7 +80,7 @@ class Table(ABC):
         return None
 
     def origins(self) -> Origins:
-        """As for a source. A DataFrame counts by its values alone."""
+        """What decides the values, as in `Source.origins`. A DataFrame is known by its values alone."""
         return {}
 
     def is_local(self) -> bool:

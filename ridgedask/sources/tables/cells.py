@@ -89,7 +89,7 @@ def stray_remedy(cell: str, otherwise: str = "") -> str:
 
 
 def numbers(cells: pa.Array, notation: Notation, is_flag: bool = False) -> Array:
-    """With NaN in the gaps."""
+    """Cells as numbers, with NaN in the gaps."""
     cells = plain(cells)
     if is_text(cells.type):
         text = cells
@@ -111,7 +111,7 @@ def numbers(cells: pa.Array, notation: Notation, is_flag: bool = False) -> Array
 
 
 def integers(cells: pa.Array) -> Array:
-    """Of cells that are all whole numbers. Going through float64 would merge large ids."""
+    """Cells that are all whole numbers as int64. Going through float64 would merge large IDs."""
     cells = plain(cells)
     cells = pc.utf8_trim_whitespace(cells) if is_text(cells.type) else cells
     values: Array = cells.cast(pa.int64()).to_numpy()
@@ -168,7 +168,7 @@ def _level(text: str | None, exact: bool) -> str | None:
 
 
 def level_text(cells: pa.Array, exact: bool = False) -> list[str | None]:
-    """None in the gaps. Unless `exact`, 2 and 2.0 are one level, as are True and true, since formats differ in them."""
+    """Each cell's level, or None. Unless `exact`, 2 is 2.0 and True is true, since formats differ in those."""
     cells = plain(cells)
     if pa.types.is_floating(cells.type):
         cells = pc.if_else(pc.is_nan(cells), pa.scalar(None, cells.type), cells)

@@ -94,7 +94,7 @@ class CsvTable(ParquetTable):
         self._options, self._bytes = ReadOptions.of(read_options), 0
         self._pieces: list[Piece] = []
         self._notes: list[str] = []
-        self._doubts: list[str] = []
+        self._warnings: list[str] = []
         self._digests: list[str] = []
         self._filled: set[str] = set()
         self._spelling: Header | None = None
@@ -120,8 +120,10 @@ class CsvTable(ParquetTable):
                 'give the number of lines above it, as in read_options={"skip": 2}.'
             )
         self.header = Header(names, name, "".join([*dict.fromkeys(self._notes)][:2]))
-        if self._doubts:
-            warn(self._doubts[0] + f" The like holds for {len(self._doubts) - 1:,} more." * (len(self._doubts) > 1))
+        if self._warnings:
+            warn(
+                self._warnings[0] + f" The like holds for {len(self._warnings) - 1:,} more." * (len(self._warnings) > 1)
+            )
 
     def _read(self, file: File) -> None:
         path = os.path.join(self._scratch.path, "text.csv")
@@ -132,7 +134,7 @@ class CsvTable(ParquetTable):
             splitter = self._options.splitter(file.name)
             dialect = dialect_of(splitter.lines(text), splitter, self._options)
             self._notes += [dialect.note] * bool(dialect.note)
-            self._doubts += [dialect.doubt] * bool(dialect.doubt)
+            self._warnings += [dialect.warning] * bool(dialect.warning)
             text.seek(0)
             rows = dropwhile(lambda row: row[0] < dialect.first, dialect.splitter.rows(splitter.lines(text)))
             batches = dialect.splitter.batches(rows, width := dialect.width, dialect.note)

@@ -208,14 +208,14 @@ class ReadOptions:
 class Dialect:
     """The table has `width` columns from line `first` on, which is 0 if there is no table.
 
-    `note` is added to errors that the dialect may have caused, and `doubt` is given as a warning.
+    `note` is added to errors that the dialect may have caused, and `warning` is given as a warning.
     """
 
     splitter: Splitter
     first: int
     width: int
     note: str = ""
-    doubt: str = ""
+    warning: str = ""
 
 
 def dialect_of(lines: Iterable[Numbered], splitter: Splitter, options: ReadOptions) -> Dialect:
@@ -243,9 +243,9 @@ def dialect_of(lines: Iterable[Numbered], splitter: Splitter, options: ReadOptio
     note = IF_SPACED * bool(re.search(r"\S +\S", text))
     if "," in text and options.notation.decimal == ",":
         note += ' If commas separate its columns as well as its decimals, also pass read_options={"sep": ","}.'
-    doubt = f'{splitter.name} is read as one column.{IF_SPACED} If not, pass read_options={{"sep": ","}}.'
+    warning = f'{splitter.name} is read as one column.{IF_SPACED} If not, pass read_options={{"sep": ","}}.'
     single = _split_by(splitter, sample, options)[1]
-    return replace(single, note=note, doubt=doubt if numeric else single.doubt)
+    return replace(single, note=note, warning=warning if numeric else single.warning)
 
 
 def _filled_rows(splitter: Splitter, sample: list[Numbered]) -> list[Numbered]:
@@ -297,11 +297,11 @@ def _split_by(
         # With one column and no header, a first row of spaces is a gap, and an empty line above it may be one.
         is_bare = width == 1 and not options.header
         first = next(number for number, line in sample if line != "\n") if is_bare else first
-        doubt = (
+        warning = (
             f"{splitter.name} starts with an empty line, which is passed over. If it is a gap, write NA there. If not, "
             f'pass read_options={{"skip": {first - 1}}}.'
         ) * (is_bare and first > sample[0][0])
-        return even, Dialect(splitter, first, width, _IF_TITLED * (even < len(rows)), doubt)
+        return even, Dialect(splitter, first, width, _IF_TITLED * (even < len(rows)), warning)
     note = f" It was read from line {first} on, as those above have fewer cells."
     note += " If its header lacks a name for the first column, as R writes it, add one." * (needs[0] == width - 1 > 1)
     cells = pa.array([cell.strip() for _, row in rows[: top + 1] for cell in row.split(UNIT)])
@@ -309,12 +309,12 @@ def _split_by(
     if options.header and top <= TITLE_LINES and max(needs[:top]) == 1 and not has_numbers:
         return even, Dialect(splitter, first, width, note)
     above = rows[top - 1][1].strip().replace(UNIT, splitter.sep)
-    doubt = (
+    warning = (
         f"{splitter.name} is read from line {first} on, as those above have fewer cells, such as {above[:60]!r}. If "
         f'they are no part of the table, say so with read_options={{"skip": {first - 1}}}. If they are, give every '
         "row one cell for each column."
     )
-    return even, Dialect(splitter, first, width, note, doubt)
+    return even, Dialect(splitter, first, width, note, warning)
 
 
 def _top_row(widths: list[int], needs: list[int]) -> int:

@@ -51,7 +51,7 @@ def _has_table_suffix(name: str) -> bool:
 
 
 def names_a_table(location: Location) -> bool:
-    """By its suffix, or for a local folder by the files in it."""
+    """Whether a location is a table, to judge by its suffix, or for a local folder by the files in it."""
     name = redacted(os.fspath(location)).rstrip("/")
     has_suffix = _has_table_suffix(name)
     if is_url(location):
@@ -86,7 +86,7 @@ def _partition(relative: str) -> dict[str, str | None]:
 
 
 def _format(found: Found) -> str:
-    """By its suffix, or else by its first bytes."""
+    """A file's format, by its suffix or else by its first bytes."""
     if _PARQUET.search(found.name) or _CSV.search(found.name):
         return "parquet" if _PARQUET.search(found.name) else "text"
     # A table may lie among thousands of images, or beside a file that its reader may not open.
@@ -195,7 +195,7 @@ def find_files(locations: Sequence[Location], storage_options: StorageOptions) -
 
 
 def warn_of_lost_partitions(files: Sequence[File], columns: Header) -> None:
-    """A shell turns a glob into a list, whose folders give no columns."""
+    """Warn if folders such as year=2020 give no column, as when a shell has turned a glob into a list."""
     partitions = [_partition(file.name.replace(os.sep, "/")) for file in files]
     keys = dict.fromkeys(key for each in partitions for key in each if key not in columns)
     if lost := [key for key in keys if len({each.get(key) for each in partitions}) > 1]:

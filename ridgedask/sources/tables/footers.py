@@ -46,7 +46,7 @@ class Section:
 
 
 def sections(stream: Any) -> Iterator[tuple[Section, pq.FileMetaData]]:
-    """At least one. Holds the footer's bytes, but only one section that is parsed."""
+    """The sections of a file's footer, at least one. All its bytes are held, but only one section is parsed."""
     size = stream.size()
     end = stream.read_at(min(size, END_BYTES), max(size - END_BYTES, 0))
     length = int.from_bytes(end[-8:-4], "little")
@@ -86,7 +86,7 @@ def _as_varint(value: int) -> bytes:
 
 
 def _varint(data: bytes, at: int) -> tuple[int, int]:
-    """Its value, and where it ends."""
+    """The variable-length integer that starts at `at`, and where it ends."""
     if data[at] < 128:
         return data[at], at + 1
     higher, stop = _varint(data, at + 1)

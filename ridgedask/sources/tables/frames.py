@@ -145,7 +145,7 @@ def _measured(frame: Any, columns: list[Any]) -> tuple[int, int, list[str]]:
 
 
 class DaskTable(_Frame):
-    """Counting its rows computes it once."""
+    """A Dask DataFrame as a table. Counting its rows computes it once."""
 
     access = "graph"
 
@@ -167,7 +167,7 @@ class DaskTable(_Frame):
         self.edges, self._index = np.unique(np.cumsum([0, *lengths])), frame.index
 
     def index_ids(self) -> Ids | None:
-        """Numbers with no name start again in each partition, as a rule."""
+        """None for an index of numbers with no name, which as a rule starts again in each partition."""
         index = self._index
         if index.name is None and index.dtype.kind in "iu":
             return None

@@ -37,7 +37,7 @@ def _given_levels(name: str, levels: Sequence[Any]) -> tuple[str, ...]:
 
 
 def _is_mostly_numbers(facts: Facts) -> bool:
-    """By cells, or else by distinct values, for a column in which a mark such as "-" fills most rows."""
+    """Whether most cells are numbers, or else most distinct values, since a mark such as "-" may fill most rows."""
     if 2 * (facts.numbers + facts.number_like) >= facts.numbers + facts.words + facts.flags + facts.dates:
         return True
     if facts.levels is None:
@@ -104,7 +104,7 @@ def _by_type(name: str, kind: pa.DataType) -> Column | None:
 
 
 def feature_columns(table: Table, names: Sequence[str], categorical: Categorical) -> list[Column]:
-    """Reads the columns whose type does not settle it."""
+    """How each column becomes features. Reads the columns whose type does not settle that."""
     known = {name: _by_type(name, table.types[name]) for name in names if name not in categorical}
     for name, levels in categorical.items():
         if levels is not None:

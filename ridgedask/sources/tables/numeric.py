@@ -16,7 +16,7 @@ from ridgedask.sources.request import Use
 
 
 def _is_from(module: str, value: Any) -> bool:
-    """Nothing can be of a library that is not loaded."""
+    """Whether `value` is a frame of this library, without importing it: one that is not loaded has made none."""
     library = sys.modules.get(module)
     return library is not None and isinstance(value, library.DataFrame | library.Series)
 
@@ -46,7 +46,7 @@ def names_in(frame: Any) -> list[str]:
 
 
 def index_ids(index: Any) -> Ids:
-    """Of a pandas index. One that is a range or has several levels takes time and memory to spell out."""
+    """The IDs in a pandas index, made when needed. One that is a range or has levels is costly to spell out."""
     name = "" if index.name is None else str(index.name)
     if hasattr(index, "step"):
         return Ids(
@@ -78,7 +78,7 @@ def _loses_digits(series: Any) -> bool:
 
 
 def _series_values(series: Any, numeric: bool) -> Array:
-    """pandas has several kinds of gap, and NumPy knows one."""
+    """A Series as a NumPy array, with pandas' several kinds of gap turned into NaN or None."""
     if series.dtype.kind not in "biuf" and (series.dtype.kind != "O" or not series.hasnans):
         return np.asarray(series)
     objects = None if series.dtype.kind in "biuf" else series.astype(object).to_numpy(na_value=None)
@@ -119,7 +119,7 @@ def wanted_columns(names: Sequence[str], use: Use) -> TableSchema | None:
 
 
 def numeric_source(frame: Any, use: Use) -> MemorySource | None:
-    """Of a pandas DataFrame. None unless every column that is needed holds numbers."""
+    """A pandas DataFrame as a source. None unless every column that is needed holds numbers."""
     names, whole = names_in(frame), frame
     if wanted := wanted_columns(names, use):
         if any(column.kind not in ("number", "flag") for column in wanted.columns):
@@ -151,7 +151,7 @@ def _schema(frame: Any) -> Schema | None:
 
 
 def arrow_numeric_source(frame: Any, use: Use) -> MemorySource | None:
-    """Of any other frame. None unless NumPy finds only numbers in it, and the model has no levels."""
+    """A frame other than pandas' as a source. None unless it holds only numbers, and the model has no levels."""
     if not hasattr(frame, "__array__") or np.asarray(frame[:1]).dtype.kind not in "biuf":
         return None
     names = names_in(frame)

@@ -252,7 +252,7 @@ class _Footer:
     """`costs` has for each column its decoded bytes a row, and the bytes that its reader holds."""
 
     schema: pa.Schema
-    # Each with the rows of its groups.
+    # Each section, with the number of rows in each of its row groups.
     sections: list[tuple[Section, list[int]]]
     stamp: tuple[int, bytes]
     costs: dict[str, tuple[float, int]]

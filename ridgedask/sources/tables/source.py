@@ -36,7 +36,7 @@ PARTS_AT_ONCE = 8
 
 
 def _as_written(cells: pa.Array) -> Array:
-    """Empty in the gaps."""
+    """Cells as IDs: dates, or else text that is empty in the gaps."""
     cells = cell.plain(cells)
     if (
         pa.types.is_temporal(cells.type)
@@ -245,7 +245,7 @@ def mask_and_order(positions: Array, count: int) -> tuple[Array, Array | None]:
 
 
 class TableArray(da.Array):
-    """Choosing rows keeps the columns' names and levels. Any other operation gives a plain Dask array."""
+    """Columns of a table. Choosing rows keeps their names and levels; other operations give a plain Dask array."""
 
     _source: TableSource
     _order: Array | None
@@ -255,7 +255,7 @@ class TableArray(da.Array):
 
     @property
     def _is_unchanged(self) -> bool:
-        """Assigning to a Dask array changes it in place."""
+        """Whether it still stands for its table. Assigning to a Dask array changes it in place."""
         return self.name == getattr(self, "_opened_as", None)
 
     def _arranged(self, source: TableSource) -> Source:

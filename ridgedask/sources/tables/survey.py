@@ -165,7 +165,7 @@ def number_like_levels(levels: frozenset[str]) -> int:
 
 
 def _until_one_settles(reader: TableReader, rows: slice, facts: dict[str, Facts], notation: cell.Notation) -> int:
-    """The row that was reached. From there on the settled column, which may be a long embedding, need not be read."""
+    """Add to `facts` until one is settled, and return the row reached. That column, perhaps long, is read no more."""
     first = rows.start
     for batch in reader.batches(rows, list(facts)):
         for (name, each), cells in zip(facts.items(), batch, strict=True):
@@ -200,7 +200,7 @@ def over_parts(table: Table, parts: Sequence[slice], function: Callable[..., Any
 
 
 def waves(table: Table, largest: int = LARGEST_WAVE) -> Iterator[list[slice]]:
-    """The first is small, since it often settles everything."""
+    """The table's parts, in growing groups to read at once. The first is small, since it often settles everything."""
     parts, size = between(table.edges), FIRST_WAVE
     while parts:
         yield parts[:size]

@@ -28,7 +28,7 @@ def _span(columns: Array) -> slice:
 
 @dataclass(frozen=True)
 class _Reader:
-    """Column `first + j` is the inner `columns[j]`. `edges` are the inner chunks' within the window."""
+    """Column `first + j` is the inner source's `columns[j]`. `edges` bound the inner chunks in the window."""
 
     inner: SparseReader
     columns: Array
@@ -52,7 +52,7 @@ class _Reader:
         return out
 
     def _searched(self, wanted: Array) -> slice:
-        """Whole rows of CSR are found without a search."""
+        """The inner columns to read. For CSR that is all of them, since whole rows are found without a search."""
         return slice(*self.edges[COLUMNS][[0, -1]].tolist()) if self.grain == ROWS else _span(wanted)
 
     def counts(self, axis: int, rows: slice, columns: slice) -> Array:
@@ -68,7 +68,7 @@ class _Reader:
         strips = spans_holding(counts, STRIP_VALUES, len(counts))
         if axis == ROWS:
             parts = [self.inner.read_sparse(shifted(each, rows.start), span).tocsr()[:, within] for each in strips]
-            tile = sparse.vstack(parts, format="csr")
+            slab = sparse.vstack(parts, format="csr")
         else:
             kept, order = np.unique(within, return_inverse=True)
             chosen = ((each, kept[slice(*kept.searchsorted([each.start, each.stop]))] - each.start) for each in strips)
@@ -77,9 +77,9 @@ class _Reader:
                 for each, own in chosen
                 if len(own)
             ]
-            tile = sparse.hstack(parts, format="csc")[:, order]
-        tile.sort_indices()
-        return tile
+            slab = sparse.hstack(parts, format="csc")[:, order]
+        slab.sort_indices()
+        return slab
 
 
 def _layout(inner: Layout, columns: Array) -> Layout:
@@ -120,7 +120,7 @@ def with_columns(source: Source, columns: Array) -> Source:
 
 
 def matched(source: Source, like: Schema | None, owner: str, wanter: str = THE_MODEL) -> Source:
-    """With the columns of a model, found by name."""
+    """`source` with the columns of the schema `like`, found by name. `owner` and `wanter` name the two in errors."""
     index = pair_columns(like, source.schema, owner, wanter)
     if index is None:
         return source

@@ -85,19 +85,19 @@ class _Reader:
         return np.concatenate(list(found)) if axis == self._axis else sum(found, next(found))
 
     def read_sparse(self, rows: slice, columns: slice) -> Sparse:
-        tiles = [
+        slabs = [
             self._reader(part).read_sparse(*window)
             if self._are_sparse[part]
             else sparse.csr_array(np.asarray(self._reader(part).read(*window), np.float64))
             for part, window in self._windows(rows, columns)
         ]
-        if len(tiles) == 1:
-            return tiles[0]
-        return (sparse.hstack if self._axis else sparse.vstack)([each.tocsr() for each in tiles], format="csr")
+        if len(slabs) == 1:
+            return slabs[0]
+        return (sparse.hstack if self._axis else sparse.vstack)([each.tocsr() for each in slabs], format="csr")
 
 
 def _nonzeros(parts: Sequence[Layout]) -> Nonzeros | None:
-    """None if so much is dense that all of it had better be."""
+    """The non-zeros of the joined parts, or None if so much is dense that dense products are faster."""
     sizes = [each.shape[ROWS] * each.shape[COLUMNS] for each in parts]
     dense = sum(size for size, each in zip(sizes, parts, strict=True) if not each.nonzeros)
     if dense >= FASTER_DENSE * sum(sizes):
@@ -110,7 +110,7 @@ def _nonzeros(parts: Sequence[Layout]) -> Nonzeros | None:
 
 
 def _layout(parts: Sequence[Layout], axis: int, itemsize: int) -> Layout:
-    """Across the join, the cuts are those of the part that is dearest to read twice."""
+    """The layout of joined parts. On the other axis it has the chunks of the part that costs most to read twice."""
     starts, nonzeros = np.cumsum([0, *(each.shape[axis] for each in parts)]), _nonzeros(parts)
     accesses = {each.access for each in parts}
     access: Any = next(each for each in ("graph", "store", "memory") if each in accesses)

@@ -97,7 +97,7 @@ class _MaskedReader:
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def _behind(self, rows: slice) -> tuple[slice, Array]:
-        """The inner rows that these span, and which of them are kept."""
+        """The rows of the inner source that `rows` span, and a mask of those that are kept."""
         mask = Mask(np.unpackbits(self.bits).view(bool))
         span = mask.span(shifted(rows, -self.first))
         return shifted(span, int(self.edges[0])), mask.kept[span]
@@ -224,7 +224,7 @@ class Alignment:
     ids: Ids
 
     def applied(self, source: Source) -> Source:
-        """Rows in their own order are read straight from the source."""
+        """The aligned rows of `source`. If they keep their order, they are read straight from it."""
         (count, width), is_in_order = source.shape, bool((np.diff(self.rows) > 0).all())
         is_small = width * source.dtype.itemsize <= max(HELD_BYTES // count, HELD_ROW_BYTES)
         if is_in_order:

@@ -103,7 +103,7 @@ class _FeatureReader:
 
 
 class Featurised(Source):
-    """For passes by rows alone. Its layout and its windows are the inner source's, and only its tiles are wider.
+    """For passes by rows alone. Its layout and its windows are the inner source's, and only its slabs are wider.
 
     `function` maps rows (m, p) to (m, width), and may be a handle on a cluster.
     """
@@ -143,9 +143,10 @@ class _FilledReader:
 
 
 class Filled(Source):
-    """With `masked` columns, whose masks follow the features, it serves only passes by rows.
+    """X with `means` in its gaps, then an indicator of the gaps of each `masked` column, which needs a pass by rows.
 
-    `held_bytes` is what the centre keeps about the gaps meanwhile. With `keeps_gaps`, columns are only set aside.
+    `held_bytes` is what the client keeps about the gaps meanwhile. With `keeps_gaps`, the gaps stay, and only the
+    columns that are set aside are replaced.
     """
 
     def __init__(
@@ -218,6 +219,6 @@ class _Watched(Source):
 
 
 def watched(source: Source, role: str) -> Source:
-    """Values in memory are not read anew, and text has no fingerprint."""
+    """`source`, logging a fingerprint of what is read so that passes can be compared. Not for memory or text."""
     is_needless = source.layout.access == "memory" or source.dtype.kind not in "biuf" or isinstance(source, _Watched)
     return source if is_needless else _Watched(source, role)

@@ -85,7 +85,7 @@ class StoredArray(Boxed):
         return out_of_reach(self.name)
 
     def _reopen(self, may_have_grown: bool = False) -> "zarr.Array[Any]":
-        """Without this check, an array that is not there would read as its fill value."""
+        """Open the array again and compare it. One that is no longer there would otherwise read as its fill value."""
         try:
             store = ZipStore(self._store, mode="r") if isinstance(self._store, Path) else self._store
             array = read_metadata(store, self._path)

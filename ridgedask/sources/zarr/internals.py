@@ -83,7 +83,7 @@ def unwrapped(codecs: Sequence[Any]) -> Sequence[Any]:
 
 
 def _is_blosc(codecs: Sequence[Any]) -> bool:
-    """Whether the stored bytes are Blosc's."""
+    """Whether Blosc is the last codec, and so made the stored bytes."""
     return any(isinstance(last, numcodecs.Blosc | BloscCodec | Blosc) for last in unwrapped(codecs)[-1:])
 
 
