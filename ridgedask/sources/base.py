@@ -12,7 +12,7 @@ from dask.task_spec import Task, TaskRef
 from ridgedask.errors import InputTypeError
 from ridgedask.linalg.sparse import Sparse
 from ridgedask.model import Array
-from ridgedask.planning.layout import Layout, shifted
+from ridgedask.planning.layout import Layout, between, inside, overlapping, shifted
 from ridgedask.sources.labels.samples import Samples
 from ridgedask.sources.labels.schema import Schema
 
@@ -149,3 +149,9 @@ def objects_as_numbers(values: Array, role: str) -> Array:
         return values.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise InputTypeError(f"{role} holds something other than numbers: {error}") from None
+
+
+def touched(edges: Array, span: slice) -> list[tuple[int, slice, slice]]:
+    """The number and the lines of each block that `span` touches, and the part of `span` in it."""
+    parts = zip(overlapping(edges, span), between(inside(edges, span)), strict=True)
+    return [(index, slice(*edges[index : index + 2].tolist()), part) for index, part in parts]

@@ -13,8 +13,8 @@ from dask.task_spec import List, Task, TaskRef
 
 from ridgedask.errors import InputError
 from ridgedask.model import Array
-from ridgedask.planning.layout import COLUMNS, ROWS, Layout, between, inside, overlapping
-from ridgedask.sources.base import Graph, Origins, Reader, Source, unmasked
+from ridgedask.planning.layout import COLUMNS, ROWS, Layout, between, inside
+from ridgedask.sources.base import Graph, Origins, Reader, Source, touched, unmasked
 from ridgedask.sources.boxes import extent, relative
 from ridgedask.sources.dask.internals import (
     Reopen,
@@ -122,12 +122,6 @@ def _cut(block: Array, place: Place, dtype: np.dtype[Any], rows: slice, columns:
     return _part(block, place, dtype, rows, columns).copy()
 
 
-def _touched(edges: Array, span: slice) -> list[tuple[int, slice, slice]]:
-    """The number and the lines of each block that `span` touches, and the part of `span` in it."""
-    touched = zip(overlapping(edges, span), between(inside(edges, span)), strict=True)
-    return [(index, slice(*edges[index : index + 2].tolist()), part) for index, part in touched]
-
-
 @dataclass(frozen=True)
 class _Mosaic:
     """The blocks between `edges` that cover a window, in row-major order. A read costs only those that it touches."""
@@ -137,10 +131,10 @@ class _Mosaic:
     dtype: np.dtype[Any]
 
     def read(self, rows: slice, columns: slice) -> Array:
-        width, across = len(self.edges[COLUMNS]) - 1, _touched(self.edges[COLUMNS], columns)
+        width, across = len(self.edges[COLUMNS]) - 1, touched(self.edges[COLUMNS], columns)
         grid = [
             [_part(self.blocks[i * width + j], (down, along), self.dtype, own, part) for j, along, part in across]
-            for i, down, own in _touched(self.edges[ROWS], rows)
+            for i, down, own in touched(self.edges[ROWS], rows)
         ]
         return grid[0][0] if len(grid) == len(across) == 1 else np.block(grid)
 
@@ -201,7 +195,7 @@ class DaskSource(Source):
     def window(self, rows: slice, columns: slice, graph: Graph) -> Task:
         row_edges, column_edges = self.layout.edges
         blocks = []
-        for (i, down, own), (j, along, part) in product(_touched(row_edges, rows), _touched(column_edges, columns)):
+        for (i, down, own), (j, along, part) in product(touched(row_edges, rows), touched(column_edges, columns)):
             block, place = self._block(i, j, graph), (down, along)
             blocks.append(
                 block if (own, part) == place else graph.add("cut", _cut, block, place, self.dtype, own, part)

@@ -3,6 +3,7 @@
 import difflib
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import count
@@ -163,6 +164,10 @@ def as_names(value: Any, argument: str) -> list[str]:
     return [str(each) for each in value]
 
 
+def first_repeated(names: Sequence[str]) -> str | None:
+    return next((name for name, times in Counter(names).items() if times > 1), None)
+
+
 def _key(name: str) -> str:
     """A frame whose columns are named by numbers has 400.0 where another has 400."""
     return re.sub(r"^(-?\d+)\.0$", r"\1", folded(name))
@@ -194,7 +199,6 @@ class Header:
 
     def find_all(self, names: Sequence[str], purpose: str = "") -> list[str]:
         found = [self.find(name, purpose) for name in names]
-        if len(set(found)) < len(found):
-            twice = next(name for name in found if found.count(name) > 1)
+        if (twice := first_repeated(found)) is not None:
             raise InputError(f"The column {twice!r} of {self._owner} is asked for twice{purpose}.")
         return found

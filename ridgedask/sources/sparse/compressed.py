@@ -15,16 +15,13 @@ from ridgedask.linalg.sparse import Sparse, with_values
 from ridgedask.model import Array
 from ridgedask.planning.layout import ROWS, Layout, Nonzeros, regular_edges, shifted
 from ridgedask.sources.base import Source
+from ridgedask.sources.boxes import extent
 
 # Entries are handled this many at a time, and take up to this many bytes meanwhile.
 PIECE, PIECE_BYTES = 2**14, 2**20
 
 # Rows and columns, counted from the window's corner, and values.
 Entries = tuple[Array, Array, Array]
-
-
-def shape_of(rows: slice, columns: slice) -> tuple[int, int]:
-    return rows.stop - rows.start, columns.stop - columns.start
 
 
 def usable_dtype(dtype: Any) -> np.dtype[Any]:
@@ -41,13 +38,13 @@ class EntryReader(ABC):
         """A piece at a time, in any order, with any duplicates."""
 
     def read(self, rows: slice, columns: slice) -> Array:
-        window = np.zeros(shape_of(rows, columns), self.dtype)
+        window = np.zeros(extent((rows, columns)), self.dtype)
         for i, j, values in self.entries(rows, columns):
             np.add.at(window.reshape(-1), i.astype(np.intp, copy=False) * window.shape[1] + j, values)
         return window
 
     def counts(self, axis: int, rows: slice, columns: slice) -> Array:
-        counts = np.zeros(shape_of(rows, columns)[axis], np.int64)
+        counts = np.zeros(extent((rows, columns))[axis], np.int64)
         for piece in self.entries(rows, columns):
             np.add.at(counts, piece[axis], 1)
         return counts
@@ -58,7 +55,7 @@ class EntryReader(ABC):
 
     def in_own_type(self, rows: slice, columns: slice) -> Sparse:
         """Sorted CSR, whose duplicates were added up as `toarray` does it."""
-        shape = shape_of(rows, columns)
+        shape = extent((rows, columns))
         index = np.int32 if max(shape) < 2**31 else np.int64
         pieces = [(i.astype(index), j.astype(index), values.copy()) for i, j, values in self.entries(rows, columns)]
         if not pieces:
@@ -184,7 +181,7 @@ class Compressed(EntryReader):
         piece = slice(int(pointers[0]), int(pointers[-1]))
         indices, values = self.columns_at(piece), self.data[piece].astype(self.dtype, copy=False)
         vectors = values, indices, (pointers - pointers[0]).astype(indices.dtype)
-        window = csr_array(vectors, shape=shape_of(rows, columns))
+        window = csr_array(vectors, shape=extent((rows, columns)))
         if not window.has_canonical_format:
             window = window.copy()  # The vectors may be the user's own.
             window.sum_duplicates()

@@ -14,8 +14,9 @@ from ridgedask.errors import InputError
 from ridgedask.linalg.blas import spans
 from ridgedask.linalg.sparse import Sparse
 from ridgedask.model import Array
-from ridgedask.planning.layout import Nonzeros, between, overlapping, shifted
-from ridgedask.sources.base import Graph, Origins
+from ridgedask.planning.layout import Nonzeros, shifted
+from ridgedask.sources.base import Graph, Origins, touched
+from ridgedask.sources.boxes import extent
 from ridgedask.sources.dask.arrays import DaskSource, Place, check_block
 from ridgedask.sources.sparse.compressed import (
     PIECE_BYTES,
@@ -23,7 +24,6 @@ from ridgedask.sources.sparse.compressed import (
     CompressedSource,
     Entries,
     EntryReader,
-    shape_of,
     usable_dtype,
 )
 
@@ -138,7 +138,7 @@ class _Mosaic(EntryReader):
                 yield i.astype(np.intp) + row, j.astype(np.intp) + column, values
 
     def counts(self, axis: int, rows: slice, columns: slice) -> Array:
-        counts = np.zeros(shape_of(rows, columns)[axis], np.int64)
+        counts = np.zeros(extent((rows, columns))[axis], np.int64)
         for matrix, is_transposed, part, corner in self._parts(rows, columns):
             found = matrix.counts(axis ^ is_transposed, *part)
             counts[corner[axis] :][: len(found)] += found
@@ -163,6 +163,6 @@ class SparseDaskSource(DaskSource):
 
     def window(self, rows: slice, columns: slice, graph: Graph) -> Task:
         row_edges, column_edges = self.layout.edges
-        cells = list(product(overlapping(row_edges, rows), overlapping(column_edges, columns)))
-        places = [(between(row_edges[i : i + 2])[0], between(column_edges[j : j + 2])[0]) for i, j in cells]
-        return Task(None, _Mosaic, List(*(self._block(i, j, graph) for i, j in cells)), places, self.dtype)
+        cells = list(product(touched(row_edges, rows), touched(column_edges, columns)))
+        blocks = List(*(self._block(i, j, graph) for (i, _, _), (j, _, _) in cells))
+        return Task(None, _Mosaic, blocks, [(down, along) for (_, down, _), (_, along, _) in cells], self.dtype)

@@ -27,7 +27,7 @@ from ridgedask.errors import InputError, warn
 from ridgedask.sources.base import Origins
 from ridgedask.sources.dask.client import active_client
 from ridgedask.sources.failures import retried
-from ridgedask.sources.labels.pairing import Header
+from ridgedask.sources.labels.pairing import Header, first_repeated
 from ridgedask.sources.tables.cells import NO_TEXT, Notation, parsed
 from ridgedask.sources.tables.dialect import ReadOptions, dialect_of
 from ridgedask.sources.tables.files import File, reading
@@ -160,8 +160,7 @@ class CsvTable(ParquetTable):
         self.unnamed |= {name for name, cell in zip(names, cells, strict=True) if not cell}
         # Every file's columns take the first one's spelling.
         first = self._spelling = self._spelling or Header(names, file.name)
-        if len(set(names)) < len(names):
-            twice = next(name for name in names if names.count(name) > 1)
+        if (twice := first_repeated(names)) is not None:
             raise InputError(f"{file.name} has two columns named {twice!r}. Rename one.")
         return [first.find(name) if name in first else name for name in names]
 

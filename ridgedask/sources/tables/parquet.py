@@ -23,7 +23,7 @@ from ridgedask.model import Array
 from ridgedask.planning.layout import between, inside, overlapping
 from ridgedask.sources.base import Graph, Origins
 from ridgedask.sources.failures import retried
-from ridgedask.sources.labels.pairing import Header
+from ridgedask.sources.labels.pairing import Header, first_repeated
 from ridgedask.sources.paths import as_given
 from ridgedask.sources.tables.base import BATCH_BYTES, COLUMNS_AT_ONCE, Batch, Table, batch_rows
 from ridgedask.sources.tables.files import File, reading
@@ -297,8 +297,7 @@ class ParquetTable(Table):
 
     def _add(self, piece: Piece, footer: _Footer) -> None:
         names = footer.schema.names
-        if len(set(names)) < len(names):
-            twice = next(name for name in names if names.count(name) > 1)
+        if (twice := first_repeated(names)) is not None:
             raise InputError(f"{piece.file.name} has two columns named {twice!r}. Rename one.")
         types = dict(zip(names, footer.schema.types, strict=True)) | dict.fromkeys(piece.file.partition, pa.string())
         for name, kind in types.items():

@@ -17,13 +17,10 @@ from ridgedask.planning.layout import (
     ROWS,
     Layout,
     Nonzeros,
-    between,
-    inside,
-    overlapping,
     regular_edges,
     shifted,
 )
-from ridgedask.sources.base import Graph, Origins, Source
+from ridgedask.sources.base import Graph, Origins, Source, touched
 from ridgedask.sources.labels import samples
 from ridgedask.sources.labels.features import THE_MODEL
 from ridgedask.sources.labels.schema import TableSchema
@@ -39,8 +36,7 @@ def _window(axis: int, along: T, across: T) -> tuple[T, T]:
 
 def _pieces(edges: Array, span: slice) -> list[tuple[int, slice]]:
     """Each part that `span` touches, and the lines of it there, in the part's own numbering."""
-    touched = zip(overlapping(edges, span), between(inside(edges, span)), strict=True)
-    return [(part, shifted(lines, -int(edges[part]))) for part, lines in touched]
+    return [(part, shifted(lines, -whole.start)) for part, whole, lines in touched(edges, span)]
 
 
 @dataclass(frozen=True)
