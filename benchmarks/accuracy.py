@@ -40,9 +40,9 @@ def nist_row(path: Path) -> tuple[str, str, str, str]:
     ours, passes = [], []
     for order, rows in product(orders, CHUNK_ROWS):
         with pytest.MonkeyPatch.context() as patch:
-            # Otherwise data this small would be one tile of one task, whatever its chunks.
+            # Otherwise data this small would be one slab of one task, whatever its chunks.
             small = {"RUN_SECONDS": 1e-9, "PARALLEL_SECONDS": 0, "OVERHEAD_SHARE": 1, "PANEL_BYTES": 1}
-            for name, value in (small | {"TILE_BYTES": 1, "TILE_LINES": rows}).items():
+            for name, value in (small | {"SLAB_BYTES": 1, "SLAB_LINES": rows}).items():
                 patch.setattr(sweep, name, value)
             model = rd.Ridge(0, fit_intercept=fit_intercept).fit(da.from_array(x[order], (rows, -1)), y[order])
         ours.append(correct_digits(model.coef_, model.intercept_, certified))

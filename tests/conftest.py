@@ -84,9 +84,9 @@ def anywhere(request):
 
 @pytest.fixture
 def finely_cut(monkeypatch):
-    """Makes small data take the paths of large data: many tiles, panels, tasks and waves."""
+    """Makes small data take the paths of large data: many slabs, panels, tasks and waves."""
     sizes = {"RUN_SECONDS": 1e-9, "CLUSTER_RUN_SECONDS": 1e-9, "PARALLEL_SECONDS": 0, "OVERHEAD_SHARE": 1}
-    sizes |= {"PANEL_BYTES": 1, "TILE_BYTES": 1, "TILE_LINES": 5, "MOST_RUNS_PER_SLOT": 2, "SECONDS_PER_SLOT": 0}
+    sizes |= {"PANEL_BYTES": 1, "SLAB_BYTES": 1, "SLAB_LINES": 5, "MOST_RUNS_PER_SLOT": 2, "SECONDS_PER_SLOT": 0}
     for name, value in sizes.items():
         monkeypatch.setattr(sweep, name, value)
 
@@ -99,7 +99,7 @@ def many_waves(monkeypatch, finely_cut):
 
 
 @pytest.fixture
-def rough(monkeypatch):
+def float32_products(monkeypatch):
     """Makes small data take float32 products wherever large data could."""
     monkeypatch.setattr(primal_fit, "FLOAT32_FEATURES", 0)
     monkeypatch.setattr(primal_fit, "FLOAT32_SHARE", float("inf"))
@@ -130,11 +130,11 @@ def tiled(monkeypatch, small_tiles):
     monkeypatch.setattr(kernel_schedule, "plan_tiles", plan_tiles)
 
 
-@pytest.fixture(params=["central", "scratch", "workers"])
-def home(request, small_tiles):
+@pytest.fixture(params=["memory", "scratch", "workers"])
+def tile_location(request, small_tiles):
     """Runs a kernel test with its tiles in each place."""
-    if request.param != "central":
+    if request.param != "memory":
         request.getfixturevalue("tiled")
     if request.param == "workers":
         request.getfixturevalue("client")
-    return {"central": "memory"}.get(request.param, request.param)
+    return request.param

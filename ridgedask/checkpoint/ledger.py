@@ -126,6 +126,8 @@ RECORDS: dict[str, Any] = {
     "qr": QRMoments,
     "rows": Rows,
 }
+# The names that checkpoints have for fields that have been renamed since.
+RENAMED: dict[Any, dict[str, str]] = {ColumnFacts: {"scaling": "recipe"}, LeftOut: {"error_estimate": "doubt"}}
 # A field that earlier releases stored, and that nothing needs.
 RETIRED = "fingerprint"
 _NAMES = {kind: name for name, kind in (COLLECTIONS | MAPPINGS | RECORDS).items()}
@@ -133,6 +135,10 @@ _NAMES = {kind: name for name, kind in (COLLECTIONS | MAPPINGS | RECORDS).items(
 
 class NotStoredError(TypeError):
     """A result of a kind that no checkpoint holds."""
+
+
+def _stored_names(record: Any) -> dict[str, str]:
+    return {each.name: each.name for each in fields(record)} | RENAMED.get(record, {})
 
 
 def flattened(value: Any, arrays: list[Array]) -> Any:
@@ -147,7 +153,8 @@ def flattened(value: Any, arrays: list[Array]) -> Any:
     if name is None:
         raise NotStoredError(type(value).__name__)
     if name in RECORDS:
-        return [name, {each.name: flattened(getattr(value, each.name), arrays) for each in fields(value)}]
+        stored = _stored_names(type(value))
+        return [name, {stored[field]: flattened(getattr(value, field), arrays) for field in stored}]
     return [name, [flattened(each, arrays) for each in (value.items() if name in MAPPINGS else value)]]
 
 
@@ -158,5 +165,6 @@ def rebuilt(tree: Any, arrays: list[Array]) -> Any:
     if name == "array":
         return arrays[content]
     if name in RECORDS:
-        return RECORDS[name](**{field: rebuilt(each, arrays) for field, each in content.items() if field != RETIRED})
+        named = {stored: field for field, stored in _stored_names(RECORDS[name]).items()}
+        return RECORDS[name](**{named[key]: rebuilt(each, arrays) for key, each in content.items() if key != RETIRED})
     return (COLLECTIONS | MAPPINGS)[name](rebuilt(each, arrays) for each in content)

@@ -133,7 +133,7 @@ def find_levels(source: Source, role: str, runner: Runner) -> Levels:
     sweep = plan_reading(source.layout, width, resources, 2 * _comparable_bytes(source) + 16)
     # An array in memory is read in place.
     reading = 0 if resources.is_cluster or isinstance(source, MemorySource) else sweep.peak_bytes
-    tally = _Tally(role, rows * width, resources.central_limit, reading)
+    tally = _Tally(role, rows * width, resources.client_limit, reading)
     runs = (each for _, each in runner.scan(source, source.whole[1], tally.of_block, sweep))
     return next(runs) if isinstance(source, MemorySource) else tally.of_all(runs)
 

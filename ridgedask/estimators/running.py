@@ -20,7 +20,7 @@ from ridgedask.methods.driver import Selection, job_for, solve
 from ridgedask.methods.kernel.schedule import KernelSchedule
 from ridgedask.methods.missing.census import census_of_targets
 from ridgedask.methods.missing.fits import ByParts, schedule_with_gaps
-from ridgedask.methods.missing.parts import Rule, complete_rows, mended, placeholder, refuse_emptiness, subset
+from ridgedask.methods.missing.parts import Rule, complete_rows, complete_data, placeholder, refuse_emptiness, subset
 from ridgedask.planning.schedule import Schedule
 from ridgedask.reporting.progress import choose_progress
 from ridgedask.reporting.report import Effort
@@ -84,7 +84,7 @@ def prepared_with_gaps(
     schedule = schedule_with_gaps(job_for(expected.method, expected.data, expected.spec, runner), data, rule)
 
     def run() -> Outcome:
-        found = mended(data, rule, runner)
+        found = complete_data(data, rule, runner)
         refuse_emptiness(found, rule)
         problem = pose(replace(found.data, x=found.parts[0].data.x), found.mask)
         if rule.is_labelled:

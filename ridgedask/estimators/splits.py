@@ -86,7 +86,7 @@ class Splitter:
             check_room_for_indices(rows, runner)
             shown = self.X if hasattr(self.X, "iloc") else shown_to_splitter(x, "X", runner)
             beside = shown_to_splitter(y, "y", runner), groups and shown_to_splitter(groups, "groups", runner)
-            return splitter_folds(cv, shown, *beside, runner.resources.central_limit)
+            return splitter_folds(cv, shown, *beside, runner.resources.client_limit)
         if isinstance(cv, str) or not isinstance(cv, Iterable):
             raise InputError(
                 f"cv={cv!r} is not supported. Use None for leave-one-out, a number of folds, a splitter or a list of "
@@ -95,7 +95,7 @@ class Splitter:
         if groups is not None:
             raise InputError("groups would be ignored, since cv is a list of splits. Leave one of them out.")
         check_room_for_indices(rows, runner)
-        return listed_folds(cv, rows, runner.resources.central_limit)
+        return listed_folds(cv, rows, runner.resources.client_limit)
 
 
 def _fold_counts(fold_of: Array, fold: int) -> Array:
@@ -156,7 +156,7 @@ def stratified_folds(classes: Source, levels: Levels, count: int, runner: Runner
     """
     if levels.counts.max() < count:
         raise InputError(f"cv={count} is more folds than any class has rows. The largest has {levels.counts.max()}.")
-    rows, dtype, limit = classes.shape[0], np.min_scalar_type(count), runner.resources.central_limit
+    rows, dtype, limit = classes.shape[0], np.min_scalar_type(count), runner.resources.client_limit
     if rows * dtype.itemsize > USABLE * limit:
         raise refusal(f"Stratifying {rows:,} rows", rows * dtype.itemsize, limit, "give groups")
     fold_of, dealt = np.empty(rows, dtype), 0
@@ -207,7 +207,7 @@ class _Unread:
 
 
 def check_room_for_indices(rows: int, runner: Runner) -> None:
-    size, limit = SPLITTER_ROW_BYTES * rows, runner.resources.central_limit
+    size, limit = SPLITTER_ROW_BYTES * rows, runner.resources.client_limit
     if size > USABLE * limit:
         raise refusal(f"Splitting {rows:,} rows by their indices", size, limit, "give cv as a number of folds")
 

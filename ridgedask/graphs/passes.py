@@ -34,7 +34,7 @@ class Pass:
         """`start` is the handle of this pass's own."""
         sweep, breadth = self.sweep, self.x.layout.shape[1 - self.sweep.axis]
         rows, columns = (lines, slice(0, breadth)) if sweep.axis == ROWS else (slice(0, breadth), lines)
-        pace = sweep.tile, sweep.concurrency, sweep.blas_threads, sweep.nonzeros
+        pace = sweep.slab, sweep.concurrency, sweep.blas_threads, sweep.nonzeros
         run = Run(sweep.axis, inside(sweep.panels, lines), breadth, *pace)
         companions = [
             source and Task(None, Companion, source.window(lines, columns, graph), columns, check)

@@ -1,4 +1,4 @@
-"""What one task does: wait for its turn, read a run a panel at a time, and feed it to an accumulator in tiles."""
+"""What one task does: wait for its turn, read a run a panel at a time, and feed it to an accumulator in slabs."""
 
 import socket
 import threading
@@ -26,7 +26,7 @@ _thread = threading.local()
 
 
 class Accumulator(Protocol):
-    """`add` takes a tile of rows and the same rows of each companion, or a tile of columns, its first, and
+    """`add` takes a slab of rows and the same rows of each companion, or a slab of columns, its first, and
     those rows of each companion.
     """
 
@@ -47,10 +47,10 @@ class Run:
     axis: int
     panels: Array
     breadth: int
-    tile: int
+    slab: int
     concurrency: int
     blas_threads: int
-    # The most non-zeros in a tile, if the tiles are sparse.
+    # The most non-zeros in a slab, if the slabs are sparse.
     nonzeros: int = 0
     version: str = field(default_factory=lambda: ridgedask.__version__)
 
@@ -99,45 +99,45 @@ def _accumulate(accumulator: Accumulator, run: Run, x: Reader, companions: Seque
     return accumulator.result()
 
 
-def _dense_tiles(run: Run, x: Reader, lines: slice) -> Iterator[tuple[slice, Array]]:
+def _dense_slabs(run: Run, x: Reader, lines: slice) -> Iterator[tuple[slice, Array]]:
     panel = x.read(*run.window(lines))
-    for span in spans(lines.stop - lines.start, run.tile):
+    for span in spans(lines.stop - lines.start, run.slab):
         yield shifted(span, lines.start), panel[span] if run.axis == ROWS else panel[:, span]
 
 
-def _sparse_tiles(run: Run, x: Any, lines: slice) -> Iterator[tuple[slice, Sparse]]:
+def _sparse_slabs(run: Run, x: Any, lines: slice) -> Iterator[tuple[slice, Sparse]]:
     """Rows come as CSR, and columns as CSC."""
-    for span in spans_holding(x.counts(run.axis, *run.window(lines)), run.nonzeros, run.tile):
+    for span in spans_holding(x.counts(run.axis, *run.window(lines)), run.nonzeros, run.slab):
         window = run.window(shifted(span, lines.start))
-        tile = x.read_sparse(*window).asformat("csr" if run.axis == ROWS else "csc")
+        slab = x.read_sparse(*window).asformat("csr" if run.axis == ROWS else "csc")
         # A sparse product may skip a value, so its result would not show it.
-        if not np.isfinite(tile.data).all():
-            entries = tile.tocoo()
+        if not np.isfinite(slab.data).all():
+            entries = slab.tocoo()
             first = int(np.argmin(np.isfinite(entries.data)))
             row, column = (int(each[first]) + side.start for each, side in zip(entries.coords, window, strict=True))
             refuse_non_finite(entries.data[first].reshape(1, 1), "X", row, column)
-        yield window[run.axis], tile
-        del tile
+        yield window[run.axis], slab
+        del slab
 
 
 def _add_panel(accumulator: Accumulator, run: Run, x: Reader, lines: slice, blocks: list[Any]) -> None:
     stop = getattr(_thread, "stop", None)
-    for span, tile in (_sparse_tiles if run.nonzeros else _dense_tiles)(run, x, lines):
+    for span, slab in (_sparse_slabs if run.nonzeros else _dense_slabs)(run, x, lines):
         if stop is not None and stop.is_set():
             raise CancelledError
         beside = (None if block is None else block[shifted(span, -run.lines.start)] for block in blocks)
         if run.axis == ROWS:
-            accumulator.add(tile, *beside)
+            accumulator.add(slab, *beside)
         else:
-            accumulator.add(tile, span.start, *beside)
+            accumulator.add(slab, span.start, *beside)
         if not accumulator.is_finite():
             if not run.nonzeros:
-                refuse_non_finite(tile, "X", *(each.start for each in run.window(span)))
+                refuse_non_finite(slab, "X", *(each.start for each in run.window(span)))
             raise InputError(
                 f"The products of the values near {('row', 'column')[run.axis]} {span.start} overflow or underflow "
                 "float64. Rescale the data to between 1e-140 and 1e140."
             )
-        del tile
+        del slab
 
 
 def merge(concurrency: int, threads: int, first: Logged, second: Logged) -> Logged:
@@ -183,6 +183,6 @@ def taking_turns(concurrency: int, threads: int) -> Iterator[None]:
 
     Tasks at another pace wait, since they have divided the memory in another way, and BLAS has one thread count.
     """
-    # Bad values are found in the small result, and only then sought in the tile.
+    # Bad values are found in the small result, and only then sought in the slab.
     with _slot((concurrency, threads)), blas_threads(threads), np.errstate(all="ignore"):
         yield

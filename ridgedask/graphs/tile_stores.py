@@ -68,13 +68,13 @@ def _run(pace: tuple[int, int], folder: str | None, with_log: bool, work: _Later
         return Logged(value, result.log) if with_log else value
 
 
-class Home:
+class TileStore:
     """Runs graphs of tile tasks. A handle stands for a finished tile, and keeps it alive."""
 
     def __init__(self, executor: Executor, tiling: Tiling, progress: Progress, folder: str | None = None) -> None:
         self._executor, self._tiling, self.progress, self._folder = executor, tiling, progress, folder
-        self.edges, self.in_place = tiling.edges, tiling.home != "workers"
-        self.is_central = tiling.home == "memory"
+        self.edges, self.in_place = tiling.edges, tiling.location != "workers"
+        self.is_on_client = tiling.location == "memory"
 
     def add(
         self, graph: Graph, name: str, work: Task, is_tile: bool = True, size: int = 0, with_log: bool = False
@@ -106,11 +106,11 @@ class Home:
 
 
 @contextmanager
-def home_for(tiling: Tiling | None, runner: Runner) -> Iterator[Home]:
+def open_tile_store(tiling: Tiling | None, runner: Runner) -> Iterator[TileStore]:
     """A scratch folder is removed at the end, on failure too."""
     assert tiling is not None
-    if tiling.home != "scratch":
-        yield Home(runner.executor if tiling.home == "workers" else Threads(None), tiling, runner.progress)
+    if tiling.location != "scratch":
+        yield TileStore(runner.executor if tiling.location == "workers" else Threads(None), tiling, runner.progress)
         return
     with tempfile.TemporaryDirectory(prefix="ridgedask-tiles-", dir=scratch_parent()) as folder:
-        yield Home(runner.executor, tiling, runner.progress, folder)
+        yield TileStore(runner.executor, tiling, runner.progress, folder)

@@ -9,7 +9,7 @@ import numpy as np
 
 from ridgedask.errors import SingularError
 from ridgedask.graphs.base import Batch
-from ridgedask.graphs.tile_stores import Home, later
+from ridgedask.graphs.tile_stores import TileStore, later
 from ridgedask.linalg import blas, tiles
 from ridgedask.linalg.factors import Factor, probes
 from ridgedask.model import Array
@@ -18,7 +18,7 @@ from ridgedask.sources.base import Graph, Reader, Source
 from ridgedask.sources.log import ReadLog
 
 # Tile (i, j), for i >= j, as an argument of a task in the graph: a handle, or from `later`.
-Recipe = Callable[[Graph, int, int], Any]
+TileAt = Callable[[Graph, int, int], Any]
 
 
 def triangle(count: int) -> list[tuple[int, int]]:
@@ -36,36 +36,36 @@ def edges_of(parts: list[tuple[int, Array]]) -> Array:
 
 @dataclass(frozen=True)
 class TiledMatrix:
-    """The recipe's tiles plus a constant. Tiles that are `is_fresh` are made anew whenever they are used."""
+    """The tiles that `tile_at` gives, plus a constant. Tiles that are `is_fresh` are made anew whenever they are used."""
 
-    home: Home
+    store: TileStore
     edges: Array
-    recipe: Recipe
+    tile_at: TileAt
     own_diagonal: Array
     is_fresh: bool
     constant: float = 0.0
     values = None
 
     @classmethod
-    def of(cls, home: Home, edges: Array, recipe: Recipe, is_fresh: bool) -> "TiledMatrix":
+    def of(cls, store: TileStore, edges: Array, tile_at: TileAt, is_fresh: bool) -> "TiledMatrix":
         graph = Graph()
-        corners = [later(tiles.diagonal_of, recipe(graph, i, i)) for i in range(len(edges) - 1)]
-        diagonal = home.compute(graph, [home.add(graph, "diagonal", each, is_tile=False) for each in corners])
-        return cls(home, edges, recipe, np.concatenate(diagonal), is_fresh)
+        corners = [later(tiles.diagonal_of, tile_at(graph, i, i)) for i in range(len(edges) - 1)]
+        diagonal = store.compute(graph, [store.add(graph, "diagonal", each, is_tile=False) for each in corners])
+        return cls(store, edges, tile_at, np.concatenate(diagonal), is_fresh)
 
     @classmethod
-    def stored(cls, home: Home, edges: Array, handles: dict[tuple[int, int], Any]) -> "TiledMatrix":
-        return cls.of(home, edges, lambda graph, i, j: handles[i, j], False)
+    def stored(cls, store: TileStore, edges: Array, handles: dict[tuple[int, int], Any]) -> "TiledMatrix":
+        return cls.of(store, edges, lambda graph, i, j: handles[i, j], False)
 
     @classmethod
-    def computed(cls, home: Home, edges: Array, recipe: Recipe, maker: Home) -> "TiledMatrix":
-        """The recipe's tiles, stored. If another `maker` computes them, they are fetched a row at a time."""
+    def computed(cls, store: TileStore, edges: Array, tile_at: TileAt, maker: TileStore) -> "TiledMatrix":
+        """The tiles that `tile_at` gives, stored. If another `maker` computes them, they are fetched a row at a time."""
         handles, pairs = dict[tuple[int, int], Any](), triangle(len(edges) - 1)
-        for wave in blas.spans(len(pairs), len(pairs) if maker is home else len(edges)):
+        for wave in blas.spans(len(pairs), len(pairs) if maker is store else len(edges)):
             graph = Graph()
-            found = maker.keep(graph, [maker.add(graph, "tile", recipe(graph, *pair)) for pair in pairs[wave]])
-            handles.update(zip(pairs[wave], found if maker is home else maker.fetch(found), strict=True))
-        return cls.stored(home, edges, handles)
+            found = maker.keep(graph, [maker.add(graph, "tile", tile_at(graph, *pair)) for pair in pairs[wave]])
+            handles.update(zip(pairs[wave], found if maker is store else maker.fetch(found), strict=True))
+        return cls.stored(store, edges, handles)
 
     def __len__(self) -> int:
         return int(self.edges[-1])
@@ -79,23 +79,25 @@ class TiledMatrix:
             return self
         parts = kept_within(self.edges, kept)
 
-        def recipe(graph: Graph, i: int, j: int) -> Any:
-            return later(tiles.sub_tile, self.recipe(graph, parts[i][0], parts[j][0]), parts[i][1], parts[j][1])
+        def tile_at(graph: Graph, i: int, j: int) -> Any:
+            return later(tiles.sub_tile, self.tile_at(graph, parts[i][0], parts[j][0]), parts[i][1], parts[j][1])
 
-        return replace(self, edges=edges_of(parts), recipe=recipe, own_diagonal=self.own_diagonal[kept], is_fresh=True)
+        return replace(
+            self, edges=edges_of(parts), tile_at=tile_at, own_diagonal=self.own_diagonal[kept], is_fresh=True
+        )
 
     def __matmul__(self, right: Array) -> Array:
         """For right (size, t). Each tile is visited once. Costs 2 size² t flops."""
         spans, product = between(self.edges), np.zeros(right.shape) + self.constant * right.sum(axis=0)
-        parts, pairs = [self.home.place(np.ascontiguousarray(right[span])) for span in spans], triangle(len(spans))
+        parts, pairs = [self.store.place(np.ascontiguousarray(right[span])) for span in spans], triangle(len(spans))
         # The results of a wave take no more room than `right` twice over, or than one tile.
         for wave in blas.spans(len(pairs), max(len(spans), len(self) // len(spans) // (2 * right.shape[1]))):
             graph = Graph()
             work = [
-                later(tiles.products, self.recipe(graph, i, j), parts[j], parts[i] if i > j else None)
+                later(tiles.products, self.tile_at(graph, i, j), parts[j], parts[i] if i > j else None)
                 for i, j in pairs[wave]
             ]
-            found = self.home.compute(graph, [self.home.add(graph, "product", each, is_tile=False) for each in work])
+            found = self.store.compute(graph, [self.store.add(graph, "product", each, is_tile=False) for each in work])
             for pair, terms in zip(pairs[wave], found, strict=True):
                 for index, term in zip(pair, terms, strict=False):
                     product[spans[index]] += term
@@ -109,8 +111,10 @@ class TiledMatrix:
         spans, whole = between(self.edges), np.empty((len(self), len(self)), order="F")
         for i, j in triangle(len(spans)):
             graph = Graph()
-            tile = later(tiles.with_ridge, self.recipe(graph, i, j), self.is_fresh, self.constant, None)
-            (whole[spans[i], spans[j]],) = self.home.compute(graph, [self.home.add(graph, "tile", tile, is_tile=False)])
+            tile = later(tiles.with_ridge, self.tile_at(graph, i, j), self.is_fresh, self.constant, None)
+            (whole[spans[i], spans[j]],) = self.store.compute(
+                graph, [self.store.add(graph, "tile", tile, is_tile=False)]
+            )
         return blas.mirror(whole)
 
 
@@ -122,7 +126,7 @@ class TiledFactor(Factor):
     """
 
     def __init__(self, matrix: TiledMatrix, ridge: Array, right: Array | None = None) -> None:
-        self._home, self._spans = matrix.home, between(matrix.edges)
+        self._store, self._spans = matrix.store, between(matrix.edges)
         self.size = self.rank = len(matrix)
         if not (matrix.diagonal() + ridge > 0).all():
             raise SingularError(tiles.NOT_POSITIVE_DEFINITE)
@@ -136,56 +140,58 @@ class TiledFactor(Factor):
             later(tiles.scaled_squares, self._lower[i, 0], self.scales[span], not i)
             for i, span in enumerate(self._spans)
         ]
-        small = solved + [self._home.add(graph, "norms", each, is_tile=False) for each in squares]
-        self._home.progress.begin("Factorising", sum(graph.sizes.values()))
-        handles = self._home.keep(graph, [*small, *self._lower.values()])
+        small = solved + [self._store.add(graph, "norms", each, is_tile=False) for each in squares]
+        self._store.progress.begin("Factorising", sum(graph.sizes.values()))
+        handles = self._store.keep(graph, [*small, *self._lower.values()])
         self._lower, found = dict(zip(self._lower, handles[len(small) :], strict=True)), handles[: len(small)]
-        found = self._home.fetch(found)
+        found = self._store.fetch(found)
         self.response, self.solution = np.hsplit(np.hstack(found[: len(solved)]).T, [noise.shape[1]])
         # Lower bounds for the scaled matrix's norm, from columns of its factor, and for its inverse's.
         inverse_norm = blas.column_squares(self.scales[:, None] * self.response).sum() / np.vdot(noise, self.response)
         self.condition = max(float(np.sum(found[len(solved) :], axis=0).max() * inverse_norm), 1.0)
 
     def _add_factorisation(self, graph: Graph, matrix: TiledMatrix, ridge: Array) -> None:
-        home, lower, spans = self._home, self._lower, self._spans
+        store, lower, spans = self._store, self._lower, self._spans
         for i, j in triangle(len(spans)):
             own_ridge = ridge[spans[i]] if i == j else None
-            tile: Any = later(tiles.with_ridge, matrix.recipe(graph, i, j), matrix.is_fresh, matrix.constant, own_ridge)
+            tile: Any = later(
+                tiles.with_ridge, matrix.tile_at(graph, i, j), matrix.is_fresh, matrix.constant, own_ridge
+            )
             for k in range(j):
                 update = later(
-                    tiles.plus_product, home.in_place, -1.0, tile, lower[i, k], lower[j, k] if i > j else None
+                    tiles.plus_product, store.in_place, -1.0, tile, lower[i, k], lower[j, k] if i > j else None
                 )
-                tile = home.add(graph, "update", update)
+                tile = store.add(graph, "update", update)
             if i == j:
-                finish = later(tiles.factorised, home.in_place, tile)
+                finish = later(tiles.factorised, store.in_place, tile)
             else:
-                finish = later(tiles.divided, home.in_place, True, tile, lower[j, j])
+                finish = later(tiles.divided, store.in_place, True, tile, lower[j, j])
             size = 8 * (spans[i].stop - spans[i].start) * (spans[j].stop - spans[j].start)
-            lower[i, j] = home.add(graph, "factor", finish, size=size)
+            lower[i, j] = store.add(graph, "factor", finish, size=size)
 
     def _pieces(self, right: Array) -> list[Any]:
-        return [self._home.place(np.array(right[span].T, dtype=np.float64, order="F")) for span in self._spans]
+        return [self._store.place(np.array(right[span].T, dtype=np.float64, order="F")) for span in self._spans]
 
     def _forward(self, graph: Graph, row: list[Any], is_tile: bool = False) -> list[Any]:
         """row L⁻ᵀ, where `row` holds the last pieces, and those before them are zero. None is zero too."""
-        home, solved = self._home, dict[int, Any]()
+        store, solved = self._store, dict[int, Any]()
         for j, piece in enumerate(row, len(self._spans) - len(row)):
             for k, earlier in solved.items():
-                work = later(tiles.plus_product, home.in_place, -1.0, piece, earlier, self._lower[j, k])
-                piece = home.add(graph, "forward", work, is_tile)
-            work = later(tiles.divided, home.in_place, True, piece, self._lower[j, j])
-            solved[j] = home.add(graph, "forward", work, is_tile)
+                work = later(tiles.plus_product, store.in_place, -1.0, piece, earlier, self._lower[j, k])
+                piece = store.add(graph, "forward", work, is_tile)
+            work = later(tiles.divided, store.in_place, True, piece, self._lower[j, j])
+            solved[j] = store.add(graph, "forward", work, is_tile)
         return list(solved.values())
 
     def _backward(self, graph: Graph, row: list[Any]) -> list[Any]:
         """row L⁻¹. A piece of `row` may still be read by a forward step, so it is never changed."""
-        home, solved = self._home, dict[int, Any]()
+        store, solved = self._store, dict[int, Any]()
         for j, piece in reversed(list(enumerate(row))):
             for k, earlier in solved.items():
                 work = later(tiles.plus_backward_product, piece, earlier, self._lower[k, j])
-                piece = home.add(graph, "backward", work, is_tile=False)
+                piece = store.add(graph, "backward", work, is_tile=False)
             work = later(tiles.divided, False, False, piece, self._lower[j, j])
-            solved[j] = home.add(graph, "backward", work, is_tile=False)
+            solved[j] = store.add(graph, "backward", work, is_tile=False)
         return list(solved.values())[::-1]
 
     def _through(self, right: Array, *steps: Any) -> Array:
@@ -194,7 +200,7 @@ class TiledFactor(Factor):
         graph, row = Graph(), self._pieces(right)
         for step in steps:
             row = step(graph, row)
-        return np.hstack(self._home.compute(graph, row)).T
+        return np.hstack(self._store.compute(graph, row)).T
 
     def whiten(self, right: Array) -> Array:
         return self._through(right, self._forward)
@@ -211,12 +217,12 @@ class TiledFactor(Factor):
         for first, span in enumerate(self._spans):
             graph, row = Graph(), [later(np.eye, span.stop - span.start)] + [None] * (len(self._spans) - first - 1)
             squares = [later(tiles.row_squares, each) for each in self._forward(graph, row, is_tile=True)]
-            outputs = [self._home.add(graph, "squares", each, is_tile=False) for each in squares]
-            found.append(np.sum(self._home.compute(graph, outputs), axis=0))
+            outputs = [self._store.add(graph, "squares", each, is_tile=False) for each in squares]
+            found.append(np.sum(self._store.compute(graph, outputs), axis=0))
         return np.concatenate(found)
 
 
-# The piece of Z in a slab and a row of tiles, from `later`.
+# The piece of Z in a strip and a row of tiles, from `later`.
 Piece = Callable[[Graph, slice, int], Any]
 
 
@@ -228,41 +234,41 @@ def read_window(source: Source, rows: slice, columns: slice, graph: Graph) -> An
     return later(_read, source.window(rows, columns, graph), rows, columns)
 
 
-def with_the_rest(parts: list[tuple[int, Array]], home: Home) -> list[tuple[int, Array]]:
+def with_the_rest(parts: list[tuple[int, Array]], store: TileStore) -> list[tuple[int, Array]]:
     """The `parts` from `kept_within`, and then the other intervals, of which nothing is kept."""
-    others = sorted(set(range(len(home.edges) - 1)) - {index for index, _ in parts})
+    others = sorted(set(range(len(store.edges) - 1)) - {index for index, _ in parts})
     return [*parts, *((index, np.empty(0, np.intp)) for index in others)]
 
 
 def tiled_product(
-    home: Home, edges: Array, slabs: list[slice], piece: Piece, line_bytes: int
+    store: TileStore, edges: Array, strips: list[slice], piece: Piece, line_bytes: int
 ) -> tuple[TiledMatrix, ReadLog]:
-    """Each slab is a wave, whose pieces are read once. `line_bytes` of X stand behind a column of Z.
+    """Each strip is a wave, whose pieces are read once. `line_bytes` of X stand behind a column of Z.
 
-    Also gives the log of that reading. It is whole, since a piece is also read for each of the home's rows of tiles
+    Also gives the log of that reading. It is whole, since a piece is also read for each of the store's rows of tiles
     that `edges` leave out. Those come last.
     """
-    count, pairs = len(home.edges) - 1, triangle(len(edges) - 1)
+    count, pairs = len(store.edges) - 1, triangle(len(edges) - 1)
     previous, log = Batch([None] * len(pairs), lambda: None), ReadLog()
 
     def wait(batch: Batch) -> None:
         """Its handles are the tiles, and then the logs of its pieces."""
         batch.wait()
-        for each in home.fetch(batch.handles[len(pairs) :]):
+        for each in store.fetch(batch.handles[len(pairs) :]):
             log.update(each)
 
-    for slab in slabs:
+    for strip in strips:
         graph, outputs = Graph(), []
-        pieces = [home.add(graph, "piece", piece(graph, slab, i), with_log=True) for i in range(count)]
+        pieces = [store.add(graph, "piece", piece(graph, strip, i), with_log=True) for i in range(count)]
         for (i, j), total in zip(pairs, previous.handles, strict=False):
-            work = later(tiles.plus_product, home.in_place, 1.0, total, pieces[i], pieces[j] if i > j else None)
-            work = later(blas.mirror, work) if i == j and slab == slabs[-1] else work
+            work = later(tiles.plus_product, store.in_place, 1.0, total, pieces[i], pieces[j] if i > j else None)
+            work = later(blas.mirror, work) if i == j and strip == strips[-1] else work
             outputs.append(
-                home.add(graph, "accumulate", work, size=(slab.stop - slab.start) * line_bytes // len(pairs))
+                store.add(graph, "accumulate", work, size=(strip.stop - strip.start) * line_bytes // len(pairs))
             )
         # A wave goes out before the last one is awaited, so that no worker idles between them.
-        batch = home.submit(graph, [*outputs, *(graph.add("log", attrgetter("log"), each) for each in pieces)])
+        batch = store.submit(graph, [*outputs, *(graph.add("log", attrgetter("log"), each) for each in pieces)])
         wait(previous)
         previous = batch
     wait(previous)
-    return TiledMatrix.stored(home, edges, dict(zip(pairs, previous.handles, strict=False))), log
+    return TiledMatrix.stored(store, edges, dict(zip(pairs, previous.handles, strict=False))), log

@@ -1,4 +1,4 @@
-"""Accumulate a summary in place, one float64 tile of rows at a time."""
+"""Accumulate a summary in place, one float64 slab of rows at a time."""
 
 import numpy as np
 
@@ -13,8 +13,8 @@ FUSED_TARGETS = 16
 WEIGHT_GROWTH = 16.0
 
 
-class TileBuffer:
-    """Reused float64 scratch space, so that converting a tile touches no fresh pages."""
+class SlabBuffer:
+    """Reused float64 scratch space, so that converting a slab touches no fresh pages."""
 
     def __init__(self) -> None:
         self._memory = np.empty(0)
@@ -29,7 +29,7 @@ class TileBuffer:
 
 
 def runs_down_columns(block: Array) -> bool:
-    """Whether a copy is faster into a column-major tile."""
+    """Whether a copy is faster into a column-major slab."""
     return abs(block.strides[0]) < abs(block.strides[1])
 
 
@@ -39,7 +39,7 @@ class GramAccumulator:
     With `gram=False`, XᵀX is left out (0 x 0), for further targets of rows that were already summarised.
     """
 
-    def __init__(self, features: int, targets: int, buffer: TileBuffer, gram: bool = True) -> None:
+    def __init__(self, features: int, targets: int, buffer: SlabBuffer, gram: bool = True) -> None:
         self._features, self._buffer = features, buffer
         self._rows, self._weight, self._weight_at_shift = 0, 0.0, 0.0
         width = features + 1 + targets
@@ -56,28 +56,28 @@ class GramAccumulator:
     def add(self, x: Array, y: Array, weights: Array | None) -> None:
         """Add x (m, p) and y (m, t), of any real dtype. Costs m p² + 2 m p t flops."""
         ones = self._features
-        tile = self._buffer.take(len(x), len(self._shift), runs_down_columns(x))
-        np.copyto(tile[:, :ones], x)
-        np.copyto(tile[:, ones + 1 :], y)
-        tile[:, ones] = 1.0
+        slab = self._buffer.take(len(x), len(self._shift), runs_down_columns(x))
+        np.copyto(slab[:, :ones], x)
+        np.copyto(slab[:, ones + 1 :], y)
+        slab[:, ones] = 1.0
         weight = float(len(x) if weights is None else weights.sum())
         if self._weight + weight > WEIGHT_GROWTH * self._weight_at_shift:
-            self._move_shift(centred(tile, weights)[1], weight)
-        tile -= self._shift
+            self._move_shift(centred(slab, weights)[1], weight)
+        slab -= self._shift
         if weights is not None:
-            tile *= np.sqrt(weights)[:, None]
-        self._multiply(tile, 1.0)
+            slab *= np.sqrt(weights)[:, None]
+        self._multiply(slab, 1.0)
         self._rows += len(x)
         self._weight += weight
 
-    def _multiply(self, tile: Array, sign: float) -> None:
+    def _multiply(self, slab: Array, sign: float) -> None:
         ones = self._features
         if self._fused is not None:
-            blas.add_gram(self._fused, tile, sign)
+            blas.add_gram(self._fused, slab, sign)
             return
-        blas.add_gram(self._xx, tile[:, :ones], sign)
-        blas.add_product(self._cross, tile[:, : ones + 1].T, tile[:, ones:], sign)
-        self._yy += sign * blas.column_squares(tile[:, ones + 1 :])
+        blas.add_gram(self._xx, slab[:, :ones], sign)
+        blas.add_product(self._cross, slab[:, : ones + 1].T, slab[:, ones:], sign)
+        self._yy += sign * blas.column_squares(slab[:, ones + 1 :])
 
     def _remove_mean(self) -> Mean:
         """Centre the products in place, by taking out the one row that carries the mean."""
@@ -109,9 +109,9 @@ class GramAccumulator:
 
 
 class QRAccumulator:
-    """A triangular factor, updated with each centred tile and the one row that joins the two means."""
+    """A triangular factor, updated with each centred slab and the one row that joins the two means."""
 
-    def __init__(self, features: int, targets: int, buffer: TileBuffer) -> None:
+    def __init__(self, features: int, targets: int, buffer: SlabBuffer) -> None:
         self._buffer, self._rows, self._weight = buffer, 0, 0.0
         self._x_mean, self._y_mean = Mean.zero(features), Mean.zero(targets)
         self._upper = np.zeros((features, features), order="F")
@@ -121,11 +121,11 @@ class QRAccumulator:
     def add(self, x: Array, y: Array, weights: Array | None) -> None:
         """Add x (m, p) and y (m, t), of any real dtype. Costs 2 m p² + 4 m p t flops."""
         features, targets = self._rotated.shape
-        tile = self._buffer.take(len(x) + 1, features + targets, column_major=True)
-        rows, values = tile[:, :features], tile[:, features:]
+        slab = self._buffer.take(len(x) + 1, features + targets, column_major=True)
+        rows, values = slab[:, :features], slab[:, features:]
         x_mean, y_mean = centre(x, weights, rows[1:]), centre(y, weights, values[1:])
         if weights is not None:
-            tile[1:] *= np.sqrt(weights)[:, None]
+            slab[1:] *= np.sqrt(weights)[:, None]
         weight = float(len(x) if weights is None else weights.sum())
         root = np.sqrt(weight / (weight + self._weight) * self._weight) if weight else 0.0
         rows[0], values[0] = root * (x_mean - self._x_mean), root * (y_mean - self._y_mean)
@@ -145,9 +145,9 @@ class QRAccumulator:
 
 
 def summary_accumulator(
-    kind: str, features: int, targets: int, buffer: TileBuffer, is_sparse: bool = False
+    kind: str, features: int, targets: int, buffer: SlabBuffer, is_sparse: bool = False
 ) -> GramAccumulator | QRAccumulator | SparseGramAccumulator:
-    """The kind is "gram", "qr", or "cross" for a Gram summary without XᵀX. QR takes no sparse tiles."""
+    """The kind is "gram", "qr", or "cross" for a Gram summary without XᵀX. QR takes no sparse slabs."""
     if is_sparse:
         return SparseGramAccumulator(features, targets, gram=kind == "gram")
     if kind == "qr":

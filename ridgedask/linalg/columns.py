@@ -8,7 +8,7 @@ from scipy.sparse import issparse
 
 from ridgedask.keys import checkpoint_key
 from ridgedask.linalg import blas
-from ridgedask.linalg.accumulate import TileBuffer
+from ridgedask.linalg.accumulate import SlabBuffer
 from ridgedask.linalg.integers import IntegerGram
 from ridgedask.linalg.moments import Mean, centre
 from ridgedask.linalg.sparse import Sparse, add_sparse_gram, crowded_columns, dense_spans, scaled_rows, with_values
@@ -46,7 +46,7 @@ class Block:
 
 
 @dataclass(frozen=True)
-class Tile:
+class ScaledColumns:
     """Z (n, c) for some `columns`. `scales` and `squares` (Z's weighted mean squares) are 0 in the block.
 
     A sparse z is not centred yet: Z is z minus `offsets` (c,) in the used rows.
@@ -62,7 +62,7 @@ class Tile:
     offsets: Array | None = None
 
 
-def prepare_tile(x: Array, columns: Array, view: ColumnView, buffer: TileBuffer) -> Tile:
+def _scaled_dense(x: Array, columns: Array, view: ColumnView, buffer: SlabBuffer) -> ScaledColumns:
     """Centre and scale these sorted columns of X, given whole as x (n, c)."""
     z = buffer.take_like(x)
     mean = centre(x, view.weights, z)
@@ -88,10 +88,10 @@ def prepare_tile(x: Array, columns: Array, view: ColumnView, buffer: TileBuffer)
     scales[apart] = 0.0
     if (scales != 1.0).any():
         z *= scales
-    return Tile(z, mean, scales, squares * scales**2, columns[variance == 0], block, columns)
+    return ScaledColumns(z, mean, scales, squares * scales**2, columns[variance == 0], block, columns)
 
 
-def _thin_tile(lines: Sparse, columns: Array, view: ColumnView) -> Tile:
+def _scaled_sparse(lines: Sparse, columns: Array, view: ColumnView) -> ScaledColumns:
     """For columns that are mostly zero, given as the rows of CSR `lines`. None of them is in the block."""
     shares = view.weights / view.weights.sum()
     means, squares = lines @ shares, with_values(lines, lines.data**2) @ shares
@@ -108,24 +108,24 @@ def _thin_tile(lines: Sparse, columns: Array, view: ColumnView) -> Tile:
         Mean(np.zeros(len(means)), means),
         Block(columns[:0], means[:0], means[:0], np.empty((len(shares), 0))),
     )
-    return Tile(z.T, mean, scales, squares * scales**2, columns[variance == 0], block, columns, means * scales)
+    return ScaledColumns(z.T, mean, scales, squares * scales**2, columns[variance == 0], block, columns, means * scales)
 
 
-def prepare_tiles(x: Array | Sparse, start: int, view: ColumnView, buffer: TileBuffer) -> Iterator[Tile]:
-    """One tile for dense columns start... of X. For CSC, the columns that must be dense, and then the others."""
+def _scaled_groups(x: Array | Sparse, start: int, view: ColumnView, buffer: SlabBuffer) -> Iterator[ScaledColumns]:
+    """One slab for dense columns start... of X. For CSC, the columns that must be dense, and then the others."""
     columns = np.arange(start, start + x.shape[1])
     if not issparse(x):
-        yield prepare_tile(x, columns, view, buffer)
+        yield _scaled_dense(x, columns, view, buffer)
         return
     lines: Sparse = x.T
-    # The dense tiles also find the values whose squares underflow.
+    # The dense slabs also find the values whose squares underflow.
     sizes = with_values(lines, np.abs(lines.data)) @ (view.weights / view.weights.sum())
     is_dense = crowded_columns(x, view.weights) | np.isin(columns, view.block) | ((sizes > 0) & (sizes < 1e-140))
     dense, thin = np.flatnonzero(is_dense), np.flatnonzero(~is_dense)
     for group in dense_spans(x, len(dense), x.shape[0]):
-        yield prepare_tile(lines[dense[group]].toarray().T, columns[dense[group]], view, buffer)
+        yield _scaled_dense(lines[dense[group]].toarray().T, columns[dense[group]], view, buffer)
     if len(thin):
-        yield _thin_tile(lines[thin] if len(dense) else lines, columns[thin], view)
+        yield _scaled_sparse(lines[thin] if len(dense) else lines, columns[thin], view)
 
 
 @dataclass(frozen=True)
@@ -201,50 +201,50 @@ class KernelAccumulator:
         self, view: ColumnView, is_root: bool, columns: slice, side: int | None = None, in_float32: bool = False
     ) -> None:
         rows = len(view.weights)
-        self._view, self._is_root, self._buffer = view, is_root, TileBuffer()
+        self._view, self._is_root, self._buffer = view, is_root, SlabBuffer()
         self._matrix = np.zeros((rows, rows) if side is None else (side, side), order="F")
         self._blocks: list[Block] = []
         self._largest = Largest(2 * rows, np.empty(0, dtype=np.intp), np.empty(0))
         self._offset_squares = 0.0
         self._trace = self._scaled_trace = 0.0
         self._integers = IntegerGram(self._matrix) if in_float32 else None
-        # This is v: centring a sparse or integer tile takes v uᵀ + u vᵀ from its product, with u for the used rows.
+        # This is v: centring a sparse or integer slab takes v uᵀ + u vᵀ from its product, with u for the used rows.
         self._centring = np.zeros(len(self._matrix))
 
-    def _multiply_integers(self, integers: IntegerGram, tile: Tile) -> None:
+    def _multiply_integers(self, integers: IntegerGram, scaled: ScaledColumns) -> None:
         """Shifted by the integers nearest their means, the columns stay whole, and lose under two bits to centring."""
-        offsets = (tile.mean.shift - np.rint(tile.mean.value) + tile.mean.remainder) * tile.scales
-        whole = np.add(tile.z, offsets, out=np.empty_like(tile.z, np.float32), casting="same_kind")
+        offsets = (scaled.mean.shift - np.rint(scaled.mean.value) + scaled.mean.remainder) * scaled.scales
+        whole = np.add(scaled.z, offsets, out=np.empty_like(scaled.z, np.float32), casting="same_kind")
         whole[~self._view.used] = 0.0
         integers.add(np.rint(whole, out=whole))
-        self._centring += tile.z @ offsets + (offsets @ offsets / 2) * self._view.used
+        self._centring += scaled.z @ offsets + (offsets @ offsets / 2) * self._view.used
 
-    def _multiply(self, tile: Tile) -> None:
-        if tile.offsets is not None:
-            add_sparse_gram(self._matrix, tile.z.T)
-            self._centring += tile.z @ tile.offsets - (tile.offsets @ tile.offsets / 2) * self._view.used
+    def _multiply(self, scaled: ScaledColumns) -> None:
+        if scaled.offsets is not None:
+            add_sparse_gram(self._matrix, scaled.z.T)
+            self._centring += scaled.z @ scaled.offsets - (scaled.offsets @ scaled.offsets / 2) * self._view.used
         elif self._is_root:
-            _absorb(self._matrix, np.asfortranarray(tile.z.T))
+            _absorb(self._matrix, np.asfortranarray(scaled.z.T))
         else:
-            blas.add_gram(self._matrix, tile.z.T)
+            blas.add_gram(self._matrix, scaled.z.T)
 
     def add(self, x: Array, start: int) -> None:
         is_bytes = isinstance(x, np.ndarray) and x.itemsize == 1
-        for tile in prepare_tiles(x, start, self._view, self._buffer):
-            if self._integers and is_bytes and np.isin(tile.scales, (0.0, 1.0)).all():
-                self._multiply_integers(self._integers, tile)
+        for scaled in _scaled_groups(x, start, self._view, self._buffer):
+            if self._integers and is_bytes and np.isin(scaled.scales, (0.0, 1.0)).all():
+                self._multiply_integers(self._integers, scaled)
             else:
-                self._multiply(tile)
-            self._note(tile)
+                self._multiply(scaled)
+            self._note(scaled)
 
-    def _note(self, tile: Tile) -> None:
-        if tile.block.columns.size or not self._blocks:
-            self._blocks.append(tile.block)
-        varying = np.flatnonzero(tile.squares)
-        self._largest += Largest(0, tile.columns[varying], tile.squares[varying])
-        self._offset_squares += np.square(tile.mean.value * tile.scales)[varying].sum()
-        self._trace += tile.squares.sum()
-        self._scaled_trace += tile.squares @ tile.scales**2
+    def _note(self, scaled: ScaledColumns) -> None:
+        if scaled.block.columns.size or not self._blocks:
+            self._blocks.append(scaled.block)
+        varying = np.flatnonzero(scaled.squares)
+        self._largest += Largest(0, scaled.columns[varying], scaled.squares[varying])
+        self._offset_squares += np.square(scaled.mean.value * scaled.scales)[varying].sum()
+        self._trace += scaled.squares.sum()
+        self._scaled_trace += scaled.squares @ scaled.scales**2
 
     def is_finite(self) -> bool:
         return bool(np.isfinite(self._trace) and np.isfinite(self._matrix.diagonal()).all())
@@ -277,7 +277,7 @@ class CoefficientAccumulator:
     """Turns dual coefficients (n, t) into those of a run of columns. Costs 2 n t flops a column."""
 
     def __init__(self, view: ColumnView, dual: Array, with_fitted: bool, columns: slice) -> None:
-        self._view, self._dual, self._first, self._buffer = view, dual, columns.start, TileBuffer()
+        self._view, self._dual, self._first, self._buffer = view, dual, columns.start, SlabBuffer()
         targets = dual.shape[1]
         fitted = np.zeros(dual.shape) if with_fitted else None
         coef = np.empty((columns.stop - columns.start, targets))
@@ -286,28 +286,28 @@ class CoefficientAccumulator:
         self._is_constant = np.zeros(len(coef), bool)
 
     def add(self, x: Array, start: int) -> None:
-        for tile in prepare_tiles(x, start, self._view, self._buffer):
-            self._add(tile)
+        for scaled in _scaled_groups(x, start, self._view, self._buffer):
+            self._add(scaled)
 
-    def _add(self, tile: Tile) -> None:
-        run, first, used = self._run, int(tile.columns[0]) - self._first, self._view.used
-        is_in_place = tile.offsets is None and tile.columns[-1] - tile.columns[0] < len(tile.columns)
+    def _add(self, scaled: ScaledColumns) -> None:
+        run, first, used = self._run, int(scaled.columns[0]) - self._first, self._view.used
+        is_in_place = scaled.offsets is None and scaled.columns[-1] - scaled.columns[0] < len(scaled.columns)
         if is_in_place:
-            coef = np.matmul(tile.z.T, self._dual, out=run.coef[first : first + len(tile.columns)])
+            coef = np.matmul(scaled.z.T, self._dual, out=run.coef[first : first + len(scaled.columns)])
         else:
-            coef = tile.z.T @ self._dual
-        if tile.offsets is not None:
-            coef -= np.outer(tile.offsets, used @ self._dual)
+            coef = scaled.z.T @ self._dual
+        if scaled.offsets is not None:
+            coef -= np.outer(scaled.offsets, used @ self._dual)
         if run.fitted is not None:
-            run.fitted += tile.z @ coef
-            if tile.offsets is not None:
-                run.fitted[used] -= tile.offsets @ coef
-        coef *= tile.scales[:, None]
+            run.fitted += scaled.z @ coef
+            if scaled.offsets is not None:
+                run.fitted[used] -= scaled.offsets @ coef
+        coef *= scaled.scales[:, None]
         if not is_in_place:
-            run.coef[tile.columns - self._first] = coef
-        run.mean_term += tile.mean.value @ coef
-        self._is_constant[tile.constant - self._first] = True
-        self._is_finite &= bool(np.isfinite(tile.squares).all())
+            run.coef[scaled.columns - self._first] = coef
+        run.mean_term += scaled.mean.value @ coef
+        self._is_constant[scaled.constant - self._first] = True
+        self._is_finite &= bool(np.isfinite(scaled.squares).all())
 
     def is_finite(self) -> bool:
         return self._is_finite

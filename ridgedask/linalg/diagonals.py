@@ -7,8 +7,8 @@ import numpy as np
 
 from ridgedask.keys import checkpoint_key
 from ridgedask.linalg import blas
-from ridgedask.linalg.accumulate import TileBuffer
-from ridgedask.linalg.columns import ColumnView, KernelAccumulator, KernelSums, Tile
+from ridgedask.linalg.accumulate import SlabBuffer
+from ridgedask.linalg.columns import ColumnView, KernelAccumulator, KernelSums, ScaledColumns
 from ridgedask.linalg.moments import GramMoments, Mean, centre, centred
 from ridgedask.model import Array
 
@@ -32,7 +32,7 @@ class DiagonalAccumulator:
     """Costs 2 p t flops a row."""
 
     def __init__(self, rows: slice) -> None:
-        self._buffer = TileBuffer()
+        self._buffer = SlabBuffer()
         self._moments: DiagonalMoments | None = None
 
     def add(self, x: Array, y: Array, weights: Array | None) -> None:
@@ -58,21 +58,21 @@ class ColumnFacts:
     """For a run of c columns: their sums with no kernel, and the shifts, remainders and scales (3, c) of Z."""
 
     sums: KernelSums
-    recipe: Array
+    scaling: Array
 
 
 @checkpoint_key("ColumnAccumulator")
 class ColumnAccumulator(KernelAccumulator):
     def __init__(self, view: ColumnView, columns: slice) -> None:
         super().__init__(view, False, columns, side=0)
-        self._recipes: list[Array] = []
+        self._scalings: list[Array] = []
 
-    def _multiply(self, tile: Tile) -> None:
-        self._recipes.append(np.array([tile.mean.shift, tile.mean.remainder, tile.scales]))
+    def _multiply(self, scaled: ScaledColumns) -> None:
+        self._scalings.append(np.array([scaled.mean.shift, scaled.mean.remainder, scaled.scales]))
 
     def result(self) -> ColumnFacts:  # type: ignore[override]
-        return ColumnFacts(super().result(), np.hstack(self._recipes))
+        return ColumnFacts(super().result(), np.hstack(self._scalings))
 
 
-def mean_and_scales(recipe: Array) -> tuple[Mean, Array]:
-    return Mean(recipe[0].copy(), recipe[1].copy()), recipe[2].copy()
+def mean_and_scales(scaling: Array) -> tuple[Mean, Array]:
+    return Mean(scaling[0].copy(), scaling[1].copy()), scaling[2].copy()

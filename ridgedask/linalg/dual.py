@@ -101,9 +101,9 @@ class DualSystem:
         factor, kernel = self.factors.at(alpha), self.kernel.values
         if kernel is None:
             return len(self.kernel) - self.fit_intercept if has_full_rank(factor, alpha / self.weights) else None
-        doubtful = factor.condition > 1e12 or leans_on_ridge(factor, alpha / self.weights)
+        may_be_singular = factor.condition > 1e12 or leans_on_ridge(factor, alpha / self.weights)
         del factor
-        if not doubtful:
+        if not may_be_singular:
             return len(self.kernel) - self.fit_intercept
         self.factors.release()
         norms = blas.column_norms(self.border)

@@ -18,7 +18,7 @@ from ridgedask.model import Array
 
 # One eigendecomposition serves the alphas that raise no eigenvalue of A by more than this factor,
 # since its rounding errors grow in proportion.
-BAND_RATIO = 1e4
+EIGENBASIS_RATIO = 1e4
 
 
 class Factor(ABC):
@@ -161,9 +161,9 @@ def has_full_rank(factor: Factor, ridge: Array) -> bool:
     return factor.condition <= 1e12 and bool(np.square(roots * factor.solve(roots * probes(factor.size))).sum() < 0.05)
 
 
-@checkpoint_key("Band")
+@checkpoint_key("Band", vectors="basis")
 @dataclass(frozen=True)
-class Band:
+class Eigenbasis:
     """One basis W that diagonalises M + alpha diag(penalty) for several alphas.
 
     A plain eigendecomposition of M loses the small eigenvalues when columns are badly scaled.
@@ -172,7 +172,7 @@ class Band:
 
     positions: Array
     anchor: float
-    basis: Array
+    vectors: Array
     growth: Array
     condition: float
 
@@ -181,13 +181,13 @@ class Band:
         return 1.0 / (1.0 + (alpha - self.anchor) * self.growth)
 
 
-class BandFactor(Factor):
-    """A band's factor at one alpha."""
+class _EigenbasisFactor(Factor):
+    """An eigenbasis's factor at one alpha."""
 
-    def __init__(self, band: Band, alpha: float) -> None:
-        self._basis, self._roots = band.basis, np.sqrt(band.gains(alpha))[:, None]
-        self.size, self.rank = band.basis.shape
-        self.condition = band.condition
+    def __init__(self, eigenbasis: Eigenbasis, alpha: float) -> None:
+        self._basis, self._roots = eigenbasis.vectors, np.sqrt(eigenbasis.gains(alpha))[:, None]
+        self.size, self.rank = eigenbasis.vectors.shape
+        self.condition = eigenbasis.condition
         self.slack = 1.0 / self._roots.min(initial=1.0) ** 2
 
     def whiten(self, right: Array) -> Array:
@@ -197,8 +197,8 @@ class BandFactor(Factor):
         return self._basis @ (self._roots * whitened)
 
 
-def band_from(factor: Factor, penalty: Array, alphas: Array, positions: Array) -> Band:
-    """The band of as many of alphas[positions] (ascending) as `factor`, made at the first, can serve.
+def eigenbasis_from(factor: Factor, penalty: Array, alphas: Array, positions: Array) -> Eigenbasis:
+    """The eigenbasis of as many of alphas[positions] (ascending) as `factor`, made at the first, can serve.
 
     Costs about 10 size³ flops and five matrices.
     """
@@ -210,14 +210,14 @@ def band_from(factor: Factor, penalty: Array, alphas: Array, positions: Array) -
         with threads_safe_for(factor.rank):
             growth, rotation = np.linalg.eigh(whitened_penalty)
         basis, growth = basis @ rotation, np.maximum(growth, 0.0)
-    served = (alphas[positions] - anchor) * growth.max(initial=0.0) <= BAND_RATIO
-    return Band(positions[served], anchor, basis, growth, factor.condition)
+    served = (alphas[positions] - anchor) * growth.max(initial=0.0) <= EIGENBASIS_RATIO
+    return Eigenbasis(positions[served], anchor, basis, growth, factor.condition)
 
 
 class FactorFamily:
     """Factors of M + alpha diag(penalty) for the alphas of many targets. Only the latest is kept.
 
-    Up to `most_direct` distinct alphas get a factorisation each; more of them share bands.
+    Up to `most_direct` distinct alphas get a factorisation each; more of them share eigenbases.
     """
 
     def __init__(self, factorise: Callable[[float], Factor], penalty: Array, most_direct: float) -> None:
@@ -248,9 +248,9 @@ class FactorFamily:
         members = np.split(np.argsort(group, kind="stable"), np.cumsum(np.bincount(group))[:-1])
         left = np.arange(len(distinct))
         while len(left) > self._most_direct:
-            band = band_from(self.at(distinct[left[0]]), self._penalty, distinct, left)
-            for index in band.positions:
-                yield distinct[index], members[index], partial(BandFactor, band, distinct[index])
-            left = left[len(band.positions) :]
+            eigenbasis = eigenbasis_from(self.at(distinct[left[0]]), self._penalty, distinct, left)
+            for index in eigenbasis.positions:
+                yield distinct[index], members[index], partial(_EigenbasisFactor, eigenbasis, distinct[index])
+            left = left[len(eigenbasis.positions) :]
         for index in left:
             yield distinct[index], members[index], partial(self.at, distinct[index])

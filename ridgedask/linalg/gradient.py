@@ -12,13 +12,13 @@ import numpy as np
 from scipy.sparse import csr_array, hstack, issparse
 
 from ridgedask.keys import checkpoint_key
-from ridgedask.linalg.accumulate import TileBuffer, runs_down_columns
+from ridgedask.linalg.accumulate import SlabBuffer, runs_down_columns
 from ridgedask.linalg.sparse import Sparse, dense_spans, shifted_columns, with_values
 from ridgedask.model import Array
 
 # Two coarse parts take 38 bits, which leaves 15 of a float64's 53 for their sum.
 COARSE_BITS = 19
-# A sparse tile has no more rows than this, which keeps its sums within those bits.
+# A sparse slab has no more rows than this, which keeps its sums within those bits.
 MOST_EXACT_ROWS = 2**13
 
 
@@ -99,7 +99,7 @@ class GradientAccumulator:
     """Sums [X - x_shift | 1]ᵀ S residual, (p + 1, t). Costs 12 p t flops a row."""
 
     def __init__(self, model: ShiftedModel) -> None:
-        self._model, self._buffers = model, (TileBuffer(), TileBuffer())
+        self._model, self._buffers = model, (SlabBuffer(), SlabBuffer())
         units = np.ldexp(1.0, np.frexp(model.sizes)[1])[:, None]
         in_units = model.coef * units
         self._coef_parts = _split(in_units, np.abs(in_units).max(axis=0)) / units

@@ -201,7 +201,7 @@ SWAMPED = "The kernel's values are so large beside alpha that rounding swamps it
 
 @checkpoint_key("FeatureMap")
 @dataclass(frozen=True)
-class FeatureMap:
+class NystromFeatures:
     """x -> k(x, landmarks) root, where root rootᵀ is the pseudo-inverse of the landmarks' own kernel.
 
     That kernel's eigenvalues are known to within `noise`, and none is below `least`.
@@ -214,7 +214,7 @@ class FeatureMap:
     least: float
 
     @classmethod
-    def of(cls, kernel: Kernel, landmarks: Array) -> "FeatureMap":
+    def of(cls, kernel: Kernel, landmarks: Array) -> "NystromFeatures":
         """Costs about 10 M³ flops. Directions that are lost in rounding give features of zero."""
         with threads_safe_for(len(landmarks)):
             values, root = np.linalg.eigh(kernel(landmarks))

@@ -75,7 +75,7 @@ def row_space(root: Array, scales: Array, penalty: Array, noise: float) -> RowSp
     """Decide the rank of root (m, p) on scaled columns, and span the solutions of least penalty.
 
     Directions at the noise level are dropped at every alpha, since a small alpha would amplify them.
-    Costs 2 m p² flops at full rank, and an SVD besides when the rank is in doubt.
+    Costs 2 m p² flops at full rank, and an SVD besides when the rank may be lower.
     """
     width = root.shape[1]
     if not root.size:

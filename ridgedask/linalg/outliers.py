@@ -35,7 +35,7 @@ class Magnitudes:
 
     @classmethod
     def of(cls, x: Array | Sparse, used: Array, row: int, column: int) -> "Magnitudes":
-        """Of the `used` rows (m,) of a tile (m, c) that starts at (row, column). Gaps do not count."""
+        """Of the `used` rows (m,) of a slab (m, c) that starts at (row, column). Gaps do not count."""
         width = x.shape[1]
         if issparse(x):
             entries = x.tocoo()  # type: ignore[union-attr]
@@ -79,7 +79,7 @@ class Magnitudes:
 
 @checkpoint_key("MagnitudeAccumulator")
 class MagnitudeAccumulator:
-    """Takes tiles of rows with their weights, or if all `weights` (n,) are given, tiles of columns."""
+    """Takes slabs of rows with their weights, or if all `weights` (n,) are given, slabs of columns."""
 
     def __init__(self, weights: Array | None, lines: slice) -> None:
         self._weights, self._next = weights, lines.start

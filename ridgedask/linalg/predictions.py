@@ -1,4 +1,4 @@
-"""Apply a model a tile at a time, and turn a classifier's decision values into labels."""
+"""Apply a model a slab at a time, and turn a classifier's decision values into labels."""
 
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -7,17 +7,17 @@ import numpy as np
 from scipy.sparse import issparse
 
 from ridgedask.keys import checkpoint_key
-from ridgedask.linalg.accumulate import TileBuffer
+from ridgedask.linalg.accumulate import SlabBuffer
 from ridgedask.model import Array, LinearModel
 
 
-def as_float64(x: Array, buffer: TileBuffer) -> Array:
+def as_float64(x: Array, buffer: SlabBuffer) -> Array:
     """x (m, c) in a form that BLAS takes. NumPy's other matmul loops are far slower, and integers overflow."""
     if issparse(x) or (x.dtype == np.float64 and (x.flags.c_contiguous or x.flags.f_contiguous)):
         return x
-    tile = buffer.take_like(x)
-    np.copyto(tile, x)
-    return tile
+    slab = buffer.take_like(x)
+    np.copyto(slab, x)
+    return slab
 
 
 # These finish lazy predictions on the workers, so their module must not import scikit-learn.
@@ -41,7 +41,7 @@ class RowPredictor:
     """The predictions (m, t) of a run of whole rows."""
 
     def __init__(self, model: RowModel, rows: slice) -> None:
-        self._model, self._buffer = model, TileBuffer()
+        self._model, self._buffer = model, SlabBuffer()
         self._out = np.empty((rows.stop - rows.start, len(model.intercept)))
         self._latest = slice(0, 0)
 
@@ -59,11 +59,11 @@ class RowPredictor:
 class ColumnPredictor:
     """What a run of whole columns adds to the predictions (n, t). The first run brings the intercept.
 
-    Coefficients that are not held come beside each tile.
+    Coefficients that are not held come beside each slab.
     """
 
     def __init__(self, model: LinearModel, rows: int, columns: slice) -> None:
-        self._coef, self._buffer = model.coef, TileBuffer()
+        self._coef, self._buffer = model.coef, SlabBuffer()
         self._sum = np.zeros((rows, len(model.intercept))) + (0.0 if columns.start else model.intercept)
 
     def add(self, x: Array, start: int, coef: Array | None = None) -> None:
@@ -78,10 +78,10 @@ class ColumnPredictor:
 
 @checkpoint_key("Scorer")
 class Scorer:
-    """Merges `measure(y, predictions, weights)` over tiles. With no model, x holds the predictions."""
+    """Merges `measure(y, predictions, weights)` over slabs. With no model, x holds the predictions."""
 
     def __init__(self, model: RowModel | None, measure: Callable[..., Any], rows: slice) -> None:
-        self._model, self._measure, self._buffer = model, measure, TileBuffer()
+        self._model, self._measure, self._buffer = model, measure, SlabBuffer()
         self._sums: Any = None
         self._finite = True
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ridgedask.linalg import blas
-from ridgedask.linalg.accumulate import GramAccumulator, TileBuffer
+from ridgedask.linalg.accumulate import GramAccumulator, SlabBuffer
 from ridgedask.linalg.factors import gram_rank, leans_on_ridge
 from ridgedask.linalg.moments import GramMoments
 from ridgedask.linalg.systems import GramSystem
@@ -24,14 +24,14 @@ class RoughAccumulator(GramAccumulator):
     Costs m p² float32 flops for m rows, and 4 p² bytes more than a float64 summary.
     """
 
-    def __init__(self, features: int, targets: int, buffer: TileBuffer) -> None:
+    def __init__(self, features: int, targets: int, buffer: SlabBuffer) -> None:
         super().__init__(features, targets, buffer, gram=False)
         self._total, self._squares = np.zeros((features, features), order="F"), np.zeros(features)
         self._recent, self._recent_rows = np.zeros((features, features), np.float32, order="F"), 0
 
-    def _multiply(self, tile: Array, sign: float) -> None:
-        super()._multiply(tile, sign)
-        x = tile[:, : self._features]
+    def _multiply(self, slab: Array, sign: float) -> None:
+        super()._multiply(slab, sign)
+        x = slab[:, : self._features]
         self._squares += sign * blas.column_squares(x)
         if self._recent_rows >= FLOAT32_ROWS:
             self._flush()

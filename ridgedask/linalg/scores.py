@@ -140,68 +140,68 @@ def _balanced_accuracy(sums: HitSums) -> Array:
     return np.mean(sums.hits[..., present] / sums.totals[present], axis=-1, keepdims=True)
 
 
-Doubt = tuple[Array, Array | float]
+ScoreError = tuple[Array, Array | float]
 
 
-def _doubt_in_share(sums: MomentSums, doubt: Array, variance: Array) -> Doubt:
-    return doubt * sums.weight / np.where(sums.yy > 0, sums.yy, np.inf), 1.0
+def _error_in_share(sums: MomentSums, error_estimate: Array, variance: Array) -> ScoreError:
+    return error_estimate * sums.weight / np.where(sums.yy > 0, sums.yy, np.inf), 1.0
 
 
-def _doubt_in_square(sums: MomentSums, doubt: Array, variance: Array) -> Doubt:
-    return doubt, variance
+def _error_in_square(sums: MomentSums, error_estimate: Array, variance: Array) -> ScoreError:
+    return error_estimate, variance
 
 
-def _doubt_in_distance(sums: MomentSums, doubt: Array, variance: Array) -> Doubt:
+def _error_in_distance(sums: MomentSums, error_estimate: Array, variance: Array) -> ScoreError:
     error = sums.squared / sums.weight
-    return np.sqrt(error + doubt) - np.sqrt(error), np.sqrt(variance)
+    return np.sqrt(error + error_estimate) - np.sqrt(error), np.sqrt(variance)
 
 
-def _doubt_in_angle(sums: MomentSums, doubt: Array, variance: Array) -> Doubt:
-    """The predictions move by the doubt over the errors' norm, and their angle by that over their own."""
+def _error_in_angle(sums: MomentSums, error_estimate: Array, variance: Array) -> ScoreError:
+    """The predictions move by the error estimate over the errors' norm, and their angle by that over their own."""
     # The floor is the test rows' own spread: outliers in training would make `variance` far larger.
     norms = np.sqrt(np.maximum(np.array([sums.squared, sums.ff]), sums.yy) / sums.weight)
-    return doubt / np.where(sums.yy > 0, norms[0] * norms[1], np.inf), 1.0
+    return error_estimate / np.where(sums.yy > 0, norms[0] * norms[1], np.inf), 1.0
 
 
-def _doubt_in_hits(sums: HitSums, doubt: Array, variance: Array) -> Doubt:
+def _error_in_hits(sums: HitSums, error_estimate: Array, variance: Array) -> ScoreError:
     """A count of hits moves only if a decision value lies that close to a tie."""
-    return doubt / np.where(variance > 0, variance, 1.0), 1e3
+    return error_estimate / np.where(variance > 0, variance, 1.0), 1e3
 
 
 @dataclass(frozen=True)
 class Score:
     """`value` is a function of the sums that it `needs`, and higher is better.
 
-    `doubt(sums, doubt, variance)` turns the doubt in the mean squared error into that in the score, and gives the
+    `error_estimate(sums, error_estimate, variance)` turns the error estimate in the mean squared error into that in the score, and gives the
     score's scale. `tasks` are those that it serves, and it is undefined on one row if it `needs_spread`.
     One that `is_relative` is the same for predictions at any offset and scale.
     """
 
     needs: type[MomentSums | HitSums]
     value: Callable[[Any], Array]
-    doubt: Callable[[Any, Array, Array], Doubt]
+    error_estimate: Callable[[Any, Array, Array], ScoreError]
     tasks: tuple[str, ...] = ("regression",)
     needs_spread: bool = False
     is_relative: bool = False
 
 
 SCORES = {
-    "r2": Score(MomentSums, _r2, _doubt_in_share, needs_spread=True),
+    "r2": Score(MomentSums, _r2, _error_in_share, needs_spread=True),
     "accuracy": Score(
         HitSums,
         lambda sums: sums.hits.sum(axis=-1, keepdims=True) / sums.weight,
-        _doubt_in_hits,
+        _error_in_hits,
         ("classes", "multilabel"),
     ),
-    "balanced_accuracy": Score(HitSums, _balanced_accuracy, _doubt_in_hits, ("classes",)),
+    "balanced_accuracy": Score(HitSums, _balanced_accuracy, _error_in_hits, ("classes",)),
     "neg_mean_squared_error": Score(
-        MomentSums, lambda sums: -sums.squared / sums.weight, _doubt_in_square, ("regression", "classes", "multilabel")
+        MomentSums, lambda sums: -sums.squared / sums.weight, _error_in_square, ("regression", "classes", "multilabel")
     ),
     "neg_root_mean_squared_error": Score(
-        MomentSums, lambda sums: -np.sqrt(sums.squared / sums.weight), _doubt_in_distance
+        MomentSums, lambda sums: -np.sqrt(sums.squared / sums.weight), _error_in_distance
     ),
-    "neg_mean_absolute_error": Score(ErrorSums, lambda sums: -sums.absolute / sums.weight, _doubt_in_distance),
-    "pearson": Score(MomentSums, _pearson, _doubt_in_angle, needs_spread=True, is_relative=True),
+    "neg_mean_absolute_error": Score(ErrorSums, lambda sums: -sums.absolute / sums.weight, _error_in_distance),
+    "pearson": Score(MomentSums, _pearson, _error_in_angle, needs_spread=True, is_relative=True),
 }
 
 

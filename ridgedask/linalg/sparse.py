@@ -1,4 +1,4 @@
-"""Sparse tiles: which columns may stay sparse, their symmetric product, and the summary of their rows."""
+"""Sparse slabs: which columns may stay sparse, their symmetric product, and the summary of their rows."""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -41,7 +41,7 @@ def crowded_columns(x: Sparse, weights: Array) -> Array:
 
 
 def dense_spans(x: Sparse, lines: int, breadth: int) -> Iterator[slice]:
-    """Spans of `lines` whose dense values take about as much memory as the tile x does."""
+    """Spans of `lines` whose dense values take about as much memory as the slab x does."""
     return spans(lines, max(max(2 * x.nnz, 2**12) // max(breadth, 1), 1))
 
 
@@ -146,9 +146,9 @@ def _mean_of(x: Sparse, weights: Array, strips: list[slice]) -> Mean:
 
 
 class SparseGramAccumulator:
-    """In each tile, the crowded columns are centred as dense values, and the others are multiplied as they are.
+    """In each slab, the crowded columns are centred as dense values, and the others are multiplied as they are.
 
-    The tile's own mean is then taken out, and the pairwise update joins it to the rest. Until the end, a product
+    The slab's own mean is then taken out, and the pairwise update joins it to the rest. Until the end, a product
     of two columns may lie in either triangle. With `gram=False`, XᵀX is left out (0 x 0).
     """
 
@@ -208,7 +208,7 @@ class SparseGramAccumulator:
         return mean, sums / weights.sum()
 
     def _join(self, weight: float, x_mean: Mean, y_mean: Mean, x_left: Array, y_left: Array) -> None:
-        """The tile's products were taken about a point that is `x_left` and `y_left` from its means."""
+        """The slab's products were taken about a point that is `x_left` and `y_left` from its means."""
         y_mean = Mean(y_mean.shift, y_mean.remainder + y_left)
         root = np.sqrt(self._weight / (self._weight + weight) * weight)
         x_rows = root * (x_mean - self._x_mean), np.sqrt(weight) * x_left

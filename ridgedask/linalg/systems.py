@@ -127,11 +127,11 @@ class GramSystem(System):
             return len(self.gram) if has_full_rank(self.factors.at(alpha), alpha * self.penalty) else None
         if self._rank < 0:
             factor = self.factors.at(alpha)
-            doubtful = factor.condition > 1e12 or leans_on_ridge(factor, alpha * self.penalty)
+            may_be_singular = factor.condition > 1e12 or leans_on_ridge(factor, alpha * self.penalty)
             del factor
-            if doubtful:
+            if may_be_singular:
                 self.factors.release()
-            self._rank = gram_rank(self.gram.values) if doubtful else len(self.gram)
+            self._rank = gram_rank(self.gram.values) if may_be_singular else len(self.gram)
         return self._rank
 
     def _solve(self, factor: Factor, alpha: float, xy: Array, y_squares: Array) -> tuple[Array, Array]:

@@ -57,5 +57,5 @@ def allowed() -> int:
 
 
 def threads_safe_for(size: int) -> AbstractContextManager[None]:
-    """Guard a LAPACK call on a size x size matrix that cannot be cut into tiles."""
+    """Guard a LAPACK call on a size x size matrix that cannot be made in parts."""
     return blas_threads(1) if size > LARGEST_THREADED else nullcontext()

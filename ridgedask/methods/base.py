@@ -11,11 +11,11 @@ import numpy as np
 from ridgedask.errors import InputError
 from ridgedask.graphs.passes import as_vector, target_check
 from ridgedask.graphs.runner import Runner
-from ridgedask.graphs.tile_stores import Home
+from ridgedask.graphs.tile_stores import TileStore
 from ridgedask.linalg.kernels import Kernel
 from ridgedask.linalg.moments import Moments
 from ridgedask.linalg.scores import Scoring
-from ridgedask.linalg.validation.grid import AUTO_ALPHAS, AUTO_BANDS, TILED_ALPHAS, most_bands
+from ridgedask.linalg.validation.grid import AUTO_ALPHAS, AUTO_EIGENBASES, TILED_ALPHAS, most_eigenbases
 from ridgedask.linalg.validation.selection import Scoreboard
 from ridgedask.model import Array, Diagnostics, LinearModel, Objective
 from ridgedask.planning.layout import Resources, between
@@ -116,9 +116,9 @@ class SearchSpec(FitSpec):
         return TILED_ALPHAS if self.grid is None else len(self.grid)
 
     @property
-    def bands(self) -> int:
+    def eigenbases(self) -> int:
         """The most eigendecompositions that it takes to serve the grid."""
-        return AUTO_BANDS if self.grid is None else most_bands(self.grid)
+        return AUTO_EIGENBASES if self.grid is None else most_eigenbases(self.grid)
 
     @property
     def is_separable(self) -> bool:
@@ -162,7 +162,7 @@ class Job:
     spec: FitSpec
     schedule: Schedule
     runner: Runner
-    tiles: Home | None = None
+    tiles: TileStore | None = None
 
     @property
     def objective(self) -> Objective:

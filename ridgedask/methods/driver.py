@@ -12,7 +12,7 @@ import numpy as np
 
 from ridgedask.errors import InputError
 from ridgedask.graphs.runner import Runner
-from ridgedask.graphs.tile_stores import home_for
+from ridgedask.graphs.tile_stores import open_tile_store
 from ridgedask.linalg.predictions import unchanged
 from ridgedask.linalg.scores import Scoring
 from ridgedask.methods.base import Fit, FitSpec, Folds, Job, Method, Scored, SearchJob, SearchSpec, planner_for
@@ -63,7 +63,7 @@ AnyJob = TypeVar("AnyJob", bound=Job)
 @contextmanager
 def started(job: AnyJob) -> Iterator[AnyJob]:
     """The job with the store for its tiles, if it has any."""
-    with home_for(job.schedule.tiling, job.runner) if job.schedule.tiling else nullcontext() as tiles:
+    with open_tile_store(job.schedule.tiling, job.runner) if job.schedule.tiling else nullcontext() as tiles:
         yield replace(job, tiles=tiles)
 
 

@@ -56,7 +56,7 @@ def choose_form(spec: FitSpec, planner: Planner) -> Schedule:
     chosen = _first_that_fits(spec, planner)
     # The dual keeps one block of targets at a time, so with several each fold and the final fit load them anew.
     loads = 1 if len(chosen.targets) == 2 else 1 + spec.fold_count
-    return replace(chosen, central_bytes=max(chosen.central_bytes, splits.peak_bytes if splits else 0), y_loads=loads)
+    return replace(chosen, client_bytes=max(chosen.client_bytes, splits.peak_bytes if splits else 0), y_loads=loads)
 
 
 def with_room_for_search(planner: Planner, spec: SearchSpec) -> Planner:
@@ -73,7 +73,7 @@ def _first_that_fits(spec: FitSpec, planner: Planner) -> Schedule:
     options = [(False, held, form, reason)]
     if asked == "auto" and not planner.x.mapped_width:
         options.append((False, held, other, f"the {form} would be faster, but it does not fit the memory limit"))
-    is_large = 8 * p * t > LAZY_SHARE * USABLE * planner.resources.central_limit
+    is_large = 8 * p * t > LAZY_SHARE * USABLE * planner.resources.client_limit
     if form == "dual" and is_large and planner.x.access != "memory":
         held = replace(planner.keeping(8 * (n + 4) * t), is_lazy=True)
         options.append((False, held, form, reason))

@@ -24,7 +24,7 @@ from ridgedask.sources.base import MemorySource, Source
 from ridgedask.sources.dataset import ALL_ZERO, Dataset
 from ridgedask.sources.opening import open_source
 
-# With a tile of new rows, this many training rows make a block of the kernel that stays in the cache.
+# With a slab of new rows, this many training rows make a block of the kernel that stays in the cache.
 CACHED_ROWS = 1024
 
 
@@ -38,7 +38,7 @@ class LinearCost:
         return Workload("predictions", ROWS, 2 * p * targets, 8 * (p + targets), shared_bytes=8 * p * targets)
 
     def sparse(self, breadth: int, targets: int) -> SparseCost:
-        """SciPy copies the dense side of a product, or makes its result, at the `breadth` of a tile."""
+        """SciPy copies the dense side of a product, or makes its result, at the `breadth` of a slab."""
         return SparseCost(targets, 72 * targets + 32, 8 * breadth * targets)
 
     def by_columns(self, x: Layout, targets: int) -> Workload | None:
@@ -110,12 +110,12 @@ def plan_scores(planner: Planner, targets: int, model: ModelCost | None = None) 
     """Scores by rows, for a model with `targets` outputs."""
     model, p = model or LinearCost(), planner.x.shape[COLUMNS]
     work, sparse = model.by_rows(p, targets), model.sparse(p, targets)
-    lines = {"line_flops": work.line_flops + 300 * targets, "tile_line_bytes": work.tile_line_bytes + 56 * targets}
+    lines = {"line_flops": work.line_flops + 300 * targets, "slab_line_bytes": work.slab_line_bytes + 56 * targets}
     return planner.by_rows(replace(work, name="scores", result_bytes=200 * targets, **lines), targets, sparse)  # type: ignore[arg-type]
 
 
 def _plan_scores_of_predictions(planner: Planner, targets: int) -> Sweep:
-    """Scores by rows, from predictions that are all at the centre."""
+    """Scores by rows, from predictions that are all on the client."""
     n = planner.x.shape[ROWS]
     planner = replace(planner, x=Layout.in_memory((n, targets), 8)).keeping(8 * n * targets)
     return planner.by_rows(Workload("scores", ROWS, 300 * targets, 56 * targets, 200 * targets), targets)

@@ -8,12 +8,12 @@ import numpy as np
 
 from ridgedask.errors import InputError
 from ridgedask.graphs.runner import Runner
-from ridgedask.linalg.accumulate import TileBuffer, summary_accumulator
+from ridgedask.linalg.accumulate import SlabBuffer, summary_accumulator
 from ridgedask.linalg.missing import Gaps
 from ridgedask.linalg.moments import Moments
 from ridgedask.methods.base import Fit, FitSpec, planner_for
 from ridgedask.methods.missing.census import plan_census
-from ridgedask.methods.missing.parts import Rule, mended
+from ridgedask.methods.missing.parts import Rule, complete_data
 from ridgedask.methods.primal.passes import RowPasses, plan_summaries
 from ridgedask.methods.primal.solver import PrimalSolver
 from ridgedask.planning.layout import Layout, Resources, regular_edges
@@ -38,9 +38,9 @@ def summary_of(data: Dataset, kind: str, missing: str, runner: Runner) -> tuple[
 def _plan_summary(planner: Planner, kind: str) -> Schedule:
     """One pass that keeps every target, and no solve."""
     _, p, t = planner.shape
-    central = planner.centre(16 * p * (p + t), f"A summary of {p:,} features and {t:,} targets")
+    client_bytes = planner.client_peak(16 * p * (p + t), f"A summary of {p:,} features and {t:,} targets")
     passes = {"summary": Step(plan_summaries(planner, kind, t))}
-    return Schedule("primal", planner, regular_edges(t, t), passes, central, reason="a summary holds XᵀX")
+    return Schedule("primal", planner, regular_edges(t, t), passes, client_bytes, reason="a summary holds XᵀX")
 
 
 def _read(data: Dataset, kind: str, schedule: Schedule, runner: Runner) -> Moments:
@@ -49,10 +49,10 @@ def _read(data: Dataset, kind: str, schedule: Schedule, runner: Runner) -> Momen
 
 def _with_gaps(data: Dataset, kind: str, missing: str, runner: Runner) -> tuple[Moments, Gaps]:
     """A target with no values is summarised as zeros. One batch among many may have no usable row."""
-    found = mended(data, Rule(missing), runner)
+    found = complete_data(data, Rule(missing), runner)
     gaps, targets = found.gaps, data.y.shape[1]
     if not found.parts:
-        nothing = summary_accumulator(kind, data.x.shape[1] + len(gaps.masked), targets, TileBuffer())
+        nothing = summary_accumulator(kind, data.x.shape[1] + len(gaps.masked), targets, SlabBuffer())
         return nothing.result(), gaps
     if len(found.parts) > 1:
         first, second = (part.targets[0] for part in found.parts[:2])
@@ -75,7 +75,7 @@ def plan_summary_solve(resources: Resources, features: int, spec: FitSpec, kind:
     planner = Planner(Layout.in_memory((0, features), 8), Layout.in_memory((0, targets), 8), (), resources)
     is_orthogonal = kind == "qr" or spec.is_orthogonal
     return partial(
-        _solve, spec, planner, planner.central_solve(features, targets, is_orthogonal, spec.distinct_alphas)[1]
+        _solve, spec, planner, planner.client_solve(features, targets, is_orthogonal, spec.distinct_alphas)[1]
     )
 
 

@@ -72,7 +72,7 @@ class Layout:
     chunk_copies: int = 2
     # Set if windows are expanded from sparse values, to what a reader holds in place of dense chunks.
     sparse_bytes: int | None = None
-    # Set if readers give sparse tiles too. `replace` drops it, so a view offers them only by saying so.
+    # Set if readers give sparse slabs too. `replace` drops it, so a view offers them only by saying so.
     nonzeros: Nonzeros | None = field(default=None, init=False)
 
     def offering(self, nonzeros: Nonzeros | None) -> "Layout":
@@ -113,7 +113,7 @@ class Layout:
         return replace(self, edges=self.edges[::-1], chunk_shape=self.chunk_shape[::-1]).offering(nonzeros)
 
     def is_searched(self, axis: int) -> bool:
-        """Whether any slab along `axis` costs a read of a whole sparse store."""
+        """Whether any strip along `axis` costs a read of a whole sparse store."""
         is_uncut = len(self.edges[axis]) == 2 < len(self.edges[1 - axis])
         return self.is_sparse and self.access == "store" and is_uncut
 
@@ -136,7 +136,7 @@ class Layout:
         return int(self.touched(COLUMNS, np.array([columns.start, columns.stop]))[1][0]) * self.itemsize
 
     def reads(self, axis: int, cuts: Array) -> tuple[int, int]:
-        """The chunks and the bytes read when the array is taken in slabs between `cuts` along `axis`."""
+        """The chunks and the bytes read when the array is taken in strips between `cuts` along `axis`."""
         chunks, lines = (int(each.sum()) for each in self.touched(axis, cuts))
         across = int(self.touched(1 - axis, self.edges[1 - axis][[0, -1]])[0].sum())
         return chunks * across, lines * self.shape[1 - axis] * self.itemsize
@@ -144,19 +144,19 @@ class Layout:
 
 @dataclass(frozen=True)
 class Resources:
-    """`processes` that each have `threads` and `limit` bytes, and the limit of the process that solves.
+    """`processes` that each have `threads` and `limit` bytes, and the limit of the client.
 
-    `room_for_tiles` asks how many bytes can be kept outside that process.
+    `room_for_slabs` asks how many bytes can be kept outside that process.
     """
 
     processes: int
     threads: int
     limit: int
-    central_limit: int
+    client_limit: int
     is_cluster: bool
     description: str
-    room_for_tiles: Callable[[], int] = int
-    central_threads: int = 1
+    room_for_slabs: Callable[[], int] = int
+    client_threads: int = 1
 
 
 def cuts(layout: Layout, axis: int, lines: int) -> Array:

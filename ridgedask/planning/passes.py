@@ -17,7 +17,7 @@ TARGET_ARRAYS = 8
 class Planner:
     """Plans passes over X, with y and the one-column `companions` (weights, folds) read beside it.
 
-    `kept` is what the solving process holds throughout, such as the model as it is filled in. With `is_lazy`,
+    `kept` is what the client holds throughout, such as the model as it is filled in. With `is_lazy`,
     that leaves out the coefficients. `carried` is the size of the tables that come with a task's companions.
     """
 
@@ -37,19 +37,19 @@ class Planner:
     def keeping(self, size: float) -> "Planner":
         return replace(self, kept=self.kept + size)
 
-    def centre(self, size: float, cause: str, remedy: str = "use fewer features, samples or targets") -> int:
-        """The solving process's peak with `size` more bytes. Raises MemoryLimitError if that is too much."""
-        if self.kept + size > USABLE * self.resources.central_limit:
-            raise refusal(cause, self.kept + size, self.resources.central_limit, remedy)
+    def client_peak(self, size: float, cause: str, remedy: str = "use fewer features, samples or targets") -> int:
+        """The client's peak with `size` more bytes. Raises MemoryLimitError if that is too much."""
+        if self.kept + size > USABLE * self.resources.client_limit:
+            raise refusal(cause, self.kept + size, self.resources.client_limit, remedy)
         return int(self.kept + size)
 
     def solve(self, side: int, targets: int, method: str) -> int:
         size = 8 * side * (MATRICES[method] * side + TARGET_ARRAYS * targets)
         if self.kept > size:
-            return self.centre(size, "Holding the model's coefficients", "fit fewer targets at a time")
+            return self.client_peak(size, "Holding the model's coefficients", "fit fewer targets at a time")
         if method == "singular":
-            return self.centre(size, f"Solving the singular {side:,} x {side:,} system", "use a larger alpha")
-        return self.centre(size, f"Solving the {side:,} x {side:,} system")
+            return self.client_peak(size, f"Solving the singular {side:,} x {side:,} system", "use a larger alpha")
+        return self.client_peak(size, f"Solving the {side:,} x {side:,} system")
 
     def by_rows(self, work: Workload, targets: int, sparse: SparseCost | None = None) -> Sweep:
         """Plan `work` with `targets` columns of y, and the companions, read for each run."""
@@ -58,7 +58,7 @@ class Planner:
             work = replace(
                 work,
                 line_flops=work.line_flops + 2 * components * both,
-                tile_line_bytes=work.tile_line_bytes + 24 * both,
+                slab_line_bytes=work.slab_line_bytes + 24 * both,
                 shared_bytes=work.shared_bytes + 8 * components * both * self.resources.is_cluster,
             )
         inputs = [(self.y, targets), *((each, each.shape[COLUMNS]) for each in self.companions)]
@@ -75,10 +75,10 @@ class Planner:
         return replace(self.sweep(work, sparse), reads_y=targets > 0)
 
     def sweep(self, work: Workload, sparse: SparseCost | None = None) -> Sweep:
-        """A pass that has a `sparse` cost takes sparse tiles if X offers them."""
-        return plan_either(self.x, self.resources, replace(work, central_bytes=work.central_bytes + self.kept), sparse)
+        """A pass that has a `sparse` cost takes sparse slabs if X offers them."""
+        return plan_either(self.x, self.resources, replace(work, client_bytes=work.client_bytes + self.kept), sparse)
 
-    def central_solve(self, side: int, targets: int, is_orthogonal: bool, alphas: int) -> tuple[int, bool]:
+    def client_solve(self, side: int, targets: int, is_orthogonal: bool, alphas: int) -> tuple[int, bool]:
         """The peak of the solve, and whether there is room for this many distinct alphas to share a factorisation."""
         if is_orthogonal:
             return self.solve(side, targets, "qr"), False
@@ -89,7 +89,7 @@ class Planner:
 
 
 def plan_reading(layout: Layout, width: int, resources: Resources, value_bytes: int = 0) -> Sweep:
-    """Bring `width` columns of an array to the centre, a run of rows at a time, as up to `value_bytes` a value.
+    """Bring `width` columns of an array to the client, a run of rows at a time, as up to `value_bytes` a value.
 
     Whoever reads also keeps something, so this takes the least share of the limit that costs no further reads.
     """

@@ -38,7 +38,7 @@ class Schedule:
     planner: Planner
     targets: Array
     passes: dict[str, Step]
-    central_bytes: int
+    client_bytes: int
     share_factors: bool = False
     reason: str = ""
     notes: list[str] = field(default_factory=list)
@@ -85,16 +85,16 @@ def tiled_schedule(planner: Planner, form: str, size: int, needed: int, triangle
     """
     (n, p, t), x, is_primal = planner.shape, planner.x, form == "primal"
     side, axis, edges = p if is_primal else n, ROWS if is_primal else COLUMNS, regular_edges(t, size)
-    central = planner.centre(needed, f"Solving for {size:,} of the targets in tiles")
+    client_bytes = planner.client_peak(needed, f"Solving for {size:,} of the targets in tiles")
     decoding = max(each.decoding_bytes for each in (x, *planner.companions))
-    work = TileWork(side, triangles, slabs=2, line_bytes=32 * (size + 8), fixed_bytes=decoding)
-    tiling = plan_tiles(work, planner.resources, central, along=x.transposed() if is_primal else x)
+    work = TileWork(side, triangles, strips=2, line_bytes=32 * (size + 8), fixed_bytes=decoding)
+    tiling = plan_tiles(work, planner.resources, client_bytes, along=x.transposed() if is_primal else x)
     planner = planner.keeping(idle_bytes(tiling, triangles, size))
     slots = planner.resources.processes * planner.resources.threads
-    name, slabs = f"the tiles of {'XᵀX' if is_primal else 'XXᵀ'}", cuts(x, axis, tiling.side)
-    product = tile_sweep(name, x, axis, slabs, tiling, n * p * side, slots)
+    name, strips = f"the tiles of {'XᵀX' if is_primal else 'XXᵀ'}", cuts(x, axis, tiling.side)
+    product = tile_sweep(name, x, axis, strips, tiling, n * p * side, slots)
     tiling = replace(tiling, factorisations=min(alphas * (len(edges) - 1), t) if alphas > 1 else 1)
-    return Schedule(form, planner, edges, {"tiles": Step(product)}, central, tiling=tiling)
+    return Schedule(form, planner, edges, {"tiles": Step(product)}, client_bytes, tiling=tiling)
 
 
 def tiled_search_schedule(plain: Schedule, passes: dict[str, Step], alphas: int, folds: int) -> Schedule:
@@ -119,7 +119,7 @@ def _tried(plan: Callable[[Planner], object], planner: Planner, named: Shortfall
     for _ in range(MOST_TRIES):
         limit = _as_typed(size)
         try:
-            plan(replace(planner, resources=replace(planner.resources, limit=limit, central_limit=limit)))
+            plan(replace(planner, resources=replace(planner.resources, limit=limit, client_limit=limit)))
         except MemoryLimitError as refused:
             sizes = [each.enough for each in refused.args if isinstance(each, Shortfall)]
             size = min((each for each in sizes if _as_typed(each) > limit), default=2 * limit)

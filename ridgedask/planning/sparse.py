@@ -1,6 +1,6 @@
 """Cut a pass over the non-zeros of a sparse array into tasks that fit the memory limit.
 
-The plan gives a tile's most lines and most non-zeros. Tasks cut their own tiles to both, since only they can see
+The plan gives a slab's most lines and most non-zeros. Tasks cut their own slabs to both, since only they can see
 how the non-zeros are spread.
 """
 
@@ -15,26 +15,26 @@ from ridgedask.planning import sweep
 from ridgedask.planning.layout import ROWS, USABLE, Layout, Resources, cuts
 from ridgedask.planning.sweep import COPY_RATE, DECODE_RATE, FLOPS, Sweep, Workload
 
-# What a task takes for each non-zero of its tile: the tile, its copies, its transpose and its dense parts.
+# What a task takes for each non-zero of its slab: the slab, its copies, its transpose and its dense parts.
 VALUE_BYTES = 128
-# The same for each position across the tile, since a single line may be full, and for each line of the run.
+# The same for each position across the slab, since a single line may be full, and for each line of the run.
 ACROSS_BYTES, COUNT_BYTES = 2 * VALUE_BYTES, 32
-# Beyond these a tile gains nothing, and below the least it is slower than a dense one.
+# Beyond these a slab gains nothing, and below the least it is slower than a dense one.
 MOST_VALUES, MOST_LINES, LEAST_VALUES = 2**19, 2**16, 2**10
-# Rough times on one core: to handle a non-zero, to multiply it by a dense value, and to multiply a pair.
+# Approximate times on one core: to handle a non-zero, to multiply it by a dense value, and to multiply a pair.
 VALUE_SECONDS, VECTOR_SECONDS, PAIR_SECONDS = 2e-8, 1e-9, 1e-8
-# What a tile costs however small it is, mostly with the GIL held.
-TILE_SECONDS = 1e-3
+# What a slab costs however small it is, mostly with the GIL held.
+SLAB_SECONDS = 1e-3
 # The share of non-zeros that is assumed where it cannot be known. It only sizes the tasks.
 ASSUMED_DENSITY = 0.02
 
 
 @dataclass(frozen=True)
 class SparseCost:
-    """What a pass needs if its tiles are sparse: each non-zero meets `vectors` dense values, and perhaps its line."""
+    """What a pass needs if its slabs are sparse: each non-zero meets `vectors` dense values, and perhaps its line."""
 
     vectors: int
-    tile_line_bytes: float
+    slab_line_bytes: float
     scratch_bytes: float = 0.0
     has_pairs: bool = False
     most_lines: int | None = None
@@ -44,7 +44,7 @@ def _seconds(layout: Layout, work: Workload, cost: SparseCost, values: float, th
     """For tasks that have `threads` each, which share the pairs."""
     length = layout.shape[work.axis]
     pairs = min(values**2 / length / 2 * PAIR_SECONDS, length * work.line_flops / FLOPS) * cost.has_pairs
-    lines = length * (work.input_line_bytes / DECODE_RATE + cost.tile_line_bytes / COPY_RATE)
+    lines = length * (work.input_line_bytes / DECODE_RATE + cost.slab_line_bytes / COPY_RATE)
     return values * (VALUE_SECONDS + cost.vectors * VECTOR_SECONDS) + pairs / threads + lines
 
 
@@ -63,42 +63,42 @@ def _plan(layout: Layout, resources: Resources, work: Workload, cost: SparseCost
     assert nonzeros is not None
     values = ASSUMED_DENSITY * length * breadth if nonzeros.count is None else nonzeros.count
     waves, usable = 1 + resources.is_cluster, USABLE * resources.limit
-    common = work.shared_bytes + work.central_bytes * (not resources.is_cluster) + 2 * work.result_bytes
+    common = work.shared_bytes + work.client_bytes * (not resources.is_cluster) + 2 * work.result_bytes
     fixed = waves * work.result_bytes + work.scratch_bytes + cost.scratch_bytes + ACROSS_BYTES * breadth
     fixed += layout.decoding_bytes + work.input_decoding_bytes
     room = (usable - common) / concurrency - fixed
-    # Against the grain, every tile costs a search of the whole array, so it should be as large as it can.
+    # Against the grain, every slab costs a search of the whole array, so it should be as large as it can.
     is_searched = nonzeros.grain == 1 - work.axis
     wanted = min(2**30 if is_searched else MOST_VALUES, length * breadth if nonzeros.count is None else values)
     capacity = int(min(0.7 * room // VALUE_BYTES, max(wanted, 1)))
-    tile = int(min(0.15 * room // cost.tile_line_bytes, cost.most_lines or MOST_LINES, length))
-    tile_bytes = capacity * VALUE_BYTES + tile * cost.tile_line_bytes
+    slab = int(min(0.15 * room // cost.slab_line_bytes, cost.most_lines or MOST_LINES, length))
+    slab_bytes = capacity * VALUE_BYTES + slab * cost.slab_line_bytes
     run_line = work.input_line_bytes + 2 * waves * work.result_line_bytes + COUNT_BYTES
-    longest = int((room - tile_bytes) // run_line)
-    if capacity < min(LEAST_VALUES, wanted) or min(tile, longest) < min(length, 16):
+    longest = int((room - slab_bytes) // run_line)
+    if capacity < min(LEAST_VALUES, wanted) or min(slab, longest) < min(length, 16):
         return None
 
     slots, whole = resources.processes * concurrency, values * nonzeros.value_bytes
     reading = whole / (COPY_RATE if layout.access == "memory" else DECODE_RATE)
-    tiles = max(math.ceil(values / capacity), math.ceil(length / tile))
+    slabs = max(math.ceil(values / capacity), math.ceil(length / slab))
     seconds = _seconds(layout, work, cost, values, resources.threads // concurrency)
-    seconds += reading * (tiles if is_searched else 1) + (tiles - 1) * concurrency * TILE_SECONDS
+    seconds += reading * (slabs if is_searched else 1) + (slabs - 1) * concurrency * SLAB_SECONDS
     merging = 3 * work.result_bytes / COPY_RATE
     overhead = merging + work.input_strip_bytes / DECODE_RATE + (2 * reading if is_searched else 0.0)
     runs = _runs(layout, work.axis, sweep.run_count(resources, slots, seconds, merging, overhead), longest)
 
     count, run = len(runs) - 1, int(np.diff(runs).max())
     concurrency = min(concurrency, math.ceil(count / resources.processes))
-    peak = common + concurrency * (fixed + tile_bytes + run * run_line)
+    peak = common + concurrency * (fixed + slab_bytes + run * run_line)
     waiting = concurrency * waves * (work.result_bytes + 2 * run * work.result_line_bytes)
     further = sweep.further_runs(usable - peak, waiting, count, slots)
     wave = sweep.wave_of(slots, further)
-    # A task that searches reads everything once more to count, and its last tile is seldom full.
-    rounds = tiles + 2 * count - 1 if is_searched and layout.access == "store" else 1
+    # A task that searches reads everything once more to count, and its last slab is seldom full.
+    rounds = slabs + 2 * count - 1 if is_searched and layout.access == "store" else 1
     chunk_reads, size = rounds * layout.reads(work.axis, runs[[0, -1]])[0], int(rounds * whole)
     if layout.access == "graph":
         chunk_reads, size = layout.reads(work.axis, np.append(runs[:-1:wave], length))
-    pace = tile, concurrency, max(resources.threads // concurrency, 1), wave, int(peak + further * waiting)
+    pace = slab, concurrency, max(resources.threads // concurrency, 1), wave, int(peak + further * waiting)
     # The merges of a wave mostly follow one another.
     seconds = (seconds + count * (overhead - merging)) / min(slots, count) + (count - 1) * merging / resources.processes
     name = f"{work.name}, from the non-zeros"
@@ -106,7 +106,7 @@ def _plan(layout: Layout, resources: Resources, work: Workload, cost: SparseCost
 
 
 def plan_either(layout: Layout, resources: Resources, work: Workload, cost: SparseCost | None) -> Sweep:
-    """Over the non-zeros if the pass has a `cost` for that and the layout offers them, or else in dense tiles."""
+    """Over the non-zeros if the pass has a `cost` for that and the layout offers them, or else in dense slabs."""
     if cost and layout.nonzeros:
         choices = {max(resources.threads >> halvings, 1) for halvings in range(resources.threads.bit_length())}
         options = [_plan(layout, resources, work, cost, each) for each in sorted(choices, reverse=True)]

@@ -19,7 +19,7 @@ class Splits:
     `counts(split)` says how often each label is in that split's training and test set, (2, labels). If each split
     tests on one fold and trains on all others, `fold_of` (labels,) gives each label's fold, which tells all at once.
 
-    The process that solves holds `size_in_bytes` for the splits, and needed `peak_bytes` to find them. A task that is
+    The client holds `size_in_bytes` for the splits, and needed `peak_bytes` to find them. A task that is
     sent to a worker carries `task_bytes` to look up its rows' labels.
     """
 

@@ -1,7 +1,7 @@
 """Cut one pass over an array into tasks that fit the memory limit.
 
 A line is a row or a column, whichever the pass moves along. A task takes a run of lines, reads it a
-panel at a time, and converts each panel to float64 a tile at a time. Tasks go out in waves.
+panel at a time, and converts each panel to float64 a slab at a time. Tasks go out in waves.
 """
 
 import math
@@ -14,7 +14,7 @@ from ridgedask.model import Array
 from ridgedask.planning.layout import ROWS, USABLE, Layout, Resources, cuts, subdivided, widest
 from ridgedask.units import format_bytes
 
-# Rough speeds of one core. They size the tasks, and no result depends on them beyond rounding.
+# Approximate speeds of one core. They size the tasks, and no result depends on them beyond rounding.
 FLOPS, DECODE_RATE, COPY_RATE = 30e9, 400e6, 2e9
 # A task is long enough to hide the scheduler, and short enough to balance the load.
 RUN_SECONDS, CLUSTER_RUN_SECONDS, PARALLEL_SECONDS = 0.25, 1.0, 0.02
@@ -23,8 +23,8 @@ SECONDS_PER_SLOT = 0.03
 # Reading or merging for a task may take this share of its time.
 OVERHEAD_SHARE = 1 / 30
 PANEL_BYTES = 8 * 2**20
-# A tile should stay in the cache, but BLAS needs 256 lines to reach its speed.
-TILE_BYTES, TILE_LINES = 2**20, 256
+# A slab should stay in the cache, but BLAS needs 256 lines to reach its speed.
+SLAB_BYTES, SLAB_LINES = 2**20, 256
 # Each run is about three Dask tasks, and the scheduler stays small below 4,000 of those.
 MOST_RUNS_PER_WAVE, MOST_RUNS_PER_SLOT = 1300, 32
 
@@ -36,7 +36,7 @@ class Workload:
     name: str
     axis: int
     line_flops: float
-    tile_line_bytes: float
+    slab_line_bytes: float
     result_bytes: float = 0.0  # a task's accumulator, which becomes its result
     result_line_bytes: float = 0.0  # a result that grows with the run
     input_line_bytes: float = 0.0  # y and the weights, held for the whole run
@@ -44,9 +44,9 @@ class Workload:
     input_decoding_bytes: float = 0.0  # the most that decoding one takes
     input_strip_bytes: float = 0.0  # the least of them that a task must decode
     shared_bytes: float = 0.0  # held once in each process
-    central_bytes: float = 0.0  # held meanwhile by the process that solves
+    client_bytes: float = 0.0  # held meanwhile by the client
     merge_flops: float = 0.0
-    tile_factor: int = 1
+    slab_factor: int = 1
     scratch_bytes: float = 0.0  # whatever else a task holds
 
 
@@ -58,7 +58,7 @@ class Sweep:
     axis: int
     runs: Array
     panels: Array
-    tile: int
+    slab: int
     concurrency: int
     blas_threads: int
     wave: int
@@ -67,7 +67,7 @@ class Sweep:
     bytes_read: int
     seconds: float
     tasks_per_run: int = 1
-    # The most non-zeros in a tile, if the tiles are sparse.
+    # The most non-zeros in a slab, if the slabs are sparse.
     nonzeros: int = 0
     # Whether there is room for exact float32 products of small integers.
     in_float32: bool = False
@@ -96,7 +96,7 @@ class _Budget:
         self.strip = widest(layout.edges[work.axis])
         # On a cluster the next wave starts while this one's results wait to be merged.
         self.waves = 2 if resources.is_cluster else 1
-        held = 0.0 if resources.is_cluster else work.central_bytes
+        held = 0.0 if resources.is_cluster else work.client_bytes
         self.common = work.shared_bytes + held + 2 * work.result_bytes
         self.fixed = self.waves * work.result_bytes + work.scratch_bytes
         self.fixed += max(layout.decoding_bytes, work.input_decoding_bytes)
@@ -107,9 +107,9 @@ class _Budget:
         self.copy_line = layout.shape[1 - work.axis] * layout.copy_bytes
         self.run_line = work.input_line_bytes + 2 * self.waves * work.result_line_bytes
         room = (self.usable - self.common) / concurrency - self.fixed
-        wanted = work.tile_factor * max(TILE_LINES, TILE_BYTES // work.tile_line_bytes)
-        self.tile = int(max(min(wanted, layout.shape[work.axis], room / 4 // work.tile_line_bytes), 1))
-        self.room = room - self.tile * work.tile_line_bytes
+        wanted = work.slab_factor * max(SLAB_LINES, SLAB_BYTES // work.slab_line_bytes)
+        self.slab = int(max(min(wanted, layout.shape[work.axis], room / 4 // work.slab_line_bytes), 1))
+        self.room = room - self.slab * work.slab_line_bytes
 
     def panel_bytes(self, lines: int) -> float:
         """A panel that is one stored chunk needs no copy."""
@@ -125,7 +125,7 @@ class _Budget:
         return lines
 
     def task_bytes(self, panel: int, run: int) -> float:
-        return self.fixed + self.tile * self.work.tile_line_bytes + self.panel_bytes(panel) + run * self.run_line
+        return self.fixed + self.slab * self.work.slab_line_bytes + self.panel_bytes(panel) + run * self.run_line
 
 
 def _choose_budget(layout: Layout, resources: Resources, work: Workload) -> _Budget:
@@ -133,13 +133,13 @@ def _choose_budget(layout: Layout, resources: Resources, work: Workload) -> _Bud
     for concurrency in range(resources.threads, 0, -1):
         budget = _Budget(layout, resources, work, concurrency)
         is_cut_freely = layout.access == "memory" or (layout.is_sparse and not layout.is_searched(work.axis))
-        wanted = min(budget.strip, TILE_LINES) if is_cut_freely else budget.strip
+        wanted = min(budget.strip, SLAB_LINES) if is_cut_freely else budget.strip
         if budget.longest_panel() >= wanted:
             return budget
     least = min(budget.strip, 16)
     if budget.longest_panel() >= least:
         return budget
-    needed = budget.common + budget.task_bytes(least, least) + least * work.tile_line_bytes
+    needed = budget.common + budget.task_bytes(least, least) + least * work.slab_line_bytes
     if 2 * budget.fixed > needed and max(layout.chunk_bytes, work.input_chunk_bytes) > work.result_bytes:
         owner, size = max(("X", layout.chunk_bytes), ("y or the weights", work.input_chunk_bytes), key=lambda x: x[1])
         cause = f"Decoding one chunk of {owner} ({format_bytes(size)})"
@@ -199,7 +199,7 @@ def _chunked(budget: _Budget, count: int) -> tuple[Array, Array]:
     elif layout.access == "graph":
         even_run = graph_run(layout, axis, even_run)
     elif layout.copy_bytes:
-        even_run = min(even_run, max(PANEL_BYTES // line_bytes, budget.tile))
+        even_run = min(even_run, max(PANEL_BYTES // line_bytes, budget.slab))
     runs = panels = cuts(layout, axis, min(even_run, budget.longest_panel()))
     panel = widest(panels)
     if layout.access == "store" or (layout.access == "memory" and layout.copy_bytes):
@@ -214,7 +214,7 @@ def _expanded(budget: _Budget, even_run: int) -> tuple[Array, Array]:
     layout, axis = budget.layout, budget.work.axis
     panel, length = budget.longest_panel(), layout.shape[axis]
     if not layout.is_searched(axis):
-        panel = min(max(panel * 3 // 4, 1), max(int(PANEL_BYTES // budget.panel_line), budget.tile))
+        panel = min(max(panel * 3 // 4, 1), max(int(PANEL_BYTES // budget.panel_line), budget.slab))
     longest = max(int((budget.room - budget.panel_bytes(panel)) // max(budget.run_line, 1e-9)), panel)
     if layout.access == "graph":
         runs = cuts(layout, axis, min(graph_run(layout, axis, even_run), longest))
@@ -256,7 +256,7 @@ def plan_sweep(layout: Layout, resources: Resources, work: Workload) -> Sweep:
         work.axis,
         runs,
         panels,
-        budget.tile,
+        budget.slab,
         concurrency,
         max(resources.threads // concurrency, 1),
         wave,

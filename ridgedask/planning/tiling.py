@@ -1,4 +1,4 @@
-"""Cut a symmetric matrix into tiles whose tasks fit the memory limit, and find them a home."""
+"""Cut a symmetric matrix into tiles whose tasks fit the memory limit, and choose where they are kept."""
 
 import math
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ from ridgedask.planning.passes import TARGET_ARRAYS
 from ridgedask.planning.sweep import DECODE_RATE, FLOPS, Sweep, refusal
 from ridgedask.units import format_bytes
 
-Home = Literal["memory", "scratch", "workers"]
+TileLocation = Literal["memory", "scratch", "workers"]
 
 # A task holds three inputs and its output, and may convert or load a fifth.
 TASK_TILES = 5
@@ -37,7 +37,7 @@ def rows_fit(size: float, limit: int) -> bool:
 class Tiling:
     """`edges` cut the matrix. `peak_bytes` are a process's running tasks, and `stored_bytes` all kept tiles."""
 
-    home: Home
+    location: TileLocation
     edges: Array
     concurrency: int
     blas_threads: int
@@ -65,14 +65,14 @@ class Tiling:
 
 @dataclass(frozen=True)
 class TileWork:
-    """`triangles` of a size x size matrix are kept at once, and `slabs` rows of tiles.
+    """`triangles` of a size x size matrix are kept at once, and `strips` rows of tiles.
 
     Besides its tiles, a task needs `line_bytes` for each row of a tile, and `fixed_bytes`.
     """
 
     size: int
     triangles: int
-    slabs: int
+    strips: int
     line_bytes: float = 0.0
     fixed_bytes: float = 0.0
     largest_side: int = LARGEST_SIDE
@@ -86,32 +86,32 @@ class TileWork:
         return int((math.sqrt(self.line_bytes**2 + 4 * square * room) - self.line_bytes) / (2 * square))
 
     def stored_bytes(self, side: int) -> int:
-        return 4 * self.size * (self.triangles * (self.size + side) + 2 * self.slabs * side)
+        return 4 * self.size * (self.triangles * (self.size + side) + 2 * self.strips * side)
 
 
 def right_side_bytes(size: int, targets: int) -> int:
-    """What the centre holds of a tiled solve, which takes a few probes along."""
+    """Whon the client holds of a tiled solve, which takes a few probes along."""
     return 8 * size * (TARGET_ARRAYS + 2) * (targets + 8)
 
 
 def idle_bytes(tiling: Tiling, triangles: int, targets: int) -> int:
-    """What the centre keeps while a pass runs between two solves: the tiles' handles, y and the probes' response."""
+    """Whon the client keeps while a pass runs between two solves: the tiles' handles, y and the probes' response."""
     return GRAPH_TASK_BYTES * triangles * tiling.tiles + 8 * int(tiling.edges[-1]) * (3 * targets + 32)
 
 
 def plan_tiles(
     work: TileWork, resources: Resources, held: float, along: Layout | None, in_memory: bool = False
 ) -> Tiling:
-    """`held` is what the solving process keeps meanwhile. Tiles follow the chunks of the rows of `along`."""
-    home: Home = "memory" if in_memory else "workers" if resources.is_cluster else "scratch"
-    if home == "workers":
+    """`held` is what the client keeps meanwhile. Tiles follow the chunks of the rows of `along`."""
+    location: TileLocation = "memory" if in_memory else "workers" if resources.is_cluster else "scratch"
+    if location == "workers":
         share, limit, held = WORKER_TASK_SHARE, resources.limit, 0.0
     else:
-        share, limit, held = USABLE, resources.central_limit, held + in_memory * work.stored_bytes(0)
-    threads = resources.central_threads if in_memory else resources.threads
+        share, limit, held = USABLE, resources.client_limit, held + in_memory * work.stored_bytes(0)
+    threads = resources.client_threads if in_memory else resources.threads
     slots, matrix = threads * (1 if in_memory else resources.processes), f"the {work.size:,} x {work.size:,} matrix"
     wanted = min(max(int(work.size / (6 * math.sqrt(slots))), EFFICIENT_SIDE), LARGEST_SIDE, work.size)
-    if home == "workers":
+    if location == "workers":
         wanted = min(2 * wanted, LARGEST_SIDE, max(math.ceil(work.size / (2 * math.sqrt(slots))), SMALLEST_SIDE))
     wanted = min(wanted, work.largest_side)
     smallest = min(max(SMALLEST_SIDE, math.ceil(2 * work.size / MOST_ALONG_A_SIDE)), work.size)
@@ -119,7 +119,7 @@ def plan_tiles(
     def needs(side: int, concurrency: int, count: int = 0) -> float:
         count = count or math.ceil(work.size / side)
         tiles = concurrency * work.task_bytes(side) + in_memory * (work.stored_bytes(side) - work.stored_bytes(0))
-        return tiles + (home != "workers") * GRAPH_TASK_BYTES * math.comb(count + 4, 3)
+        return tiles + (location != "workers") * GRAPH_TASK_BYTES * math.comb(count + 4, 3)
 
     # Below some side, the graph grows by more than the tiles shrink.
     sides = np.geomspace(smallest, max(wanted, smallest), 30).round().astype(int).tolist()
@@ -145,7 +145,7 @@ def plan_tiles(
     if not in_memory:
         _check_room(work.stored_bytes(side), matrix, resources)
     peak = int(held + needs(side, concurrency, len(edges) - 1))
-    return Tiling(home, edges, concurrency, max(threads // concurrency, 1), peak, work.stored_bytes(side))
+    return Tiling(location, edges, concurrency, max(threads // concurrency, 1), peak, work.stored_bytes(side))
 
 
 def _check_room(needed: int, matrix: str, resources: Resources) -> None:
@@ -159,13 +159,13 @@ def _check_room(needed: int, matrix: str, resources: Resources) -> None:
         )
 
 
-def tile_sweep(name: str, x: Layout, axis: int, slabs: Array, tiling: Tiling, flops: float, slots: int) -> Sweep:
-    """A pass that reads X in windows, between `slabs` along `axis` and the tiles' edges across it."""
-    (chunks, size), (across_chunks, across_size) = x.reads(axis, slabs), x.reads(1 - axis, tiling.edges)
+def tile_sweep(name: str, x: Layout, axis: int, strips: Array, tiling: Tiling, flops: float, slots: int) -> Sweep:
+    """A pass that reads X in windows, between `strips` along `axis` and the tiles' edges across it."""
+    (chunks, size), (across_chunks, across_size) = x.reads(axis, strips), x.reads(1 - axis, tiling.edges)
     whole_chunks, whole_size = x.reads(axis, np.array([0, x.shape[axis]]))
-    if x.access == "store":  # The tasks of a slab share a Dask array's blocks.
+    if x.access == "store":  # The tasks of a strip share a Dask array's blocks.
         chunks, size = chunks * across_chunks // whole_chunks, size * across_size // whole_size
     pace = tiling.side, tiling.concurrency, tiling.blas_threads
     seconds = (flops / FLOPS + size / DECODE_RATE) / slots
-    sweep = Sweep(name, axis, slabs, slabs, *pace, 1, tiling.peak_bytes, chunks, size, seconds)
+    sweep = Sweep(name, axis, strips, strips, *pace, 1, tiling.peak_bytes, chunks, size, seconds)
     return replace(sweep, tasks_per_run=tiling.tiles + len(tiling.edges) - 1)

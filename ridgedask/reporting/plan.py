@@ -12,7 +12,11 @@ from ridgedask.planning.sweep import Sweep
 from ridgedask.reporting.sheet import Rows, Sheet
 from ridgedask.units import counted, format_bytes
 
-HOMES = {"memory": "in this process", "scratch": "in a scratch folder", "workers": "on the workers and their disks"}
+TILE_LOCATIONS = {
+    "memory": "in this process",
+    "scratch": "in a scratch folder",
+    "workers": "on the workers and their disks",
+}
 
 
 @dataclass(frozen=True, repr=False)
@@ -63,7 +67,7 @@ class Plan(Sheet):
         peaks = f"{format_bytes(self.peak_bytes or 0)} to read, {format_bytes(self.central_bytes or 0)} to solve"
         rows += [("reads", format_bytes(self.bytes_read or 0) + chunks), ("memory", f"at most {peaks}, of {limit}")]
         if self.tiles_in:
-            tiles = f"{format_bytes(self.tile_bytes or 0)} {HOMES[self.tiles_in]}, at most {self.tile_size:,} on a side"
+            tiles = f"{format_bytes(self.tile_bytes or 0)} {TILE_LOCATIONS[self.tiles_in]}, at most {self.tile_size:,} on a side"
             rows.append(("tiles", f"{tiles}, for {counted(self.factorizations or 0, 'Cholesky factorisation')}"))
         return rows + [("note", note) for note in self.notes]
 
@@ -155,7 +159,7 @@ def describe_schedule(schedule: Schedule, source: str, y_bytes_read: int = 0) ->
     if planner.is_lazy:
         notes.append("The coefficients outgrow the limit, so coef_ will be a lazy array, computed from X.")
     tiling = schedule.tiling
-    if tiling and tiling.home != "memory":
+    if tiling and tiling.location != "memory":
         notes.insert(0, "The matrix does not fit the limit, so it is kept and factorised as tiles.")
     plan = Plan(
         schedule.form,
@@ -172,7 +176,7 @@ def describe_schedule(schedule: Schedule, source: str, y_bytes_read: int = 0) ->
         bytes_read=x_bytes,
         y_bytes_read=y_bytes_read + y_bytes + _companion_bytes(schedule),
         peak_bytes=max(sweep.peak_bytes for sweep, _ in passes),
-        central_bytes=schedule.central_bytes,
+        central_bytes=schedule.client_bytes,
         notes=notes,
     )
     if tiling is None:
@@ -180,8 +184,8 @@ def describe_schedule(schedule: Schedule, source: str, y_bytes_read: int = 0) ->
     return replace(
         plan,
         tasks=(plan.tasks or 0) + tiling.tasks * tiling.factorisations,
-        peak_bytes=max(plan.peak_bytes or 0, tiling.peak_bytes * (tiling.home != "memory")),
-        tiles_in=tiling.home,
+        peak_bytes=max(plan.peak_bytes or 0, tiling.peak_bytes * (tiling.location != "memory")),
+        tiles_in=tiling.location,
         tile_size=tiling.side,
         tile_bytes=tiling.stored_bytes,
         factorizations=tiling.factorisations,

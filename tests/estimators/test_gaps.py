@@ -124,14 +124,14 @@ def test_a_classifier_leaves_out_rows_with_no_label(missing, classes):
     x, y = gappy_problem(70, 9, in_y=False)
     labels, labelled = classes[y.argsort(axis=0).argsort(axis=0)[:, 0] // 30], np.arange(70) % 9 > 0
     labels[~labelled] = None
-    rows, mended = labelled & (complete(x, y) | (missing == "mean")), imputed(x, np.ones(70))
+    rows, filled = labelled & (complete(x, y) | (missing == "mean")), imputed(x, np.ones(70))
     model = rd.RidgeClassifier(class_weight="balanced", missing=missing).fit(x, labels)
-    peer = linear_model.RidgeClassifier(class_weight="balanced").fit(mended[rows], labels[rows])
+    peer = linear_model.RidgeClassifier(class_weight="balanced").fit(filled[rows], labels[rows])
     np.testing.assert_allclose(model.coef_, peer.coef_, atol=1e-10)
     blank = np.nan if classes.dtype == float else ""
-    expected = np.where(complete(x, y) | (missing == "mean"), peer.predict(mended), blank)
+    expected = np.where(complete(x, y) | (missing == "mean"), peer.predict(filled), blank)
     np.testing.assert_array_equal(model.predict(x), expected)
-    assert model.score(x, labels) == pytest.approx(peer.score(mended[rows], labels[rows]))
+    assert model.score(x, labels) == pytest.approx(peer.score(filled[rows], labels[rows]))
 
 
 @pytest.mark.slow
@@ -156,7 +156,7 @@ def test_summaries_and_batches_add_up_to_one_fit(missing, solver, tmp_path):
         assert_matches(rd.Ridge().fit_summary(summary.select([4, 1, 0])), x[:, [4, 1, 0]], y, missing, weights)
 
 
-def test_what_cannot_be_mended_is_named():
+def test_what_cannot_be_filled_is_named():
     x, y = gappy_problem(30, 5)
     with pytest.raises(rd.InputError, match="missing='skip' is not supported"):
         rd.Ridge(missing="skip").fit(x, y)

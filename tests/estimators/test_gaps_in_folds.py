@@ -18,8 +18,8 @@ def refitted(x, y, weights, splits, **kernel):
     """R² (alphas, t), with each fold's means from its own training rows."""
     scores = np.zeros((len(ALPHAS), y.shape[1]))
     for train, test in splits:
-        mended = imputed(x, weights, train)
-        values = kernel_values(mended, mended, **kernel)
+        filled = imputed(x, weights, train)
+        values = kernel_values(filled, filled, **kernel)
         for (a, j), _ in np.ndenumerate(scores):
             has = ~np.isnan(y[:, j])
             own = weights * has * np.isin(np.arange(len(x)), train)

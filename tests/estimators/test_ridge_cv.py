@@ -164,7 +164,7 @@ def test_the_choice_is_right_on_hard_data(kind, width, folds, form):
     np.testing.assert_allclose(model.cv_scores_, expected, rtol=1e-6, atol=1e-6 * y.var())
 
 
-def test_an_offset_without_an_intercept_does_not_hide_doubt():
+def test_an_offset_without_an_intercept_does_not_hide_rounding_errors():
     x, y = random_problem(12, 5, targets=1, offset=1e6)
     y, options = y - y.mean() + 1e5, {"scoring": "pearson", "fit_intercept": False}
     model = rd.RidgeCV(ALPHAS, form="primal", **options).fit(x, y)
@@ -172,7 +172,7 @@ def test_an_offset_without_an_intercept_does_not_hide_doubt():
 
 
 @FORMS
-def test_outlying_rows_raise_no_doubt_in_a_correlation(form):
+def test_outlying_rows_raise_no_warning_in_a_correlation(form):
     x, y = random_problem(18, 5, targets=1, offset=0)
     x[0] *= 1e4
     model = rd.RidgeCV(ALPHAS, scoring="pearson", form=form).fit(x, y)
@@ -198,7 +198,7 @@ def test_the_automatic_grid_reaches_columns_in_small_units(shape, solver):
     assert model.best_score_ >= fine.best_score_ - 0.01 * y.var()
 
 
-def test_outliers_in_training_do_not_hide_doubt_in_a_correlation():
+def test_outliers_in_training_do_not_hide_rounding_errors_in_a_correlation():
     x, y = random_problem(12, 22, targets=1, offset=0)
     x[-3:] = x[:3]
     x[:2], y[:2] = 1e4 * x[:2], 1e4 * y[:2]

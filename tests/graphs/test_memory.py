@@ -76,7 +76,7 @@ def test_fit_predict_and_score_from_a_store(case, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("gap", "steps"), [(1.0, ["refinement", "refinement"]), (3e-3, ["cholesky"])])
-def test_float32_products_and_what_follows(gap, steps, tmp_path, rough):
+def test_float32_products_and_what_follows(gap, steps, tmp_path, float32_products):
     x, y = random_values((3000, 400), "f4"), random_values((3000,), "f8")
     x[:, 1] = x[:, 0] + gap * x[:, 1]
     x, model, peaks = write(tmp_path / "x", x, (100, 400)), rd.Ridge(memory_limit=LIMIT), []

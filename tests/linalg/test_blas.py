@@ -23,15 +23,15 @@ def thread_counts():
     return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
 
 
-@pytest.fixture(params=[3, 8192], ids=["tiled", "whole"])
-def tiles(request, monkeypatch):
+@pytest.fixture(params=[3, 8192], ids=["in blocks", "whole"])
+def blocks(request, monkeypatch):
     monkeypatch.setattr(threads, "LARGEST_THREADED", request.param)
 
 
 @pytest.mark.mostly_slow
 @pytest.mark.parametrize("view", VIEWS)
 @pytest.mark.parametrize(("count", "width"), [(9, 7), (1, 7), (9, 1), (0, 4)])
-def test_products_accumulate_in_place_from_any_view(tiles, view, count, width):
+def test_products_accumulate_in_place_from_any_view(blocks, view, count, width):
     rows, other = normal(count, width), normal(count, 2)
     gram, product = VIEWS["window of columns"](np.ones((width, width))), np.ones((width, 2), order="F")
     blas.add_gram(gram, VIEWS[view](rows), -2)
@@ -46,12 +46,12 @@ def test_an_output_that_blas_would_misread_is_refused(total):
         blas.add_gram(total, normal(5, 3))
 
 
-def test_mirror_crosses_its_own_tiles():
+def test_mirror_crosses_its_own_blocks():
     matrix = normal(150, 150)
     assert_array_equal(blas.mirror(matrix.copy()), np.tril(matrix) + np.tril(matrix, -1).T)
 
 
-def test_cholesky_and_its_solves(tiles):
+def test_cholesky_and_its_solves(blocks):
     rows, right = normal(30, 8), normal(8, 2)
     lower, expected = np.asfortranarray(rows.T @ rows), np.linalg.cholesky(rows.T @ rows)
     assert blas.cholesky_in_place(lower)
@@ -61,11 +61,11 @@ def test_cholesky_and_its_solves(tiles):
 
 
 @pytest.mark.parametrize("value", [-1.0, 0.0, np.nan])
-def test_cholesky_reports_a_bad_last_pivot(tiles, value):
+def test_cholesky_reports_a_bad_last_pivot(blocks, value):
     assert not blas.cholesky_in_place(np.asfortranarray(np.diag([1.0] * 7 + [value])))
 
 
-def test_pivoted_cholesky_finds_the_rank(tiles):
+def test_pivoted_cholesky_finds_the_rank(blocks):
     rows = normal(3, 7)
     lower = np.asfortranarray(rows.T @ rows)
     rank, order = blas.pivoted_cholesky_in_place(lower, 1e-12)

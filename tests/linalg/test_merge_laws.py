@@ -4,16 +4,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from ridgedask.linalg.accumulate import TileBuffer, summary_accumulator
+from ridgedask.linalg.accumulate import SlabBuffer, summary_accumulator
 from tests.support.reference import random_problem
 
 kinds = pytest.mark.parametrize("kind", ["gram", "qr"])
 
 
-def summary_of(kind, x, y, weights, tile=4):
-    accumulator = summary_accumulator(kind, x.shape[1], y.shape[1], TileBuffer())
-    for start in range(0, len(x), tile):
-        accumulator.add(*(None if each is None else each[start : start + tile] for each in (x, y, weights)))
+def summary_of(kind, x, y, weights, slab=4):
+    accumulator = summary_accumulator(kind, x.shape[1], y.shape[1], SlabBuffer())
+    for start in range(0, len(x), slab):
+        accumulator.add(*(None if each is None else each[start : start + slab] for each in (x, y, weights)))
     return accumulator.result()
 
 
@@ -68,7 +68,7 @@ def test_weights_that_grow_along_a_trend_do_not_cancel(kind):
     x, y = random_problem(40, 3)
     x[:20] += 1e8
     weights = np.geomspace(1e-30, 1e30, 40)
-    assert_summarises(summary_of(kind, x, y, weights, tile=2), x, y, weights)
+    assert_summarises(summary_of(kind, x, y, weights, slab=2), x, y, weights)
 
 
 @kinds

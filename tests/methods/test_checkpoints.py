@@ -154,7 +154,7 @@ def test_lazy_coefficients_resume_under_another_plan(tmp_path, monkeypatch):
     arrays, model = (write(tmp_path / "x", x, (12, 150)), y), rd.Ridge(memory_limit="500kB")
     with dask.config.set(num_workers=1):
         assert interrupt(model, arrays, tmp_path / "checkpoint", 13)
-        monkeypatch.setattr(sweep, "TILE_LINES", 4)
+        monkeypatch.setattr(sweep, "SLAB_LINES", 4)
         model.fit(*arrays, checkpoint=tmp_path / "checkpoint")
     assert isinstance(model.coef_, da.Array)
     np.testing.assert_allclose(model.coef_.compute(), rd.Ridge().fit(x, y).coef_, atol=1e-10)

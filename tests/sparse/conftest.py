@@ -7,11 +7,11 @@ from tests.support.sparse import KEPT_AS
 
 
 @pytest.fixture
-def small_sparse_tiles(monkeypatch):
-    """Gives small data several tasks, each with several tiles that are still long enough to stay sparse."""
+def small_sparse_slabs(monkeypatch):
+    """Gives small data several tasks, each with several slabs that are still long enough to stay sparse."""
     monkeypatch.setattr(sweep, "run_count", lambda *arguments: 3)
     monkeypatch.setattr(sweep, "PANEL_BYTES", 2**14)
-    monkeypatch.setattr(sweep, "TILE_BYTES", 2**14)
+    monkeypatch.setattr(sweep, "SLAB_BYTES", 2**14)
     monkeypatch.setattr(sparse, "MOST_VALUES", 150)
     monkeypatch.setattr(sparse, "MOST_LINES", 110)
     monkeypatch.setattr(pairs, "BATCH", 100)

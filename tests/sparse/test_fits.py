@@ -19,7 +19,7 @@ from tests.support.stores import write
 
 pytestmark = [
     pytest.mark.mostly_slow,
-    pytest.mark.usefixtures("small_sparse_tiles"),
+    pytest.mark.usefixtures("small_sparse_slabs"),
     pytest.mark.filterwarnings("ignore::ridgedask.GridEdgeWarning"),
 ]
 SHAPES = {"primal": (900, 40), "dual": (80, 500)}

@@ -20,7 +20,7 @@ from tests.support.checks import assert_exact
 from tests.support.sparse import in_blocks, scrambled, sparse_problem, write_group
 from tests.support.stores import CountingStore
 
-pytestmark = [pytest.mark.mostly_slow, pytest.mark.usefixtures("small_sparse_tiles")]
+pytestmark = [pytest.mark.mostly_slow, pytest.mark.usefixtures("small_sparse_slabs")]
 X, Y = sparse_problem(400, 30)
 CSR = sp.csr_array(X)
 
@@ -33,9 +33,9 @@ def assert_windows(source, x):
         key = graph.add("open", lambda reader: reader, source.window(rows, columns, graph)).key
         reader, expected = dask.get(graph.tasks, key), x[rows, columns]
         np.testing.assert_array_equal(reader.read(rows, columns), expected)
-        tile = reader.read_sparse(rows, columns)
-        np.testing.assert_array_equal(tile.toarray(), expected)
-        assert tile.has_canonical_format and tile.dtype == np.float64
+        slab = reader.read_sparse(rows, columns)
+        np.testing.assert_array_equal(slab.toarray(), expected)
+        assert slab.has_canonical_format and slab.dtype == np.float64
         for axis in (0, 1):
             assert (reader.counts(axis, rows, columns) >= np.count_nonzero(expected, axis=1 - axis)).all()
 

@@ -15,7 +15,7 @@ from ridgedask.linalg.primal import Problem
 from ridgedask.linalg.scores import MomentSums, Scoring, alphas_at_once
 from ridgedask.linalg.sparse import centred_product
 from ridgedask.linalg.systems import ROUNDING, RootSystem
-from ridgedask.linalg.validation.grid import Basis, bases_for, doubt_from, root_wobble
+from ridgedask.linalg.validation.grid import Basis, bases_for, error_in_squares, root_perturbation
 from ridgedask.linalg.validation.selection import HeldOut
 from ridgedask.model import Array
 
@@ -52,7 +52,7 @@ class PartAccumulator:
 
 @checkpoint_key("SideBySide")
 class SideBySide:
-    """Sends each tile of columns to every one of several accumulators."""
+    """Sends each slab of columns to every one of several accumulators."""
 
     def __init__(self, starts: list[Callable[[slice], Any]], columns: slice) -> None:
         self._accumulators = [start(columns) for start in starts]
@@ -126,7 +126,7 @@ class Models:
 
 
 class GramPath:
-    """The solutions of one training set for every alpha. Its bands serve any targets of the same rows."""
+    """The solutions of one training set for every alpha. Its eigenbases serve any targets of the same rows."""
 
     def __init__(self, problem: Problem, alphas: Array, test: Moments | None = None) -> None:
         self._alphas, squares = alphas, problem.moments.x_squares()
@@ -143,7 +143,7 @@ class GramPath:
         coef = np.empty((len(problem.active), len(self._alphas), len(problem.moments.yy)))
         for basis in self.bases:
             rotated = basis.vectors.T @ problem.moments.xy
-            for position, gains in zip(basis.band.positions, basis.gains, strict=True):
+            for position, gains in zip(basis.eigenbasis.positions, basis.gains, strict=True):
                 coef[:, position] = basis.vectors @ (gains[:, None] * rotated)
         return Models.of(problem, coef)
 
@@ -151,15 +151,15 @@ class GramPath:
         """What the rounding errors of each solution scale with, (alphas, t)."""
         sizes = np.empty((len(self._alphas), len(problem.moments.yy)))
         for basis in self.bases:
-            sizes[basis.band.positions] = basis.sizes(basis.vectors.T @ problem.moments.xy)
+            sizes[basis.eigenbasis.positions] = basis.sizes(basis.vectors.T @ problem.moments.xy)
         return sizes + np.sqrt(problem.moments.y_squares())
 
     def held_out(self, problem: Problem, test: Moments) -> HeldOut:
         """Costs p² t flops for each alpha, and never forms the coefficients."""
         train = problem.moments
-        ff, fy, bias, wobble, terms = np.empty((5, len(self._alphas), len(train.yy)))
+        ff, fy, bias, perturbation, terms = np.empty((5, len(self._alphas), len(train.yy)))
         for basis, half in zip(self.bases, self._halves, strict=True):
-            at, gains = basis.band.positions, basis.gains
+            at, gains = basis.eigenbasis.positions, basis.gains
             rotated = (train.xy.T @ basis.vectors).T
             gap = (test.x_mean[problem.active] - train.x_mean) @ basis.vectors
             fy[at] = gains @ (rotated * (test.xy[problem.active].T @ basis.vectors).T)
@@ -167,11 +167,11 @@ class GramPath:
             ff[at] = [_quadratic(half, each[:, None] * rotated) for each in gains]
             terms[at] = basis.term_sizes(rotated)
             reach = gains**2 @ (basis.exposure * (2 * np.abs(half.diagonal()) + test.weight * gap**2))
-            wobble[at] = ROUNDING * np.sqrt(reach)[:, None] * (basis.sizes(rotated) + np.sqrt(train.y_squares()))
+            perturbation[at] = ROUNDING * np.sqrt(reach)[:, None] * (basis.sizes(rotated) + np.sqrt(train.y_squares()))
         # The three terms cancel on a near-exact fit.
         squared = np.maximum(test.y_squares() - 2 * fy + ff, 0.0) + test.weight * bias**2
-        doubt = doubt_from(wobble, squared) + ROUNDING * (terms**2 + ff + test.y_squares())
-        return _held_out(test, ff, fy, squared, doubt)
+        error_estimate = error_in_squares(perturbation, squared) + ROUNDING * (terms**2 + ff + test.y_squares())
+        return _held_out(test, ff, fy, squared, error_estimate)
 
 
 def _half(matrix: Array) -> Array:
@@ -186,8 +186,8 @@ def _quadratic(half: Array, columns: Array) -> Array:
     return np.einsum("ij,ij->j", columns, product)
 
 
-def _held_out(test: Moments, ff: Array, fy: Array, squared: Array, doubt: Array) -> HeldOut:
-    return HeldOut(MomentSums(test.weight, test.y_squares(), ff, fy, squared), doubt)
+def _held_out(test: Moments, ff: Array, fy: Array, squared: Array, error_estimate: Array) -> HeldOut:
+    return HeldOut(MomentSums(test.weight, test.y_squares(), ff, fy, squared), error_estimate)
 
 
 class RootPath:
@@ -212,7 +212,7 @@ class RootPath:
     def held_out(self, problem: Problem, test: Moments) -> HeldOut:
         train, system = problem.moments, self.system
         assert isinstance(system, RootSystem)
-        ff, fy, squared, wobble = np.zeros((4, len(self._alphas), len(train.yy)))
+        ff, fy, squared, perturbation = np.zeros((4, len(self._alphas), len(train.yy)))
         gap = test.x_mean[problem.active] - train.x_mean
         rows = np.vstack([test.xx[:, problem.active], np.sqrt(test.weight) * gap])
         for position, alpha in enumerate(self._alphas):
@@ -221,8 +221,8 @@ class RootPath:
             ff[position], fy[position] = blas.column_squares(fitted), np.einsum("ij,ij->j", fitted, test.xy)
             squared[position] = blas.column_squares(test.xy - fitted) + test.yy + test.weight * bias**2
             if len(coef):
-                wobble[position] = root_wobble(system, alpha, coef, train.xy, train.y_squares(), rows)
-        return _held_out(test, ff, fy, squared, doubt_from(wobble, squared))
+                perturbation[position] = root_perturbation(system, alpha, coef, train.xy, train.y_squares(), rows)
+        return _held_out(test, ff, fy, squared, error_in_squares(perturbation, squared))
 
 
 def path_for(problem: Problem, alphas: Array, test: Moments | None = None) -> GramPath | RootPath:

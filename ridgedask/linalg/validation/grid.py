@@ -7,12 +7,12 @@ import numpy as np
 
 from ridgedask.keys import checkpoint_key
 from ridgedask.linalg import blas
-from ridgedask.linalg.factors import BAND_RATIO, Band, Factor, band_from, probes
+from ridgedask.linalg.factors import EIGENBASIS_RATIO, Eigenbasis, Factor, eigenbasis_from, probes
 from ridgedask.linalg.systems import ROUNDING, RootSystem, weighted_norms
 from ridgedask.linalg.threads import threads_safe_for
 from ridgedask.model import Array
 
-AUTO_ALPHAS, AUTO_BANDS, TILED_ALPHAS = 25, 4, 10
+AUTO_ALPHAS, AUTO_EIGENBASES, TILED_ALPHAS = 25, 4, 10
 # A training set has about this share of the rows, so it cannot see more eigenvalues than that.
 TRAINING_SHARE = 0.8
 
@@ -52,34 +52,34 @@ def alphas_around(mean_eigenvalue: float) -> Array:
     return 10.0 ** (np.round(np.log10(abs(mean_eigenvalue) or 1.0)) + np.arange(TILED_ALPHAS) - 6)
 
 
-def most_bands(alphas: Array) -> int:
-    """A band reaches at least BAND_RATIO times its smallest alpha."""
-    bands, reach = 0, -1.0
+def most_eigenbases(alphas: Array) -> int:
+    """An eigenbasis reaches at least EIGENBASIS_RATIO times its smallest alpha."""
+    eigenbases, reach = 0, -1.0
     for alpha in np.unique(alphas):
         if alpha > reach:
-            bands, reach = bands + 1, alpha * BAND_RATIO
-    return bands
+            eigenbases, reach = eigenbases + 1, alpha * EIGENBASIS_RATIO
+    return eigenbases
 
 
-@checkpoint_key("Basis")
+@checkpoint_key("Basis", eigenbasis="band")
 @dataclass(frozen=True)
 class Basis:
-    """A band with the gains (alphas, rank) of all its alphas.
+    """An eigenbasis with the gains (alphas, rank) of all its alphas.
 
     Rounding errors of the matrix's own scale grow by `exposure` (rank,), squared, along each basis vector.
     """
 
-    band: Band
+    eigenbasis: Eigenbasis
     gains: Array
     exposure: Array
 
     @property
     def vectors(self) -> Array:
-        return self.band.basis
+        return self.eigenbasis.vectors
 
     @property
     def slack(self) -> Array:
-        """How much sharing the band magnifies rounding, for each alpha."""
+        """How much sharing the eigenbasis magnifies rounding, for each alpha."""
         return 1.0 / self.gains.min(axis=1, initial=1.0)
 
     def term_sizes(self, rotated: Array) -> Array:
@@ -92,22 +92,28 @@ class Basis:
 
 
 def bases_for(factorise: Callable[[float], Factor], penalty: Array, squares: Array, alphas: Array) -> list[Basis]:
-    """The bands of M + alpha diag(penalty), where `squares` is the scale of M's diagonal."""
+    """The eigenbases of M + alpha diag(penalty), where `squares` is the scale of M's diagonal."""
     left, bases = np.argsort(alphas, kind="stable"), []
     while len(left):
         if len(penalty):
-            band = band_from(factorise(float(alphas[left[0]])), penalty, alphas, left)
+            eigenbasis = eigenbasis_from(factorise(float(alphas[left[0]])), penalty, alphas, left)
         else:
-            band = Band(left, 0.0, np.zeros((0, 0)), np.zeros(0), 1.0)
-        gains = np.array([band.gains(alpha) for alpha in alphas[band.positions]])
+            eigenbasis = Eigenbasis(left, 0.0, np.zeros((0, 0)), np.zeros(0), 1.0)
+        gains = np.array([eigenbasis.gains(alpha) for alpha in alphas[eigenbasis.positions]])
         bases.append(
-            Basis(band, gains, blas.column_squares(np.sqrt(squares + band.anchor * penalty)[:, None] * band.basis))
+            Basis(
+                eigenbasis,
+                gains,
+                blas.column_squares(np.sqrt(squares + eigenbasis.anchor * penalty)[:, None] * eigenbasis.vectors),
+            )
         )
-        left = left[len(band.positions) :]
+        left = left[len(eigenbasis.positions) :]
     return bases
 
 
-def root_wobble(system: RootSystem, alpha: float, coef: Array, targets: Array, squares: Array, rows: Array) -> Array:
+def root_perturbation(
+    system: RootSystem, alpha: float, coef: Array, targets: Array, squares: Array, rows: Array
+) -> Array:
     """How far (t,) the rounding of a QR solve can move rows (m, p) @ coef (p, t), in norm.
 
     `targets` match the system's root, and `squares` (t,) also count what lies outside it.
@@ -120,6 +126,6 @@ def root_wobble(system: RootSystem, alpha: float, coef: Array, targets: Array, s
     return ROUNDING * (first * (weighted_norms(system.norms, coef) + residual) + second * residual)
 
 
-def doubt_from(wobble: Array, squared: Array) -> Array:
-    """How far a sum of squared errors can move when the predictions move by `wobble` in norm."""
-    return wobble * (2 * np.sqrt(squared) + wobble)
+def error_in_squares(perturbation: Array, squared: Array) -> Array:
+    """How far a sum of squared errors can move when the predictions move by `perturbation` in norm."""
+    return perturbation * (2 * np.sqrt(squared) + perturbation)

@@ -11,8 +11,8 @@ from ridgedask.linalg.factors import Factor, SymmetricMatrix
 from ridgedask.linalg.moments import Mean, centred
 from ridgedask.linalg.scores import Scoring, alphas_at_once
 from ridgedask.linalg.systems import ROUNDING, weighted_norms
-from ridgedask.linalg.validation.grid import Basis, bases_for, doubt_from, root_wobble
-from ridgedask.linalg.validation.leave_one_out import Design, error_doubt
+from ridgedask.linalg.validation.grid import Basis, bases_for, error_in_squares, root_perturbation
+from ridgedask.linalg.validation.leave_one_out import Design, error_in_left_out_squares
 from ridgedask.linalg.validation.selection import HeldOut
 from ridgedask.model import Array
 
@@ -32,21 +32,21 @@ class Fold:
         return values.astype(np.float64), Mean.zero(values.shape[1])
 
     def held_out(self, scoring: Scoring, y: Array, predictions: Iterator[tuple[int, Array, Array]]) -> HeldOut:
-        """From each alpha's position, centred predictions for the test rows, and doubt."""
+        """From each alpha's position, centred predictions for the test rows, and error estimate."""
         rows, mean = self.test > 0, self.centre(y)[1]
-        _, fitted, doubts = zip(*sorted(predictions, key=lambda each: each[0]), strict=True)
+        _, fitted, error_estimates = zip(*sorted(predictions, key=lambda each: each[0]), strict=True)
         groups = (np.stack(fitted[each], axis=1) for each in blas.spans(len(fitted), alphas_at_once(y.shape[1])))
         sums = scoring.measure_about(mean, y[rows], groups, self.test[rows])
-        return HeldOut(sums, np.stack(doubts))
+        return HeldOut(sums, np.stack(error_estimates))
 
 
 class _Diagonal(Factor):
-    """A band's factor at one alpha, in the band's own coordinates."""
+    """An eigenbasis's factor at one alpha, in the eigenbasis's own coordinates."""
 
     def __init__(self, basis: Basis, index: int) -> None:
         self._roots = np.sqrt(basis.gains[index])[:, None]
         self.size = self.rank = len(self._roots)
-        self.condition, self.slack = basis.band.condition, float(basis.slack[index])
+        self.condition, self.slack = basis.eigenbasis.condition, float(basis.slack[index])
 
     def whiten(self, right: Array) -> Array:
         return self._roots * right
@@ -73,7 +73,7 @@ def _bases(system: DualSystem, alphas: Array) -> list[Basis]:
 
 def _steps(system: DualSystem, basis: Basis, y: Array) -> Iterator[_Step]:
     rotated, border = basis.vectors.T @ y, basis.vectors.T @ system.border
-    for index, position in enumerate(basis.band.positions):
+    for index, position in enumerate(basis.eigenbasis.positions):
         bordered = BorderedFactor(_Diagonal(basis, index), border, system.offsets, system.border_penalty)
         dual, block_coef = bordered.solve(rotated)
         sizes = np.sqrt((basis.exposure + basis.slack[index] ** 2) @ dual**2)
@@ -90,7 +90,7 @@ def training_system(whole: DualSystem, fold: Fold) -> tuple[DualSystem, Array]:
 
 
 class KernelFold:
-    """Costs an eigendecomposition for each band, then 2 t flops for each alpha, training row and test row."""
+    """Costs an eigendecomposition for each eigenbasis, then 2 t flops for each alpha, training row and test row."""
 
     def __init__(self, whole: DualSystem, fold: Fold, alphas: Array) -> None:
         self._fold, train, test = fold, np.flatnonzero(fold.train), np.flatnonzero(fold.test)
@@ -108,8 +108,8 @@ class KernelFold:
             reach = basis.exposure * (weights @ crossed**2)
             for step in _steps(self._system, basis, y[fold.train > 0]):
                 fitted = crossed @ step.dual + self._border @ step.block_coef
-                wobble = ROUNDING * step.sizes * np.sqrt(self._test_squares + step.gains**2 @ reach)
-                yield step.position, fitted, doubt_from(wobble, weights @ (y_test - fitted) ** 2)
+                perturbation = ROUNDING * step.sizes * np.sqrt(self._test_squares + step.gains**2 @ reach)
+                yield step.position, fitted, error_in_squares(perturbation, weights @ (y_test - fitted) ** 2)
 
 
 class KernelLeaveOneOut:
@@ -129,10 +129,10 @@ class KernelLeaveOneOut:
                 diagonal = np.maximum(unbordered - blas.column_squares(explained.T), blas.EPS * unbordered)
                 errors = basis.vectors @ step.dual / diagonal[:, None]
                 noises = ROUNDING * np.array([np.sqrt(exposure), exposure + factor.slack * unbordered]) / diagonal
-                doubt = error_doubt(
+                error_estimate = error_in_left_out_squares(
                     errors[:, None], self._fold.train, noises[0, :, None], step.sizes[None], noises[1, :, None]
                 )
-                yield step.position, y - errors, doubt[0]
+                yield step.position, y - errors, error_estimate[0]
 
 
 class CompressedFold:
@@ -149,8 +149,8 @@ class CompressedFold:
         squares, rows = blas.column_squares(targets), np.sqrt(weights)[:, None] * self._test
         for position, alpha in enumerate(self._alphas):
             coef = system.solve(targets, squares, np.full(y.shape[1], alpha)).coef
-            fitted, wobble = self._test @ coef, root_wobble(system, alpha, coef, targets, squares, rows)
-            yield position, fitted, doubt_from(wobble, weights @ (y[fold.test > 0] - fitted) ** 2)
+            fitted, perturbation = self._test @ coef, root_perturbation(system, alpha, coef, targets, squares, rows)
+            yield position, fitted, error_in_squares(perturbation, weights @ (y[fold.test > 0] - fitted) ** 2)
 
 
 class CompressedLeaveOneOut:
@@ -161,8 +161,8 @@ class CompressedLeaveOneOut:
         system, roots, y = self._system, np.sqrt(self._fold.train), self._fold.centre(y)[0]
         ones = roots if self._fold.fit_intercept else None
         design = Design(system.root, roots[:, None] * y, ones, roots, system.penalty, system.space)
-        errors, doubt = design.left_out(self._alphas)
-        return ((position, y - errors[:, position], doubt[position]) for position in range(len(self._alphas)))
+        errors, error_estimate = design.left_out(self._alphas)
+        return ((position, y - errors[:, position], error_estimate[position]) for position in range(len(self._alphas)))
 
 
 Evaluator = KernelFold | KernelLeaveOneOut | CompressedFold | CompressedLeaveOneOut
@@ -213,9 +213,9 @@ class FactorisedFold:
         errors, exposure = dual / diagonal[:, None], blas.column_squares(response.T)
         noises = ROUNDING * np.array([np.sqrt(exposure), exposure + np.abs(unbordered)]) / np.abs(diagonal)
         sizes = weighted_norms(solved.scales, dual)[None]
-        return y - errors, error_doubt(errors[:, None], self.fold.train, noises[0, :, None], sizes, noises[1, :, None])[
-            0
-        ]
+        return y - errors, error_in_left_out_squares(
+            errors[:, None], self.fold.train, noises[0, :, None], sizes, noises[1, :, None]
+        )[0]
 
     def _held_out(self, y: Array) -> Iterator[tuple[int, Array, Array]]:
         train, test, targets = self.fold.train > 0, self.fold.test > 0, y.shape[1]
@@ -231,5 +231,5 @@ class FactorisedFold:
         own = self.fold.test @ np.abs(self.kernel.diagonal())
         for position, size in enumerate(sizes):
             fitted, response = np.hsplit(products[test, position] + terms[position], [targets])
-            wobble = ROUNDING * size * np.sqrt(own + (weights @ response**2).sum())
-            yield position, fitted, doubt_from(wobble, weights @ (y[test] - fitted) ** 2)
+            perturbation = ROUNDING * size * np.sqrt(own + (weights @ response**2).sum())
+            yield position, fitted, error_in_squares(perturbation, weights @ (y[test] - fitted) ** 2)

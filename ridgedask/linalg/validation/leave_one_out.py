@@ -35,14 +35,14 @@ class Rows:
 
 @dataclass(frozen=True)
 class LeftOut:
-    """The sums of the rows' leave-one-out predictions, and the doubt (alphas, t) in their squared errors."""
+    """The sums of the rows' leave-one-out predictions, and the error estimate (alphas, t) in their squared errors."""
 
     sums: Any
-    doubt: Array
+    error_estimate: Array
     aside: Rows
 
     def __add__(self, other: "LeftOut") -> "LeftOut":
-        return LeftOut(self.sums + other.sums, self.doubt + other.doubt, self.aside + other.aside)
+        return LeftOut(self.sums + other.sums, self.error_estimate + other.error_estimate, self.aside + other.aside)
 
 
 @checkpoint_key("Hat")
@@ -72,13 +72,15 @@ class Hat:
             squares = centred @ basis.vectors
             squares *= squares
             weights = np.vstack([basis.gains, basis.gains**2 * (basis.exposure + basis.slack[:, None])])
-            leverage[:, basis.band.positions], exposure[:, basis.band.positions] = np.hsplit(squares @ weights.T, 2)
+            leverage[:, basis.eigenbasis.positions], exposure[:, basis.eigenbasis.positions] = np.hsplit(
+                squares @ weights.T, 2
+            )
         return leverage + self.mean_leverage, exposure
 
 
 @checkpoint_key("LeaveOneOutScorer")
 class LeaveOneOutScorer:
-    """Costs 2 p² flops a row for each band, and 2 p t for each alpha.
+    """Costs 2 p² flops a row for each eigenbasis, and 2 p t for each alpha.
 
     After a QR pass, rows whose leverage is too close to 1 are set aside instead of scored.
     """
@@ -96,19 +98,21 @@ class LeaveOneOutScorer:
         is_aside = slack.min(axis=1) < (LEAST_SLACK if hat.sizes is None else -np.inf)
         aside = Rows(self._first + np.flatnonzero(is_aside), x[is_aside], y[is_aside], weights[is_aside])
         slack = np.where(is_aside[:, None], 1.0, np.maximum(slack, blas.EPS))
-        weights, doubt = np.where(is_aside, 0.0, weights), np.zeros(models.coef.shape[1:])
+        weights, error_estimate = np.where(is_aside, 0.0, weights), np.zeros(models.coef.shape[1:])
 
         def predictions(alphas: slice) -> Array:
-            """Also fills in their doubt."""
+            """Also fills in their error estimate."""
             errors = (y_centred - models.predict(centred, alphas)) / slack[:, alphas, None]
             if hat.sizes is not None:
                 residual_noise = ROUNDING * np.sqrt(exposure[:, alphas] + hat.mean_leverage) / slack[:, alphas]
                 slack_noise = ROUNDING * (1.0 + weights[:, None] * exposure[:, alphas]) / slack[:, alphas]
-                doubt[alphas] = error_doubt(errors, weights, residual_noise, hat.sizes[alphas], slack_noise)
+                error_estimate[alphas] = error_in_left_out_squares(
+                    errors, weights, residual_noise, hat.sizes[alphas], slack_noise
+                )
             return np.subtract(y_centred, errors, out=errors)
 
         sums = self._scoring.measure_about(models.y_mean, y, map(predictions, models.groups()), weights)
-        result = LeftOut(sums, doubt, aside)
+        result = LeftOut(sums, error_estimate, aside)
         self._result = result if self._result is None else self._result + result
         self._first += len(x)
 
@@ -120,8 +124,10 @@ class LeaveOneOutScorer:
         return self._result
 
 
-def error_doubt(errors: Array, weights: Array, noise: Array, sizes: Array, relative_noise: Array) -> Array:
-    """The doubt (alphas, t) in the squares of errors (m, alphas, t), each off by noise * sizes + relative_noise.
+def error_in_left_out_squares(
+    errors: Array, weights: Array, noise: Array, sizes: Array, relative_noise: Array
+) -> Array:
+    """The error_estimate (alphas, t) in the squares of errors (m, alphas, t), each off by noise * sizes + relative_noise.
 
     Both noises are (m, alphas), and `sizes` is (alphas, t).
     """
@@ -154,9 +160,11 @@ class Design:
     space: RowSpace
 
     def left_out(self, alphas: Array) -> tuple[Array, Array]:
-        """The errors (k, alphas, t) of the single samples, and the doubt (alphas, t) in their squares."""
+        """The errors (k, alphas, t) of the single samples, and the error estimate (alphas, t) in their squares."""
         parts = [self._at(alpha) for alpha in alphas]
-        return np.stack([errors for errors, _ in parts], axis=1), np.stack([doubt for _, doubt in parts])
+        return np.stack([errors for errors, _ in parts], axis=1), np.stack(
+            [error_estimate for _, error_estimate in parts]
+        )
 
     def _at(self, alpha: float) -> tuple[Array, Array]:
         first = len(self.x) - len(self.roots)

@@ -16,10 +16,10 @@ CHOICE_TOLERANCE, BEST_TOLERANCE, SCORE_TOLERANCE = 1e-9, 1e-8, 1e-6
 
 @dataclass(frozen=True)
 class HeldOut:
-    """The sums of one fold for every alpha, and the doubt (alphas, t) in their squared errors."""
+    """The sums of one fold for every alpha, and the error estimate (alphas, t) in their squared errors."""
 
     sums: Any
-    doubt: Array
+    error_estimate: Array
 
 
 class Scoreboard:
@@ -28,23 +28,32 @@ class Scoreboard:
     def __init__(self, scoring: Scoring, alphas: int, targets: int, folds: int, per_target: bool) -> None:
         self._scoring, self._folds, self._per_target = scoring, folds, per_target
         width = 1 if scoring.counts_hits else targets
-        self._scores, self._doubts, self._scale = np.zeros((alphas, width)), np.zeros((alphas, width)), np.zeros(width)
+        self._scores, self._error_estimates, self._scale = (
+            np.zeros((alphas, width)),
+            np.zeros((alphas, width)),
+            np.zeros(width),
+        )
         self.is_suspect = False
 
     def add(self, targets: slice, held_out: HeldOut, variance: Array) -> None:
         """`variance` (t,) is that of the training targets about their mean, even without an intercept."""
         score, sums = self._scoring.score, held_out.sums
-        doubt, scale = score.doubt(sums, np.where(variance > 0, held_out.doubt / sums.weight, 0.0), variance)
+        error_estimate, scale = score.error_estimate(
+            sums, np.where(variance > 0, held_out.error_estimate / sums.weight, 0.0), variance
+        )
         if self._scoring.counts_hits:
-            targets, doubt = slice(None), doubt.max(axis=1, keepdims=True)
+            targets, error_estimate = slice(None), error_estimate.max(axis=1, keepdims=True)
         self._scores[:, targets] += score.value(sums)
-        self._doubts[:, targets] += doubt
+        self._error_estimates[:, targets] += error_estimate
         self._scale[targets] += scale
 
     def __add__(self, other: "Scoreboard") -> "Scoreboard":
         """The board of both sets of folds."""
         both = copy(self)
-        both._scores, both._doubts = self._scores + other._scores, self._doubts + other._doubts
+        both._scores, both._error_estimates = (
+            self._scores + other._scores,
+            self._error_estimates + other._error_estimates,
+        )
         both._scale, both.is_suspect = self._scale + other._scale, self.is_suspect or other.is_suspect
         return both
 
@@ -57,20 +66,20 @@ class Scoreboard:
         """(alphas, t) with an alpha for each target, and otherwise (alphas, 1)."""
         return self._pooled(self._scores)
 
-    def doubt(self, any_could_win: bool = False) -> float:
+    def error_estimate(self, any_could_win: bool = False) -> float:
         """0 if the tolerances surely hold, and otherwise the largest relative error that breaks them."""
-        return self._doubt(any_could_win, BEST_TOLERANCE)
+        return self._error_estimate(any_could_win, BEST_TOLERANCE)
 
-    def doubt_to_report(self) -> float:
+    def error_to_report(self) -> float:
         """The same, but a clear winner whose score lacks a few digits is worth a further pass and no warning."""
-        return self._doubt(False, SCORE_TOLERANCE)
+        return self._error_estimate(False, SCORE_TOLERANCE)
 
-    def _doubt(self, any_could_win: bool, best_tolerance: float) -> float:
-        scores, doubts, scale = self.scores, self._pooled(self._doubts), self._pooled(self._scale)
-        if not np.isfinite(scores).all() or np.isnan(doubts).any():
+    def _error_estimate(self, any_could_win: bool, best_tolerance: float) -> float:
+        scores, error_estimates, scale = self.scores, self._pooled(self._error_estimates), self._pooled(self._scale)
+        if not np.isfinite(scores).all() or np.isnan(error_estimates).any():
             return np.inf
-        could_win = (scores + doubts >= (scores - doubts).max(axis=0)) | any_could_win
+        could_win = (scores + error_estimates >= (scores - error_estimates).max(axis=0)) | any_could_win
         size = np.maximum(scale, np.abs(scores))
-        relative = doubts / np.where(size > 0, size, np.inf)
+        relative = error_estimates / np.where(size > 0, size, np.inf)
         tolerance = np.where(could_win.sum(axis=0) > 1, CHOICE_TOLERANCE, best_tolerance)
         return float(relative[relative > np.where(could_win, tolerance, SCORE_TOLERANCE)].max(initial=0.0))

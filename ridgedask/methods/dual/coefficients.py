@@ -20,22 +20,22 @@ from ridgedask.planning.sparse import SparseCost
 from ridgedask.planning.sweep import Sweep, Workload
 
 
-def plan_coefficients(planner: Planner, fitted: int, central: float) -> Sweep:
+def plan_coefficients(planner: Planner, fitted: int, client_bytes: float) -> Sweep:
     """For `fitted` targets at a time. Lazy ones come with all targets, and leave room for whatever uses them."""
     n, targets = planner.x.shape[ROWS], planner.shape[2] if planner.is_lazy else fitted
     work = Workload(
         "the coefficients",
         COLUMNS,
         line_flops=n * (4 * targets + 50),
-        tile_line_bytes=8 * n + 128,
+        slab_line_bytes=8 * n + 128,
         result_bytes=16 * n * fitted,
         # A constant column also gives its index.
         result_line_bytes=64 * targets if planner.is_lazy else 8 * targets + 8,
         shared_bytes=8 * n * (targets if planner.resources.is_cluster else fitted),
         # Each block of targets, and each refinement, notes the constant columns at a bit each.
-        central_bytes=central + planner.shape[1] / 8 * (planner.shape[2] / fitted + 2),
+        client_bytes=client_bytes + planner.shape[1] / 8 * (planner.shape[2] / fitted + 2),
     )
-    # Lazy coefficients are watched by checksums of dense tiles.
+    # Lazy coefficients are watched by checksums of dense slabs.
     sparse = SparseCost(2 * targets + 8, 256 + 24 * targets, 24 * n * targets)
     return planner.sweep(work, None if planner.is_lazy else sparse)
 
@@ -54,9 +54,9 @@ class Coefficients:
         self._targets = targets
         self._coef[:, targets], self.intercept[targets] = 0.0, 0.0
 
-    def step(self, view: ColumnView, dual: Array, with_fitted: bool, central: float) -> Pass:
+    def step(self, view: ColumnView, dual: Array, with_fitted: bool, client_bytes: float) -> Pass:
         """The pass for w += Zᵀ dual, whose results go to `take`."""
-        sweep = plan_coefficients(self._job.schedule.planner, dual.shape[1], central)
+        sweep = plan_coefficients(self._job.schedule.planner, dual.shape[1], client_bytes)
         return Pass(sweep, self._job.data.x, partial(CoefficientAccumulator, view, dual, with_fitted))
 
     def take(self, columns: slice, result: Any) -> CoefficientRun:
@@ -141,7 +141,7 @@ class LazyCoefficients(Coefficients):
         super().__init__(job)
         self._expansions: dict[int, _Expansion] = {}
         self._checksums: dict[int, int] = {}
-        # Every pass has the same runs and tiles, so that their checksums can be compared.
+        # Every pass has the same runs and slabs, so that their checksums can be compared.
         self._sweep: Sweep = job.schedule.sweep("coefficients")
 
     def _empty(self) -> Array:
@@ -151,10 +151,10 @@ class LazyCoefficients(Coefficients):
         super().restart(targets)
         self._expansions.pop(targets.start, None)
 
-    def step(self, view: ColumnView, dual: Array, with_fitted: bool, central: float) -> Pass:
+    def step(self, view: ColumnView, dual: Array, with_fitted: bool, client_bytes: float) -> Pass:
         empty = _Expansion(view, np.zeros(dual.shape), np.empty(0), np.empty(0))
         self._expansions.setdefault(self._targets.start, empty).dual += dual
-        cuts = self._sweep.runs, self._sweep.panels, self._sweep.tile
+        cuts = self._sweep.runs, self._sweep.panels, self._sweep.slab
         return Pass(self._sweep, self._job.data.x, partial(_Checksummed, cuts, view, dual, with_fitted))
 
     def take(self, columns: slice, result: Any) -> CoefficientRun:

@@ -30,13 +30,13 @@ def plan_dual(planner: Planner, spec: FitSpec, size: int) -> Schedule:
     # A block of columns is solved by QR, as a primal problem of its own.
     side = n + block if spec.is_orthogonal else max(n, 2 * block)
     solving = planner.keeping(planner.y.decoding_bytes)
-    central, share_factors = solving.central_solve(side, size, spec.is_orthogonal, spec.distinct_alphas)
+    client_bytes, share_factors = solving.client_solve(side, size, spec.is_orthogonal, spec.distinct_alphas)
     passes = {"kernel": Step(plan_kernel(planner, False, spec.unpenalised))}
     if spec.is_orthogonal:
         passes["qr"] = Step(plan_kernel(planner, True, block))
     passes["coefficients"] = Step(plan_coefficients(planner, size, _solution_bytes(n, block, size)), len(edges) - 1)
     notes = search_notes(planner.x, passes.values())
-    return Schedule("dual", planner, edges, passes, central, share_factors, notes=notes)
+    return Schedule("dual", planner, edges, passes, client_bytes, share_factors, notes=notes)
 
 
 def plan_tiled_dual(planner: Planner, spec: FitSpec, size: int, triangles: int = 2) -> Schedule:
@@ -50,7 +50,7 @@ def plan_tiled_dual(planner: Planner, spec: FitSpec, size: int, triangles: int =
 
 
 def _solution_bytes(n: int, block: int, targets: int, is_tiled: bool = False) -> int:
-    """What the centre keeps while the coefficients are gathered: the kernel, its factor and the solution."""
+    """Whon the client keeps while the coefficients are gathered: the kernel, its factor and the solution."""
     return 8 * n * ((0 if is_tiled else 2 * n) + 4 * block + 5 * targets)
 
 
@@ -149,9 +149,9 @@ def _add_coefficients(job: Job, view: ColumnView, step: Array, coef: Coefficient
     targets = step.shape[1]
     dual = np.zeros((len(view.used), targets))
     dual[view.used] = step
-    central = _solution_bytes(len(dual), len(view.block), targets, job.schedule.tiling is not None)
+    client_bytes = _solution_bytes(len(dual), len(view.block), targets, job.schedule.tiling is not None)
     gathered = _Gathered(np.zeros(step.shape), np.zeros(targets), ColumnSet.of(job.data.x.shape[1]))
-    for columns, result in job.runner.stream(coef.step(view, dual, with_fitted, central)):
+    for columns, result in job.runner.stream(coef.step(view, dual, with_fitted, client_bytes)):
         run = coef.take(columns, result)
         if run.fitted is not None:
             gathered.fitted += run.fitted[view.used]

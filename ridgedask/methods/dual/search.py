@@ -42,8 +42,8 @@ class ScaledFoldSchedule(Schedule):
 
 
 def _search_bytes(n: int, spec: SearchSpec, targets: int, compressed: bool) -> int:
-    """One fold's blocks of the kernel, its bands, and the predictions for every alpha."""
-    matrices, alphas = 40 if compressed else MATRICES["shared"] + spec.bands, spec.distinct_alphas
+    """One fold's blocks of the kernel, its eigenbases, and the predictions for every alpha."""
+    matrices, alphas = 40 if compressed else MATRICES["shared"] + spec.eigenbases, spec.distinct_alphas
     grouped = min(alphas, alphas_at_once(targets))
     return 8 * n * (matrices * n + (TARGET_ARRAYS + 2 * alphas + 5 * grouped) * targets)
 
@@ -59,14 +59,14 @@ def plan_dual_search(planner: Planner, spec: SearchSpec, size: int) -> Schedule:
     plain = plan_dual(planner, spec, size)
     needed = _search_bytes(n, spec, size, spec.is_orthogonal) + planner.y.decoding_bytes
     cause = f"Cross-validating the {n:,} x {n:,} system"
-    plain = replace(plain, central_bytes=max(planner.centre(needed, cause, FEWER), plain.central_bytes))
+    plain = replace(plain, client_bytes=max(planner.client_peak(needed, cause, FEWER), plain.client_bytes))
     if not _has_own_kernels(spec):
         return plain
     count = spec.fold_count + 1
     for rounds in range(1, count + 1):
         kernels = math.ceil(count / rounds)
         try:
-            central = planner.centre(needed + 8 * n**2 * (kernels + 1), cause, FEWER)
+            client_bytes = planner.client_peak(needed + 8 * n**2 * (kernels + 1), cause, FEWER)
             sweep = plan_kernel(planner.keeping(8 * n**2 * (rounds > 1)), False, spec.unpenalised, kernels)
             break
         except MemoryLimitError:
@@ -76,7 +76,7 @@ def plan_dual_search(planner: Planner, spec: SearchSpec, size: int) -> Schedule:
     passes["kernel"] = Step(sweep, math.ceil(count / kernels))
     note = f"Standardising gives each fold its own kernel, and a pass gathers {counted(kernels, 'kernel')}."
     return replace(
-        ScaledFoldSchedule(**vars(plain), kernels=kernels), passes=passes, central_bytes=central, notes=[note]
+        ScaledFoldSchedule(**vars(plain), kernels=kernels), passes=passes, client_bytes=client_bytes, notes=[note]
     )
 
 
@@ -104,14 +104,14 @@ class DualSearch:
         alphas = self._grid(whole.state) if job.spec.grid is None else job.spec.grid
         if own_kernels:
             board = reduce(add, (self._validate(next(ladders), [fold], alphas) for fold in folds))
-            if board.doubt_to_report() and job.spec.solver == "auto" and not job.tiles:
+            if board.error_to_report() and job.spec.solver == "auto" and not job.tiles:
                 # An alpha that lost in one fold, and so was scored loosely there, is close to the best overall.
                 ladders = self._ladders([train for train, _ in folds])
                 board = reduce(add, (self._validate(next(ladders), [fold], alphas, True) for fold in folds))
         else:
             board = self._validate(whole, folds, alphas)
-        doubts = board.doubt_to_report(), self._remedy, board.is_suspect
-        return Scored(alphas, board.scores, partial(self._refit, whole), float(self._weights.sum()), *doubts)
+        error_estimates = board.error_to_report(), self._remedy, board.is_suspect
+        return Scored(alphas, board.scores, partial(self._refit, whole), float(self._weights.sum()), *error_estimates)
 
     def _ladders(self, weightings: list[Array]) -> Iterator[Ladder[DualStage]]:
         """A kernel with the means and scales of each weighting, as many in a pass as the schedule allows."""
@@ -154,7 +154,7 @@ class DualSearch:
                 self._score(ladder.state.system, weights, alphas, board)
             return board
 
-        return ladder.climb(attempt, lambda board: not board.doubt(any_could_win), self._has_room_to_climb)
+        return ladder.climb(attempt, lambda board: not board.error_estimate(any_could_win), self._has_room_to_climb)
 
     def _has_room_to_climb(self) -> bool:
         job = self._job
@@ -162,7 +162,7 @@ class DualSearch:
             return False
         try:
             size = _search_bytes(len(self._used), job.spec, job.blocks[0].stop, compressed=True)
-            job.schedule.planner.centre(size, "Cross-validating with a QR factor")
+            job.schedule.planner.client_peak(size, "Cross-validating with a QR factor")
         except MemoryLimitError as refused:
             self._remedy = does_not_fit("A further pass", refused)
             return False

@@ -14,7 +14,7 @@ import numpy as np
 
 from ridgedask.errors import MemoryLimitError
 from ridgedask.graphs.passes import Pass
-from ridgedask.graphs.tile_stores import Home, later
+from ridgedask.graphs.tile_stores import TileStore, later
 from ridgedask.graphs.tiled_matrix import TiledMatrix, edges_of, kept_within, read_window, tiled_product, with_the_rest
 from ridgedask.linalg import tiles
 from ridgedask.linalg.columns import ColumnView, KernelAccumulator, KernelSums, Largest
@@ -38,7 +38,7 @@ def plan_kernel(planner: Planner, is_root: bool, block: int, count: int = 1) -> 
         "the QR factor of Xᵀ" if is_root else "XXᵀ",
         COLUMNS,
         line_flops=count * (4 if is_root else 1) * n**2,
-        tile_line_bytes=count * (16 if is_root else 8) * n + 128,
+        slab_line_bytes=count * (16 if is_root else 8) * n + 128,
         result_bytes=count * 8 * n * (n + 2 * block + 8),
         merge_flops=4 * n**3 if is_root else 0,
     )
@@ -52,7 +52,7 @@ def _in_float32(planner: Planner, work: Workload, plain: Sweep) -> Sweep:
     """Values of one byte are integers. Their float32 sums need room, which may cost more than they save."""
     n = planner.x.shape[ROWS]
     work = replace(
-        work, line_flops=work.line_flops / 2, tile_line_bytes=work.tile_line_bytes + 4 * n, scratch_bytes=4 * n**2
+        work, line_flops=work.line_flops / 2, slab_line_bytes=work.slab_line_bytes + 4 * n, scratch_bytes=4 * n**2
     )
     with suppress(MemoryLimitError):
         faster = planner.sweep(work)
@@ -139,16 +139,18 @@ def _plan_compression(job: Job, stage: DualStage) -> Callable[[], DualStage]:
     return compress
 
 
-def _tiled_stage(job: Job, home: Home, view: ColumnView) -> DualStage:
+def _tiled_stage(job: Job, store: TileStore, view: ColumnView) -> DualStage:
     scaling, steps = np.empty((3, job.data.x.shape[1])), ["tiled cholesky"]
     sums = _survey_columns(job, view, scaling)
     if job.spec.solver == "auto" and len(dominant := sums.largest.dominant(int(view.used.sum()))):
         wider = replace(view, block=np.union1d(view.block, dominant))
         with suppress(MemoryLimitError):  # The error estimate then tells what they cost.
-            job.schedule.planner.centre(scaling.nbytes + 8 * len(view.used) * MATRICES["qr"] * len(wider.block), "")
+            job.schedule.planner.client_peak(
+                scaling.nbytes + 8 * len(view.used) * MATRICES["qr"] * len(wider.block), ""
+            )
             sums, view = _survey_columns(job, wider, scaling), wider
             steps.insert(0, "dominant columns")
-    kernel = _tiled_kernel(job, home, view.used, scaling)
+    kernel = _tiled_kernel(job, store, view.used, scaling)
     lift = lift_for(kernel.diagonal(), job.objective.fit_intercept)
     return _stage_of(job, view, sums, replace(kernel, constant=lift), lift, steps)
 
@@ -157,15 +159,15 @@ def _survey_columns(job: Job, view: ColumnView, scaling: Array) -> KernelSums:
     """Fills `scaling` (3, p) with how each column of X becomes one of Z."""
     sweep, sums = plan_columns(job.schedule.planner.keeping(scaling.nbytes), len(view.block)), None
     for columns, facts in job.runner.stream(Pass(sweep, job.data.x, partial(ColumnAccumulator, view))):
-        scaling[:, columns], sums = facts.recipe, facts.sums if sums is None else sums + facts.sums
+        scaling[:, columns], sums = facts.scaling, facts.sums if sums is None else sums + facts.sums
     assert sums is not None
     return sums
 
 
-def _tiled_kernel(job: Job, home: Home, used: Array, scaling: Array) -> TiledMatrix:
+def _tiled_kernel(job: Job, store: TileStore, used: Array, scaling: Array) -> TiledMatrix:
     x, sweep = job.data.x, job.schedule.sweep("tiles")
-    parts, windows = kept_within(home.edges, used), between(home.edges)
-    read = with_the_rest(parts, home)
+    parts, windows = kept_within(store.edges, used), between(store.edges)
+    read = with_the_rest(parts, store)
 
     def piece(graph: Graph, columns: slice, i: int) -> Any:
         window = read_window(x, windows[read[i][0]], columns, graph)
@@ -173,6 +175,6 @@ def _tiled_kernel(job: Job, home: Home, used: Array, scaling: Array) -> TiledMat
 
     job.runner.count(sweep, x)
     line_bytes = x.size_of(x.whole[0], slice(0, 1))
-    kernel, log = tiled_product(home, edges_of(parts), between(sweep.runs), piece, line_bytes)
+    kernel, log = tiled_product(store, edges_of(parts), between(sweep.runs), piece, line_bytes)
     job.runner.finish(log)
     return kernel

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from ridgedask.errors import SingularError
-from ridgedask.graphs.tile_stores import Home, later
-from ridgedask.graphs.tiled_matrix import Recipe, TiledFactor, TiledMatrix, read_window
+from ridgedask.graphs.tile_stores import TileStore, later
+from ridgedask.graphs.tiled_matrix import TileAt, TiledFactor, TiledMatrix, read_window
 from ridgedask.linalg.kernels import Kernel, Spectrum, relative_error, symmetrised, with_intercept
 from ridgedask.linalg.moments import centred, spreads_of
 from ridgedask.linalg.validation.grid import alphas_around
@@ -101,23 +101,23 @@ def _validate(
         board.add(job.blocks[0], fold.held_out(job.spec.scoring, y, evaluator.predictions(y)), variance)
         dropped += system.dropped
         del system, evaluator
-    return board, np.inf if dropped else board.doubt_to_report()
+    return board, np.inf if dropped else board.error_to_report()
 
 
-def _precomputed(rows: TrainingRows, spans: list[slice]) -> Recipe:
-    def recipe(graph: Graph, i: int, j: int) -> Any:
+def _precomputed(rows: TrainingRows, spans: list[slice]) -> TileAt:
+    def tile_at(graph: Graph, i: int, j: int) -> Any:
         own = read_window(rows.source, spans[i], spans[j], graph)
         mirrored = read_window(rows.source, spans[j], spans[i], graph) if i > j else None
         return later(
             symmetrised, own, mirrored, rows.largest, "The precomputed kernel", (spans[i].start, spans[j].start)
         )
 
-    return recipe
+    return tile_at
 
 
-def _evaluated(kernel: Kernel, rows: TrainingRows, spans: list[slice], home: Home) -> Recipe:
+def _evaluated(kernel: Kernel, rows: TrainingRows, spans: list[slice], store: TileStore) -> TileAt:
     source = rows.source
-    placed: Callable[[int], Any] = cache(lambda i: home.place(source.values[spans[i]]))  # type: ignore[attr-defined]
+    placed: Callable[[int], Any] = cache(lambda i: store.place(source.values[spans[i]]))  # type: ignore[attr-defined]
 
     def block(graph: Graph, i: int) -> Any:
         return placed(i) if isinstance(source, MemorySource) else read_window(source, spans[i], source.whole[1], graph)
@@ -126,18 +126,18 @@ def _evaluated(kernel: Kernel, rows: TrainingRows, spans: list[slice], home: Hom
 
 
 def _kernel_matrix(job: Job, kernel: Kernel, rows: TrainingRows) -> TiledMatrix:
-    schedule, home = job.schedule, job.tiles
-    assert isinstance(schedule, KernelSchedule) and schedule.tiling and home
-    maker, spans = home, between(home.edges)
+    schedule, store = job.schedule, job.tiles
+    assert isinstance(schedule, KernelSchedule) and schedule.tiling and store
+    maker, spans = store, between(store.edges)
     if schedule.fetches_kernel:
         pace = {"concurrency": 1, "blas_threads": job.runner.resources.threads}
-        maker = Home(job.runner.executor, replace(schedule.tiling, home="workers", **pace), home.progress)  # type: ignore[arg-type]
+        maker = TileStore(job.runner.executor, replace(schedule.tiling, location="workers", **pace), store.progress)  # type: ignore[arg-type]
     if not schedule.holds_rows:
         job.runner.count(schedule.sweep("tiles"), job.data.x)
-    recipe = _precomputed(rows, spans) if kernel.name == "precomputed" else _evaluated(kernel, rows, spans, maker)
+    tile_at = _precomputed(rows, spans) if kernel.name == "precomputed" else _evaluated(kernel, rows, spans, maker)
     if schedule.stores_kernel:
-        return TiledMatrix.computed(home, home.edges, recipe, maker)
-    return TiledMatrix.of(home, home.edges, recipe, is_fresh=True)
+        return TiledMatrix.computed(store, store.edges, tile_at, maker)
+    return TiledMatrix.of(store, store.edges, tile_at, is_fresh=True)
 
 
 class KernelSystem:
@@ -167,7 +167,7 @@ class KernelSystem:
         factor = TiledFactor(self._matrix, alpha / self._weights, np.hstack([y, ones]))
         solution, of_ones = np.hsplit(factor.solution, [y.shape[1]])
         solved = with_intercept(np.hstack([solution, factor.response]), of_ones, factor.scales, factor.inverse_diagonal)
-        step = "cholesky" if self._matrix.home.is_central else "tiled cholesky"
+        step = "cholesky" if self._matrix.store.is_on_client else "tiled cholesky"
         error = relative_error(solved, y.shape[1])
         return solved, Diagnostics("cholesky", factor.condition, error, None, [], [step], LARGER_ALPHA)
 

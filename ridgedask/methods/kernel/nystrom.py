@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from ridgedask.linalg.kernels import SWAMPED, FeatureMap, Kernel
+from ridgedask.linalg.kernels import SWAMPED, NystromFeatures, Kernel
 from ridgedask.methods.base import Fit, FitSpec, Job, KernelFit, Scored, SearchJob, SearchSpec
 from ridgedask.methods.driver import AnyJob
 from ridgedask.methods.kernel.rows import inspected, kernel_fit, plan_inspection, shifted_kernel
@@ -48,7 +48,7 @@ def _eigendecomposition_peak(planner: Planner) -> int:
     """Of the landmarks' eigendecomposition. Their kernel takes them as float64, and copies both its arguments."""
     components = planner.x.mapped_width
     cause = f"The eigendecomposition for {components:,} components"
-    return planner.centre(3 * _landmark_bytes(planner.x) + 32 * components**2, cause, "use fewer components")
+    return planner.client_peak(3 * _landmark_bytes(planner.x) + 32 * components**2, cause, "use fewer components")
 
 
 def _schedule(spec: FitSpec, planner: Planner) -> Schedule:
@@ -57,8 +57,8 @@ def _schedule(spec: FitSpec, planner: Planner) -> Schedule:
     first = plan_inspection(linear.planner.keeping(_landmark_bytes(planner.x)), "the landmarks")
     passes = {"landmarks": Step(first)} | repeated(linear.passes, len(spec.kernels))
     reason = f"the Nystrom approximation is a linear fit on {planner.x.mapped_width:,} features"
-    central = max(linear.central_bytes, _eigendecomposition_peak(linear.planner))
-    return replace(linear, passes=passes, reason=reason, central_bytes=central)
+    client_bytes = max(linear.client_bytes, _eigendecomposition_peak(linear.planner))
+    return replace(linear, passes=passes, reason=reason, client_bytes=client_bytes)
 
 
 class _Landmarks:
@@ -67,14 +67,14 @@ class _Landmarks:
         self._indices, self._job = job.spec.landmarks, job
         self._rows = inspected(job.data.x, job.schedule.sweep("landmarks"), job.runner, self._indices)
 
-    def mapped(self, job: AnyJob, kernel: Kernel) -> tuple[AnyJob, FeatureMap]:
+    def mapped(self, job: AnyJob, kernel: Kernel) -> tuple[AnyJob, NystromFeatures]:
         source = self._rows.source
         kernel = shifted_kernel(kernel, self._rows.mean, job.objective.fit_intercept)
-        features = FeatureMap.of(kernel, source.standalone_reader(*source.whole).read(*source.whole))
+        features = NystromFeatures.of(kernel, source.standalone_reader(*source.whole).read(*source.whole))
         x = Featurised(job.data.x, job.runner.executor.share(features), len(self._indices))
         return replace(job, data=replace(job.data, x=x)), features
 
-    def fit(self, fit_features: Callable[[Array], Fit], features: FeatureMap, alphas: Array) -> KernelFit:
+    def fit(self, fit_features: Callable[[Array], Fit], features: NystromFeatures, alphas: Array) -> KernelFit:
         """The coefficients of the features become those of the landmarks."""
         fit = fit_features(alphas)
         model = LinearModel(features.root @ fit.model.coef, fit.model.intercept)

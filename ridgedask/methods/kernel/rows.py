@@ -22,7 +22,7 @@ from ridgedask.sources.views.transformed import Mapped
 
 
 def plan_inspection(planner: Planner, name: str, kept_line_bytes: float = 0.0) -> Sweep:
-    """A pass that checks X's rows, and brings `kept_line_bytes` of each to the centre."""
+    """A pass that checks X's rows, and brings `kept_line_bytes` of each to the client."""
     width = planner.x.shape[1]
     return planner.sweep(Workload(name, ROWS, 10 * width, 16 * width, 8 * width, result_line_bytes=4 + kept_line_bytes))
 
@@ -109,7 +109,7 @@ def shifted_kernel(kernel: Kernel, mean: Array, fit_intercept: bool) -> Kernel:
 def kernel_fit(job: Job, fit: Fit, kernel: Kernel, rows: Source) -> KernelFit:
     if kernel.name != "linear":
         return KernelFit(fit.model, fit.diagnostics, kernel=kernel, rows=rows)
-    blocks = between(KernelCost(rows.layout, job.runner.resources.central_limit).edges)
+    blocks = between(KernelCost(rows.layout, job.runner.resources.client_limit).edges)
     linear = KernelModel(kernel, rows.standalone_reader(*rows.whole).read, blocks, fit.model).as_linear(rows.shape[1])
     return KernelFit(
         LinearModel(fit.model.coef, linear.intercept), fit.diagnostics, kernel=kernel, rows=rows, linear=linear

@@ -37,9 +37,9 @@ class _Request:
 
 @dataclass(frozen=True)
 class KernelSchedule(Schedule):
-    """`stores_kernel` keeps K's tiles beside the factor. With `fetches_kernel`, workers make them for the centre.
+    """`stores_kernel` keeps K's tiles beside the factor. With `fetches_kernel`, workers make them for the client.
 
-    `solving_bytes` are what the centre holds while no task runs and it has no factor, beyond the planner's own.
+    `solving_bytes` are whon the client holds while no task runs and it has no factor, beyond the planner's own.
     `check_room_for_spectrum(rows)` raises MemoryLimitError unless an eigendecomposition fits.
     """
 
@@ -72,7 +72,7 @@ def _check_room_for_spectrum(request: _Request, planner: Planner, rows: int) -> 
     def plan(within: Planner) -> int:
         schedule, cause = _holding_or_reading(request, within), "The eigendecomposition that handles such a matrix"
         needed = schedule.solving_bytes + 8 * SPECTRUM_MATRICES * rows**2
-        return schedule.planner.centre(needed, cause, "use fewer samples")
+        return schedule.planner.client_peak(needed, cause, "use fewer samples")
 
     return planned(plan, planner)
 
@@ -81,7 +81,7 @@ def _holding_or_reading(request: _Request, planner: Planner) -> KernelSchedule:
     (n, p, _), x, resources = planner.shape, planner.x, planner.resources
     if request.name == "precomputed":
         return _schedule(planner, request, holds_rows=False)
-    if rows_fit(n * p * x.itemsize, min(resources.limit, resources.central_limit)):
+    if rows_fit(n * p * x.itemsize, min(resources.limit, resources.client_limit)):
         try:
             return _schedule(planner, request, holds_rows=True)
         except MemoryLimitError:
@@ -102,7 +102,7 @@ def _schedule(planner: Planner, request: _Request, holds_rows: bool) -> KernelSc
     planner = planner.keeping(size * holds_rows + 8 * p * t * (request.name == "linear"))
     needed = right_side_bytes(n, t) + 8 * n * (2 * request.folds + 8 * request.alphas * (t + 8))
     needed += planner.y.decoding_bytes
-    central = planner.centre(needed, f"Solving for {n:,} rows", "fit fewer targets at a time")
+    client_bytes = planner.client_peak(needed, f"Solving for {n:,} rows", "fit fewer targets at a time")
     # Making a tile anew is worth its memory while that costs little beside the factorisation.
     is_cheap = holds_rows and request.entry_flops <= n / 10
     stores = request.factorisations + request.alphas > 1 and not is_cheap
@@ -112,9 +112,9 @@ def _schedule(planner: Planner, request: _Request, holds_rows: bool) -> KernelSc
     try:
         if fetches:
             work_here = replace(work, triangles=2, largest_side=work.widest(WORKER_TASK_SHARE * resources.limit))
-        tiling = plan_tiles(work_here if fetches else work, resources, central, along, in_memory=True)
+        tiling = plan_tiles(work_here if fetches else work, resources, client_bytes, along, in_memory=True)
     except MemoryLimitError:
-        tiling, fetches = plan_tiles(work, resources, central, along), False
+        tiling, fetches = plan_tiles(work, resources, client_bytes, along), False
     tiling = replace(tiling, factorisations=request.kernels * request.factorisations + bool(request.alphas))
     inspection = plan_inspection(planner, "the training rows", p * x.itemsize * holds_rows)
     passes = {"rows": Step(inspection)}
@@ -122,18 +122,20 @@ def _schedule(planner: Planner, request: _Request, holds_rows: bool) -> KernelSc
         reading = _reading(x, tiling, inspection, is_precomputed, stores or fetches)
         passes["tiles"] = Step(reading, request.kernels + (request.kernels > 1))
         if request.name == "linear":
-            chunks, size = x.reads(ROWS, KernelCost(x, resources.central_limit).edges)
+            chunks, size = x.reads(ROWS, KernelCost(x, resources.client_limit).edges)
             passes["coefficients"] = Step(
                 replace(inspection, name="the coefficients", chunk_reads=chunks, bytes_read=size)
             )
     notes = ["X_fit_ will be lazy, since the training rows are too large to hold."] * (
         not holds_rows and not is_precomputed
     )
-    central = tiling.peak_bytes if tiling.home != "workers" else central
+    client_bytes = tiling.peak_bytes if tiling.location != "workers" else client_bytes
     reason = f"an exact kernel fit solves the {n:,} x {n:,} system"
-    stored = tiling.stored_bytes // 2 if tiling.home == "memory" and (stores or fetches) else 0
+    stored = tiling.stored_bytes // 2 if tiling.location == "memory" and (stores or fetches) else 0
     flags = holds_rows, stores or fetches, fetches, needed + stored
-    return KernelSchedule("dual", planner, regular_edges(t, t), passes, central, False, reason, notes, tiling, *flags)
+    return KernelSchedule(
+        "dual", planner, regular_edges(t, t), passes, client_bytes, False, reason, notes, tiling, *flags
+    )
 
 
 def _reading(x: Layout, tiling: Tiling, inspection: Sweep, is_precomputed: bool, is_stored: bool) -> Sweep:

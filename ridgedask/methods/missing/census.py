@@ -28,7 +28,7 @@ def row_count_type(columns: int) -> type:
 
 
 def bytes_held(shape: tuple[int, int, int], counts_rows: bool) -> int:
-    """The centre keeps the census, and to drop rows, their counts of gaps while they are joined, and the mask."""
+    """The client keeps the census, and to drop rows, their counts of gaps while they are joined, and the mask."""
     n, p, t = shape
     return 64 * (p + t) + counts_rows * n * (2 * np.dtype(row_count_type(max(p, t))).itemsize + 2)
 
@@ -43,7 +43,7 @@ def plan_census(planner: Planner, weightings: int, counts_rows: bool) -> Sweep:
     (n, p, _), name = planner.shape, "the gaps and means"
     per_column, per_row = 8 + 24 * weightings, 4 * counts_rows
     planner = planner.keeping(bytes_held(planner.shape, counts_rows) + 2 * p * per_column)
-    planner.centre(0, "Finding the gaps", 'fill them first, or use missing="mean"')
+    planner.client_peak(0, "Finding the gaps", 'fill them first, or use missing="mean"')
     by_rows = Workload(name, ROWS, 100 * p * weightings, 20 * p, 4 * p * per_column, per_row, 24 * weightings)
     by_columns = Workload(
         name,

@@ -26,7 +26,7 @@ from ridgedask.methods.base import (
 )
 from ridgedask.methods.driver import Result, checked_folds, compare, job_for, search, solve, started
 from ridgedask.methods.missing.census import plan_census
-from ridgedask.methods.missing.parts import Mended, Part, Rule, filled_by_fold
+from ridgedask.methods.missing.parts import CompleteData, Part, Rule, filled_by_fold
 from ridgedask.model import Array, ColumnSet, LinearModel
 from ridgedask.planning.schedule import Schedule, Step
 from ridgedask.sources.dataset import Dataset
@@ -53,7 +53,7 @@ def schedule_with_gaps(job: Job, data: Dataset, rule: Rule) -> Schedule:
 class ByParts:
     """Wraps another method. Each part is planned anew, since only now is its shape known."""
 
-    def __init__(self, method: Method, found: Mended, runner: Runner) -> None:
+    def __init__(self, method: Method, found: CompleteData, runner: Runner) -> None:
         self._method, self._found, self._runner = method, found, runner
 
     def solve(self, spec: FitSpec, targets: int) -> Result:

@@ -54,7 +54,7 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Mended:
+class CompleteData:
     """`data` lacks the rows that are not in `mask`, and still has its gaps."""
 
     gaps: Gaps
@@ -82,7 +82,7 @@ class Mended:
 
 
 def placeholder(data: Dataset, rule: Rule) -> Dataset:
-    """Data that costs what the mended data will, for a plan that reads no chunk of X."""
+    """Data that costs what the complete data will, for a plan that reads no chunk of X."""
     return data if rule.is_pairwise else replace(data, x=_filled(data, rule, np.broadcast_to(0.0, data.x.shape[1])))
 
 
@@ -125,9 +125,9 @@ def complete_rows(found: TargetCensus, rows: int) -> Array:
     return found.by_row == np.count_nonzero(found.by_column == rows)
 
 
-def mended(
+def complete_data(
     data: Dataset, rule: Rule, runner: Runner, known: Array | None = None, ignored: Array | None = None
-) -> Mended:
+) -> CompleteData:
     """Takes a pass over y, and one over X. With the means that are `known` to a model, "mean" needs none over X.
 
     `ignored` masks targets that get no part.
@@ -143,7 +143,7 @@ def mended(
             kept &= census.by_row == np.count_nonzero(in_features == n) * (known is None)
     gaps, mask = Gaps(rule.missing, n, in_features, targets.by_column, observed), None
     if kept is not None and not kept.any():
-        return Mended(gaps, data, Mask(kept), [])
+        return CompleteData(gaps, data, Mask(kept), [])
     if kept is not None and not kept.all():
         mask = None if rule.is_pairwise else Mask(kept)
         data = subset(data, mask) if mask else replace(data, weights=times_weights(data, MemorySource(kept, "rows")))
@@ -156,10 +156,10 @@ def mended(
             replace(each, data=replace(each.data, y=Targets(data.y, each.targets)), rows=int(kept.sum()))
             for each in parts
         ]
-    return Mended(gaps, data, mask, parts)
+    return CompleteData(gaps, data, mask, parts)
 
 
-def refuse_emptiness(found: Mended, rule: Rule) -> None:
+def refuse_emptiness(found: CompleteData, rule: Rule) -> None:
     gaps = found.gaps
     if rule.is_labelled and gaps.empty_targets.any():
         raise InputError(f"Column {gaps.empty_targets.argmax()} of y holds nothing but gaps, so it has no classes.")
@@ -175,7 +175,7 @@ def refuse_emptiness(found: Mended, rule: Rule) -> None:
         )
 
 
-def filled_by_fold(found: Mended, splits: Splits, labels: Source | None, runner: Runner) -> Iterator[Source]:
+def filled_by_fold(found: CompleteData, splits: Splits, labels: Source | None, runner: Runner) -> Iterator[Source]:
     """For each split, X with the means of its training rows. One pass serves several splits."""
     data = found.data
     for span in spans(len(splits.numbers), most_weightings(planner_for(data, runner.resources))):

@@ -13,7 +13,7 @@ from ridgedask.errors import InputError
 from ridgedask.graphs.passes import Pass
 from ridgedask.graphs.runner import Runner
 from ridgedask.graphs.tasks import Start
-from ridgedask.methods.missing.parts import Rule, mended
+from ridgedask.methods.missing.parts import Rule, complete_data
 from ridgedask.methods.predict import Model, prediction_pass
 from ridgedask.model import Array, LinearModel
 from ridgedask.planning.layout import ROWS, Resources
@@ -24,7 +24,7 @@ from ridgedask.sources.views.transformed import Filled
 
 
 class _Blanking:
-    """Hands its tiles on with zeros in their gaps. Without `has_gaps`, X is known to have none, and is not searched."""
+    """Hands its slabs on with zeros in their gaps. Without `has_gaps`, X is known to have none, and is not searched."""
 
     def __init__(self, start: Start, by_rows: bool, empty: Array, has_gaps: bool, lines: slice) -> None:
         self._inner, self._by_rows, self._empty, self._has_gaps = start(lines), by_rows, empty, has_gaps
@@ -85,7 +85,7 @@ def scores_with_gaps(
 ) -> Array:
     """`score` gives one for each target, or one for all. A target with no values, then or now, gets NaN."""
     known = ModelWithGaps.of(model)
-    found = mended(data, rule, runner, means, None if rule.is_labelled else known.empty_targets)
+    found = complete_data(data, rule, runner, means, None if rule.is_labelled else known.empty_targets)
     if not found.parts:
         raise InputError("Every row has a gap, so there is nothing to score.")
     if rule.is_labelled:

@@ -32,7 +32,7 @@ def plan_primal(planner: Planner, spec: FitSpec, size: int) -> Schedule:
     """For `size` targets at a time."""
     _, p, t = planner.shape
     edges = regular_edges(t, size)
-    central, share_factors = planner.central_solve(p, size, spec.is_orthogonal, spec.distinct_alphas)
+    client_bytes, share_factors = planner.client_solve(p, size, spec.is_orthogonal, spec.distinct_alphas)
     if spec.is_orthogonal:
         passes = {"summary": Step(plan_summaries(planner, "qr", size), len(edges) - 1)}
     else:
@@ -40,7 +40,7 @@ def plan_primal(planner: Planner, spec: FitSpec, size: int) -> Schedule:
         if size < t:
             passes["further targets"] = Step(plan_summaries(planner.keeping(24 * p**2), "cross", size), len(edges) - 2)
     notes = search_notes(planner.x, passes.values())
-    plain = Schedule("primal", planner, edges, passes, central, share_factors, notes=notes)
+    plain = Schedule("primal", planner, edges, passes, client_bytes, share_factors, notes=notes)
     # Gaps are found in the first pass, so a plan under a rule for them cannot know what reading again will cost.
     return _in_float32_if_faster(plain) if spec.solver == "auto" and size == t and not spec.has_gap_rule else plain
 

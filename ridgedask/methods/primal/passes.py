@@ -14,7 +14,7 @@ from ridgedask.graphs.tile_stores import later
 from ridgedask.graphs.tiled_matrix import TiledMatrix, edges_of, kept_within, read_window, tiled_product, with_the_rest
 from ridgedask.keys import checkpoint_key
 from ridgedask.linalg import tiles
-from ridgedask.linalg.accumulate import TileBuffer, summary_accumulator
+from ridgedask.linalg.accumulate import SlabBuffer, summary_accumulator
 from ridgedask.linalg.diagonals import DiagonalAccumulator
 from ridgedask.linalg.gradient import MOST_EXACT_ROWS, GradientAccumulator, ShiftedModel
 from ridgedask.linalg.moments import Moments
@@ -38,42 +38,42 @@ def plan_summaries(planner: Planner, kind: str, targets: int, parts: int = 1) ->
         "the QR factor" if kind == "qr" else "XᵀX and Xᵀy" if side else "the means and Xᵀy",
         ROWS,
         line_flops=passes * p * (side + 2 * targets),
-        tile_line_bytes=16 * (p + 1 + targets),
+        slab_line_bytes=16 * (p + 1 + targets),
         result_bytes=8 * parts * (p + 17) * (side + targets + 4),
         merge_flops=parts * 4 * p**2 * (p + targets) if kind == "qr" else 0,
-        tile_factor=min(parts, 8),
+        slab_factor=min(parts, 8),
     )
     sparse = SparseCost(targets + 3, 32 * targets + 128, 24 * p * targets + 128 * side, has_pairs=kind == "gram")
     return planner.by_rows(work, targets, sparse if kind in ("gram", "cross") else None)
 
 
 def plan_float32_summary(planner: Planner, targets: int) -> Sweep:
-    """With XᵀX in float32, whose faster products need longer tiles."""
+    """With XᵀX in float32, whose faster products need longer slabs."""
     p = planner.shape[1]
     work = Workload(
         "XᵀX in float32, and Xᵀy",
         ROWS,
         line_flops=p * (p / 2 + 2 * targets + 50),
-        tile_line_bytes=20 * (p + 1 + targets),
+        slab_line_bytes=20 * (p + 1 + targets),
         result_bytes=8 * (p + 17) * (p + targets + 4),
-        tile_factor=2,
+        slab_factor=2,
         scratch_bytes=4 * p**2,
     )
     return planner.by_rows(work, targets)
 
 
-def plan_gradient(planner: Planner, targets: int, central: float) -> Sweep:
+def plan_gradient(planner: Planner, targets: int, client_bytes: float) -> Sweep:
     p = planner.shape[1] + 1
     work = Workload("refinement", ROWS, p * (12 * targets + 100), 16 * p + 64 * targets, 64 * p * targets)
     sparse = SparseCost(6 * targets, 64 * targets + 128, 48 * p * targets, most_lines=MOST_EXACT_ROWS)
-    return planner.by_rows(replace(work, shared_bytes=8 * p * targets, central_bytes=central), targets, sparse)
+    return planner.by_rows(replace(work, shared_bytes=8 * p * targets, client_bytes=client_bytes), targets, sparse)
 
 
 @checkpoint_key("start_summary")
 def _start_summary(kind: str, features: int, targets: int, rows: slice, is_sparse: bool = False) -> Any:
     if kind == "rough":
-        return RoughAccumulator(features, targets, TileBuffer())
-    return summary_accumulator(kind, features, targets, TileBuffer(), is_sparse)
+        return RoughAccumulator(features, targets, SlabBuffer())
+    return summary_accumulator(kind, features, targets, SlabBuffer(), is_sparse)
 
 
 @checkpoint_key("start_gradient")
@@ -120,16 +120,18 @@ class RowPasses:
 
     def gradient(self, model: ShiftedModel) -> Array:
         features, targets = self.sizes
-        sweep = plan_gradient(self.planner, targets, central=8 * features * (self.matrices * features + 6 * targets))
+        sweep = plan_gradient(
+            self.planner, targets, client_bytes=8 * features * (self.matrices * features + 6 * targets)
+        )
         return self.runner.reduce(over_rows(sweep, self.data, self.targets, partial(_start_gradient, model))).value
 
 
 def tiled_gram(job: Job, problem: Problem) -> TiledMatrix:
     """XᵀX of the active columns, about the means that the first pass found."""
-    x, weights, sweep, home = job.data.x, job.data.weights, job.schedule.sweep("tiles"), job.tiles
-    assert home is not None
-    parts = kept_within(home.edges, np.isin(np.arange(problem.width), problem.active))
-    read, windows = with_the_rest(parts, home), between(home.edges)
+    x, weights, sweep, store = job.data.x, job.data.weights, job.schedule.sweep("tiles"), job.tiles
+    assert store is not None
+    parts = kept_within(store.edges, np.isin(np.arange(problem.width), problem.active))
+    read, windows = with_the_rest(parts, store), between(store.edges)
     edges = edges_of(read)
 
     def piece(graph: Graph, rows: slice, i: int) -> Any:
@@ -138,6 +140,6 @@ def tiled_gram(job: Job, problem: Problem) -> TiledMatrix:
         return later(tiles.centred_rows, read_window(x, rows, windows[window], graph), columns, mean, own_weights)
 
     job.runner.count(sweep, x)
-    gram, log = tiled_product(home, edges_of(parts), between(sweep.runs), piece, x.size_of(slice(0, 1), x.whole[1]))
+    gram, log = tiled_product(store, edges_of(parts), between(sweep.runs), piece, x.size_of(slice(0, 1), x.whole[1]))
     job.runner.finish(log)
     return gram

@@ -18,7 +18,7 @@ from ridgedask.graphs.passes import Pass, as_vector, over_rows
 from ridgedask.graphs.tasks import Start
 from ridgedask.keys import checkpoint_key
 from ridgedask.linalg import blas
-from ridgedask.linalg.accumulate import TileBuffer, summary_accumulator
+from ridgedask.linalg.accumulate import SlabBuffer, summary_accumulator
 from ridgedask.linalg.moments import Moments
 from ridgedask.linalg.predictions import Scorer
 from ridgedask.linalg.primal import Problem
@@ -96,16 +96,16 @@ def _totals_bytes(p: int, kind: str, blocks: int) -> int:
     return 8 * p**2 * (blocks if kind == "qr" else 1)
 
 
-def _scoring_sweep(planner: Planner, name: str, spec: SearchSpec, size: int, sets: int, bands: int) -> Sweep:
-    """A pass that applies `sets` models for each alpha, and `bands` p x p matrices."""
+def _scoring_sweep(planner: Planner, name: str, spec: SearchSpec, size: int, sets: int, eigenbases: int) -> Sweep:
+    """A pass that applies `sets` models for each alpha, and `eigenbases` p x p matrices."""
     p, outputs = planner.shape[1], spec.distinct_alphas * size
     grouped = size * min(spec.distinct_alphas, alphas_at_once(size))
     line_bytes = 32 * p + 64 * grouped + 64 * spec.distinct_alphas
-    work = Workload(name, ROWS, 2 * p * (bands * p + outputs) + 300 * outputs, line_bytes)
-    shared = 8 * p * (sets * outputs + bands * p)
-    held = {"result_bytes": 160 * sets * outputs, "shared_bytes": shared, "central_bytes": 16 * p * (p + size)}
+    work = Workload(name, ROWS, 2 * p * (eigenbases * p + outputs) + 300 * outputs, line_bytes)
+    shared = 8 * p * (sets * outputs + eigenbases * p)
+    held = {"result_bytes": 160 * sets * outputs, "shared_bytes": shared, "client_bytes": 16 * p * (p + size)}
     # Leverages take p² flops a row however sparse it is.
-    sparse = None if bands else SparseCost(outputs, 64 * (grouped + spec.distinct_alphas) + 128, 8 * p * outputs)
+    sparse = None if eigenbases else SparseCost(outputs, 64 * (grouped + spec.distinct_alphas) + 128, 8 * p * outputs)
     return planner.by_rows(replace(work, **held), size, sparse)  # type: ignore[arg-type]
 
 
@@ -113,34 +113,34 @@ def _plan_folds(planner: Planner, kind: str, spec: SearchSpec, rounds: list[Roun
     _, p, t = planner.shape
     edges, parts, splits = regular_edges(t, size), max(r.parts for r in rounds), max(len(r.train) for r in rounds)
     blocks, repeats = len(edges) - 1, len(rounds) * (len(edges) - 1)
-    # Blocks of targets share each split's bands, so those stay from pass to pass.
-    bands = 16 * p**2 * spec.bands * (kind == "gram")
+    # Blocks of targets share each split's eigenbases, so those stay from pass to pass.
+    eigenbases = 16 * p**2 * spec.eigenbases * (kind == "gram")
     bookkeeping = sum(each.size_in_bytes for each in rounds) + OBJECT_BYTES * (parts + splits * spec.scoring.needs_rows)
-    held = planner.keeping(_totals_bytes(p, kind, blocks) + bookkeeping + (splits * bands if blocks > 1 else 0))
+    held = planner.keeping(_totals_bytes(p, kind, blocks) + bookkeeping + (splits * eigenbases if blocks > 1 else 0))
     summaries = 8 * (p + 17) * (p + size + 4) * (parts + math.ceil(math.log2(splits)) + 2)
     models = 8 * p * spec.distinct_alphas * size * (splits + 1) * spec.scoring.needs_rows
-    needed = summaries + bands + models + _solve_bytes(p, size, kind) + 160 * spec.distinct_alphas * size
-    central = held.centre(needed, f"Cross-validating the {p:,} x {p:,} system", FEWER)
+    needed = summaries + eigenbases + models + _solve_bytes(p, size, kind) + 160 * spec.distinct_alphas * size
+    client_bytes = held.client_peak(needed, f"Cross-validating the {p:,} x {p:,} system", FEWER)
     passes, notes = {"summary": Step(plan_summaries(held, kind, size, parts), repeats)}, []
     if spec.scoring.needs_rows:
         passes["scores"] = Step(_scoring_sweep(held, "the folds' scores", spec, size, splits, 0), repeats)
         notes.append("This score cannot be had from summaries, so it takes a further pass.")
     if len(rounds) > 1:
         notes.append(f"The splits are too many, or overlap too much, for one pass: they take {len(rounds)} rounds.")
-    return FoldSchedule("primal", planner, edges, passes, central, True, notes=notes, rounds=rounds)
+    return FoldSchedule("primal", planner, edges, passes, client_bytes, True, notes=notes, rounds=rounds)
 
 
 def _plan_leave_one_out(planner: Planner, kind: str, spec: SearchSpec, size: int) -> Schedule:
     _, p, t = planner.shape
     edges = regular_edges(t, size)
-    held = planner.keeping(_totals_bytes(p, kind, len(edges) - 1) + 8 * p**2 * spec.bands * (size < t))
+    held = planner.keeping(_totals_bytes(p, kind, len(edges) - 1) + 8 * p**2 * spec.eigenbases * (size < t))
     # After a QR pass, up to p rows are set aside and factorised with the complement in full.
-    needed = _solve_bytes(p, size, kind) + 8 * p * (spec.bands * p + 2 * spec.distinct_alphas * size)
+    needed = _solve_bytes(p, size, kind) + 8 * p * (spec.eigenbases * p + 2 * spec.distinct_alphas * size)
     needed += 8 * p * (24 * p + 8 * spec.distinct_alphas * size) * (kind == "qr")
-    central = held.centre(needed, f"Leave-one-out with the {p:,} x {p:,} system", FEWER)
+    client_bytes = held.client_peak(needed, f"Leave-one-out with the {p:,} x {p:,} system", FEWER)
     passes = {"summary": Step(plan_summaries(held, kind, size))}
-    passes["scores"] = Step(_scoring_sweep(held, "the leave-one-out errors", spec, size, 1, spec.bands))
-    return Schedule("primal", planner, edges, repeated(passes, len(edges) - 1), central, True)
+    passes["scores"] = Step(_scoring_sweep(held, "the leave-one-out errors", spec, size, 1, spec.eigenbases))
+    return Schedule("primal", planner, edges, repeated(passes, len(edges) - 1), client_bytes, True)
 
 
 def score_from_summaries(job: SearchJob) -> Scored:
@@ -154,14 +154,14 @@ def score_from_summaries(job: SearchJob) -> Scored:
         return totals, board
 
     try:
-        totals, board = ladder.climb(attempt, lambda found: not found[1].doubt())
+        totals, board = ladder.climb(attempt, lambda found: not found[1].error_estimate())
     except SingularError:
         if not ladder.refusal:
             raise
         remedy = does_not_fit("A QR pass", ladder.refusal)
         raise MemoryLimitError(f"XᵀX is singular to working precision at the smallest alpha. {remedy}") from None
-    doubts = board.doubt_to_report(), ladder.remedy("A QR pass", job.search_remedy), board.is_suspect
-    return Scored(totals.alphas, board.scores, totals.fit, totals.weight, *doubts)
+    error_estimates = board.error_to_report(), ladder.remedy("A QR pass", job.search_remedy), board.is_suspect
+    return Scored(totals.alphas, board.scores, totals.fit, totals.weight, *error_estimates)
 
 
 def _plan_qr_search(state: tuple[SearchJob, str]) -> Callable[[], tuple[SearchJob, str]]:
@@ -219,7 +219,7 @@ def _look_up(table: Array, rows: slice, columns: slice, labels: Array) -> Array:
 
 @checkpoint_key("start_parts")
 def _start_parts(kind: str, features: int, targets: int, is_sparse: bool, rows: slice) -> PartAccumulator:
-    return PartAccumulator(partial(summary_accumulator, kind, features, targets, TileBuffer(), is_sparse))
+    return PartAccumulator(partial(summary_accumulator, kind, features, targets, SlabBuffer(), is_sparse))
 
 
 def _parts_of(job: SearchJob, round_: Round) -> Source:
@@ -300,11 +300,13 @@ def _with_rows_set_aside(
 ) -> LeftOut:
     aside, y_mean = left_out.aside, problem.moments.y_mean
     assert isinstance(path.system, RootSystem)
-    errors, doubt = _design(problem, path.system, _summary_of_the_rest(job, block, aside), aside).left_out(alphas)
+    errors, error_estimate = _design(problem, path.system, _summary_of_the_rest(job, block, aside), aside).left_out(
+        alphas
+    )
     sums = job.spec.scoring.measure_about(
         y_mean, aside.y, [y_mean.subtract_from(aside.y)[:, None] - errors], aside.weights
     )
-    return left_out + LeftOut(sums, doubt, aside)
+    return left_out + LeftOut(sums, error_estimate, aside)
 
 
 def _score_leave_one_out(job: SearchJob, kind: str, totals: _Totals, board: Scoreboard) -> None:
@@ -321,7 +323,7 @@ def _score_leave_one_out(job: SearchJob, kind: str, totals: _Totals, board: Scor
         if isinstance(path, RootPath) and len(left_out.aside.indices):
             left_out = _with_rows_set_aside(job, block, problem, path, totals.alphas, left_out)
             board.is_suspect = True
-        board.add(block, HeldOut(left_out.sums, left_out.doubt), total.y_squares() / total.weight)
+        board.add(block, HeldOut(left_out.sums, left_out.error_estimate), total.y_squares() / total.weight)
 
 
 def plan_tiled_primal_search(planner: Planner, spec: SearchSpec) -> Schedule:
@@ -374,5 +376,5 @@ def score_by_refits(job: SearchJob) -> Scored:
             board.add(block, HeldOut(sums, np.zeros((len(alphas), targets))), moments.y_squares() / moments.weight)
         del solver
     assert alphas is not None
-    error = max(error * (error > 100 * TOLERANCE), board.doubt_to_report())
+    error = max(error * (error > 100 * TOLERANCE), board.error_to_report())
     return Scored(alphas, board.scores, partial(fit_primal, job), 0.0, error, NO_TILED_QR)

@@ -63,7 +63,7 @@ def test_bad_lists_of_gammas(options, message):
 
 @pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("place", [(28, 2), (5, 4)])
-def test_an_asymmetric_matrix_is_refused_with_the_place(place, home, tmp_path):
+def test_an_asymmetric_matrix_is_refused_with_the_place(place, tile_location, tmp_path):
     matrix = kernel_values(X, X, "rbf")
     matrix[place] += 1e-3
     with pytest.raises(rd.InputError, match="not symmetric.*row ({0}, column {1}|{1}, column {0})".format(*place)):

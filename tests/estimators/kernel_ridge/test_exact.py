@@ -42,12 +42,12 @@ def assert_close(found, expected, tolerance=1e-8):
 
 @pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("name", KERNELS)
-def test_every_kernel_matches_scikit_learn(name, home, tmp_path):
+def test_every_kernel_matches_scikit_learn(name, tile_location, tmp_path):
     options = {"kernel": name, "alpha": np.array([0.5, 2.0])} | KERNELS[name]
     x, new = (kernel_values(each, X, "rbf") for each in (X, NEW)) if name == "precomputed" else (X, NEW)
     ours = rd.KernelRidge(**options).fit(write(tmp_path / "x", x, (9, 17)), Y, WEIGHTS)
     theirs = kernel_ridge.KernelRidge(**options).fit(x, Y, WEIGHTS)
-    assert (ours.plan_.tiles_in, ours.solver_) == (home, "cholesky")
+    assert (ours.plan_.tiles_in, ours.solver_) == (tile_location, "cholesky")
     assert 41 % ours.plan_.tile_size
     assert_close(ours.dual_coef_, theirs.dual_coef_)
     assert_close(ours.predict(new), theirs.predict(new))
@@ -56,7 +56,7 @@ def test_every_kernel_matches_scikit_learn(name, home, tmp_path):
 @pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("wrap", [np.asarray, lambda values: da.from_array(values, 10)], ids=["numpy", "dask"])
 @pytest.mark.parametrize("kernel", ["rbf", "precomputed"])
-def test_the_intercept_is_exact_and_unpenalised(kernel, wrap, home):
+def test_the_intercept_is_exact_and_unpenalised(kernel, wrap, tile_location):
     matrix = kernel_values(X, X, "rbf")
     x, y = matrix if kernel == "precomputed" else X, Y + 1000
     model = rd.KernelRidge(0.3, kernel=kernel, fit_intercept=True).fit(wrap(x), wrap(y), wrap(WEIGHTS))
@@ -70,7 +70,7 @@ def test_the_intercept_is_exact_and_unpenalised(kernel, wrap, home):
 
 @pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize(("shape", "offset"), [((41, 4), 3.0), ((41, 4), 1e7), ((30, 70), 1e4)])
-def test_the_linear_kernel_with_an_intercept_is_ridge(shape, offset, home):
+def test_the_linear_kernel_with_an_intercept_is_ridge(shape, offset, tile_location):
     x, y = random_problem(*shape, offset=offset)
     weights = WEIGHTS[: len(x)]
     model, (coef, intercept) = rd.KernelRidge(2.0, fit_intercept=True).fit(x, y, weights), svd_ridge(x, y, 2.0, weights)
@@ -110,7 +110,7 @@ def test_rbf_distances_survive_offsets_and_distant_clusters(offsets, small_tiles
 
 @pytest.mark.parametrize("fit_intercept", [False, True])
 @pytest.mark.parametrize("coef0", [0.5, -2.0])
-def test_an_indefinite_kernel_is_solved_at_the_centre(fit_intercept, coef0, small_tiles):
+def test_an_indefinite_kernel_is_solved_on_the_client(fit_intercept, coef0, small_tiles):
     options = {"kernel": "sigmoid", "gamma": 1.0, "coef0": coef0}
     matrix = kernel_values(X, X, **options)
     assert np.linalg.eigvalsh(matrix)[0] < -1

@@ -17,14 +17,14 @@ ALPHAS = [1e-3, 0.1, 10.0]
 
 @pytest.mark.mostly_slow(quick=1)
 @pytest.mark.parametrize("cv", [None, 2])
-def test_scores_and_the_final_fit_in_every_home(cv, home):
+def test_scores_and_the_final_fit_wherever_the_tiles_are(cv, tile_location):
     gammas, splits = [0.02, 0.3], cv and list(KFold(cv).split(X))
     options = {"kernel": "rbf", "gammas": gammas, "fit_intercept": True, "scoring": "r2", "alpha_per_target": True}
     model = rd.KernelRidgeCV(ALPHAS[:2], cv=cv, **options).fit(X, Y, WEIGHTS)
     kernels = [kernel_values(X, X, "rbf", gamma=gamma) for gamma in gammas]
     expected = np.array([refit_kernel_scores(each, Y, ALPHAS[:2], splits, "r2", WEIGHTS, True) for each in kernels])
     best = expected.max(axis=1).mean(axis=1).argmax()
-    assert (model.plan_.tiles_in, model.plan_.factorizations) == (home, 4 * (cv or 1) + 1)
+    assert (model.plan_.tiles_in, model.plan_.factorizations) == (tile_location, 4 * (cv or 1) + 1)
     np.testing.assert_allclose(model.grid_scores_, expected, rtol=1e-8, strict=True)
     np.testing.assert_array_equal(model.cv_scores_, model.grid_scores_[best])
     assert model.gamma_ == model.kernel_params_["gamma"] == gammas[best]
