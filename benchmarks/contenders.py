@@ -74,7 +74,7 @@ def ridgedask(folder, alpha=ALPHA, **options):
 def transposed(folder, in_float32):
     """Otherwise the planner is kept from choosing float32."""
     if not in_float32:
-        mock.patch.object(stages, "_in_float32", lambda planner, work, plain: plain).start()
+        mock.patch.object(stages, "BYTE_PRODUCTS", ()).start()
     model = rd.Ridge(ALPHA, progress=False)
     return lambda: model.fit(rd.open_array(folder / "X", transpose=True), folder / "y")
 

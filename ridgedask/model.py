@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -108,3 +108,13 @@ class Diagnostics:
         return replace(
             furthest, condition=condition, error=worse.error, steps=steps, remedy=worse.remedy, spreads=spreads
         )
+
+
+class FeatureMap(Protocol):
+    """Turns rows into other features as they are read. A checkpoint knows it by its `checkpoint_key` and its fields."""
+
+    @property
+    def width(self) -> int: ...
+
+    def __call__(self, rows: Array) -> Array:
+        """Float64 features (m, width) for rows (m, p) of any real dtype."""

@@ -26,8 +26,8 @@ from ridgedask.sources.base import Source, spans_holding
 from ridgedask.sources.labels.schema import Schema
 
 PIECE_VALUES = 2**16
-# Keywords of accumulators that change no result beyond rounding.
-ONLY_FOR_SPEED = ("in_float32",)
+# The stored names of arguments that choose a product. They change no result beyond rounding, so no key has them.
+ONLY_FOR_SPEED = ("in_float32", "product")
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
 

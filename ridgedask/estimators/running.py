@@ -20,7 +20,7 @@ from ridgedask.methods.driver import Selection, job_for, solve
 from ridgedask.methods.kernel.schedule import KernelSchedule
 from ridgedask.methods.missing.census import census_of_targets
 from ridgedask.methods.missing.fits import ByParts, schedule_with_gaps
-from ridgedask.methods.missing.parts import Rule, complete_rows, complete_data, placeholder, refuse_emptiness, subset
+from ridgedask.methods.missing.parts import Rule, complete_data, complete_rows, placeholder, refuse_emptiness, subset
 from ridgedask.planning.schedule import Schedule
 from ridgedask.reporting.progress import choose_progress
 from ridgedask.reporting.report import Effort

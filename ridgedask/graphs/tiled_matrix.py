@@ -36,7 +36,7 @@ def edges_of(parts: list[tuple[int, Array]]) -> Array:
 
 @dataclass(frozen=True)
 class TiledMatrix:
-    """The tiles that `tile_at` gives, plus a constant. Tiles that are `is_fresh` are made anew whenever they are used."""
+    """The tiles that `tile_at` gives, plus a constant. If `is_fresh`, each is made anew whenever it is used."""
 
     store: TileStore
     edges: Array
@@ -59,7 +59,7 @@ class TiledMatrix:
 
     @classmethod
     def computed(cls, store: TileStore, edges: Array, tile_at: TileAt, maker: TileStore) -> "TiledMatrix":
-        """The tiles that `tile_at` gives, stored. If another `maker` computes them, they are fetched a row at a time."""
+        """Compute the tiles and keep them. If `maker` is another store, they are fetched from it a row at a time."""
         handles, pairs = dict[tuple[int, int], Any](), triangle(len(edges) - 1)
         for wave in blas.spans(len(pairs), len(pairs) if maker is store else len(edges)):
             graph = Graph()

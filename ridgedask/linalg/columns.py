@@ -9,9 +9,9 @@ from scipy.sparse import issparse
 from ridgedask.keys import checkpoint_key
 from ridgedask.linalg import blas
 from ridgedask.linalg.accumulate import SlabBuffer
-from ridgedask.linalg.integers import IntegerGram
 from ridgedask.linalg.moments import Mean, centre
-from ridgedask.linalg.sparse import Sparse, add_sparse_gram, crowded_columns, dense_spans, scaled_rows, with_values
+from ridgedask.linalg.products import Float64Product, SparseProduct, SymmetricProduct
+from ridgedask.linalg.sparse import Sparse, crowded_columns, dense_spans, scaled_rows, with_values
 from ridgedask.model import Array, Objective
 
 
@@ -193,12 +193,17 @@ def _absorb(upper: Array, rows: Array) -> None:
     blas.absorb_rows(upper, np.empty((len(upper), 0)), rows, np.empty((len(rows), 0)))
 
 
-@checkpoint_key("KernelAccumulator")
+@checkpoint_key("KernelAccumulator", product="in_float32")
 class KernelAccumulator:
-    """Costs n² flops a column, or 2 n² as a root. `in_float32` is for an X of bytes, and takes 4 n² bytes more."""
+    """Sums Z Zᵀ, at n² flops a column, or its root, at 2 n². `product` multiplies the dense slabs that it can take."""
 
     def __init__(
-        self, view: ColumnView, is_root: bool, columns: slice, side: int | None = None, in_float32: bool = False
+        self,
+        view: ColumnView,
+        is_root: bool,
+        columns: slice,
+        side: int | None = None,
+        product: type[SymmetricProduct] = Float64Product,
     ) -> None:
         rows = len(view.weights)
         self._view, self._is_root, self._buffer = view, is_root, SlabBuffer()
@@ -207,32 +212,33 @@ class KernelAccumulator:
         self._largest = Largest(2 * rows, np.empty(0, dtype=np.intp), np.empty(0))
         self._offset_squares = 0.0
         self._trace = self._scaled_trace = 0.0
-        self._integers = IntegerGram(self._matrix) if in_float32 else None
+        self._product = product(self._matrix)
+        self._for_floats = Float64Product(self._matrix) if product.needs_integers else self._product
         # This is v: centring a sparse or integer slab takes v uᵀ + u vᵀ from its product, with u for the used rows.
         self._centring = np.zeros(len(self._matrix))
 
-    def _multiply_integers(self, integers: IntegerGram, scaled: ScaledColumns) -> None:
+    def _multiply_integers(self, scaled: ScaledColumns) -> None:
         """Shifted by the integers nearest their means, the columns stay whole, and lose under two bits to centring."""
         offsets = (scaled.mean.shift - np.rint(scaled.mean.value) + scaled.mean.remainder) * scaled.scales
         whole = np.add(scaled.z, offsets, out=np.empty_like(scaled.z, np.float32), casting="same_kind")
         whole[~self._view.used] = 0.0
-        integers.add(np.rint(whole, out=whole))
+        self._product.add(np.rint(whole, out=whole).T)
         self._centring += scaled.z @ offsets + (offsets @ offsets / 2) * self._view.used
 
     def _multiply(self, scaled: ScaledColumns) -> None:
         if scaled.offsets is not None:
-            add_sparse_gram(self._matrix, scaled.z.T)
+            SparseProduct(self._matrix).add(scaled.z.T)
             self._centring += scaled.z @ scaled.offsets - (scaled.offsets @ scaled.offsets / 2) * self._view.used
         elif self._is_root:
             _absorb(self._matrix, np.asfortranarray(scaled.z.T))
         else:
-            blas.add_gram(self._matrix, scaled.z.T)
+            self._for_floats.add(scaled.z.T)
 
     def add(self, x: Array, start: int) -> None:
         is_bytes = isinstance(x, np.ndarray) and x.itemsize == 1
         for scaled in _scaled_groups(x, start, self._view, self._buffer):
-            if self._integers and is_bytes and np.isin(scaled.scales, (0.0, 1.0)).all():
-                self._multiply_integers(self._integers, scaled)
+            if self._product.needs_integers and is_bytes and np.isin(scaled.scales, (0.0, 1.0)).all():
+                self._multiply_integers(scaled)
             else:
                 self._multiply(scaled)
             self._note(scaled)
@@ -250,8 +256,7 @@ class KernelAccumulator:
         return bool(np.isfinite(self._trace) and np.isfinite(self._matrix.diagonal()).all())
 
     def result(self) -> KernelSums:
-        if self._integers:
-            self._integers.flush()
+        self._product.result()
         if self._centring.any():
             pair = np.array([self._centring, self._view.used])
             blas.add_product(self._matrix, pair.T, pair[::-1].copy(), -1.0)

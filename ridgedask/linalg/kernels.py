@@ -228,6 +228,10 @@ class NystromFeatures:
         root /= np.sqrt(np.where(values > noise, values, np.inf))
         return cls(kernel, landmarks, root, float(noise), max(float(values[0]), 0.0))
 
+    @property
+    def width(self) -> int:
+        return len(self.landmarks)
+
     def error(self, alpha: float, weight: float) -> float:
         """How far that noise moves a fit to rows of this total `weight`, or 0 if the approximation hides it."""
         error = self.noise / (self.least + alpha * len(self.landmarks) / weight) if alpha else 0.0

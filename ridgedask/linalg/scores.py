@@ -172,9 +172,9 @@ def _error_in_hits(sums: HitSums, error_estimate: Array, variance: Array) -> Sco
 class Score:
     """`value` is a function of the sums that it `needs`, and higher is better.
 
-    `error_estimate(sums, error_estimate, variance)` turns the error estimate in the mean squared error into that in the score, and gives the
-    score's scale. `tasks` are those that it serves, and it is undefined on one row if it `needs_spread`.
-    One that `is_relative` is the same for predictions at any offset and scale.
+    `error_estimate(sums, error, variance)` turns the rounding `error` of the mean squared error into that of the
+    score, and also gives the score's scale. `tasks` are those that it serves. A score that `needs_spread` is undefined
+    on one row, and one that `is_relative` is the same for predictions at any offset and scale.
     """
 
     needs: type[MomentSums | HitSums]

@@ -149,6 +149,20 @@ class GramSystem(System):
         return error
 
 
+class Float32System(GramSystem):
+    """For an XᵀX whose entries off the diagonal were summed in float32."""
+
+    rounding = float(np.finfo(np.float32).eps)
+
+    def rank(self, alpha: float) -> int | None:
+        """float32 can show only that the rank is full, so any other rank is None."""
+        if leans_on_ridge(self.factors.at(alpha), alpha * self.penalty):
+            self.factors.release()
+            if self.gram.values is None or gram_rank(self.gram.values, self.rounding) < len(self.gram):
+                return None
+        return len(self.gram)
+
+
 class RootSystem(System):
     """Solves from a root (m, p) of XᵀX and the matching targets (m, t), by QR on a row space."""
 

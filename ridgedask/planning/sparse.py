@@ -21,8 +21,8 @@ VALUE_BYTES = 128
 ACROSS_BYTES, COUNT_BYTES = 2 * VALUE_BYTES, 32
 # Beyond these a slab gains nothing, and below the least it is slower than a dense one.
 MOST_VALUES, MOST_LINES, LEAST_VALUES = 2**19, 2**16, 2**10
-# Approximate times on one core: to handle a non-zero, to multiply it by a dense value, and to multiply a pair.
-VALUE_SECONDS, VECTOR_SECONDS, PAIR_SECONDS = 2e-8, 1e-9, 1e-8
+# Approximate times on one core: to handle a non-zero, and to multiply it by a dense value.
+VALUE_SECONDS, VECTOR_SECONDS = 2e-8, 1e-9
 # What a slab costs however small it is, mostly with the GIL held.
 SLAB_SECONDS = 1e-3
 # The share of non-zeros that is assumed where it cannot be known. It only sizes the tasks.
@@ -31,19 +31,22 @@ ASSUMED_DENSITY = 0.02
 
 @dataclass(frozen=True)
 class SparseCost:
-    """What a pass needs if its slabs are sparse: each non-zero meets `vectors` dense values, and perhaps its line."""
+    """What a pass needs if its slabs are sparse. Each non-zero is multiplied by `vectors` dense values.
+
+    A pass that sums XᵀX or XXᵀ also takes `pair_seconds` for each pair of non-zeros in a line.
+    """
 
     vectors: int
     slab_line_bytes: float
     scratch_bytes: float = 0.0
-    has_pairs: bool = False
+    pair_seconds: float = 0.0
     most_lines: int | None = None
 
 
 def _seconds(layout: Layout, work: Workload, cost: SparseCost, values: float, threads: int) -> float:
     """For tasks that have `threads` each, which share the pairs."""
     length = layout.shape[work.axis]
-    pairs = min(values**2 / length / 2 * PAIR_SECONDS, length * work.line_flops / FLOPS) * cost.has_pairs
+    pairs = min(values**2 / length / 2 * cost.pair_seconds, length * work.line_flops / FLOPS)
     lines = length * (work.input_line_bytes / DECODE_RATE + cost.slab_line_bytes / COPY_RATE)
     return values * (VALUE_SECONDS + cost.vectors * VECTOR_SECONDS) + pairs / threads + lines
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ridgedask.errors import MemoryLimitError
+from ridgedask.linalg.products import Float64Product, SymmetricProduct
 from ridgedask.model import Array
 from ridgedask.planning.layout import ROWS, USABLE, Layout, Resources, cuts, subdivided, widest
 from ridgedask.units import format_bytes
@@ -69,8 +70,8 @@ class Sweep:
     tasks_per_run: int = 1
     # The most non-zeros in a slab, if the slabs are sparse.
     nonzeros: int = 0
-    # Whether there is room for exact float32 products of small integers.
-    in_float32: bool = False
+    # What multiplies the dense slabs, if the pass sums XᵀX or XXᵀ.
+    product: type[SymmetricProduct] = Float64Product
     # Whether each task also reads its rows of one block of targets, and of the weights and groups.
     reads_y: bool = False
 

@@ -12,7 +12,7 @@ from ridgedask.planning.sweep import Sweep
 from ridgedask.reporting.sheet import Rows, Sheet
 from ridgedask.units import counted, format_bytes
 
-TILE_LOCATIONS = {
+PLACES = {
     "memory": "in this process",
     "scratch": "in a scratch folder",
     "workers": "on the workers and their disks",
@@ -67,7 +67,9 @@ class Plan(Sheet):
         peaks = f"{format_bytes(self.peak_bytes or 0)} to read, {format_bytes(self.central_bytes or 0)} to solve"
         rows += [("reads", format_bytes(self.bytes_read or 0) + chunks), ("memory", f"at most {peaks}, of {limit}")]
         if self.tiles_in:
-            tiles = f"{format_bytes(self.tile_bytes or 0)} {TILE_LOCATIONS[self.tiles_in]}, at most {self.tile_size:,} on a side"
+            tiles = (
+                f"{format_bytes(self.tile_bytes or 0)} {PLACES[self.tiles_in]}, at most {self.tile_size:,} on a side"
+            )
             rows.append(("tiles", f"{tiles}, for {counted(self.factorizations or 0, 'Cholesky factorisation')}"))
         return rows + [("note", note) for note in self.notes]
 

@@ -6,26 +6,25 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ridgedask as rd
-from ridgedask.linalg.integers import IntegerGram
+from ridgedask.linalg.products import IntegerProduct
 from tests.support.reference import relative_error, svd_ridge
 
 
 @pytest.fixture
 def multiplied(monkeypatch):
     """The numbers of columns that went through float32."""
-    counts, add = [], IntegerGram.add
-    monkeypatch.setattr(IntegerGram, "add", lambda gram, columns: (counts.append(columns.shape[1]), add(gram, columns)))
+    counts, add = [], IntegerProduct.add
+    monkeypatch.setattr(IntegerProduct, "add", lambda product, slab: (counts.append(len(slab)), add(product, slab)))
     return counts
 
 
 @pytest.mark.parametrize("step", [7, 5000])
 def test_sums_far_beyond_float32_are_exact(step):
     values, total = np.random.default_rng(0).integers(200, 256, (6, 5000)), np.zeros((6, 6), order="F")
-    gram = IntegerGram(total)
+    product = IntegerProduct(total)
     for start in range(0, 5000, step):
-        gram.add(values[:, start : start + step].astype(np.float32))
-    gram.flush()
-    np.testing.assert_array_equal(np.tril(total), np.tril(values @ values.T))
+        product.add(values[:, start : start + step].T)
+    np.testing.assert_array_equal(np.tril(product.result()), np.tril(values @ values.T))
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ import zarr
 from sklearn import linear_model
 
 import ridgedask as rd
-from ridgedask.linalg import rough as float32_sums
+from ridgedask.linalg import products
 from tests.methods.test_checkpoints import interrupt
 from tests.support.reference import random_problem, relative_error, svd_ridge
 from tests.support.stores import write
@@ -39,7 +39,7 @@ def test_the_planner_takes_it_only_where_the_flops_outweigh_the_reads(tmp_path):
 
 
 def test_many_tasks_and_flushes(float32_products, finely_cut, anywhere, tmp_path, monkeypatch):
-    monkeypatch.setattr(float32_sums, "FLOAT32_ROWS", 10)
+    monkeypatch.setattr(products, "FLOAT32_LINES", 10)
     weights = np.arange(len(X)) % 4
     model = rd.Ridge([1.0, 30.0]).fit(write(tmp_path / "x", X, (40, 12)), Y, weights)
     assert stays_float32(model) and error_of(model, X, Y, weights) <= 1e-13

@@ -6,8 +6,8 @@ import scipy.sparse as sp
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ridgedask.linalg import sparse as pairs
-from ridgedask.linalg.sparse import SparseGramAccumulator
+from ridgedask.linalg import products
+from ridgedask.linalg.accumulate import SparseGramAccumulator
 from ridgedask.linalg.threads import blas_threads
 from tests.support.sparse import sparse_problem
 
@@ -15,14 +15,14 @@ from tests.support.sparse import sparse_problem
 @pytest.mark.parametrize("index", [np.int32, np.int64])
 def test_pairs_add_in_place_on_any_number_of_threads(index, monkeypatch):
     """This also holds SciPy's kernels to the behaviour that is relied on."""
-    monkeypatch.setattr(pairs, "BATCH", 50)
+    monkeypatch.setattr(products, "BATCH", 50)
     x = sparse_problem(300, 40, density=0.1)[0]
     x[7], x[:, [0, 20, 39]] = 1.5, 0.0
     rows, totals = sp.csr_array(x), [np.ones((40, 40), order="F") for _ in range(3)]
     rows.indices, rows.indptr = rows.indices.astype(index), rows.indptr.astype(index)
     for threads, total in zip((1, 2, 50), totals, strict=True):
         with blas_threads(threads):
-            pairs.add_sparse_gram(total, rows)
+            products.SparseProduct(total).add(rows)
         np.testing.assert_allclose(total, 1 + np.tril(x.T @ x), rtol=1e-14)
 
 
@@ -31,7 +31,7 @@ def test_rounding_does_not_grow_with_the_rows_of_a_run():
     """Equal terms round the same way again and again. Added one by one, these are off by 1e-11."""
     rows, total = sp.csr_array(np.full((1000, 2), 0.1)), np.zeros((2, 2), order="F")
     for _ in range(1000):
-        pairs.add_sparse_gram(total, rows)
+        products.SparseProduct(total).add(rows)
     assert total[1, 0] == pytest.approx(1e4, rel=1e-13)
 
 

@@ -127,7 +127,7 @@ class LeaveOneOutScorer:
 def error_in_left_out_squares(
     errors: Array, weights: Array, noise: Array, sizes: Array, relative_noise: Array
 ) -> Array:
-    """The error_estimate (alphas, t) in the squares of errors (m, alphas, t), each off by noise * sizes + relative_noise.
+    """The rounding (alphas, t) in the squares of errors (m, alphas, t), each off by noise * sizes + relative_noise.
 
     Both noises are (m, alphas), and `sizes` is (alphas, t).
     """

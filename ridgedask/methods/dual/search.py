@@ -123,7 +123,7 @@ class DualSearch:
         sweep = schedule.sweep("kernel")
         for span in blas.spans(len(views), schedule.kernels if isinstance(schedule, ScaledFoldSchedule) else 1):
             starts: list[Start] = [
-                partial(KernelAccumulator, view, False, in_float32=sweep.in_float32) for view in views[span]
+                partial(KernelAccumulator, view, False, product=sweep.product) for view in views[span]
             ]
             sums = job.runner.reduce(Pass(sweep, job.data.x, partial(SideBySide, starts)))
             for index, view in enumerate(views[span]):

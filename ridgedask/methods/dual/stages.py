@@ -21,6 +21,7 @@ from ridgedask.linalg.columns import ColumnView, KernelAccumulator, KernelSums, 
 from ridgedask.linalg.diagonals import ColumnAccumulator, mean_and_scales
 from ridgedask.linalg.dual import CompressedDesign, CompressedSystem, DualSystem, finish_kernel, lift_for
 from ridgedask.linalg.factors import DenseMatrix, SymmetricMatrix
+from ridgedask.linalg.products import Float64Product, IntegerProduct, SparseProduct, SymmetricProduct
 from ridgedask.methods.base import Job
 from ridgedask.methods.ladder import Ladder
 from ridgedask.model import Array
@@ -30,35 +31,36 @@ from ridgedask.planning.sparse import SparseCost
 from ridgedask.planning.sweep import Sweep, Workload
 from ridgedask.sources.base import Graph
 
+# The products that may beat float64 on an X of one byte a value, which holds small integers.
+BYTE_PRODUCTS: tuple[type[SymmetricProduct], ...] = (IntegerProduct,)
+
 
 def plan_kernel(planner: Planner, is_root: bool, block: int, count: int = 1) -> Sweep:
     """XXᵀ or its root, with `block` columns kept apart, for `count` scalings of the columns."""
     n = planner.x.shape[ROWS]
-    work = Workload(
-        "the QR factor of Xᵀ" if is_root else "XXᵀ",
-        COLUMNS,
-        line_flops=count * (4 if is_root else 1) * n**2,
-        slab_line_bytes=count * (16 if is_root else 8) * n + 128,
-        result_bytes=count * 8 * n * (n + 2 * block + 8),
-        merge_flops=4 * n**3 if is_root else 0,
-    )
-    plain = planner.sweep(work, None if is_root else SparseCost(8 * count, 256, count * 128 * n, has_pairs=True))
-    return (
-        plain if is_root or count > 1 or plain.nonzeros or planner.x.itemsize > 1 else _in_float32(planner, work, plain)
-    )
 
+    def plan(product: type[SymmetricProduct], sparse: SparseCost | None) -> Sweep:
+        cost = product.cost(n)
+        work = Workload(
+            "the QR factor of Xᵀ" if is_root else "XXᵀ",
+            COLUMNS,
+            line_flops=count * (4 if is_root else 1) * cost.line_flops,
+            slab_line_bytes=count * ((16 if is_root else 8) + cost.value_bytes) * n + 128,
+            result_bytes=count * 8 * n * (n + 2 * block + 8),
+            merge_flops=4 * n**3 if is_root else 0,
+            slab_factor=cost.slab_factor,
+            scratch_bytes=count * cost.scratch_bytes,
+        )
+        return replace(planner.sweep(work, sparse), product=product)
 
-def _in_float32(planner: Planner, work: Workload, plain: Sweep) -> Sweep:
-    """Values of one byte are integers. Their float32 sums need room, which may cost more than they save."""
-    n = planner.x.shape[ROWS]
-    work = replace(
-        work, line_flops=work.line_flops / 2, slab_line_bytes=work.slab_line_bytes + 4 * n, scratch_bytes=4 * n**2
-    )
-    with suppress(MemoryLimitError):
-        faster = planner.sweep(work)
-        if faster.chunk_reads <= plain.chunk_reads and faster.seconds < plain.seconds:
-            return replace(faster, in_float32=True)
-    return plain
+    pairs = SparseProduct.cost(n)
+    sparse = SparseCost(8 * count, 256, count * pairs.scratch_bytes, pairs.pair_seconds)
+    best = plan(Float64Product, None if is_root else sparse)
+    for product in () if is_root or count > 1 or best.nonzeros or planner.x.itemsize > 1 else BYTE_PRODUCTS:
+        with suppress(MemoryLimitError):  # The room that it needs may also cost more reads than it saves time.
+            other = plan(product, None)
+            best = other if other.chunk_reads <= best.chunk_reads and other.seconds < best.seconds else best
+    return best
 
 
 def plan_columns(planner: Planner, block: int) -> Sweep:
@@ -98,7 +100,7 @@ def dual_ladder(job: Job, view: ColumnView, gathered: KernelSums | None = None) 
 
 def _plan_sums(job: Job, view: ColumnView, is_root: bool) -> Callable[[], KernelSums]:
     sweep = plan_kernel(job.schedule.planner, is_root, len(view.block))
-    start = partial(KernelAccumulator, view, is_root, in_float32=sweep.in_float32)
+    start = partial(KernelAccumulator, view, is_root, product=sweep.product)
     return partial(job.runner.reduce, Pass(sweep, job.data.x, start))
 
 

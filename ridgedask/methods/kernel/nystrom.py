@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from ridgedask.linalg.kernels import SWAMPED, NystromFeatures, Kernel
+from ridgedask.linalg.kernels import SWAMPED, Kernel, NystromFeatures
 from ridgedask.methods.base import Fit, FitSpec, Job, KernelFit, Scored, SearchJob, SearchSpec
 from ridgedask.methods.driver import AnyJob
 from ridgedask.methods.kernel.rows import inspected, kernel_fit, plan_inspection, shifted_kernel
@@ -71,7 +71,7 @@ class _Landmarks:
         source = self._rows.source
         kernel = shifted_kernel(kernel, self._rows.mean, job.objective.fit_intercept)
         features = NystromFeatures.of(kernel, source.standalone_reader(*source.whole).read(*source.whole))
-        x = Featurised(job.data.x, job.runner.executor.share(features), len(self._indices))
+        x = Featurised(job.data.x, features, job.runner.executor.share(features))
         return replace(job, data=replace(job.data, x=x)), features
 
     def fit(self, fit_features: Callable[[Array], Fit], features: NystromFeatures, alphas: Array) -> KernelFit:

@@ -9,11 +9,11 @@ import numpy as np
 from ridgedask.errors import MemoryLimitError
 from ridgedask.linalg.factors import DenseMatrix
 from ridgedask.linalg.primal import Problem, Refinement
-from ridgedask.linalg.rough import RoughSystem
-from ridgedask.linalg.systems import ROUNDING
+from ridgedask.linalg.products import Float32Product
+from ridgedask.linalg.systems import ROUNDING, Float32System
 from ridgedask.methods.base import MOST_REFINEMENTS, NEARLY_SINGULAR, REFINABLE, Fit, FitSpec, Job
 from ridgedask.methods.ladder import Ladder
-from ridgedask.methods.primal.passes import RowPasses, plan_float32_summary, plan_gradient, plan_summaries
+from ridgedask.methods.primal.passes import RowPasses, plan_gradient, plan_summaries
 from ridgedask.methods.primal.solver import PrimalSolver, judged
 from ridgedask.model import Array, Diagnostics
 from ridgedask.planning.layout import regular_edges
@@ -81,7 +81,8 @@ def _in_float32_if_faster(plain: Schedule) -> Schedule:
         return plain
     held = 8 * p * (MATRICES["shared" if plain.share_factors else "cholesky"] * p + 6 * t)
     with suppress(MemoryLimitError):
-        summary, refinement = Step(plan_float32_summary(planner, t)), Step(plan_gradient(planner, t, held), 2)
+        summary = Step(plan_summaries(planner, "gram", t, product=Float32Product))
+        refinement = Step(plan_gradient(planner, t, held), 2)
         faster = replace(plain, passes={"float32 summary": summary, "refinement": refinement})
         if faster.seconds < FLOAT32_SHARE * plain.seconds:
             return faster
@@ -108,10 +109,10 @@ def _plan_float64(job: Job) -> Callable[[], Job]:
 def _refined_from_float32(job: Job, alphas: Array, steps: list[str]) -> Fit | None:
     matrices = MATRICES["shared" if job.schedule.share_factors else "cholesky"]
     passes = RowPasses(job.data, slice(0, len(alphas)), job.schedule.planner, job.runner, matrices)
-    problem = Problem.of(passes.summarize_for_fit("rough", job.schedule.sweep("float32 summary")), job.objective)
+    problem = Problem.of(passes.summarize_for_fit("gram", job.schedule.sweep("float32 summary")), job.objective)
     if not len(problem.active):
         return None
-    system = RoughSystem(DenseMatrix(problem.moments.xx), problem.penalty, job.schedule.share_factors)
+    system = Float32System(DenseMatrix(problem.moments.xx), problem.penalty, job.schedule.share_factors)
     solution = problem.solve(system, alphas)
     error = system.relative_error(solution, problem.moments.y_squares(), alphas)
     # Beyond this, rounding may have lifted an eigenvalue so far that small steps would hide a large error.

@@ -19,7 +19,7 @@ from ridgedask.linalg.diagonals import DiagonalAccumulator
 from ridgedask.linalg.gradient import MOST_EXACT_ROWS, GradientAccumulator, ShiftedModel
 from ridgedask.linalg.moments import Moments
 from ridgedask.linalg.primal import Problem
-from ridgedask.linalg.rough import RoughAccumulator
+from ridgedask.linalg.products import Float32Product, Float64Product, SparseProduct, SymmetricProduct
 from ridgedask.methods.base import Job
 from ridgedask.model import Array
 from ridgedask.planning.layout import ROWS, between
@@ -29,37 +29,32 @@ from ridgedask.planning.sweep import Sweep, Workload
 from ridgedask.sources.base import Graph
 from ridgedask.sources.dataset import ALL_ZERO, Dataset
 
+# The stored name that tells a float32 summary from an exact one, so that a checkpoint never gives one for the other.
+FLOAT32_KIND = "rough"
 
-def plan_summaries(planner: Planner, kind: str, targets: int, parts: int = 1) -> Sweep:
+
+def plan_summaries(
+    planner: Planner, kind: str, targets: int, parts: int = 1, product: type[SymmetricProduct] = Float64Product
+) -> Sweep:
     """One summary for each of `parts` sets of rows. The kinds "cross" and "diagonal" leave XᵀX out."""
     p = planner.shape[1]
     side, passes = {"gram": (p, 1), "cross": (0, 1), "diagonal": (0, 1), "qr": (p, 4)}[kind]
+    is_float32, cost, pairs = product is Float32Product, product.cost(side), SparseProduct.cost(side)
+    name = "XᵀX in float32, and Xᵀy" if is_float32 else "XᵀX and Xᵀy" if side else "the means and Xᵀy"
     work = Workload(
-        "the QR factor" if kind == "qr" else "XᵀX and Xᵀy" if side else "the means and Xᵀy",
+        "the QR factor" if kind == "qr" else name,
         ROWS,
-        line_flops=passes * p * (side + 2 * targets),
-        slab_line_bytes=16 * (p + 1 + targets),
+        line_flops=passes * (cost.line_flops + 2 * p * targets),
+        slab_line_bytes=(16 + cost.value_bytes) * (p + 1 + targets),
         result_bytes=8 * parts * (p + 17) * (side + targets + 4),
         merge_flops=parts * 4 * p**2 * (p + targets) if kind == "qr" else 0,
-        slab_factor=min(parts, 8),
+        slab_factor=cost.slab_factor * min(parts, 8),
+        scratch_bytes=cost.scratch_bytes,
     )
-    sparse = SparseCost(targets + 3, 32 * targets + 128, 24 * p * targets + 128 * side, has_pairs=kind == "gram")
-    return planner.by_rows(work, targets, sparse if kind in ("gram", "cross") else None)
-
-
-def plan_float32_summary(planner: Planner, targets: int) -> Sweep:
-    """With XᵀX in float32, whose faster products need longer slabs."""
-    p = planner.shape[1]
-    work = Workload(
-        "XᵀX in float32, and Xᵀy",
-        ROWS,
-        line_flops=p * (p / 2 + 2 * targets + 50),
-        slab_line_bytes=20 * (p + 1 + targets),
-        result_bytes=8 * (p + 17) * (p + targets + 4),
-        slab_factor=2,
-        scratch_bytes=4 * p**2,
-    )
-    return planner.by_rows(work, targets)
+    scratch = 24 * p * targets + pairs.scratch_bytes
+    sparse = SparseCost(targets + 3, 32 * targets + 128, scratch, pairs.pair_seconds * (kind == "gram"))
+    may_be_sparse = kind in ("gram", "cross") and not is_float32
+    return replace(planner.by_rows(work, targets, sparse if may_be_sparse else None), product=product)
 
 
 def plan_gradient(planner: Planner, targets: int, client_bytes: float) -> Sweep:
@@ -70,10 +65,16 @@ def plan_gradient(planner: Planner, targets: int, client_bytes: float) -> Sweep:
 
 
 @checkpoint_key("start_summary")
-def _start_summary(kind: str, features: int, targets: int, rows: slice, is_sparse: bool = False) -> Any:
-    if kind == "rough":
-        return RoughAccumulator(features, targets, SlabBuffer())
-    return summary_accumulator(kind, features, targets, SlabBuffer(), is_sparse)
+def _start_summary(
+    kind: str,
+    features: int,
+    targets: int,
+    rows: slice,
+    is_sparse: bool = False,
+    product: type[SymmetricProduct] = Float64Product,
+) -> Any:
+    kind = "gram" if kind == FLOAT32_KIND else kind
+    return summary_accumulator(kind, features, targets, SlabBuffer(), is_sparse, product)
 
 
 @checkpoint_key("start_gradient")
@@ -100,7 +101,8 @@ class RowPasses:
         return self.data.x.shape[1], self.targets.stop - self.targets.start
 
     def summarize(self, kind: str, sweep: Sweep) -> Moments:
-        start: Any = partial(_start_summary, kind, *self.sizes, is_sparse=bool(sweep.nonzeros))
+        kind = FLOAT32_KIND if sweep.product is Float32Product else kind
+        start: Any = partial(_start_summary, kind, *self.sizes, is_sparse=bool(sweep.nonzeros), product=sweep.product)
         start = DiagonalAccumulator if kind == "diagonal" else start
         moments: Moments = self.runner.reduce(over_rows(sweep, self.data, self.targets, start))
         return moments

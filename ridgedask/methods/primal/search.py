@@ -22,6 +22,7 @@ from ridgedask.linalg.accumulate import SlabBuffer, summary_accumulator
 from ridgedask.linalg.moments import Moments
 from ridgedask.linalg.predictions import Scorer
 from ridgedask.linalg.primal import Problem
+from ridgedask.linalg.products import SymmetricProduct
 from ridgedask.linalg.scores import alphas_at_once
 from ridgedask.linalg.systems import RootSystem
 from ridgedask.linalg.validation.folds import (
@@ -218,8 +219,10 @@ def _look_up(table: Array, rows: slice, columns: slice, labels: Array) -> Array:
 
 
 @checkpoint_key("start_parts")
-def _start_parts(kind: str, features: int, targets: int, is_sparse: bool, rows: slice) -> PartAccumulator:
-    return PartAccumulator(partial(summary_accumulator, kind, features, targets, SlabBuffer(), is_sparse))
+def _start_parts(
+    kind: str, features: int, targets: int, is_sparse: bool, rows: slice, product: type[SymmetricProduct]
+) -> PartAccumulator:
+    return PartAccumulator(partial(summary_accumulator, kind, features, targets, SlabBuffer(), is_sparse, product))
 
 
 def _parts_of(job: SearchJob, round_: Round) -> Source:
@@ -266,7 +269,8 @@ def _score_folds(job: SearchJob, kind: str, totals: _Totals, board: Scoreboard) 
         paths: dict[int, Any] = {}
         for block in job.blocks:
             sweep = job.schedule.sweep("summary")
-            start = partial(_start_parts, kind, job.data.x.shape[1], block.stop - block.start, bool(sweep.nonzeros))
+            sizes = job.data.x.shape[1], block.stop - block.start
+            start = partial(_start_parts, kind, *sizes, bool(sweep.nonzeros), product=sweep.product)
             parts = _by_part(job, round_, block, sweep, start)
             if not number:
                 totals.keep(block, merged(parts, np.ones(round_.parts, dtype=int)))

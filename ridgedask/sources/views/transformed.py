@@ -10,7 +10,7 @@ from dask.task_spec import List, Task
 from ridgedask.linalg.fingerprints import Fingerprint
 from ridgedask.linalg.missing import filled
 from ridgedask.linalg.sparse import Sparse
-from ridgedask.model import Array
+from ridgedask.model import Array, FeatureMap
 from ridgedask.planning.layout import COLUMNS, ROWS, shifted
 from ridgedask.sources.base import Graph, Origins, Reader, Source, SparseReader
 from ridgedask.sources.labels.pairing import as_text
@@ -105,13 +105,13 @@ class _FeatureReader:
 class Featurised(Source):
     """For passes by rows alone. Its layout and its windows are the inner source's, and only its slabs are wider.
 
-    `function` maps rows (m, p) to (m, width), and may be a handle on a cluster.
+    Tasks are given `handle`, which is `features` itself, or on a cluster a reference to one shared copy.
     """
 
-    def __init__(self, inner: Source, function: Any, width: int) -> None:
-        self._inner, self._function = inner, function
+    def __init__(self, inner: Source, features: FeatureMap, handle: Any) -> None:
+        self._inner, self._function = inner, handle
         self.name, self.dtype, self.is_local = inner.name, np.dtype(np.float64), inner.is_local
-        self.layout = replace(inner.layout, mapped_width=width)
+        self.layout = replace(inner.layout, mapped_width=features.width)
 
     @property
     def shape(self) -> tuple[int, int]:

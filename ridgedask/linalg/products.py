@@ -1,0 +1,201 @@
+"""The ways to multiply a slab by itself, which is most of a fit's work: XᵀX in the primal, and XXᵀ in the dual."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import ClassVar, Protocol
+
+import numpy as np
+
+from ridgedask.linalg import blas, threads
+from ridgedask.linalg.sparse import Sparse, with_values
+from ridgedask.model import Array
+
+# float32 sums move to float64 after this many lines, so that their error does not grow with the data.
+FLOAT32_LINES = 2**13
+# The diagonal is summed in both precisions. A larger gap shows underflow, overflow, or errors that do not cancel.
+LARGEST_GAP = 1e-5
+# float32 holds every integer up to this.
+LARGEST_EXACT = 2**24
+# This many pairs of non-zeros stay in the cache, and fewer are not worth a thread.
+BATCH = 2**16
+
+
+@dataclass(frozen=True)
+class ProductCost:
+    """What the planner counts for a product, besides the float64 slab and the total."""
+
+    line_flops: float  # the time for each line of a slab, in float64 flops
+    value_bytes: int = 0  # the copies of each value of a slab
+    scratch_bytes: int = 0  # held for as long as a task runs
+    slab_factor: int = 1  # how many times the usual length a slab needs to reach that speed
+    pair_seconds: float = 0.0  # if zeros are skipped, the time for each pair of non-zeros in a line
+
+
+class SymmetricProduct(Protocol):
+    """Adds slabᵀ slab to the lower triangle of `total`, which is column-major float64 (side, side)."""
+
+    # Whether `add` brings `total` up to date at once, to float64's accuracy. Only then can y share X's product.
+    is_direct: ClassVar[bool] = False
+    needs_integers: ClassVar[bool] = False
+    total: Array
+
+    def __init__(self, total: Array) -> None:
+        self.total = total
+
+    @staticmethod
+    def cost(side: int) -> ProductCost: ...
+
+    def add(self, slab: Array, sign: float = 1.0) -> None:
+        """For a slab (lines, side). A value that is not finite must show on the total's diagonal at once."""
+
+    def result(self) -> Array:
+        """The total, with any sums that were held back. No slab may follow."""
+        return self.total
+
+
+class Float64Product(SymmetricProduct):
+    is_direct = True
+
+    @staticmethod
+    def cost(side: int) -> ProductCost:
+        return ProductCost(side**2)
+
+    def add(self, slab: Array, sign: float = 1.0) -> None:
+        blas.add_gram(self.total, slab, sign)
+
+
+class Float32Product(SymmetricProduct):
+    """Twice as fast, but only the diagonal has float64's digits, so the total can only guide refinement.
+
+    It must start at zero. Where float32 fails, all but its diagonal becomes NaN, which no factorisation takes.
+    """
+
+    def __init__(self, total: Array) -> None:
+        self.total, self._float32_diagonal = total, np.zeros(len(total))
+        self._sums, self._lines = np.zeros(total.shape, np.float32, order="F"), 0
+
+    @staticmethod
+    def cost(side: int) -> ProductCost:
+        return ProductCost(side * (side / 2 + 50), value_bytes=4, scratch_bytes=4 * side**2, slab_factor=2)
+
+    def add(self, slab: Array, sign: float = 1.0) -> None:
+        np.fill_diagonal(self.total, self.total.diagonal() + sign * blas.column_squares(slab))
+        if self._lines >= FLOAT32_LINES:
+            self._flush()
+            self._sums[:], self._lines = 0.0, 0
+        with np.errstate(over="ignore"):
+            blas.add_gram(self._sums, slab.astype(np.float32), sign)
+        self._lines += len(slab)
+
+    def _flush(self) -> None:
+        with np.errstate(invalid="ignore"):
+            self._float32_diagonal += self._sums.diagonal()
+            np.fill_diagonal(self._sums, 0.0)
+            self.total += self._sums
+
+    def result(self) -> Array:
+        self._flush()
+        diagonal = self.total.diagonal().copy()
+        if not (np.abs(self._float32_diagonal - diagonal) <= LARGEST_GAP * np.abs(diagonal)).all():
+            self.total[:] = np.nan
+            np.fill_diagonal(self.total, diagonal)
+        return self.total
+
+
+class IntegerProduct(SymmetricProduct):
+    """For whole numbers below 4,096: at float32's speed, and exact, since the sums move on before they can round.
+
+    In whatever order BLAS adds, no partial sum exceeds the sum over the lines of their largest squares.
+    """
+
+    needs_integers = True
+
+    def __init__(self, total: Array) -> None:
+        self.total, self._sums, self._bound = total, np.zeros(total.shape, np.float32, order="F"), 0.0
+
+    @staticmethod
+    def cost(side: int) -> ProductCost:
+        return ProductCost(side**2 / 2, value_bytes=4, scratch_bytes=4 * side**2)
+
+    def add(self, slab: Array, sign: float = 1.0) -> None:
+        slab = slab.astype(np.float32, copy=False)
+        largest = float(max(slab.max(), -slab.min(), 1.0)) ** 2
+        for span in blas.spans(len(slab), int(LARGEST_EXACT // largest)):
+            growth = largest * (span.stop - span.start)
+            if self._bound + growth > LARGEST_EXACT:
+                self.total += self._sums
+                self._sums[:], self._bound = 0.0, 0.0
+            blas.add_gram(self._sums, slab[span], sign)
+            self._bound += growth
+
+    def result(self) -> Array:
+        self.total += self._sums
+        return self.total
+
+
+class SparseProduct(SymmetricProduct):
+    """For CSR slabs. It visits each pair of non-zeros in a line once, where SciPy's own product does so four times.
+
+    That takes the kernels behind SciPy's indexing, scaling and `toarray`, since its public calls cannot add in place,
+    and NumPy's `repeat` and `add.at` hold the GIL.
+    """
+
+    is_direct = True
+
+    @staticmethod
+    def cost(side: int) -> ProductCost:
+        return ProductCost(side**2, scratch_bytes=128 * side, pair_seconds=1e-8)
+
+    def add(self, slab: Sparse, sign: float = 1.0) -> None:
+        """Threads take disjoint columns of the total, so they need no copies, and timing cannot change the bits."""
+        total = self.total
+        assert total.flags.f_contiguous and total.shape == (slab.shape[1],) * 2 and slab.nnz < 2**31
+        if not slab.nnz:
+            return
+        pairs = _Pairs(slab)
+        by_column = pairs.before[pairs.column_starts]
+        count = int(min(threads.allowed(), by_column[-1] // BATCH + 1))
+        edges = pairs.column_starts[by_column.searchsorted(np.arange(count + 1) * by_column[-1] // count)].tolist()
+        batch = min(BATCH, slab.nnz // count + 1)
+        if count == 1:
+            return pairs.add(total.T, 0, slab.nnz, batch, sign)
+        with ThreadPoolExecutor(count) as pool:
+            list(pool.map(lambda ends: pairs.add(total.T, ends[0], ends[1], batch, sign), pairwise(edges)))
+
+
+class _Pairs:
+    """The non-zeros by column. Each one's partners are itself and those to its right in its row."""
+
+    def __init__(self, rows: Sparse) -> None:
+        self._values, self._columns = rows.data, rows.indices.astype(np.int32, copy=False)
+        by_column = with_values(rows, np.arange(rows.nnz, dtype=np.int32)).tocsc()
+        self.column_starts = by_column.indptr
+        self._first, self._stop = by_column.data, rows.indptr[1:].astype(np.int32).take(by_column.indices)
+        self.before = np.zeros(rows.nnz + 1, np.int64)
+        np.cumsum(self._stop - self._first, out=self.before[1:])
+
+    def add(self, transposed: Array, start: int, stop: int, batch: int, sign: float) -> None:
+        """Add the pairs of these non-zeros, each to the row of `transposed` that is its column."""
+        from scipy.sparse import _sparsetools as kernels
+
+        width, before = len(transposed), self.before
+        cuts = np.unique(np.append(before.searchsorted(np.arange(before[start], before[stop], batch)), stop))
+        longest = np.diff(before[cuts]).max(initial=0)
+        columns, products = np.empty(longest, np.int32), np.empty(longest)
+        for low, high in pairwise(cuts.tolist()):
+            # As row pointers, these make every other row one non-zero's partners.
+            bounds = np.column_stack([self._first[low:high], self._stop[low:high]]).ravel()
+            even = np.arange(0, len(bounds), 2, dtype=np.int32)
+            kernels.csr_row_index(len(even), even, bounds, self._columns, self._values, columns, products)
+            pointers = (before[low : high + 1] - before[low]).astype(np.int32)
+            factors = sign * self._values.take(self._first[low:high])
+            kernels.csr_scale_rows(len(even), width, pointers, columns, products, factors)
+            first, last = self._columns[self._first[[low, high - 1]]].tolist()
+            by_column = pointers[self.column_starts[first : last + 2].clip(low, high) - low]
+            total = transposed[first : last + 1]
+            # Where an entry gets many terms, they are summed apart first, or rounding would grow with the whole run.
+            part = np.zeros(total.shape) if total.size <= pointers[-1] else total
+            kernels.csr_todense(len(total), width, by_column, columns, products, part)
+            if part is not total:
+                total += part
