@@ -14,10 +14,10 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 import xarray as xr
+from ridgedask.linalg.integers import IntegerGram
 from sklearn.model_selection import KFold
 
 import ridgedask as rd
-from ridgedask.linalg.integers import IntegerGram
 from tests.support.gaps import complete, imputed
 from tests.support.kernels import dense_solve, kernel_values
 from tests.support.reference import relative_error

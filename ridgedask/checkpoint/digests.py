@@ -29,6 +29,11 @@ PIECE_VALUES = 2**16
 # The stored names of arguments that choose a product. They change no result beyond rounding, so no key has them.
 ONLY_FOR_SPEED = ("in_float32", "product")
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
+SAMPLE_VALUES = 2**18
+# Part of the stored format, since values in memory are digested in pieces of this size.
+HELD_PIECE_VALUES = 2**18
+# The first and the stop row, and the same of the columns.
+Window = list[int]
 
 
 def _array_bytes(array: Array) -> Iterator[Any]:
@@ -58,7 +63,7 @@ def key_of(code: Any) -> Key:
 
 
 def _arguments(call: partial[Any]) -> dict[str, Any]:
-    """By name, less those that are left as their defaults."""
+    """The arguments of a call by their stored names, less those that are left as their defaults."""
     signature = inspect.signature(call.func)
     given = signature.bind_partial(*call.args, **call.keywords).arguments
     chosen = {name: each for name, each in given.items() if each is not signature.parameters[name].default}
@@ -117,7 +122,7 @@ def _members(value: Any) -> Any:
 def _text(value: Any) -> str:
     if isinstance(value, Iterator):
         return type(value).__name__
-    # An address is another in each process.
+    # The memory address in a repr differs from process to process.
     return repr(value) if isinstance(value, str | bytes) else _ADDRESS.sub("", repr(value))
 
 
@@ -151,14 +156,6 @@ def digest_of(value: Any, stand_in: Callable[[Any], Any] = lambda each: each) ->
     return digest.hexdigest()[:32]
 
 
-SAMPLE_VALUES = 2**18
-# Part of the stored format, since values in memory are digested in pieces of this size.
-HELD_PIECE_VALUES = 2**18
-
-# The first and the stop row, and the same of the columns.
-Window = list[int]
-
-
 def _digest_block(dtype: Any, block: Array, row: int) -> str:
     with np.errstate(invalid="ignore"):
         return digest_of(np.ascontiguousarray(block, dtype))  # A broadcast block has another digest than its copy.
@@ -190,13 +187,13 @@ def _in_pieces(source: Source) -> Iterator[Any]:
 
 
 def _values_if_held(value: Any) -> Any:
-    """So that data in memory is the same data in any container, and whatever rows it was chosen from."""
+    """Data in memory counts by its values alone, whatever its container and whatever rows it was chosen from."""
     is_held = isinstance(value, Source) and value.layout.access == "memory"
     return {"values": [*map(digest_of, _in_pieces(value))]} if is_held else value
 
 
 def digest_of_data(source: Source, windows: list[Window], runner: Runner, read_as: str | None = None) -> str:
-    """Of its origins, its columns' meaning, and its values in those of the windows that lie within it."""
+    """The digest of a source's origins, its columns' meaning, and its values in the windows that lie within it."""
 
     def stand_in(value: Any) -> Any:
         is_retyped = read_as and isinstance(value, np.dtype) and value == source.dtype

@@ -32,6 +32,35 @@ from ridgedask.sources.failures import describe
 from ridgedask.sources.log import Logged, ReadLog
 
 logger = logging.getLogger("ridgedask")
+# These names, and the fields of the records, are part of the stored format.
+COLLECTIONS: dict[str, Any] = {"list": list, "tuple": tuple, "set": set}
+MAPPINGS: dict[str, Any] = {"dict": dict, "parts": Parts}
+RECORDS: dict[str, Any] = {
+    "block": Block,
+    "census": Census,
+    "coefficients": CoefficientRun,
+    "columns": ColumnFacts,
+    "diagonal": DiagonalMoments,
+    "errors": ErrorSums,
+    "fingerprint": Fingerprint,
+    "gradient": LongSum,
+    "gram": GramMoments,
+    "hits": HitSums,
+    "kernel": KernelSums,
+    "largest": Largest,
+    "left out": LeftOut,
+    "log": ReadLog,
+    "logged": Logged,
+    "mean": Mean,
+    "observed": Observed,
+    "qr": QRMoments,
+    "rows": Rows,
+}
+# The names that checkpoints have for fields that have been renamed since.
+RENAMED: dict[Any, dict[str, str]] = {ColumnFacts: {"scaling": "recipe"}, LeftOut: {"error_estimate": "doubt"}}
+# A field that earlier releases stored, and that nothing needs.
+RETIRED = "fingerprint"
+_NAMES = {kind: name for name, kind in (COLLECTIONS | MAPPINGS | RECORDS).items()}
 
 
 class _StoredLedger(Ledger):
@@ -46,7 +75,7 @@ class _StoredLedger(Ledger):
         for lines in self._lines:
             tree, arrays = self._folder.read(self._key, lines.start, with_arrays=True)
             try:
-                result = rebuilt(tree["result"], arrays)
+                result = _rebuilt(tree["result"], arrays)
             except (LookupError, TypeError) as error:
                 raise StoreError(
                     f"The checkpoint {self._folder.name} holds a result that this ridgedask does not know "
@@ -56,8 +85,8 @@ class _StoredLedger(Ledger):
 
     def keep(self, lines: slice, result: Logged) -> None:
         arrays: list[Array] = []
-        with suppress(NotStoredError):  # The rows that a kernel fit gathers are read again.
-            tree = {"lines": [lines.start, lines.stop], "result": flattened(result, arrays)}
+        with suppress(_NotStoredError):  # The rows that a kernel fit gathers are read again.
+            tree = {"lines": [lines.start, lines.stop], "result": _flattened(result, arrays)}
             self._folder.write(self._key, lines.start, tree, arrays)
 
 
@@ -102,38 +131,7 @@ def resume_from(folder: CheckpointFolder, options: dict[str, Any], inputs: dict[
     runner.ledger_for = ledger_for
 
 
-# These names, and the fields of the records, are part of the stored format.
-COLLECTIONS: dict[str, Any] = {"list": list, "tuple": tuple, "set": set}
-MAPPINGS: dict[str, Any] = {"dict": dict, "parts": Parts}
-RECORDS: dict[str, Any] = {
-    "block": Block,
-    "census": Census,
-    "coefficients": CoefficientRun,
-    "columns": ColumnFacts,
-    "diagonal": DiagonalMoments,
-    "errors": ErrorSums,
-    "fingerprint": Fingerprint,
-    "gradient": LongSum,
-    "gram": GramMoments,
-    "hits": HitSums,
-    "kernel": KernelSums,
-    "largest": Largest,
-    "left out": LeftOut,
-    "log": ReadLog,
-    "logged": Logged,
-    "mean": Mean,
-    "observed": Observed,
-    "qr": QRMoments,
-    "rows": Rows,
-}
-# The names that checkpoints have for fields that have been renamed since.
-RENAMED: dict[Any, dict[str, str]] = {ColumnFacts: {"scaling": "recipe"}, LeftOut: {"error_estimate": "doubt"}}
-# A field that earlier releases stored, and that nothing needs.
-RETIRED = "fingerprint"
-_NAMES = {kind: name for name, kind in (COLLECTIONS | MAPPINGS | RECORDS).items()}
-
-
-class NotStoredError(TypeError):
+class _NotStoredError(TypeError):
     """A result of a kind that no checkpoint holds."""
 
 
@@ -141,7 +139,7 @@ def _stored_names(record: Any) -> dict[str, str]:
     return {each.name: each.name for each in fields(record)} | RENAMED.get(record, {})
 
 
-def flattened(value: Any, arrays: list[Array]) -> Any:
+def _flattened(value: Any, arrays: list[Array]) -> Any:
     """A tree of [name, content] pairs, whose arrays go into `arrays`."""
     if isinstance(value, np.ndarray):
         # The order in memory decides how later products round.
@@ -151,14 +149,14 @@ def flattened(value: Any, arrays: list[Array]) -> Any:
         return value.item() if isinstance(value, np.generic) else value
     name = _NAMES.get(type(value))
     if name is None:
-        raise NotStoredError(type(value).__name__)
+        raise _NotStoredError(type(value).__name__)
     if name in RECORDS:
         stored = _stored_names(type(value))
-        return [name, {stored[field]: flattened(getattr(value, field), arrays) for field in stored}]
-    return [name, [flattened(each, arrays) for each in (value.items() if name in MAPPINGS else value)]]
+        return [name, {stored[field]: _flattened(getattr(value, field), arrays) for field in stored}]
+    return [name, [_flattened(each, arrays) for each in (value.items() if name in MAPPINGS else value)]]
 
 
-def rebuilt(tree: Any, arrays: list[Array]) -> Any:
+def _rebuilt(tree: Any, arrays: list[Array]) -> Any:
     if not isinstance(tree, list):
         return tree
     name, content = tree
@@ -166,5 +164,5 @@ def rebuilt(tree: Any, arrays: list[Array]) -> Any:
         return arrays[content]
     if name in RECORDS:
         named = {stored: field for field, stored in _stored_names(RECORDS[name]).items()}
-        return RECORDS[name](**{named[key]: rebuilt(each, arrays) for key, each in content.items() if key != RETIRED})
-    return (COLLECTIONS | MAPPINGS)[name](rebuilt(each, arrays) for each in content)
+        return RECORDS[name](**{named[key]: _rebuilt(each, arrays) for key, each in content.items() if key != RETIRED})
+    return (COLLECTIONS | MAPPINGS)[name](_rebuilt(each, arrays) for each in content)

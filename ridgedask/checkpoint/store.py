@@ -32,7 +32,7 @@ class Header:
 
 
 class CheckpointFolder:
-    """With `outlives_fit`, its user removes it, once the model is safe."""
+    """A fit that succeeds removes the folder. With `outlives_fit` the caller does, once the model is saved."""
 
     def __init__(self, location: Location, storage_options: StorageOptions = None, outlives_fit: bool = False) -> None:
         self._place, self.outlives_fit = Place(location, storage_options), outlives_fit
@@ -50,7 +50,7 @@ class CheckpointFolder:
             self._write(HEADER, lambda file: file.write(json.dumps(document, indent=1).encode()))
 
     def header(self) -> Header | None:
-        """That of the fit that the folder belongs to. None if it is new."""
+        """The header of the fit that the folder belongs to, or None if the folder is new."""
         with explained("use the checkpoint", self.name):
             entries = [entry for entry in self._place.entries() if not _PARTIAL.fullmatch(entry)]
             if not entries:

@@ -34,7 +34,7 @@ class Predictions:
     samples: Samples | None
 
 
-def predictions_of(estimator: "Estimator", model: Model, x: Source, resources: Resources) -> Pass:
+def _predictions_of(estimator: "Estimator", model: Model, x: Source, resources: Resources) -> Pass:
     if not hasattr(estimator, "missing_"):
         return prediction_pass(model, x, resources)
     return predictions_with_gaps(model, x, resources, estimator.missing_, getattr(estimator, "feature_means_", None))
@@ -50,7 +50,7 @@ def _opened(estimator: "Estimator", X: Any) -> tuple[Model, Source]:
 def _streamed(estimator: "Estimator", model: Model, x: Source, finish: Finish) -> Iterator[Predictions]:
     example = finish(np.zeros((1, model.targets)))
     with estimator._running([x, *model.sources]) as runner:
-        work = predictions_of(estimator, model, x, runner.resources)
+        work = _predictions_of(estimator, model, x, runner.resources)
         blocks = ((rows, finish(block)) for rows, block in stream_predictions(work, runner))
         yield Predictions((x.shape[0], *example.shape[1:]), example.dtype, blocks, x.samples)
 
@@ -70,7 +70,7 @@ def predicted(estimator: "Estimator", X: Any, finish: Finish | None = None) -> A
     model, x = _opened(estimator, X)
     finish = finish or estimator._finish()
     if x.layout.access != "memory" or isinstance(X, da.Array):
-        work = predictions_of(estimator, model, x, active_executor(memory_bytes(estimator.memory_limit)).resources)
+        work = _predictions_of(estimator, model, x, active_executor(memory_bytes(estimator.memory_limit)).resources)
         example = finish(np.zeros((1, model.targets)))
         return labelled(deferred(work, finish, example, summed=work.sweep.axis != ROWS), x, estimator)
     with _streamed(estimator, model, x, finish) as found:

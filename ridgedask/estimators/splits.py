@@ -47,7 +47,7 @@ class Splitter:
     runner: Runner
 
     def with_indices_listed(self, data: Dataset) -> "Splitter":
-        """A splitter or a list speaks of all the rows, so it is asked before any are dropped."""
+        """The indices of a splitter or a list refer to all the rows, so they are taken before any row is dropped."""
         is_partition = self.cv is None or isinstance(self.cv, numbers.Integral)
         return self if is_partition else replace(self, cv=self.folds(data.x, data.y), groups=None)
 
@@ -73,20 +73,20 @@ class Splitter:
             raise InputError(f"cv={cv} is more folds than the data has rows (n_samples={rows}).")
         # Its splits follow from the groups, with nothing the size of the rows.
         if type(cv) is LeaveOneGroupOut and groups is not None:
-            return group_folds(groups, None, runner)
+            return _group_folds(groups, None, runner)
         if isinstance(cv, type):
             raise InputError(f"cv is the class {cv.__name__}. Pass an instance of it, such as {cv.__name__}(...).")
         if cv is None or is_count:
             if groups is not None:
-                return group_folds(groups, cv, runner)
+                return _group_folds(groups, cv, runner)
             if cv is None or strata is None:
-                return None if cv is None else consecutive_folds(rows, cv)
-            return stratified_folds(y, strata, cv, runner)
+                return None if cv is None else _consecutive_folds(rows, cv)
+            return _stratified_folds(y, strata, cv, runner)
         if hasattr(cv, "split") and not isinstance(cv, str):
-            check_room_for_indices(rows, runner)
-            shown = self.X if hasattr(self.X, "iloc") else shown_to_splitter(x, "X", runner)
-            beside = shown_to_splitter(y, "y", runner), groups and shown_to_splitter(groups, "groups", runner)
-            return splitter_folds(cv, shown, *beside, runner.resources.client_limit)
+            _check_room_for_indices(rows, runner)
+            shown = self.X if hasattr(self.X, "iloc") else _shown_to_splitter(x, "X", runner)
+            beside = _shown_to_splitter(y, "y", runner), groups and _shown_to_splitter(groups, "groups", runner)
+            return _splitter_folds(cv, shown, *beside, runner.resources.client_limit)
         if isinstance(cv, str) or not isinstance(cv, Iterable):
             raise InputError(
                 f"cv={cv!r} is not supported. Use None for leave-one-out, a number of folds, a splitter or a list of "
@@ -94,8 +94,8 @@ class Splitter:
             )
         if groups is not None:
             raise InputError("groups would be ignored, since cv is a list of splits. Leave one of them out.")
-        check_room_for_indices(rows, runner)
-        return listed_folds(cv, rows, runner.resources.client_limit)
+        _check_room_for_indices(rows, runner)
+        return _listed_folds(cv, rows, runner.resources.client_limit)
 
 
 def _fold_counts(fold_of: Array, fold: int) -> Array:
@@ -114,7 +114,7 @@ def _fold_by_position(stops: Array, rows: slice, columns: slice, blank: Array) -
     return stops.searchsorted(np.arange(rows.start, rows.stop), "right")[:, None]
 
 
-def consecutive_folds(rows: int, count: int) -> Folds:
+def _consecutive_folds(rows: int, count: int) -> Folds:
     """KFold, with nothing the size of the rows."""
     stops = np.cumsum(rows // count + (np.arange(count) < rows % count))
     blank = MemorySource(np.empty((rows, 0), bool), "folds")
@@ -134,7 +134,7 @@ def _dealt(counts: Array, folds: int) -> tuple[Array, Array]:
     return fold_of, np.array([rows for rows, _ in sorted(loads, key=lambda load: load[1])])
 
 
-def group_folds(groups: Source, count: int | None, runner: Runner) -> Folds:
+def _group_folds(groups: Source, count: int | None, runner: Runner) -> Folds:
     """GroupKFold, or one group a fold."""
     levels = find_levels(groups, "groups", runner)
     found = len(levels.values)
@@ -148,7 +148,7 @@ def group_folds(groups: Source, count: int | None, runner: Runner) -> Folds:
     return _partition(fold_of, positions_in(levels.values, groups), sizes, levels.value_bytes, **costs)
 
 
-def stratified_folds(classes: Source, levels: Levels, count: int, runner: Runner) -> Folds:
+def _stratified_folds(classes: Source, levels: Levels, count: int, runner: Runner) -> Folds:
     """StratifiedKFold in a byte a row.
 
     It lines the classes up in order of appearance and deals their rows to the folds in turn. That gives each
@@ -206,7 +206,7 @@ class _Unread:
     __array__ = __getitem__
 
 
-def check_room_for_indices(rows: int, runner: Runner) -> None:
+def _check_room_for_indices(rows: int, runner: Runner) -> None:
     size, limit = SPLITTER_ROW_BYTES * rows, runner.resources.client_limit
     if size > USABLE * limit:
         raise refusal(f"Splitting {rows:,} rows by their indices", size, limit, "give cv as a number of folds")
@@ -232,7 +232,7 @@ def _inflated(tables: list[tuple[bytes, Any]], number: int) -> Array:
     return np.frombuffer(zlib.decompress(tables[number][0]), tables[number][1]).reshape(2, -1)
 
 
-def listed_folds(pairs: Iterable[Any], rows: int, limit: int) -> Folds:
+def _listed_folds(pairs: Iterable[Any], rows: int, limit: int) -> Folds:
     """The tables are kept compressed, since many small test sets would take rows x splits bytes.
 
     Splits past the limit are only counted, so that the refusal names a limit that holds them all.
@@ -258,15 +258,15 @@ def _labels_in(block: Array, row: int) -> Array:
     return comparable(block)[:, 0]
 
 
-def shown_to_splitter(source: Source, role: str, runner: Runner) -> Any:
+def _shown_to_splitter(source: Source, role: str, runner: Runner) -> Any:
     if source.shape[1] == 1 and role != "X":
         return runner.load(source, slice(0, 1), _labels_in)
     return source.values if isinstance(source, MemorySource) else _Unread(role, source.shape)
 
 
-def splitter_folds(splitter: Any, x: Any, y: Any, groups: Any, limit: int) -> Folds:
+def _splitter_folds(splitter: Any, x: Any, y: Any, groups: Any, limit: int) -> Folds:
     try:
-        return listed_folds(splitter.split(x, y, groups), len(x), limit)
+        return _listed_folds(splitter.split(x, y, groups), len(x), limit)
     except InputError:
         raise
     except ValueError as error:
@@ -274,7 +274,7 @@ def splitter_folds(splitter: Any, x: Any, y: Any, groups: Any, limit: int) -> Fo
 
 
 class Stratified(StratifiedKFold):
-    """It also takes labels with gaps. The fit leaves those rows out, so they may count as any class."""
+    """StratifiedKFold for labels with gaps. The fit leaves those rows out, so they may count as any class."""
 
     def split(self, X: Any, y: Any, groups: Any = None) -> Any:
         codes: dict[Any, int] = {}

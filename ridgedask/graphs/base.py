@@ -20,11 +20,14 @@ from ridgedask.planning.tiling import Tiling
 from ridgedask.sources.base import Graph
 from ridgedask.sources.dask.client import calling_worker
 
-# Told of the bytes that each task has read. None where nothing shows them.
+# Called with the bytes that each task has read, to move a progress bar. None if there is no bar.
 Advance = Callable[[int], None] | None
+# Says how many tasks run at once in a process, and how many BLAS threads each gets.
 Pace = Sweep | Tiling
 # An argument up to this size travels inside each task, which leaves the scheduler free to place it.
 INLINE_BYTES = 2**20
+# A worker starts to spill at this share of its limit, and its interpreter takes about this much.
+WORKER_SHARE, INTERPRETER_BYTES = 0.7, 160 * 2**20
 
 
 @dataclass(frozen=True)
@@ -70,10 +73,6 @@ class Executor(ABC):
 
     def release(self) -> None:  # noqa: B027
         """Give up whatever is still queued or held."""
-
-
-# A worker starts to spill at this share of its limit, and its interpreter takes about this much.
-WORKER_SHARE, INTERPRETER_BYTES = 0.7, 160 * 2**20
 
 
 def offered_by_worker(worker_limit: int) -> int:

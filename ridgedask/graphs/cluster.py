@@ -50,10 +50,12 @@ logger = logging.getLogger("ridgedask")
 PING_SECONDS = 1.0
 WAITING = "The Dask cluster has no workers, so ridgedask is waiting for one. Ctrl-C gives up."
 LOST = "The Dask scheduler was lost ({}). Start it again, and rerun: a fit with a checkpoint resumes."
+# Workers that are started together arrive a moment apart.
+GATHERING_SECONDS = 1.0
 
 
-class Watch:
-    """Dask notices a closed connection by itself, but waits for ever on a scheduler that is frozen."""
+class _Watch:
+    """Makes calls to the cluster while it pings the scheduler, since Dask would wait for ever on one that froze."""
 
     def __init__(self, client: Client) -> None:
         self._client: Any = client
@@ -137,7 +139,7 @@ def _admission(most: int) -> Iterator[None]:
 
 
 @contextmanager
-def outside_the_pool(may_wait: bool) -> Iterator[None]:
+def _outside_the_pool(may_wait: bool) -> Iterator[None]:
     """Give the calling task's place in the worker's pool of threads to the tasks that it is about to wait for.
 
     The worker then also starts further callers. So that their memory does not add up, those that `may_wait` go on
@@ -150,7 +152,7 @@ def outside_the_pool(may_wait: bool) -> Iterator[None]:
         yield
 
 
-def _present_workers(client: Any) -> list[dict[str, Any]]:
+def _workers_of(client: Any) -> list[dict[str, Any]]:
     """`scheduler_info` may return the Client's periodic copy instead, which lists five workers at most."""
     return list(client.sync(client.scheduler.identity, n_workers=-1)["workers"].values())
 
@@ -168,7 +170,7 @@ def _worker_room(dask_worker: Any) -> tuple[tuple[str, int], int, int]:
     return (socket.gethostname(), os.stat(folder).st_dev), free, allowed
 
 
-def room_on_disks(client: Client) -> int:
+def _room_on_disks(client: Client) -> int:
     """Workers on one machine may share a disk."""
     disks: dict[Any, int] = {}
     for disk, free, allowed in client.run(_worker_room, on_error="ignore").values():
@@ -207,7 +209,7 @@ async def _probe(windows: list[Any]) -> str:
     return await asyncio.to_thread(_first_fault, windows)
 
 
-def check_stores(client: Client, sources: Sequence[Source]) -> None:
+def _check_stores(client: Client, sources: Sequence[Source]) -> None:
     """Every worker reads the first value of each store."""
     graph = Graph()
     windows = [each.window(slice(0, 1), slice(0, 1), graph) for each in sources if each.layout.access == "store"]
@@ -218,10 +220,6 @@ def check_stores(client: Client, sources: Sequence[Source]) -> None:
         raise StoreError(f"{min(faults.values())} ({len(faults):,} of the workers found that, such as {min(faults)}.)")
 
 
-# Workers that are started together arrive a moment apart.
-GATHERING_SECONDS = 1.0
-
-
 def _tick(result: Any) -> None: ...
 
 
@@ -229,7 +227,7 @@ class Cluster(Executor):
     """The workers are checked against this process and the `sources` before they get their first task."""
 
     def __init__(self, client: Client, memory_limit: int | None, sources: Sequence[Source] = ()) -> None:
-        self._client, self._watched, self._sources, self._is_checked = client, Watch(client), sources, False
+        self._client, self._watched, self._sources, self._is_checked = client, _Watch(client), sources, False
         self._futures: weakref.WeakKeyDictionary[DaskFuture[Any], Any] = weakref.WeakKeyDictionary()
         self._held = ExitStack()
         present = self._present_workers()
@@ -244,7 +242,7 @@ class Cluster(Executor):
         self._offered = offered * len(present)
 
     def _present_workers(self) -> list[dict[str, Any]]:
-        while not (present := self._watched(_present_workers, self._client)):
+        while not (present := self._watched(_workers_of, self._client)):
             self._watched.note_workers(0)
             # An adaptive cluster starts a worker only for a task.
             request = self._client.submit(int, pure=False)
@@ -257,15 +255,15 @@ class Cluster(Executor):
 
     def _room_for_tiles(self) -> int:
         self._watched(check_versions, self._client)
-        return int((1 - WORKER_TASK_SHARE) * self._offered) + self._watched(room_on_disks, self._client)
+        return int((1 - WORKER_TASK_SHARE) * self._offered) + self._watched(_room_on_disks, self._client)
 
     def _send(self, tasks: dict[Any, Any], keys: list[Any]) -> list[Any]:
         if not self._is_checked:
             self._watched(check_versions, self._client)
-            self._watched(check_stores, self._client, self._sources)
+            self._watched(_check_stores, self._client, self._sources)
             # The tasks of a Dask array may themselves be fits, which must not wait behind the one that needs them.
             may_wait = all(each.layout.access != "graph" for each in self._sources)
-            self._held.enter_context(outside_the_pool(may_wait))
+            self._held.enter_context(_outside_the_pool(may_wait))
             self._is_checked = True
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")

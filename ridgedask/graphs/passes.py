@@ -23,7 +23,7 @@ Check = Callable[[Array, int], Array]
 
 @dataclass(frozen=True)
 class Pass:
-    """Feed `x` to `start(run)`, beside some columns of each companion. A companion may be absent."""
+    """Feed `x` to the accumulator `start(run)`, with some columns of each companion: y, weights, folds or None."""
 
     sweep: Sweep
     x: Source
@@ -31,7 +31,7 @@ class Pass:
     companions: list[tuple[Source | None, slice, Check]] = field(default_factory=list)
 
     def add_task(self, graph: Graph, lines: slice, start: Any) -> TaskRef:
-        """`start` is the handle of this pass's own."""
+        """Add the task for a run of `lines`. `start` is `self.start`, or a reference to a shared copy of it."""
         sweep, breadth = self.sweep, self.x.layout.shape[1 - self.sweep.axis]
         rows, columns = (lines, slice(0, breadth)) if sweep.axis == ROWS else (slice(0, breadth), lines)
         pace = sweep.slab, sweep.concurrency, sweep.blas_threads, sweep.nonzeros
@@ -52,13 +52,13 @@ def as_vector(block: Array, row: int) -> Array:
     return block[:, 0]
 
 
-def checked_targets(first_column: int | None, block: Array, row: int) -> Array:
+def _checked_targets(first_column: int | None, block: Array, row: int) -> Array:
     refuse_non_finite(block, "y", row, first_column)
     return block
 
 
 def target_check(y: Source, targets: slice) -> Check:
-    return partial(checked_targets, None if y.is_vector else targets.start)
+    return partial(_checked_targets, None if y.is_vector else targets.start)
 
 
 def over_rows(sweep: Sweep, data: Dataset, targets: slice, start: Start) -> Pass:

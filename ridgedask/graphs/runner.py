@@ -24,7 +24,7 @@ AddTask = Callable[[Graph, slice], TaskRef]
 
 
 class Progress:
-    """Follows the passes. This one shows nothing, and so needs no `advance`."""
+    """Is told of each pass. This base class shows nothing, and so needs no `advance`."""
 
     advance: Advance = None
 
@@ -34,7 +34,7 @@ class Progress:
 
 
 class Ledger:
-    """Keeps the finished results of one pass, whose first `done` lines an earlier run left. This one keeps nothing."""
+    """A checkpoint's view of one pass, of which an earlier fit did `done` lines. This base class keeps nothing."""
 
     done = 0
 
@@ -42,7 +42,7 @@ class Ledger:
         return iter(())
 
     def keep(self, lines: slice, result: Logged) -> None:
-        """It replaces any that began at the same line."""
+        """Store a result, in place of any earlier one that began at the same line."""
 
 
 def _waves(sweep: Sweep) -> Iterator[list[slice]]:
@@ -51,7 +51,7 @@ def _waves(sweep: Sweep) -> Iterator[list[slice]]:
 
 
 def _rest_of(sweep: Sweep, done: int) -> Sweep:
-    """Under the plan that did the first lines, these are its remaining waves."""
+    """The sweep without its first `done` lines. Under the same plan, its waves are the ones that were left."""
     if not done:
         return sweep
     length = int(sweep.runs[-1])

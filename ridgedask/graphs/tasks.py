@@ -23,11 +23,14 @@ from ridgedask.sources.dataset import refuse_non_finite
 from ridgedask.sources.log import Logged, logged
 
 _thread = threading.local()
+Start = Callable[[slice], Any]
 
 
 class Accumulator(Protocol):
-    """`add` takes a slab of rows and the same rows of each companion, or a slab of columns, its first, and
-    those rows of each companion.
+    """What a task feeds its slabs to.
+
+    By rows it calls `add(slab, *companions)`, and by columns `add(slab, first_column, *companions)`. Each companion,
+    such as y or the weights, is cut to the slab's lines.
     """
 
     add: Callable[..., None]
@@ -35,9 +38,6 @@ class Accumulator(Protocol):
     def is_finite(self) -> bool: ...
 
     def result(self) -> Any: ...
-
-
-Start = Callable[[slice], Any]
 
 
 @dataclass(frozen=True)
@@ -181,8 +181,8 @@ def _slot(pace: tuple[int, int]) -> Iterator[None]:
 def taking_turns(concurrency: int, threads: int) -> Iterator[None]:
     """Run as one of at most `concurrency` tasks, in order of arrival, with `threads` for BLAS.
 
-    Tasks at another pace wait, since they have divided the memory in another way, and BLAS has one thread count.
+    Tasks with other such numbers wait, since their plan divides the memory otherwise, and BLAS has one thread count.
     """
-    # Bad values are found in the small result, and only then sought in the slab.
+    # NumPy need not warn: `is_finite` sees a bad value in the result, and only then is the slab searched for it.
     with _slot((concurrency, threads)), blas_threads(threads), np.errstate(all="ignore"):
         yield

@@ -19,6 +19,8 @@ from ridgedask.sources.log import ReadLog
 
 # Tile (i, j), for i >= j, as an argument of a task in the graph: a handle, or from `later`.
 TileAt = Callable[[Graph, int, int], Any]
+# The piece of Z in a strip and a row of tiles, from `later`.
+Piece = Callable[[Graph, slice, int], Any]
 
 
 def triangle(count: int) -> list[tuple[int, int]]:
@@ -222,10 +224,6 @@ class TiledFactor(Factor):
         return np.concatenate(found)
 
 
-# The piece of Z in a strip and a row of tiles, from `later`.
-Piece = Callable[[Graph, slice, int], Any]
-
-
 def _read(reader: Reader, rows: slice, columns: slice) -> Array:
     return reader.read(rows, columns)
 
@@ -243,16 +241,16 @@ def with_the_rest(parts: list[tuple[int, Array]], store: TileStore) -> list[tupl
 def tiled_product(
     store: TileStore, edges: Array, strips: list[slice], piece: Piece, line_bytes: int
 ) -> tuple[TiledMatrix, ReadLog]:
-    """Each strip is a wave, whose pieces are read once. `line_bytes` of X stand behind a column of Z.
+    """Z Zᵀ, with a wave for each strip of Z's columns. `line_bytes` of X stand behind a column of Z.
 
-    Also gives the log of that reading. It is whole, since a piece is also read for each of the store's rows of tiles
-    that `edges` leave out. Those come last.
+    Also gives the log of that reading. So that its fingerprint covers all of X, a piece is also read for each of the
+    store's rows of tiles that `edges` leave out. Those come last.
     """
     count, pairs = len(store.edges) - 1, triangle(len(edges) - 1)
     previous, log = Batch([None] * len(pairs), lambda: None), ReadLog()
 
     def wait(batch: Batch) -> None:
-        """Its handles are the tiles, and then the logs of its pieces."""
+        """The batch's handles are the tiles, and then the logs of its pieces."""
         batch.wait()
         for each in store.fetch(batch.handles[len(pairs) :]):
             log.update(each)

@@ -112,7 +112,7 @@ def _scaled_sparse(lines: Sparse, columns: Array, view: ColumnView) -> ScaledCol
 
 
 def _scaled_groups(x: Array | Sparse, start: int, view: ColumnView, buffer: SlabBuffer) -> Iterator[ScaledColumns]:
-    """One slab for dense columns start... of X. For CSC, the columns that must be dense, and then the others."""
+    """For the columns of X from `start`: one group if dense. For CSC, those that must be dense, then the others."""
     columns = np.arange(start, start + x.shape[1])
     if not issparse(x):
         yield _scaled_dense(x, columns, view, buffer)
@@ -214,11 +214,11 @@ class KernelAccumulator:
         self._trace = self._scaled_trace = 0.0
         self._product = product(self._matrix)
         self._for_floats = Float64Product(self._matrix) if product.needs_integers else self._product
-        # This is v: centring a sparse or integer slab takes v uᵀ + u vᵀ from its product, with u for the used rows.
+        # Sparse and integer slabs are centred at the end, by subtracting v uᵀ + u vᵀ. This is v; u masks the used rows.
         self._centring = np.zeros(len(self._matrix))
 
     def _multiply_integers(self, scaled: ScaledColumns) -> None:
-        """Shifted by the integers nearest their means, the columns stay whole, and lose under two bits to centring."""
+        """Shifted by the integers nearest their means, the columns stay integers, and centring costs two bits."""
         offsets = (scaled.mean.shift - np.rint(scaled.mean.value) + scaled.mean.remainder) * scaled.scales
         whole = np.add(scaled.z, offsets, out=np.empty_like(scaled.z, np.float32), casting="same_kind")
         whole[~self._view.used] = 0.0

@@ -29,7 +29,7 @@ class DiagonalMoments(GramMoments):
 
 @checkpoint_key("DiagonalAccumulator")
 class DiagonalAccumulator:
-    """Costs 2 p t flops a row."""
+    """Sums the means, Xᵀy and the diagonal of XᵀX. Costs 2 p t flops a row."""
 
     def __init__(self, rows: slice) -> None:
         self._buffer = SlabBuffer()
@@ -63,6 +63,8 @@ class ColumnFacts:
 
 @checkpoint_key("ColumnAccumulator")
 class ColumnAccumulator(KernelAccumulator):
+    """Finds how each column is centred and scaled, and forms no kernel."""
+
     def __init__(self, view: ColumnView, columns: slice) -> None:
         super().__init__(view, False, columns, side=0)
         self._scalings: list[Array] = []

@@ -29,7 +29,7 @@ from ridgedask.model import Array
 
 
 def lift_for(diagonal: Array, fit_intercept: bool) -> float:
-    """Centring leaves a null vector. This constant lifts it to a typical eigenvalue, lest it seem ill conditioning."""
+    """A constant to add to K. It raises the zero eigenvalue that centring leaves, which would look ill-conditioned."""
     return float(np.median(diagonal)) / len(diagonal) if fit_intercept else 0.0
 
 
@@ -81,7 +81,7 @@ class DualSystem:
     ) -> None:
         self.kernel, self.lift, self.weights, self.block = kernel, lift, weights, block
         self.fit_intercept, self.unit = fit_intercept, unit
-        self.border = with_ones(block.values, fit_intercept)
+        self.border = _with_ones(block.values, fit_intercept)
         self.border_penalty = np.append(block.penalty, np.zeros(int(fit_intercept)))
         deviations = np.sqrt(blas.column_squares(block.values) / len(weights))
         relative_means = block.means / np.where(deviations > 0, deviations, np.inf)
@@ -121,7 +121,7 @@ class DualSystem:
         return DualSolution(self, y, alphas)
 
 
-def with_ones(values: Array, fit_intercept: bool) -> Array:
+def _with_ones(values: Array, fit_intercept: bool) -> Array:
     return np.hstack([values, np.ones((len(values), int(fit_intercept)))])
 
 
@@ -145,7 +145,7 @@ class DualProgress(ABC):
 
 
 class DualSolution(DualProgress):
-    """Refines w += Zᵀδa with residuals taken from w, since refining a alone cannot mend w's rounding."""
+    """Refines w += Zᵀδa with residuals taken from w, since refining a alone cannot undo w's rounding."""
 
     def __init__(self, system: DualSystem, y: Array, alphas: Array) -> None:
         targets, width = len(alphas), system.border.shape[1]
@@ -206,14 +206,12 @@ class DualSolution(DualProgress):
         self.error[targets], self.floor[targets] = ROUNDING * error / size, ROUNDING * floor / size
 
 
-# The dual without squaring: X compressed to an equivalent design that fits in memory.
-#
-# With Z = U Σ Vᵀ known through the QR factor of Zᵀ, the design [B | U Σ] has the same fits and the same
-# penalty as X. B holds the largest columns as they are, so columns in mixed units keep their digits.
-
-
 class CompressedDesign:
-    """[B | U Σ] (n, k + r) on the used rows, with its penalties. Costs an n x n SVD."""
+    """X compressed, without squaring, to [B | U Σ] (n, k + r) on the used rows. Costs an n x n SVD.
+
+    With Z = U Σ Vᵀ known through the QR factor of Zᵀ, this design has the same fits and the same penalty as X.
+    B holds the largest columns as they are, so columns in mixed units keep their digits.
+    """
 
     def __init__(self, sums: KernelSums, used: Array, features: int) -> None:
         self.block, self.noise = sums.block, noise_level(features, len(sums.matrix))

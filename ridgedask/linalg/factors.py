@@ -42,7 +42,7 @@ class Factor(ABC):
         return self.expand(self.whiten(right))
 
 
-def unit_diagonal(matrix: Array, ridge: Array | float = 0.0) -> tuple[Array, Array]:
+def _unit_diagonal(matrix: Array, ridge: Array | float = 0.0) -> tuple[Array, Array]:
     """A column-major copy of matrix + diag(ridge) scaled to a unit diagonal, and the scales."""
     diagonal = np.maximum(matrix.diagonal(), 0.0) + ridge
     scales = np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
@@ -57,7 +57,7 @@ class CholeskyFactor(Factor):
 
     def __init__(self, matrix: Array, ridge: Array) -> None:
         self.size = self.rank = len(matrix)
-        self._lower, scales = unit_diagonal(matrix, ridge)
+        self._lower, scales = _unit_diagonal(matrix, ridge)
         self._scales = scales[:, None]
         norm = lapack.dlange("1", self._lower)
         if not blas.cholesky_in_place(self._lower):
@@ -78,7 +78,7 @@ class CholeskyFactor(Factor):
 
 
 class SymmetricMatrix(Protocol):
-    """Held in this process, or cut into tiles that no process holds."""
+    """A matrix that is held in this process, or cut into tiles that no process holds."""
 
     @property
     def values(self) -> Array | None:
@@ -135,7 +135,7 @@ def gram_rank(matrix: Array, eps: float = blas.EPS) -> int:
 
 
 def _pivoted(matrix: Array, eps: float = blas.EPS) -> tuple[Array, Array, int, Array]:
-    lower, scales = unit_diagonal(matrix)
+    lower, scales = _unit_diagonal(matrix)
     return lower, scales, *blas.pivoted_cholesky_in_place(lower, 4 * eps * max(len(matrix), 64))
 
 
@@ -221,7 +221,8 @@ class FactorFamily:
     """
 
     def __init__(self, factorise: Callable[[float], Factor], penalty: Array, most_direct: float) -> None:
-        # Its owner's method. A cycle would keep their matrices until the garbage collector's next round.
+        # `factorise` is a method of the system that holds this family. A strong reference would make a cycle, which
+        # keeps their matrices until the garbage collector's next round.
         self._factorise, self._penalty, self._most_direct = WeakMethod(factorise), penalty, most_direct
         self._latest: dict[float, Factor] = {}
 

@@ -31,7 +31,7 @@ def _scrambled(positions: Array, axis: int) -> Array:
 
 
 def _factors(positions: Array, axis: int) -> Array:
-    """Between -1 and 1."""
+    """A fixed pseudo-random factor between -1 and 1 for each position."""
     return _scrambled(positions, axis).view(np.int64) * 2.0**-63
 
 
@@ -79,7 +79,7 @@ class Fingerprint:
         return Fingerprint(cells, self.value + other.value, math.hypot(self.slack, other.slack))
 
     def differs_from(self, other: "Fingerprint") -> bool:
-        """For the same cells."""
+        """Whether two reads of the same cells differ by more than rounding."""
         return abs(self.value - other.value) > self.slack + other.slack
 
 

@@ -25,6 +25,11 @@ FAR = 64.0
 NEGLIGIBLE = -40.0
 # Entries may differ from their mirror images by this share of the largest, as they do after float32 arithmetic.
 ASYMMETRY = 1e-5
+# Nystrom's own error is taken to be at least this, so smaller rounding errors are not reported.
+NOTICEABLE = 1e-3
+SWAMPED = "The kernel's values are so large beside alpha that rounding swamps it. Rescale X, or use a larger alpha."
+# The square matrices that an eigendecomposition holds at its peak.
+SPECTRUM_MATRICES = 5
 
 
 def linear(a: Array, b: Array) -> Array:
@@ -128,7 +133,7 @@ class Kernel:
         return self.kind if isinstance(self.kind, str) else "callable"
 
     def entry_flops(self, features: int) -> float:
-        """Nothing is known of a callable, so it counts as dear."""
+        """Nothing is known of a callable, so it counts as too costly to compute twice."""
         return NAMED[self.name][2] * features + 100 if self.name in NAMED else np.inf
 
     def shifted(self, rows: Array) -> Array:
@@ -140,7 +145,9 @@ class Kernel:
         a = self.shifted(a)
         other = a if b is None else self.shifted(b)
         with np.errstate(all="ignore"):
-            values = NAMED[self.name][0](a, other, **self.parameters) if self.name in NAMED else self._own(a, other)
+            values = (
+                NAMED[self.name][0](a, other, **self.parameters) if self.name in NAMED else self._of_callable(a, other)
+            )
             is_finite = np.isfinite(values.sum())
         if not is_finite:
             raise InputError(
@@ -151,7 +158,7 @@ class Kernel:
             return symmetrised(values, None, np.abs(values).max(), "The callable kernel", None)
         return values
 
-    def _own(self, a: Array, b: Array) -> Array:
+    def _of_callable(self, a: Array, b: Array) -> Array:
         """The callable gets copies, since the rows may be the user's own or the model's."""
         values = np.array(self.kind(a.copy(), b.copy(), **self.parameters), order="F")
         if values.shape != (len(a), len(b)) or values.dtype.kind not in "biuf":
@@ -194,15 +201,10 @@ class KernelModel:
         return LinearModel(coef, self.intercept - (0.0 if self.kernel.shift is None else self.kernel.shift @ coef))
 
 
-# An approximation is not expected to be closer than this.
-NOTICEABLE = 1e-3
-SWAMPED = "The kernel's values are so large beside alpha that rounding swamps it. Rescale X, or use a larger alpha."
-
-
 @checkpoint_key("FeatureMap")
 @dataclass(frozen=True)
 class NystromFeatures:
-    """x -> k(x, landmarks) root, where root rootᵀ is the pseudo-inverse of the landmarks' own kernel.
+    """A `FeatureMap`: x -> k(x, landmarks) root, where root rootᵀ is the pseudo-inverse of the landmarks' kernel.
 
     That kernel's eigenvalues are known to within `noise`, and none is below `least`.
     """
@@ -254,10 +256,6 @@ class NystromFeatures:
         for span in blas.spans(count, step):
             values[:, span] = self.kernel(rows, self.landmarks[span])
         return values
-
-
-# The square matrices that an eigendecomposition holds at its peak.
-SPECTRUM_MATRICES = 5
 
 
 def with_intercept(solution: Array, ones: Array, scales: Array, inverse_diagonal: Callable[[], Array]) -> Solved:

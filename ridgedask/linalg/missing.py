@@ -1,4 +1,8 @@
-"""Count the gaps of X, and summarise rows so that their gaps can be filled again with the pooled means."""
+"""Count the gaps of X, and summarise rows so that their gaps can be filled again with the pooled means.
+
+Such a summary is of [X with its gaps filled | a mask for each column with gaps], so other means are a change of basis,
+and the summaries of separate rows still add up to that of one fit.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -85,7 +89,7 @@ class Tally:
             self._by_row = [sum(self._by_row, part.by_row)]
 
     def is_finite(self) -> bool:
-        """A census names an infinity itself."""
+        """`Census.of` has already refused any infinity."""
         return True
 
     def result(self) -> Census:
@@ -122,11 +126,6 @@ def filled(x: Array, means: Array, keeps_gaps: bool) -> Array:
         np.copyto(values, means, where=np.isnan(x))
     values[:, np.isnan(means)] = 0.0
     return values
-
-
-# Summaries whose gaps can be filled again, so that those of separate rows still add up to that of one fit.
-#
-# The moments are of [X with its gaps filled | a mask for each column with gaps]. Other means are a change of basis.
 
 
 @dataclass(frozen=True)
@@ -228,7 +227,7 @@ def without_masks(moments: Moments, gaps: Gaps | None) -> Moments:
 
 
 def selected(moments: Moments, gaps: Gaps | None, features: Array) -> tuple[Moments, Gaps | None]:
-    """Rows that were dropped stay dropped."""
+    """The summary of some features. Rows that were dropped for a gap in another feature stay dropped."""
     if gaps is None:
         return moments.select(features), None
     fewer = replace(gaps, in_features=gaps.in_features[features], observed=gaps.observed[features])

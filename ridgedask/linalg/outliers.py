@@ -96,7 +96,7 @@ class MagnitudeAccumulator:
         self._found = found if self._found is None else self._found + found
 
     def is_finite(self) -> bool:
-        """The fit has seen these values."""
+        """The fit has already refused values that are not finite."""
         return True
 
     def result(self) -> Magnitudes | None:

@@ -11,7 +11,7 @@ from ridgedask.linalg.accumulate import SlabBuffer
 from ridgedask.model import Array, LinearModel
 
 
-def as_float64(x: Array, buffer: SlabBuffer) -> Array:
+def _as_float64(x: Array, buffer: SlabBuffer) -> Array:
     """x (m, c) in a form that BLAS takes. NumPy's other matmul loops are far slower, and integers overflow."""
     if issparse(x) or (x.dtype == np.float64 and (x.flags.c_contiguous or x.flags.f_contiguous)):
         return x
@@ -47,7 +47,7 @@ class RowPredictor:
 
     def add(self, x: Array) -> None:
         self._latest = slice(self._latest.stop, self._latest.stop + x.shape[0])
-        self._out[self._latest] = self._model.predict(as_float64(x, self._buffer))
+        self._out[self._latest] = self._model.predict(_as_float64(x, self._buffer))
 
     def is_finite(self) -> bool:
         return bool(np.isfinite(self._out[self._latest]).all())
@@ -67,7 +67,7 @@ class ColumnPredictor:
         self._sum = np.zeros((rows, len(model.intercept))) + (0.0 if columns.start else model.intercept)
 
     def add(self, x: Array, start: int, coef: Array | None = None) -> None:
-        self._sum += as_float64(x, self._buffer) @ (self._coef[start : start + x.shape[1]] if coef is None else coef)
+        self._sum += _as_float64(x, self._buffer) @ (self._coef[start : start + x.shape[1]] if coef is None else coef)
 
     def is_finite(self) -> bool:
         return bool(np.isfinite(self._sum).all())
@@ -86,7 +86,7 @@ class Scorer:
         self._finite = True
 
     def add(self, x: Array, y: Array, weights: Array | None) -> None:
-        fitted = x if self._model is None else self._model.predict(as_float64(x, self._buffer))
+        fitted = x if self._model is None else self._model.predict(_as_float64(x, self._buffer))
         sums = self._measure(y, fitted, weights)
         arrays = fitted, *(each for each in vars(sums).values() if isinstance(each, np.ndarray))
         self._finite = all(np.isfinite(each).all() for each in arrays)

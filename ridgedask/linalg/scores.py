@@ -16,6 +16,7 @@ from ridgedask.units import counted
 LEAST_SPREAD = 1e-150
 # About this many predictions of each row are scored at a time, since each takes several temporaries.
 SCORED_AT_ONCE = 1024
+ScoreError = tuple[Array, Array | float]
 
 
 def alphas_at_once(targets: int) -> int:
@@ -63,7 +64,7 @@ class ErrorSums(MomentSums):
 
     @staticmethod
     def joined(parts: "list[ErrorSums]") -> "ErrorSums":
-        """Those of the same rows for one group of alphas after another."""
+        """Stack the sums that the same rows gave for consecutive groups of alphas."""
         names = "ff", "fy", "squared", "absolute"
         sums: dict[str, Any] = {name: np.vstack([getattr(each, name) for each in parts]) for name in names}
         shifts, remainders = zip(*((each.fit_mean.shift, each.fit_mean.remainder) for each in parts), strict=True)
@@ -138,9 +139,6 @@ def _balanced_accuracy(sums: HitSums) -> Array:
     """The mean recall of the classes that are present."""
     present = sums.totals > 0
     return np.mean(sums.hits[..., present] / sums.totals[present], axis=-1, keepdims=True)
-
-
-ScoreError = tuple[Array, Array | float]
 
 
 def _error_in_share(sums: MomentSums, error_estimate: Array, variance: Array) -> ScoreError:
@@ -260,7 +258,7 @@ class Scoring:
         return ErrorSums.of(y, fitted, weights)
 
     def measure_about(self, mean: Mean, y: Array, groups: Iterable[Array], weights: Array | None) -> Any:
-        """The same for predictions less `mean`, which is added back only if the score depends on it.
+        """As `measure`, for predictions less `mean`, which is added back only if the score depends on it.
 
         They come as (m, some alphas, t), for one group of alphas after another.
         """

@@ -1,7 +1,7 @@
 """The primal system (XᵀX + alpha diag(penalty)) w = Xᵀy, solved with an estimate of its error.
 
 The estimate pushes random vectors the size of the rounding errors through the factor. Unlike a bound
-from the condition number it sees the user's units, and it does not cry wolf on easy problems.
+from the condition number it sees the user's units, and it raises no false alarm on easy problems.
 """
 
 from abc import ABC, abstractmethod
@@ -42,7 +42,7 @@ def spread(factor: Factor, noise: Array) -> Array:
     return blas.column_norms(factor.solve(noise[:, None] * probes(factor.size)).T)
 
 
-def root_spread(factor: Factor) -> Array:
+def _root_spread(factor: Factor) -> Array:
     """The size of each entry of W e, (size,), for independent errors e of size one."""
     return blas.column_norms(factor.expand(probes(factor.rank)).T)
 
@@ -111,7 +111,7 @@ class GramSystem(System):
     """Solves from XᵀX (p, p) by Cholesky. The error grows with the square of X's condition number."""
 
     name = "cholesky"
-    # That of XᵀX's entries.
+    # The relative rounding error of XᵀX's entries.
     rounding = ROUNDING
 
     def __init__(self, gram: SymmetricMatrix, penalty: Array, share_factors: bool = False) -> None:
@@ -145,7 +145,7 @@ class GramSystem(System):
         scales = np.sqrt(self.norms**2 + alpha * self.penalty)
         error = np.outer(spread(factor, self.rounding * scales), weighted_norms(scales, coef))
         if factor.slack > 1:
-            error += np.outer(blas.EPS * factor.slack * root_spread(factor), fitted)
+            error += np.outer(blas.EPS * factor.slack * _root_spread(factor), fitted)
         return error
 
 
@@ -188,5 +188,5 @@ class RootSystem(System):
         return coef, error + self.space.drift_of(coef)
 
     def _solve_error(self, factor: Factor, alpha: float, coef: Array, fitted: Array) -> Array:
-        first_order = np.outer(root_spread(factor), weighted_norms(self.norms, coef) + fitted)
+        first_order = np.outer(_root_spread(factor), weighted_norms(self.norms, coef) + fitted)
         return ROUNDING * (first_order + np.outer(spread(factor, self.norms), fitted))

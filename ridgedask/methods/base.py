@@ -261,7 +261,7 @@ class Method(Protocol):
         """The passes of a fit, or for a `SearchSpec` of a search. Reads nothing. May raise MemoryLimitError."""
 
     def fit(self, job: Job, alphas: Array) -> Fit:
-        """For one alpha for each target."""
+        """Run the planned fit, with `alphas` (t,)."""
 
     def held_out(self, job: SearchJob) -> Iterator[Scored]:
         """The scores of each candidate in turn. A linear method has one."""

@@ -50,7 +50,7 @@ def job_for(method: Method, data: Dataset, spec: FitSpec, runner: Runner) -> Job
     if not isinstance(spec, SearchSpec):
         return Job(data, spec, method.plan(planner_for(data, runner.resources), spec), runner)
     if spec.folds is None:
-        check_leave_one_out(data, runner)
+        _check_leave_one_out(data, runner)
     folds = spec.folds and checked_folds(spec.folds, data, spec.scoring, runner)
     planner = planner_for(data, runner.resources, *([folds.labels] if folds and folds.labels else []))
     spec = replace(spec, folds=folds)
@@ -148,7 +148,7 @@ def _count_positive(block: Array, row: int) -> int:
     return int(np.count_nonzero(checked_weights(block, row)))
 
 
-def check_leave_one_out(data: Dataset, runner: Runner) -> None:
+def _check_leave_one_out(data: Dataset, runner: Runner) -> None:
     rows = data.x.shape[0]
     if data.weights is not None:
         rows = sum(count for _, count in runner.scan(data.weights, slice(0, 1), _count_positive))

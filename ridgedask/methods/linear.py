@@ -24,7 +24,7 @@ LAZY_SHARE = 0.5
 FORMS: dict[str, Callable[..., Method]] = {"primal": Primal, "dual": Dual}
 
 
-def cheaper_form(n: int, p: int, t: int) -> tuple[str, str]:
+def _cheaper_form(n: int, p: int, t: int) -> tuple[str, str]:
     """The form that takes less time, and why."""
     primal, dual = f"the primal's {p:,} x {p:,}", f"the dual's {n:,} x {n:,}"
     if p <= n:
@@ -66,9 +66,9 @@ def with_room_for_search(planner: Planner, spec: SearchSpec) -> Planner:
 
 
 def _first_that_fits(spec: FitSpec, planner: Planner) -> Schedule:
-    """Of: either form with its matrix in this process, the dual with lazy coefficients, and tiles."""
+    """Tries in turn: either form with its matrix on the client, the dual with lazy coefficients, and tiles."""
     (n, p, t), asked = planner.shape, spec.form
-    form, reason = cheaper_form(n, p, t) if asked == "auto" else (asked, f'form="{asked}" was asked for')
+    form, reason = _cheaper_form(n, p, t) if asked == "auto" else (asked, f'form="{asked}" was asked for')
     held, other = planner.keeping(8 * (p + 4) * t), "dual" if form == "primal" else "primal"
     options = [(False, held, form, reason)]
     if asked == "auto" and not planner.x.mapped_width:

@@ -100,7 +100,7 @@ def _along_the_better_axis(
     return by_columns if by_columns and by_columns.seconds < 0.7 * sweep.seconds else sweep
 
 
-def plan_predictions(x: Layout, targets: int, resources: Resources, model: ModelCost) -> Sweep:
+def _plan_predictions(x: Layout, targets: int, resources: Resources, model: ModelCost) -> Sweep:
     work = replace(model.by_rows(x.shape[COLUMNS], targets), result_line_bytes=8 * targets)
     sparse = model.sparse(x.shape[COLUMNS], targets)
     return _along_the_better_axis(lambda: plan_either(x, resources, work, sparse), x, resources, model, targets)
@@ -121,7 +121,7 @@ def _plan_scores_of_predictions(planner: Planner, targets: int) -> Sweep:
     return planner.by_rows(Workload("scores", ROWS, 300 * targets, 56 * targets, 200 * targets), targets)
 
 
-def schedule_scores(planner: Planner, separable: bool, model: ModelCost) -> Schedule:
+def _schedule_scores(planner: Planner, separable: bool, model: ModelCost) -> Schedule:
     """`separable` scores can be taken for a block of targets at a time."""
     targets = planner.y.shape[COLUMNS]
 
@@ -187,7 +187,7 @@ def linear_model(linear: LinearModel) -> Model:
 
 
 def prediction_pass(model: Model, x: Source, resources: Resources) -> Pass:
-    sweep = plan_predictions(x.layout, model.targets, resources, model.cost(resources))
+    sweep = _plan_predictions(x.layout, model.targets, resources, model.cost(resources))
     return model.applied(slice(0, model.targets), x, sweep, resources)
 
 
@@ -200,7 +200,7 @@ def streamed_scores(scoring: Scoring, runner: Runner, model: Model, data: Datase
     """One for each target, or one for all. Takes a pass for each block of targets."""
     resources, measure, found, spreads = runner.resources, scoring.measure, [], []
     model = replace(model, linear=scoring.to_score(model.linear))
-    schedule = schedule_scores(planner_for(data, resources), not scoring.counts_hits, model.cost(resources))
+    schedule = _schedule_scores(planner_for(data, resources), not scoring.counts_hits, model.cost(resources))
     for block in between(schedule.targets):
         sweep = schedule.sweep("model")
         if sweep.axis == ROWS:

@@ -25,7 +25,7 @@ from ridgedask.sources.views.transformed import Filled
 
 
 def summary_of(data: Dataset, kind: str, missing: str, runner: Runner) -> tuple[Moments, Gaps | None, Schedule]:
-    """With the schedule that could be known, and refused, before X was read."""
+    """The summary, its gaps, and the schedule as it was planned before X was read."""
     schedule = _plan_summary(planner_for(data, runner.resources), kind)
     if missing == "raise":
         return _read(data, kind, schedule, runner), None, schedule

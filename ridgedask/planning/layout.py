@@ -52,7 +52,7 @@ class Nonzeros:
 
 @dataclass(frozen=True)
 class Layout:
-    """Chunk boundaries along each axis, and how a chunk is had.
+    """Chunk boundaries along each axis, and the `access` by which a task gets a chunk.
 
     A window in "memory" is a free view. A task decodes the chunks of a "store" one at a time.
     The blocks of a "graph" are other tasks' results, all held at once.
@@ -72,10 +72,12 @@ class Layout:
     chunk_copies: int = 2
     # Set if windows are expanded from sparse values, to what a reader holds in place of dense chunks.
     sparse_bytes: int | None = None
-    # Set if readers give sparse slabs too. `replace` drops it, so a view offers them only by saying so.
+    # Set if readers give sparse slabs too. `dataclasses.replace` resets it to None, so the layout of a view,
+    # which may not keep zeros as zeros, is dense unless the view calls `offering`.
     nonzeros: Nonzeros | None = field(default=None, init=False)
 
     def offering(self, nonzeros: Nonzeros | None) -> "Layout":
+        """A copy whose readers give sparse slabs, or for None only dense ones."""
         layout = replace(self)
         object.__setattr__(layout, "nonzeros", nonzeros)
         return layout
@@ -146,7 +148,8 @@ class Layout:
 class Resources:
     """`processes` that each have `threads` and `limit` bytes, and the limit of the client.
 
-    `room_for_slabs` asks how many bytes can be kept outside that process.
+    The client is the process that called the estimator. It merges the results and solves.
+    `room_for_slabs` asks how many bytes can be kept outside the client.
     """
 
     processes: int

@@ -79,7 +79,7 @@ def choose_target_blocks(targets: int, schedule: Callable[[int], Schedule], is_s
 
 
 def tiled_schedule(planner: Planner, form: str, size: int, needed: int, triangles: int, alphas: int) -> Schedule:
-    """With the pass "tiles", which forms the matrix, for `size` targets at a time and this many distinct `alphas`.
+    """A schedule whose pass "tiles" forms the matrix, for `size` targets at a time and `alphas` distinct alphas.
 
     A solve holds `needed` bytes in this process, and `triangles` of the matrix are kept, such as it and its factor.
     """
@@ -114,7 +114,7 @@ def _as_typed(size: float) -> int:
 
 
 def _tried(plan: Callable[[Planner], object], planner: Planner, named: Shortfall) -> Shortfall:
-    """Follow the refusals upwards from `named`, as a user would have to."""
+    """`named` with a limit that really works: plan again at each limit that a refusal names, until one passes."""
     size = named.enough
     for _ in range(MOST_TRIES):
         limit = _as_typed(size)
@@ -129,7 +129,7 @@ def _tried(plan: Callable[[Planner], object], planner: Planner, named: Shortfall
 
 
 def planned(plan: Callable[[Planner], Planned], planner: Planner) -> Planned:
-    """`plan(planner)`. Each limit that its refusal names has been tried."""
+    """`plan(planner)`. If it is refused, the limit that the message suggests is one that was tried and works."""
     try:
         return plan(planner)
     except MemoryLimitError as refused:

@@ -61,7 +61,7 @@ def _runs(layout: Layout, axis: int, count: int, longest: int) -> Array:
 
 
 def _plan(layout: Layout, resources: Resources, work: Workload, cost: SparseCost, concurrency: int) -> Sweep | None:
-    """With this many tasks at once in each process. None if they do not fit."""
+    """The pass with `concurrency` tasks at once in each process, or None if they do not fit."""
     nonzeros, length, breadth = layout.nonzeros, layout.shape[work.axis], layout.shape[1 - work.axis]
     assert nonzeros is not None
     values = ASSUMED_DENSITY * length * breadth if nonzeros.count is None else nonzeros.count
@@ -70,7 +70,7 @@ def _plan(layout: Layout, resources: Resources, work: Workload, cost: SparseCost
     fixed = waves * work.result_bytes + work.scratch_bytes + cost.scratch_bytes + ACROSS_BYTES * breadth
     fixed += layout.decoding_bytes + work.input_decoding_bytes
     room = (usable - common) / concurrency - fixed
-    # Against the grain, every slab costs a search of the whole array, so it should be as large as it can.
+    # A slab of rows from CSC, or of columns from CSR, costs a search of the whole array, so it should be large.
     is_searched = nonzeros.grain == 1 - work.axis
     wanted = min(2**30 if is_searched else MOST_VALUES, length * breadth if nonzeros.count is None else values)
     capacity = int(min(0.7 * room // VALUE_BYTES, max(wanted, 1)))

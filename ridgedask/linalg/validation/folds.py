@@ -21,7 +21,7 @@ from ridgedask.model import Array
 
 
 class Parts(dict[int, Any]):
-    """Values that merge, by the number of their part. A part with no rows is absent."""
+    """Values that merge, for each part (a set of rows that all splits treat alike). Empty parts are absent."""
 
     def __add__(self, other: "Parts") -> "Parts":
         return Parts(self | other | {key: value + other[key] for key, value in self.items() if key in other})
@@ -115,7 +115,7 @@ class Models:
         return np.tensordot(centred, self.coef[:, alphas], 1)
 
     def predict_rows(self, x: Array) -> Iterator[Array]:
-        """The same for each group of alphas, from rows as they are, which may be sparse."""
+        """`predict` for each group of alphas, from rows as they are, which may be sparse."""
         centred = None if issparse(x) else self.x_mean.subtract_from(x)
         for alphas in self.groups():
             if centred is None:
@@ -191,7 +191,7 @@ def _held_out(test: Moments, ff: Array, fy: Array, squared: Array, error_estimat
 
 
 class RootPath:
-    """The same from QR summaries, which square nothing. Costs a QR factorisation for each alpha."""
+    """As `GramPath`, but from QR summaries, which square nothing. Costs a QR factorisation for each alpha."""
 
     def __init__(self, problem: Problem, alphas: Array, test: Moments | None = None) -> None:
         self._alphas, self.system = alphas, problem.system()
@@ -245,7 +245,7 @@ class FoldScorer:
             self._sums += Parts({split: self._scoring.measure_about(models.y_mean, y[rows], fitted, row_weights)})
 
     def is_finite(self) -> bool:
-        """The first pass has seen these values."""
+        """The first pass has already refused values that are not finite."""
         return True
 
     def result(self) -> Parts:

@@ -1,4 +1,8 @@
-"""Exact leave-one-out in the primal: row i's error is its residual over 1 - h_i, with h the leverage."""
+"""Exact leave-one-out in the primal: row i's error is its residual over 1 - h_i, with h the leverage.
+
+Where h is nearly 1, `Design` takes 1 - h_i = |Q₂[i]|² instead, with Q₂ the orthogonal complement of the penalised
+design. That sum cannot cancel.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +22,8 @@ from ridgedask.model import Array
 
 # Below this, 1 - h has lost too many digits. Leverages sum to at most p + 1, so few rows can get here.
 LEAST_SLACK = 1e-3
+# Where |Q₂[i]| is below this, the other rows may not determine the fit. Up to MOST_REFITS such rows are refitted.
+LEAST_COMPLEMENT, MOST_REFITS = 1e-6, 64
 
 
 @dataclass(frozen=True)
@@ -101,7 +107,7 @@ class LeaveOneOutScorer:
         weights, error_estimate = np.where(is_aside, 0.0, weights), np.zeros(models.coef.shape[1:])
 
         def predictions(alphas: slice) -> Array:
-            """Also fills in their error estimate."""
+            """The leave-one-out predictions. Also fills in their error estimate."""
             errors = (y_centred - models.predict(centred, alphas)) / slack[:, alphas, None]
             if hat.sizes is not None:
                 residual_noise = ROUNDING * np.sqrt(exposure[:, alphas] + hat.mean_leverage) / slack[:, alphas]
@@ -117,7 +123,7 @@ class LeaveOneOutScorer:
         self._first += len(x)
 
     def is_finite(self) -> bool:
-        """The first pass has seen these values."""
+        """The first pass has already refused values that are not finite."""
         return True
 
     def result(self) -> LeftOut | None:
@@ -134,15 +140,6 @@ def error_in_left_out_squares(
     errors, weighted = np.abs(errors), weights[:, None] * noise
     absolute = sizes * (2 * np.einsum("ia,iat->at", weighted, errors) + sizes * (weighted * noise).sum(axis=0)[:, None])
     return absolute + 2 * np.einsum("ia,iat,iat->at", weights[:, None] * relative_noise, errors, errors)
-
-
-# Leave-one-out for rows whose leverage is nearly 1, without forming 1 - h.
-#
-# With Q₂ the orthogonal complement of the penalised design, 1 - h_i = |Q₂[i]|², a sum that cannot cancel.
-
-
-# Where |Q₂[i]| is below this, the other rows may not determine the fit. So many such rows are refitted.
-LEAST_COMPLEMENT, MOST_REFITS = 1e-6, 64
 
 
 @dataclass(frozen=True)

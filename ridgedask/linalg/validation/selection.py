@@ -9,8 +9,8 @@ import numpy as np
 from ridgedask.linalg.scores import Scoring
 from ridgedask.model import Array
 
-# Relative to y's variance for squared errors: the chosen alpha's true score is within the first of the
-# best, its own score is right to the second, and every score to the third.
+# How far rounding may move the scores of alphas that compete for the win, that of a clear winner, and any other.
+# For squared errors they are relative to y's variance.
 CHOICE_TOLERANCE, BEST_TOLERANCE, SCORE_TOLERANCE = 1e-9, 1e-8, 1e-6
 
 
@@ -71,7 +71,7 @@ class Scoreboard:
         return self._error_estimate(any_could_win, BEST_TOLERANCE)
 
     def error_to_report(self) -> float:
-        """The same, but a clear winner whose score lacks a few digits is worth a further pass and no warning."""
+        """The estimate to warn of. A clear winner whose score lacks a few digits is worth a pass, but no warning."""
         return self._error_estimate(False, SCORE_TOLERANCE)
 
     def _error_estimate(self, any_could_win: bool, best_tolerance: float) -> float:

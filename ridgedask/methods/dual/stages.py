@@ -86,7 +86,7 @@ def view_for(job: Job, weights: Array, used: Array) -> ColumnView:
 
 
 def dual_ladder(job: Job, view: ColumnView, gathered: KernelSums | None = None) -> Ladder[DualStage]:
-    """At its first stage. `gathered` holds the sums of that, if another pass has made them."""
+    """The ladder at its first stage. `gathered` holds that stage's sums, if another pass has made them."""
     if job.tiles:
         return Ladder(_tiled_stage(job, job.tiles, view), [])
     stage = _kernel_stage(job, view, gathered or _plan_sums(job, view, False)(), ["cholesky"])

@@ -41,7 +41,7 @@ class ExactKernel:
         return _Training(job).fit(job.spec.kernels[0], None, alphas)
 
     def held_out(self, job: SearchJob) -> Iterator[Scored]:
-        """An automatic grid is the first kernel's."""
+        """An automatic grid is found for the first kernel, and the others reuse it."""
         training, kernels, alphas = _Training(job), job.spec.kernels, job.spec.grid
         used, intercept = training.used, job.objective.fit_intercept
         folds = [Fold(train[used], test[used], intercept) for train, test in job.fold_weights(training.all_weights)]

@@ -30,7 +30,7 @@ class Nystrom:
         return landmarks.fit(partial(Primal().fit, job), features, alphas)
 
     def held_out(self, job: SearchJob) -> Iterator[Scored]:
-        """An automatic grid is the first kernel's."""
+        """An automatic grid is found for the first kernel, and the others reuse it."""
         landmarks = _Landmarks(job)
         for kernel in job.spec.kernels:
             mapped, features = landmarks.mapped(job, kernel)

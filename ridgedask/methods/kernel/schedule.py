@@ -85,7 +85,7 @@ def _holding_or_reading(request: _Request, planner: Planner) -> KernelSchedule:
         try:
             return _schedule(planner, request, holds_rows=True)
         except MemoryLimitError:
-            # Rows that can be read again give way, so that a higher limit never turns a fit into a refusal.
+            # Read the rows again instead of holding them, so that a higher limit never turns a fit into a refusal.
             if x.access == "graph":
                 raise
     if x.access == "graph":

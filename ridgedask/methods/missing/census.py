@@ -23,14 +23,14 @@ from ridgedask.sources.dataset import Dataset, checked_weights
 PIECE_VALUES = 2**15
 
 
-def row_count_type(columns: int) -> type:
+def _row_count_type(columns: int) -> type:
     return np.min_scalar_type(columns).type
 
 
 def bytes_held(shape: tuple[int, int, int], counts_rows: bool) -> int:
     """The client keeps the census, and to drop rows, their counts of gaps while they are joined, and the mask."""
     n, p, t = shape
-    return 64 * (p + t) + counts_rows * n * (2 * np.dtype(row_count_type(max(p, t))).itemsize + 2)
+    return 64 * (p + t) + counts_rows * n * (2 * np.dtype(_row_count_type(max(p, t))).itemsize + 2)
 
 
 def most_weightings(planner: Planner) -> int:
@@ -74,7 +74,7 @@ def census_of_features(data: Dataset, runner: Runner, counts_rows: bool) -> Cens
     x, weights = data.x, data.weights
     columns = slice(0, weights.shape[COLUMNS] if weights else 1)
     sweep = plan_census(planner_for(data, runner.resources), columns.stop, counts_rows)
-    row_type, tally = row_count_type(x.shape[COLUMNS]) if counts_rows else None, Tally(sweep.axis == ROWS)
+    row_type, tally = _row_count_type(x.shape[COLUMNS]) if counts_rows else None, Tally(sweep.axis == ROWS)
     if sweep.axis == ROWS:
         work = Pass(sweep, x, partial(RowCensus, row_type), [(weights, columns, _checked)])
     else:
@@ -118,7 +118,7 @@ def _scrambled(rows: Array) -> Array:
 
 def _census_of_block(counts_rows: bool, block: Array, row: int) -> TargetCensus:
     width = block.shape[1]
-    by_row: Array = np.zeros(len(block) * counts_rows, row_count_type(width))
+    by_row: Array = np.zeros(len(block) * counts_rows, _row_count_type(width))
     by_column, patterns = np.zeros(width, np.int64), np.zeros(width, np.uint64)
     for span in spans(len(block), PIECE_VALUES // width + 1):
         if (gaps := _gaps_in(block[span], row + span.start)).any():
@@ -131,7 +131,7 @@ def _census_of_block(counts_rows: bool, block: Array, row: int) -> TargetCensus:
 
 def census_of_targets(y: Source, runner: Runner, counts_rows: bool) -> TargetCensus:
     rows, width = y.shape
-    by_row: Array = np.zeros(rows * counts_rows, row_count_type(width))
+    by_row: Array = np.zeros(rows * counts_rows, _row_count_type(width))
     by_column, patterns = np.zeros(width, np.int64), np.zeros(width, np.uint64)
     if y.dtype.kind in "fOT":
         for span, part in runner.scan(y, y.whole[COLUMNS], partial(_census_of_block, counts_rows)):

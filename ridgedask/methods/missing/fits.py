@@ -57,7 +57,7 @@ class ByParts:
         self._method, self._found, self._runner = method, found, runner
 
     def solve(self, spec: FitSpec, targets: int) -> Result:
-        """`spec` speaks of all the `targets`."""
+        """`spec` is for all of y's `targets`, not for one part's."""
         found, first = self._found, self._found.parts[0]
         if not isinstance(spec, SearchSpec):
             return Result(self._fit(spec))

@@ -1,4 +1,4 @@
-"""Drop rows, fill features, and part the targets by the rows that they have."""
+"""Drop rows, fill features, and group the targets by the rows that they have."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -33,7 +33,10 @@ from ridgedask.sources.views.transformed import Filled, watched
 
 @dataclass(frozen=True)
 class Rule:
-    """A row `is_labelled` as a whole, as a classifier's is. A matrix that `is_pairwise` keeps all its rows."""
+    """How gaps are treated. If y `is_labelled`, as for a classifier, a gap in any target drops the whole row.
+
+    An X that `is_pairwise` is a precomputed kernel, which must stay square, so its rows only lose their weight.
+    """
 
     missing: str
     is_labelled: bool = False
@@ -55,7 +58,7 @@ class Part:
 
 @dataclass(frozen=True)
 class CompleteData:
-    """`data` lacks the rows that are not in `mask`, and still has its gaps."""
+    """The data as `parts` that have no gaps. `data` is the rows in `mask`, with their gaps still in them."""
 
     gaps: Gaps
     data: Dataset

@@ -22,7 +22,8 @@ from ridgedask.planning.schedule import Schedule, Step, tiled_schedule
 from ridgedask.planning.sparse import search_notes
 from ridgedask.planning.tiling import right_side_bytes
 
-# float32 products must promise this share of the time, since ill-conditioned data wastes them. Fewer features never do.
+# float32 products are tried only if planned at under this share of float64's time, since ill-conditioned data wastes
+# them. With fewer features than this, they never are.
 FLOAT32_SHARE, FLOAT32_FEATURES = 0.8, 2048
 # A slower fall of the error would take more passes than float64 costs.
 LEAST_GAIN = 30
@@ -74,7 +75,7 @@ def fit_primal(job: Job, alphas: Array) -> Fit:
 
 
 def _in_float32_if_faster(plain: Schedule) -> Schedule:
-    """Only where reading again is known to be cheap: not from a Dask graph, a remote store, or through a conversion."""
+    """Refinement reads X again, so that must be cheap: not a Dask graph, a remote store, or a conversion."""
     planner, x = plain.planner, plain.planner.x
     _, p, t = planner.shape
     if p < FLOAT32_FEATURES or x.itemsize > 4 or x.access == "graph" or x.copy_bytes or x.is_sparse or x.mapped_width:
