@@ -69,13 +69,9 @@ class Searcher(Estimator):
 
         def by_target(values: Array) -> Any:
             """Without the last axis, if all targets share one alpha."""
-            return (
-                selection.spread(values)
-                if table.shape[1] > 1
-                else values[..., 0]
-                if values.ndim > 1
-                else float(values[0])
-            )
+            if table.shape[1] > 1:
+                return selection.spread(values)
+            return values[..., 0] if values.ndim > 1 else float(values[0])
 
         scores = reported[selection.best]
         attributes = {"alpha_": alphas[table.argmax(axis=0)], "best_score_": scores.max(axis=0), "cv_scores_": scores}

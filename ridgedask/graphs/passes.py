@@ -11,6 +11,7 @@ from dask.task_spec import List, Task, TaskRef
 
 from ridgedask.graphs.base import is_large
 from ridgedask.graphs.tasks import Companion, Run, Start, accumulate, merge
+from ridgedask.linalg.predictions import unchanged
 from ridgedask.model import Array
 from ridgedask.planning.layout import ROWS, between, inside
 from ridgedask.planning.sweep import Sweep
@@ -76,10 +77,6 @@ def add_tree(graph: Graph, parts: list[Any], sweep: Sweep) -> TaskRef:
     return graph.add("merge", merge, sweep.concurrency, sweep.blas_threads, *halves)
 
 
-def _identity(value: Any) -> Any:
-    return value
-
-
 def _finished(finish: Callable[[Array], Array], result: Logged) -> Array:
     record(result.log)
     return finish(result.value)
@@ -91,7 +88,7 @@ def deferred(work: Pass, finish: Callable[[Array], Array], example: Array, summe
     `example` has the dtype and the trailing shape of what `finish` returns.
     """
     graph, sweep = Graph(), work.sweep
-    start = graph.add("model", _identity, work.start) if is_large(work.start) else work.start
+    start = graph.add("model", unchanged, work.start) if is_large(work.start) else work.start
     blocks = [work.add_task(graph, lines, start) for lines in between(sweep.runs)]
     lengths = tuple(np.diff(sweep.runs).tolist())
     if summed:

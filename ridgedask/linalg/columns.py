@@ -104,10 +104,8 @@ def _scaled_sparse(lines: Sparse, columns: Array, view: ColumnView) -> ScaledCol
     scales = 1.0 / np.sqrt(np.where(penalty > 0, penalty, 1.0))
     z = lines if view.used.all() else with_values(lines, lines.data * view.used[lines.indices])
     z = scaled_rows(z, scales) if (scales != 1.0).any() else z
-    mean, block = (
-        Mean(np.zeros(len(means)), means),
-        Block(columns[:0], means[:0], means[:0], np.empty((len(shares), 0))),
-    )
+    mean = Mean(np.zeros(len(means)), means)
+    block = Block(columns[:0], means[:0], means[:0], np.empty((len(shares), 0)))
     return ScaledColumns(z.T, mean, scales, squares * scales**2, columns[variance == 0], block, columns, means * scales)
 
 

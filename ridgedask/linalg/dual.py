@@ -23,7 +23,7 @@ from ridgedask.linalg.factors import (
     probes,
 )
 from ridgedask.linalg.orthogonal import QRFactor, noise_level, noise_scales, row_space
-from ridgedask.linalg.systems import MOST_CHOLESKY_FACTORS, ROUNDING, RootSystem, weighted_norms
+from ridgedask.linalg.systems import MOST_CHOLESKY_FACTORS, ROUNDING, RootSystem
 from ridgedask.linalg.threads import threads_safe_for
 from ridgedask.model import Array
 
@@ -152,7 +152,7 @@ class DualSolution(DualProgress):
         super().__init__(np.empty(y.shape), np.zeros((width, targets)), np.empty(targets), np.empty(targets), 1.0)
         self._system, self._alphas = system, alphas
         self._residual, self._dual = y.copy(), np.zeros(y.shape)
-        self._y_norms = weighted_norms(np.sqrt(system.weights), y)
+        self._y_norms = blas.column_norms(y, np.sqrt(system.weights))
         self._advance()
 
     def correct(self, fitted: Array) -> None:
@@ -184,12 +184,12 @@ class DualSolution(DualProgress):
             border = None if border_noise is None else border_noise[:, None] * probes(len(border_noise))
             return float(np.hypot.reduce(system.size(*bordered.solve(noise[:, None] * probes(rows), border))))
 
-        step_size = weighted_norms(scales, self.step[:, targets])
+        step_size = blas.column_norms(self.step[:, targets], scales)
         error = response(scales) * bordered.factor.slack * step_size
         # Rounding in Zᵀa, in y - B v and in Bᵀa: the errors of a QR solve, which refinement leaves.
-        border_norms = weighted_norms(np.sqrt(system.weights), system.border)
-        terms = self._y_norms[targets] + weighted_norms(border_norms, block_coef)
-        floor = system.unit * weighted_norms(row_norms, dual)
+        border_norms = blas.column_norms(system.border, np.sqrt(system.weights))
+        terms = self._y_norms[targets] + blas.column_norms(block_coef, border_norms)
+        floor = system.unit * blas.column_norms(dual, row_norms)
         floor += response(1.0 / np.sqrt(rows * system.weights)) * terms
         if system.block.columns.size:
             floor += response(np.zeros(rows), blas.column_norms(system.border)) * blas.column_norms(dual)
@@ -198,7 +198,7 @@ class DualSolution(DualProgress):
             # taking the border's fit out of the whitened y cancels.
             norms, evenly = blas.column_norms(bordered.whitened), probes(len(bordered.whitened)) / np.sqrt(rows)
             moved = system.size(bordered.factor.expand(evenly), bordered.inner.expand(bordered.inner.project(evenly)))
-            error += np.hypot.reduce(moved) * weighted_norms(norms, block_step)
+            error += np.hypot.reduce(moved) * blas.column_norms(block_step, norms)
             error += response(np.zeros(rows), norms / np.sqrt(rows)) * step_size
         least = 1e-8 * self._y_norms[targets] * np.sqrt(system.weights @ row_norms**2) / (system.weights @ scales**2)
         size = np.maximum(system.size(dual, block_coef), system.unit * least)

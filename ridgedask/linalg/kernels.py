@@ -14,7 +14,7 @@ from ridgedask.errors import InputError
 from ridgedask.keys import checkpoint_key
 from ridgedask.linalg import blas
 from ridgedask.linalg.factors import probes
-from ridgedask.linalg.systems import ROUNDING, weighted_norms
+from ridgedask.linalg.systems import ROUNDING
 from ridgedask.linalg.threads import threads_safe_for
 from ridgedask.linalg.validation.kernel_folds import Solved
 from ridgedask.model import Array, LinearModel
@@ -269,7 +269,7 @@ def relative_error(solved: Solved, targets: int) -> float:
     """How far the rounding of K's entries and of the factorisation moves the worst target's a."""
     dual, response = np.hsplit(solved.dual, [targets])
     norms = blas.column_norms(dual)
-    sizes = weighted_norms(solved.scales, dual) / np.where(norms > 0, norms, np.inf)
+    sizes = blas.column_norms(dual, solved.scales) / np.where(norms > 0, norms, np.inf)
     error = ROUNDING * np.hypot.reduce(blas.column_norms(response)) * sizes.max()
     return float(error) if np.isfinite(error) else np.inf
 

@@ -59,10 +59,8 @@ class Magnitudes:
         """Of further rows of the same columns, or else the worst column of either."""
         if not np.array_equal(self.columns, other.columns):
             return max(self.worst(), other.worst(), key=lambda each: each.excess()[0])
-        largest, rows = (
-            np.maximum(self.largest, other.largest),
-            np.where(other.largest > self.largest, other.rows, self.rows),
-        )
+        largest = np.maximum(self.largest, other.largest)
+        rows = np.where(other.largest > self.largest, other.rows, self.rows)
         return Magnitudes(self.columns, largest, rows, self.counts + other.counts, self.logs + other.logs)
 
     def excess(self) -> Array:

@@ -11,7 +11,7 @@ from ridgedask.linalg.gradient import ShiftedModel
 from ridgedask.linalg.moments import Mean, Moments, QRMoments
 from ridgedask.linalg.orthogonal import RowSpace, noise_level, noise_scales, row_space
 from ridgedask.linalg.scores import LEAST_SPREAD
-from ridgedask.linalg.systems import GramSystem, RootSystem, Solution, System, weighted_norms
+from ridgedask.linalg.systems import GramSystem, RootSystem, Solution, System
 from ridgedask.model import Array, LinearModel, Objective
 
 
@@ -86,12 +86,12 @@ class Problem:
         A term under a thousandth of the whole is measured against that thousandth.
         """
         norms = np.sqrt(self.moments.x_squares())
-        whole = weighted_norms(norms, solution.coef)
+        whole = blas.column_norms(solution.coef, norms)
         sizes = np.maximum(np.abs(solution.coef), np.outer(1e-3 / norms, whole))
         worst = (solution.error / np.where(sizes > 0, sizes, 1.0)).max(axis=0, initial=0.0)
         means = self.moments.x_mean.value
-        size = np.maximum(np.abs(self.model(solution.coef).intercept), 1e-3 * weighted_norms(means, solution.coef))
-        return np.maximum(worst, weighted_norms(means, solution.error) / np.where(size > 0, size, 1.0))
+        size = np.maximum(np.abs(self.model(solution.coef).intercept), 1e-3 * blas.column_norms(solution.coef, means))
+        return np.maximum(worst, blas.column_norms(solution.error, means) / np.where(size > 0, size, 1.0))
 
 
 def _spreads(moments: Moments, squares: Array) -> Array:

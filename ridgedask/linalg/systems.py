@@ -97,14 +97,9 @@ class System(ABC):
         least = 1e-8 * np.sqrt(y_squares) * np.sqrt(trace) / np.maximum(trace + alphas * self.penalty.sum(), 1e-300)
         worst = np.zeros(len(alphas))
         for units in (np.ones(len(self.norms)), self.norms):
-            size = np.maximum(weighted_norms(units, solution.coef), least * units.max(initial=0.0))
-            worst = np.maximum(worst, weighted_norms(units, solution.error) / np.where(size > 0, size, 1.0))
+            size = np.maximum(blas.column_norms(solution.coef, units), least * units.max(initial=0.0))
+            worst = np.maximum(worst, blas.column_norms(solution.error, units) / np.where(size > 0, size, 1.0))
         return np.where(np.isnan(worst), np.inf, worst)
-
-
-def weighted_norms(units: Array, matrix: Array) -> Array:
-    """The norm of each column of diag(units) matrix."""
-    return blas.column_norms(matrix, units)
 
 
 class GramSystem(System):
@@ -143,7 +138,7 @@ class GramSystem(System):
 
     def _solve_error(self, factor: Factor, alpha: float, coef: Array, fitted: Array) -> Array:
         scales = np.sqrt(self.norms**2 + alpha * self.penalty)
-        error = np.outer(spread(factor, self.rounding * scales), weighted_norms(scales, coef))
+        error = np.outer(spread(factor, self.rounding * scales), blas.column_norms(coef, scales))
         if factor.slack > 1:
             error += np.outer(blas.EPS * factor.slack * _root_spread(factor), fitted)
         return error
@@ -188,5 +183,5 @@ class RootSystem(System):
         return coef, error + self.space.drift_of(coef)
 
     def _solve_error(self, factor: Factor, alpha: float, coef: Array, fitted: Array) -> Array:
-        first_order = np.outer(_root_spread(factor), weighted_norms(self.norms, coef) + fitted)
+        first_order = np.outer(_root_spread(factor), blas.column_norms(coef, self.norms) + fitted)
         return ROUNDING * (first_order + np.outer(spread(factor, self.norms), fitted))

@@ -149,7 +149,7 @@ class Resources:
     """`processes` that each have `threads` and `limit` bytes, and the limit of the client.
 
     The client is the process that called the estimator. It merges the results and solves.
-    `room_for_slabs` asks how many bytes can be kept outside the client.
+    `room_for_tiles` asks how many bytes can be kept outside the client.
     """
 
     processes: int
@@ -158,7 +158,7 @@ class Resources:
     client_limit: int
     is_cluster: bool
     description: str
-    room_for_slabs: Callable[[], int] = int
+    room_for_tiles: Callable[[], int] = int
     client_threads: int = 1
 
 

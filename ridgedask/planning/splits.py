@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 
@@ -30,28 +29,6 @@ class Splits:
     fold_of: Array | None = None
     peak_bytes: int = 0
     task_bytes: int = 0
-
-
-class Round(Protocol):
-    """Splits that share a pass. Rows that all of them treat alike form a part, which gets one summary.
-
-    `part_of` (labels,) gives each label's part, and `train` and `test` (splits, parts) count the parts.
-    """
-
-    @property
-    def part_of(self) -> Array: ...
-
-    @property
-    def train(self) -> Array: ...
-
-    @property
-    def test(self) -> Array: ...
-
-    @property
-    def parts(self) -> int: ...
-
-    @property
-    def size_in_bytes(self) -> int: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,6 +86,11 @@ class _ListedRound:
         return _ListedRound(
             part_of, np.vstack([self.train[:, earlier], train]), np.vstack([self.test[:, earlier], test])
         )
+
+
+# Splits that share a pass. Rows that all of them treat alike form a part, which gets one summary.
+# `part_of` (labels,) gives each label's part, and `train` and `test` (splits, parts) count the parts.
+Round = _FoldRound | _ListedRound
 
 
 def _ranked(keys: Array) -> tuple[Array, Array]:

@@ -20,7 +20,7 @@ from tests.support.stores import write
 
 # Starting a worker takes seconds, so the fits of a group run side by side and meet the same faults.
 GROUPS = {
-    "central": [
+    "on the client": [
         (rd.Ridge(), (120, 6)),
         (rd.Ridge(), (8, 80)),
         (rd.RidgeCV([1e-9, 0.1, 1e5], cv=3, scoring="neg_mean_absolute_error"), (80, 6)),

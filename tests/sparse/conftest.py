@@ -1,6 +1,6 @@
 import pytest
 
-from ridgedask.linalg import sparse as pairs
+from ridgedask.linalg import products
 from ridgedask.planning import sparse, sweep
 from ridgedask.sources.sparse import compressed, memory
 from tests.support.sparse import KEPT_AS
@@ -14,7 +14,7 @@ def small_sparse_slabs(monkeypatch):
     monkeypatch.setattr(sweep, "SLAB_BYTES", 2**14)
     monkeypatch.setattr(sparse, "MOST_VALUES", 150)
     monkeypatch.setattr(sparse, "MOST_LINES", 110)
-    monkeypatch.setattr(pairs, "BATCH", 100)
+    monkeypatch.setattr(products, "BATCH", 100)
     monkeypatch.setattr(compressed, "PIECE", 400)
     monkeypatch.setattr(memory, "CHECKED_AT_ONCE", 101)
 

@@ -171,7 +171,7 @@ class GramPath:
         # The three terms cancel on a near-exact fit.
         squared = np.maximum(test.y_squares() - 2 * fy + ff, 0.0) + test.weight * bias**2
         error_estimate = error_in_squares(perturbation, squared) + ROUNDING * (terms**2 + ff + test.y_squares())
-        return _held_out(test, ff, fy, squared, error_estimate)
+        return HeldOut(MomentSums(test.weight, test.y_squares(), ff, fy, squared), error_estimate)
 
 
 def _half(matrix: Array) -> Array:
@@ -184,10 +184,6 @@ def _half(matrix: Array) -> Array:
 def _quadratic(half: Array, columns: Array) -> Array:
     product = dtrmm(2.0, half, columns, lower=True) if half.size else columns
     return np.einsum("ij,ij->j", columns, product)
-
-
-def _held_out(test: Moments, ff: Array, fy: Array, squared: Array, error_estimate: Array) -> HeldOut:
-    return HeldOut(MomentSums(test.weight, test.y_squares(), ff, fy, squared), error_estimate)
 
 
 class RootPath:
@@ -222,7 +218,9 @@ class RootPath:
             squared[position] = blas.column_squares(test.xy - fitted) + test.yy + test.weight * bias**2
             if len(coef):
                 perturbation[position] = root_perturbation(system, alpha, coef, train.xy, train.y_squares(), rows)
-        return _held_out(test, ff, fy, squared, error_in_squares(perturbation, squared))
+        return HeldOut(
+            MomentSums(test.weight, test.y_squares(), ff, fy, squared), error_in_squares(perturbation, squared)
+        )
 
 
 def path_for(problem: Problem, alphas: Array, test: Moments | None = None) -> GramPath | RootPath:

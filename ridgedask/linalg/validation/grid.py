@@ -8,7 +8,7 @@ import numpy as np
 from ridgedask.keys import checkpoint_key
 from ridgedask.linalg import blas
 from ridgedask.linalg.factors import EIGENBASIS_RATIO, Eigenbasis, Factor, eigenbasis_from, probes
-from ridgedask.linalg.systems import ROUNDING, RootSystem, weighted_norms
+from ridgedask.linalg.systems import ROUNDING, RootSystem
 from ridgedask.linalg.threads import threads_safe_for
 from ridgedask.model import Array
 
@@ -123,7 +123,7 @@ def root_perturbation(
     residual = np.sqrt(outside + blas.column_squares(targets - system.root @ coef))
     first = np.linalg.norm(rows @ factor.expand(probes(factor.rank)))
     second = np.linalg.norm(rows @ factor.solve(system.norms[:, None] * probes(factor.size)))
-    return ROUNDING * (first * (weighted_norms(system.norms, coef) + residual) + second * residual)
+    return ROUNDING * (first * (blas.column_norms(coef, system.norms) + residual) + second * residual)
 
 
 def error_in_squares(perturbation: Array, squared: Array) -> Array:

@@ -10,7 +10,7 @@ from ridgedask.linalg.dual import BorderedFactor, CompressedSystem, DualSystem
 from ridgedask.linalg.factors import Factor, SymmetricMatrix
 from ridgedask.linalg.moments import Mean, centred
 from ridgedask.linalg.scores import Scoring, alphas_at_once
-from ridgedask.linalg.systems import ROUNDING, weighted_norms
+from ridgedask.linalg.systems import ROUNDING
 from ridgedask.linalg.validation.grid import Basis, bases_for, error_in_squares, root_perturbation
 from ridgedask.linalg.validation.leave_one_out import Design, error_in_left_out_squares
 from ridgedask.linalg.validation.selection import HeldOut
@@ -30,6 +30,10 @@ class Fold:
         if self.fit_intercept:
             return centred(values, self.train)
         return values.astype(np.float64), Mean.zero(values.shape[1])
+
+    def variance(self, y: Array) -> Array:
+        """Of the training targets about their mean (t,), even without an intercept."""
+        return self.train @ centred(y, self.train)[0] ** 2 / self.train.sum()
 
     def held_out(self, scoring: Scoring, y: Array, predictions: Iterator[tuple[int, Array, Array]]) -> HeldOut:
         """From each alpha's position, centred predictions for the test rows, and error estimate."""
@@ -212,10 +216,9 @@ class FactorisedFold:
         diagonal = np.copysign(np.maximum(np.abs(diagonal), blas.EPS * np.abs(unbordered)), diagonal)
         errors, exposure = dual / diagonal[:, None], blas.column_squares(response.T)
         noises = ROUNDING * np.array([np.sqrt(exposure), exposure + np.abs(unbordered)]) / np.abs(diagonal)
-        sizes = weighted_norms(solved.scales, dual)[None]
-        return y - errors, error_in_left_out_squares(
-            errors[:, None], self.fold.train, noises[0, :, None], sizes, noises[1, :, None]
-        )[0]
+        sizes = blas.column_norms(dual, solved.scales)[None]
+        noise, relative = noises[:, :, None]
+        return y - errors, error_in_left_out_squares(errors[:, None], self.fold.train, noise, sizes, relative)[0]
 
     def _held_out(self, y: Array) -> Iterator[tuple[int, Array, Array]]:
         train, test, targets = self.fold.train > 0, self.fold.test > 0, y.shape[1]
@@ -224,7 +227,7 @@ class FactorisedFold:
             solved = self.solve(alpha, y[train])
             duals[train, position] = solved.dual
             terms.append(self.border[test] @ solved.border_coef)
-            sizes.append(weighted_norms(solved.scales, solved.dual[:, :targets]))
+            sizes.append(blas.column_norms(solved.dual[:, :targets], solved.scales))
             del solved
         # One visit to the kernel serves every alpha.
         products, weights = (self.kernel @ duals.reshape(len(y), -1)).reshape(duals.shape), self.fold.test[test]

@@ -16,7 +16,6 @@ from ridgedask.linalg import blas
 from ridgedask.linalg.columns import KernelAccumulator
 from ridgedask.linalg.dual import CompressedSystem, DualSystem
 from ridgedask.linalg.factors import probes
-from ridgedask.linalg.moments import centred
 from ridgedask.linalg.outliers import may_be_swamped
 from ridgedask.linalg.scores import alphas_at_once
 from ridgedask.linalg.validation.folds import SideBySide
@@ -177,8 +176,7 @@ class DualSearch:
         evaluator = (_factorised_fold if job.tiles else evaluator_for)(system, fold, alphas, job.spec.splits is None)
         for index, block in enumerate(job.blocks):
             y = self._targets(index)[used]
-            variance = fold.train @ centred(y, fold.train)[0] ** 2 / fold.train.sum()
-            board.add(block, fold.held_out(job.spec.scoring, y, evaluator.predictions(y)), variance)
+            board.add(block, fold.held_out(job.spec.scoring, y, evaluator.predictions(y)), fold.variance(y))
 
     def _refit(self, whole: Ladder[DualStage], alphas: Array) -> Fit:
         job, coef, found = self._job, coefficients_for(self._job), []

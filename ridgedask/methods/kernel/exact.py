@@ -11,7 +11,7 @@ from ridgedask.errors import SingularError
 from ridgedask.graphs.tile_stores import TileStore, later
 from ridgedask.graphs.tiled_matrix import TileAt, TiledFactor, TiledMatrix, read_window
 from ridgedask.linalg.kernels import Kernel, Spectrum, relative_error, symmetrised, with_intercept
-from ridgedask.linalg.moments import centred, spreads_of
+from ridgedask.linalg.moments import spreads_of
 from ridgedask.linalg.validation.grid import alphas_around
 from ridgedask.linalg.validation.kernel_folds import FactorisedFold, Fold, Solved
 from ridgedask.linalg.validation.selection import Scoreboard
@@ -97,8 +97,7 @@ def _validate(
         train, ones = fold.train > 0, np.ones((len(y), int(fold.fit_intercept)))
         system = KernelSystem(job, matrix.restricted(train), fold.train[train])
         evaluator = FactorisedFold(matrix, ones, fold, alphas, system.solve, job.spec.splits is None)
-        variance = fold.train @ centred(y, fold.train)[0] ** 2 / fold.train.sum()
-        board.add(job.blocks[0], fold.held_out(job.spec.scoring, y, evaluator.predictions(y)), variance)
+        board.add(job.blocks[0], fold.held_out(job.spec.scoring, y, evaluator.predictions(y)), fold.variance(y))
         dropped += system.dropped
         del system, evaluator
     return board, np.inf if dropped else board.error_to_report()

@@ -100,10 +100,8 @@ class ByParts:
                 selection.total_weight / part.rows if spec.divides_by_rows else 1.0
             )
             counts[index] += 1
-            grid, worst = (
-                selection.alphas,
-                max(worst or selection, selection, key=lambda each: (each.error, each.is_suspect)),
-            )
+            grid = selection.alphas
+            worst = max(worst or selection, selection, key=lambda each: (each.error, each.is_suspect))
         assert worst is not None
         table = np.concatenate([total / count for total, count in zip(sums, counts, strict=True)], axis=-1)
         for candidate, scores in enumerate(table if spec.per_target else table.mean(axis=-1, keepdims=True)):
