@@ -14,10 +14,10 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 import xarray as xr
-from ridgedask.linalg.integers import IntegerGram
 from sklearn.model_selection import KFold
 
 import ridgedask as rd
+from ridgedask.linalg.products import IntegerProduct
 from tests.support.gaps import complete, imputed
 from tests.support.kernels import dense_solve, kernel_values
 from tests.support.reference import relative_error
@@ -120,7 +120,7 @@ ROUTES = {
         lambda model, case: model.report_.steps[:2] == ["float32 cholesky", "refinement"],
         {"source": DENSE, "shape": [TALL], "dtype": ["f4"], "cv": ["plain"], "missing": ["raise"]}
         | {"form": ["auto", "primal"], "solver": ["auto"]},
-        ("rough",),
+        ("float32_products",),
     ),
     "integers": Route(
         lambda model, case: model.form_ == "dual" and case.integer_products > 0,
@@ -252,16 +252,16 @@ def every_case():
 
 @pytest.mark.parametrize(("route", "choices"), list(every_case()))
 def test_every_combination_matches_brute_force_or_is_refused(route, choices, request, monkeypatch, tmp_path):
-    case, add = SimpleNamespace(**choices, integer_products=0), IntegerGram.add
+    case, add = SimpleNamespace(**choices, integer_products=0), IntegerProduct.add
     for name in route.fixtures:
         request.getfixturevalue(name)
 
-    def counted_add(gram, columns):
+    def counted_add(product, slab):
         """Neither the plan nor the report names these products."""
         case.integer_products += 1
-        add(gram, columns)
+        add(product, slab)
 
-    monkeypatch.setattr(IntegerGram, "add", counted_add)
+    monkeypatch.setattr(IntegerProduct, "add", counted_add)
     (x, given_y, y), model = problem(case), estimator(case)
     weights = np.linspace(0.2, 3, len(x)) if case.weighted else np.ones(len(x))
     given = SOURCES[case.source](x.astype(case.dtype), tmp_path), given_y, weights if case.weighted else None
