@@ -20,7 +20,7 @@ from ridgedask.model import Array
 from ridgedask.planning.layout import ROWS, between, shifted
 from ridgedask.sources.base import Reader, spans_holding
 from ridgedask.sources.dataset import refuse_non_finite
-from ridgedask.sources.log import Logged, logged
+from ridgedask.sources.log import Logged, collecting, logged
 
 _thread = threading.local()
 Start = Callable[[slice], Any]
@@ -88,15 +88,12 @@ def accumulate(start: Start, run: Run, x: Reader, companions: Sequence[Companion
     # A worker that joins in mid-fit was not there to be checked.
     if run.version != ridgedask.__version__:
         raise other_version(run.version, ridgedask.__version__, f"a worker on {socket.gethostname()}")
-    with taking_turns(run.concurrency, run.blas_threads):
-        return logged(_accumulate, start(run.lines), run, x, companions)
-
-
-def _accumulate(accumulator: Accumulator, run: Run, x: Reader, companions: Sequence[Companion | None]) -> Any:
-    blocks = [each and each.check(each.reader.read(run.lines, each.columns), run.lines.start) for each in companions]
-    for lines in between(run.panels):
-        _add_panel(accumulator, run, x, lines, blocks)
-    return accumulator.result()
+    with taking_turns(run.concurrency, run.blas_threads), collecting() as log:
+        accumulator, whole = start(run.lines), run.lines
+        blocks = [each and each.check(each.reader.read(whole, each.columns), whole.start) for each in companions]
+        for lines in between(run.panels):
+            _add_panel(accumulator, run, x, lines, blocks)
+        return Logged(accumulator.result(), log)
 
 
 def _dense_slabs(run: Run, x: Reader, lines: slice) -> Iterator[tuple[slice, Array]]:

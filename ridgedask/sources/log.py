@@ -1,6 +1,7 @@
 """What tasks saw while they read. A log travels with its task's result, so none is lost."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -90,14 +91,19 @@ class Logged:
         return Logged(self.value + other.value, log)
 
 
-def logged(function: Callable[..., Any], *arguments: Any) -> Logged:
-    """Call `function`, and collect what it records."""
-    log = ReadLog()
-    token = _current.set(log)
+@contextmanager
+def collecting() -> Iterator[ReadLog]:
+    """The log of what this thread records meanwhile."""
+    token = _current.set(log := ReadLog())
     try:
-        return Logged(function(*arguments), log)
+        yield log
     finally:
         _current.reset(token)
+
+
+def logged(function: Callable[..., Any], *arguments: Any) -> Logged:
+    with collecting() as log:
+        return Logged(function(*arguments), log)
 
 
 def record(log: ReadLog) -> None:

@@ -13,7 +13,7 @@ from ridgedask.linalg.products import Float32Product
 from ridgedask.linalg.systems import ROUNDING, Float32System
 from ridgedask.methods.base import MOST_REFINEMENTS, NEARLY_SINGULAR, REFINABLE, Fit, FitSpec, Job
 from ridgedask.methods.ladder import Ladder
-from ridgedask.methods.primal.passes import RowPasses, plan_gradient, plan_summaries
+from ridgedask.methods.primal.passes import RowPasses, plan_gradient, plan_summaries, with_weight
 from ridgedask.methods.primal.solver import PrimalSolver, judged
 from ridgedask.model import Array, Diagnostics
 from ridgedask.planning.layout import regular_edges
@@ -65,7 +65,7 @@ def fit_primal(job: Job, alphas: Array) -> Fit:
         nonlocal gram
         passes = RowPasses.of(job, block)
         if gram is None:
-            moments = passes.summarize_for_fit(kind, schedule.sweep("summary"))
+            moments = with_weight(passes.summarize(kind, schedule.sweep("summary")))
             gram = moments.xx if kind == "gram" else None
         else:
             moments = replace(passes.summarize("cross", schedule.sweep("further targets")), xx=gram)
@@ -110,7 +110,7 @@ def _plan_float64(job: Job) -> Callable[[], Job]:
 def _refined_from_float32(job: Job, alphas: Array, steps: list[str]) -> Fit | None:
     matrices = MATRICES["shared" if job.schedule.share_factors else "cholesky"]
     passes = RowPasses(job.data, slice(0, len(alphas)), job.schedule.planner, job.runner, matrices)
-    problem = Problem.of(passes.summarize_for_fit("gram", job.schedule.sweep("float32 summary")), job.objective)
+    problem = Problem.of(with_weight(passes.summarize("gram", job.schedule.sweep("float32 summary"))), job.objective)
     if not len(problem.active):
         return None
     system = Float32System(DenseMatrix(problem.moments.xx), problem.penalty, job.schedule.share_factors)

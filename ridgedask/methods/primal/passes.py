@@ -107,12 +107,6 @@ class RowPasses:
         moments: Moments = self.runner.reduce(over_rows(sweep, self.data, self.targets, start))
         return moments
 
-    def summarize_for_fit(self, kind: str, sweep: Sweep) -> Moments:
-        moments = self.summarize(kind, sweep)
-        if not moments.weight:
-            raise InputError(ALL_ZERO)
-        return moments
-
     def plan_qr(self) -> Callable[[], Moments]:
         """The pass for the QR summary, beside the Gram summary that fell short."""
         features, targets = self.sizes
@@ -126,6 +120,13 @@ class RowPasses:
             self.planner, targets, client_bytes=8 * features * (self.matrices * features + 6 * targets)
         )
         return self.runner.reduce(over_rows(sweep, self.data, self.targets, partial(_start_gradient, model))).value
+
+
+def with_weight(moments: Moments) -> Moments:
+    """One batch among many may have no weight, but the rows of a fit must have some."""
+    if not moments.weight:
+        raise InputError(ALL_ZERO)
+    return moments
 
 
 def tiled_gram(job: Job, problem: Problem) -> TiledMatrix:

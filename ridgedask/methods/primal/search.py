@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ridgedask.errors import InputError, MemoryLimitError, SingularError
+from ridgedask.errors import MemoryLimitError, SingularError
 from ridgedask.graphs.passes import Pass, as_vector, over_rows
 from ridgedask.graphs.tasks import Start
 from ridgedask.keys import checkpoint_key
@@ -41,7 +41,7 @@ from ridgedask.methods.base import NO_TILED_QR, TOLERANCE, Fit, Scored, SearchJo
 from ridgedask.methods.ladder import Ladder, does_not_fit
 from ridgedask.methods.predict import plan_scores
 from ridgedask.methods.primal.fit import fit_primal, plan_tiled_primal
-from ridgedask.methods.primal.passes import RowPasses, plan_summaries
+from ridgedask.methods.primal.passes import RowPasses, plan_summaries, with_weight
 from ridgedask.methods.primal.solver import PrimalSolver
 from ridgedask.methods.weights import counted_rows
 from ridgedask.model import Array, LinearModel
@@ -52,7 +52,6 @@ from ridgedask.planning.sparse import SparseCost
 from ridgedask.planning.splits import Round, pack
 from ridgedask.planning.sweep import Sweep, Workload
 from ridgedask.sources.base import MemorySource, Source
-from ridgedask.sources.dataset import ALL_ZERO
 from ridgedask.sources.views.transformed import Mapped
 
 MOST_PARTS = 256
@@ -188,8 +187,7 @@ class _Totals:
         return self._summaries[0].weight
 
     def keep(self, block: slice, total: Moments) -> None:
-        if not total.weight:
-            raise InputError(ALL_ZERO)
+        with_weight(total)
         if not self._summaries:
             self.alphas = self._grid(total) if self._job.spec.grid is None else self._job.spec.grid
         self._model.coef[:, block] = total.xy
@@ -366,7 +364,7 @@ def score_by_refits(job: SearchJob) -> Scored:
         solver = PrimalSolver.of(training := replace(job, data=train), share_factors=False)
         for block in job.blocks:
             passes, targets = RowPasses.of(training, block), block.stop - block.start
-            moments = passes.summarize_for_fit("diagonal", job.schedule.sweep("summary"))
+            moments = with_weight(passes.summarize("diagonal", job.schedule.sweep("summary")))
             alphas = _grid_from_diagonal(job, moments) if alphas is None else alphas
             models = LinearModel(
                 np.empty((job.data.x.shape[1], len(alphas) * targets)), np.empty(len(alphas) * targets)
