@@ -1,11 +1,16 @@
+import ctypes
 import gc
+import platform
+import shutil
 from functools import partialmethod
 
 import pytest
 from distributed import Client
 from hypothesis import HealthCheck, settings
 
+import hatch_build
 from ridgedask.errors import MemoryLimitError
+from ridgedask.linalg import native
 from ridgedask.methods.dual import Dual
 from ridgedask.methods.kernel import schedule as kernel_schedule
 from ridgedask.methods.primal import Primal
@@ -138,3 +143,22 @@ def tile_location(request, small_tiles):
     if request.param == "workers":
         request.getfixturevalue("client")
     return request.param
+
+
+@pytest.fixture(scope="session", params=[*hatch_build.FLAGS, "avx512's shape on avx2"])
+def compiled(request, tmp_path_factory):
+    """Compiled afresh, so that CFLAGS can add a sanitizer."""
+    if platform.machine() != "x86_64" or not shutil.which("cc"):
+        pytest.skip("The native products need x86-64 and a C compiler.")
+    flags = hatch_build.FLAGS.get(request.param, f"{hatch_build.AVX2} -DVECTOR_BYTES=64 -Wno-psabi")
+    hatch_build.compile_library(f"{flags} -Wall -Wextra -Werror", path := tmp_path_factory.mktemp("c") / "kernels.so")
+    if not (functions := ctypes.CDLL(str(path))).is_supported():
+        pytest.skip(f"This processor has no {request.param}.")
+    return native.Library(request.param, functions)
+
+
+@pytest.fixture
+def each_instruction_set(compiled, monkeypatch):
+    """Runs a test in this process on each native library that it can."""
+    monkeypatch.delenv("RIDGEDASK_NATIVE", raising=False)
+    monkeypatch.setattr(native, "_best", lambda: compiled)
