@@ -44,6 +44,10 @@ class SymmetricProduct(Protocol):
         self.total = total
 
     @staticmethod
+    def name() -> str:
+        """What would multiply in this process, for the plan to show after "by"."""
+
+    @staticmethod
     def cost(side: int) -> ProductCost: ...
 
     def add(self, slab: Array, sign: float = 1.0) -> None:
@@ -56,6 +60,10 @@ class SymmetricProduct(Protocol):
 
 class Float64Product(SymmetricProduct):
     is_direct = True
+
+    @staticmethod
+    def name() -> str:
+        return "float64 BLAS"
 
     @staticmethod
     def cost(side: int) -> ProductCost:
@@ -74,6 +82,10 @@ class Float32Product(SymmetricProduct):
     def __init__(self, total: Array) -> None:
         self.total, self._float32_diagonal = total, np.zeros(len(total))
         self._sums, self._lines = np.zeros(total.shape, np.float32, order="F"), 0
+
+    @staticmethod
+    def name() -> str:
+        return "float32 BLAS"
 
     @staticmethod
     def cost(side: int) -> ProductCost:
@@ -115,6 +127,10 @@ class IntegerProduct(SymmetricProduct):
         self.total, self._sums, self._bound = total, np.zeros(total.shape, np.float32, order="F"), 0.0
 
     @staticmethod
+    def name() -> str:
+        return "BLAS on exact integers"
+
+    @staticmethod
     def cost(side: int) -> ProductCost:
         return ProductCost(side**2 / 2, value_bytes=4, scratch_bytes=4 * side**2)
 
@@ -142,6 +158,10 @@ class SparseProduct(SymmetricProduct):
     """
 
     is_direct = True
+
+    @staticmethod
+    def name() -> str:
+        return "SciPy's sparse kernels"
 
     @staticmethod
     def cost(side: int) -> ProductCost:

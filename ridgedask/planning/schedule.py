@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeVar
 
 from ridgedask.errors import MemoryLimitError
+from ridgedask.linalg.products import Float64Product
 from ridgedask.model import Array
 from ridgedask.planning.layout import COLUMNS, ROWS, cuts, regular_edges
 from ridgedask.planning.passes import Planner
@@ -92,7 +93,7 @@ def tiled_schedule(planner: Planner, form: str, size: int, needed: int, triangle
     planner = planner.keeping(idle_bytes(tiling, triangles, size))
     slots = planner.resources.processes * planner.resources.threads
     name, strips = f"the tiles of {'XᵀX' if is_primal else 'XXᵀ'}", cuts(x, axis, tiling.side)
-    product = tile_sweep(name, x, axis, strips, tiling, n * p * side, slots)
+    product = tile_sweep(name, x, axis, strips, tiling, n * p * side, slots).multiplied_by(Float64Product)
     tiling = replace(tiling, factorisations=min(alphas * (len(edges) - 1), t) if alphas > 1 else 1)
     return Schedule(form, planner, edges, {"tiles": Step(product)}, client_bytes, tiling=tiling)
 

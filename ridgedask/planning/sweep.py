@@ -5,12 +5,12 @@ panel at a time, and converts each panel to float64 a slab at a time. Tasks go o
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ridgedask.errors import MemoryLimitError
-from ridgedask.linalg.products import Float64Product, SymmetricProduct
+from ridgedask.linalg.products import Float64Product, SparseProduct, SymmetricProduct
 from ridgedask.model import Array
 from ridgedask.planning.layout import ROWS, USABLE, Layout, Resources, cuts, subdivided, widest
 from ridgedask.units import format_bytes
@@ -74,6 +74,12 @@ class Sweep:
     product: type[SymmetricProduct] = Float64Product
     # Whether each task also reads its rows of one block of targets, and of the weights and groups.
     reads_y: bool = False
+    # What the plan calls the symmetric product, if the pass has one.
+    product_name: str = ""
+
+    def multiplied_by(self, product: type[SymmetricProduct]) -> "Sweep":
+        """For a pass that sums XᵀX or XXᵀ. Sparse slabs have their own product."""
+        return replace(self, product=product, product_name=(SparseProduct if self.nonzeros else product).name())
 
     @property
     def tasks(self) -> int:

@@ -23,7 +23,7 @@ PLACES = {
 class Plan(Sheet):
     """The passes of a fit that needs no escalation. What cannot be known without reading is None.
 
-    `passes` counts them, and `pass_details` has a line for each kind.
+    `passes` counts them, and `pass_details` has a line for each kind, which names any product for XᵀX or XXᵀ.
     `chunk_reads` and `bytes_read` count X, decoded, over all passes, and `y_bytes_read` any y, weights and groups
     that are not in memory. `peak_bytes` is for a process that reads, and `central_bytes` for the one that solves;
     on local threads they are the same process.
@@ -77,7 +77,8 @@ class Plan(Sheet):
 def _step(sweep: Sweep, repeats: int) -> str:
     tasks = f"{counted(sweep.tasks, 'task')}, {sweep.concurrency} at a time in each process"
     name = sweep.name + f" ({repeats} times)" * (repeats > 1)
-    return f"{name}: {tasks}, on {counted(sweep.blas_threads, 'BLAS thread')}"
+    product = f", by {sweep.product_name}" * bool(sweep.product_name)
+    return f"{name}: {tasks}, on {counted(sweep.blas_threads, 'BLAS thread')}{product}"
 
 
 def _rereading_note(layout: Layout, sweep: Sweep) -> str | None:

@@ -51,7 +51,8 @@ def plan_kernel(planner: Planner, is_root: bool, block: int, count: int = 1) -> 
             slab_factor=cost.slab_factor,
             scratch_bytes=count * cost.scratch_bytes,
         )
-        return replace(planner.sweep(work, sparse), product=product)
+        sweep = planner.sweep(work, sparse)
+        return sweep if is_root else sweep.multiplied_by(product)
 
     pairs = SparseProduct.cost(n)
     sparse = SparseCost(8 * count, 256, count * pairs.scratch_bytes, pairs.pair_seconds)

@@ -54,7 +54,8 @@ def plan_summaries(
     scratch = 24 * p * targets + pairs.scratch_bytes
     sparse = SparseCost(targets + 3, 32 * targets + 128, scratch, pairs.pair_seconds * (kind == "gram"))
     may_be_sparse = kind in ("gram", "cross") and not is_float32
-    return replace(planner.by_rows(work, targets, sparse if may_be_sparse else None), product=product)
+    sweep = planner.by_rows(work, targets, sparse if may_be_sparse else None)
+    return sweep.multiplied_by(product) if kind == "gram" else sweep
 
 
 def plan_gradient(planner: Planner, targets: int, client_bytes: float) -> Sweep:
