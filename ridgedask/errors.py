@@ -78,8 +78,8 @@ class UnseenLevelWarning(RidgeDaskWarning):
 
 def warn(message: str, category: type[Warning] = RidgeDaskWarning) -> None:
     """Warn at the user's own line."""
-    frame, level, home = inspect.currentframe(), 1, os.path.dirname(__file__)
-    while frame and (frame.f_code.co_filename.startswith(home) or frame.f_globals["__name__"] == "contextlib"):
+    frame, level, ours = inspect.currentframe(), 1, os.path.dirname(__file__)
+    while frame and (frame.f_code.co_filename.startswith(ours) or frame.f_globals["__name__"] == "contextlib"):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
 

@@ -90,12 +90,12 @@ class TileWork:
 
 
 def right_side_bytes(size: int, targets: int) -> int:
-    """Whon the client holds of a tiled solve, which takes a few probes along."""
+    """What the client holds of a tiled solve, which takes a few probes along."""
     return 8 * size * (TARGET_ARRAYS + 2) * (targets + 8)
 
 
 def idle_bytes(tiling: Tiling, triangles: int, targets: int) -> int:
-    """Whon the client keeps while a pass runs between two solves: the tiles' handles, y and the probes' response."""
+    """What the client keeps while a pass runs between two solves: the tiles' handles, y and the probes' response."""
     return GRAPH_TASK_BYTES * triangles * tiling.tiles + 8 * int(tiling.edges[-1]) * (3 * targets + 32)
 
 

@@ -50,7 +50,7 @@ def plan_tiled_dual(planner: Planner, spec: FitSpec, size: int, triangles: int =
 
 
 def _solution_bytes(n: int, block: int, targets: int, is_tiled: bool = False) -> int:
-    """Whon the client keeps while the coefficients are gathered: the kernel, its factor and the solution."""
+    """What the client keeps while the coefficients are gathered: the kernel, its factor and the solution."""
     return 8 * n * ((0 if is_tiled else 2 * n) + 4 * block + 5 * targets)
 
 

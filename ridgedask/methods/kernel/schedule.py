@@ -39,7 +39,7 @@ class _Request:
 class KernelSchedule(Schedule):
     """`stores_kernel` keeps K's tiles beside the factor. With `fetches_kernel`, workers make them for the client.
 
-    `solving_bytes` are whon the client holds while no task runs and it has no factor, beyond the planner's own.
+    `solving_bytes` are what the client holds while no task runs and it has no factor, beyond the planner's own.
     `check_room_for_spectrum(rows)` raises MemoryLimitError unless an eigendecomposition fits.
     """
 

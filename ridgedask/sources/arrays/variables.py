@@ -241,12 +241,12 @@ def _flat_blocks(array: da.Array, axes: list[int], conversion: Conversion) -> da
         return array
     leading = next((axis for axis in range(1, array.ndim) if max(array.chunks[axis]) > 1), array.ndim)
     array, name = array.rechunk(dict.fromkeys(range(leading + 1, array.ndim), -1)), _name("reshape")
-    bands = list(np.ndindex(array.numblocks[1:]))
-    widths = tuple(math.prod(sizes[i] for sizes, i in zip(array.chunks[1:], band, strict=True)) for band in bands)
+    blocks = list(np.ndindex(array.numblocks[1:]))
+    widths = tuple(math.prod(sizes[i] for sizes, i in zip(array.chunks[1:], block, strict=True)) for block in blocks)
     tasks = {
-        (name, i, j): Task((name, i, j), np.reshape, TaskRef((array.name, i, *band)), (rows, widths[j]))
+        (name, i, j): Task((name, i, j), np.reshape, TaskRef((array.name, i, *block)), (rows, widths[j]))
         for i, rows in enumerate(array.chunks[0])
-        for j, band in enumerate(bands)
+        for j, block in enumerate(blocks)
     }
     graph = HighLevelGraph.from_collections(name, tasks, [array])  # type: ignore[arg-type, list-item]
     return da.Array(graph, name, (array.chunks[0], widths), meta=np.empty((0, 0), array.dtype))

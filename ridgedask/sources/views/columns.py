@@ -39,9 +39,9 @@ class _Reader:
 
     def read(self, rows: slice, columns: slice) -> Array:
         wanted, out = self.columns[shifted(columns, -self.first)], None
-        bands = self.edges[COLUMNS].searchsorted(wanted, "right")
-        order = np.argsort(bands, kind="stable")
-        for places in np.split(order, np.flatnonzero(np.diff(bands[order])) + 1):
+        chunk_of = self.edges[COLUMNS].searchsorted(wanted, "right")
+        order = np.argsort(chunk_of, kind="stable")
+        for places in np.split(order, np.flatnonzero(np.diff(chunk_of[order])) + 1):
             span = _span(wanted[places])
             lines = max(self.chunk_rows, STRIP_VALUES // (span.stop - span.start), 1)
             for strip in between(subdivided(inside(self.edges[ROWS], rows), lines)):
