@@ -9,7 +9,6 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
-from unittest import mock
 
 import dask.array as da
 import numcodecs
@@ -22,7 +21,6 @@ from threadpoolctl import threadpool_limits
 import ridgedask as rd
 from benchmarks.data import CORES, windows
 from benchmarks.processes import separate_cluster
-from ridgedask.methods.dual import stages
 
 ALPHA, ALPHAS = 1.0, np.logspace(-2, 6, 20)
 
@@ -36,21 +34,20 @@ def _on_all_cores(function, items):
         list(pool.map(function, items))
 
 
-def read(folder):
-    """Every chunk through zarr."""
-    x = _open(folder)[0]
-    return lambda: _on_all_cores(lambda window: x[window].size, windows(x.shape, x.chunks))
-
-
 def decompress(folder):
-    """Every chunk's file through zstd alone, from and into NumPy's huge pages."""
+    """Every chunk's file through zstd alone, from and into buffers that each core reuses."""
     x = _open(folder)[0]
     files = [path for path in (folder / "X" / "c").rglob("*") if path.is_file()]
+    largest = max(path.stat().st_size for path in files)
+    shares = [(files[core::CORES], np.ones(largest, np.uint8), np.ones(x.chunks, x.dtype)) for core in range(CORES)]
 
-    def decode(path):
-        numcodecs.Zstd().decode(np.fromfile(path, np.uint8), np.empty(x.chunks, x.dtype))
+    def decode(share):
+        paths, stored, chunk = share
+        for path in paths:
+            with path.open("rb", buffering=0) as file:
+                numcodecs.Zstd().decode(stored[: file.readinto(stored)], chunk)
 
-    return lambda: _on_all_cores(decode, files)
+    return lambda: _on_all_cores(decode, shares)
 
 
 def blas(folder, side, rows, threaded):
@@ -71,12 +68,44 @@ def ridgedask(folder, alpha=ALPHA, **options):
     return lambda: model.fit(folder / "X", folder / "y")
 
 
-def transposed(folder, in_float32):
-    """Otherwise the planner is kept from choosing float32."""
-    if not in_float32:
-        mock.patch.object(stages, "BYTE_PRODUCTS", ()).start()
+def genotypes(folder, opening, **options):
+    model = rd.Ridge(ALPHA, progress=False, **options)
+    return lambda: model.fit(rd.open_array(folder / "X", transpose=True, **opening), folder / "y")
+
+
+def parquet(folder):
     model = rd.Ridge(ALPHA, progress=False)
-    return lambda: model.fit(rd.open_array(folder / "X", transpose=True), folder / "y")
+    return lambda: model.fit(*rd.open_table(folder / "table", target="y"))
+
+
+def spark(folder):
+    """MLlib's normal equations, after a small fit that warms the JVM. The peak of memory leaves the JVM out."""
+    from pyspark.ml.functions import array_to_vector
+    from pyspark.ml.regression import LinearRegression
+    from pyspark.sql import SparkSession
+
+    os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
+    settings = {
+        "spark.driver.bindAddress": "127.0.0.1",
+        "spark.driver.host": "127.0.0.1",
+        "spark.driver.memory": "4g",
+        "spark.local.dir": str(folder / "spark"),
+        "spark.log.level": "ERROR",
+        "spark.sql.warehouse.dir": str(folder / "spark"),
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+    }
+    session, y = SparkSession.builder.master(f"local[{CORES}]").config(map=settings).getOrCreate(), _open(folder)[1][:]
+    atexit.register(session.stop)
+    # Spark's objective is a mean over the rows, and it divides the penalty by y's deviation.
+    penalty = ALPHA * float(y.std(dtype=np.float64)) / len(y)
+    model = LinearRegression(featuresCol="x", labelCol="y", regParam=penalty, standardization=False, solver="normal")
+
+    def table():
+        return session.read.parquet(str(folder / "table")).withColumn("x", array_to_vector("x"))
+
+    model.fit(table().limit(1000))
+    return lambda: model.fit(table()).coefficients.toArray()
 
 
 def applying(folder, method):
@@ -162,10 +191,10 @@ def _loaded(folder):
     return [each[:].astype(np.float64) for each in _open(folder)]
 
 
-def ridgedask_cv(folder, in_memory, **options):
+def ridgedask_cv(folder, in_memory, alphas=ALPHAS, **options):
     warnings.simplefilter("ignore", rd.GridEdgeWarning)
     arrays = _loaded(folder) if in_memory else (folder / "X", folder / "y")
-    return partial(rd.RidgeCV(ALPHAS, progress=False, **options).fit, *arrays)
+    return partial(rd.RidgeCV(alphas, progress=False, **options).fit, *arrays)
 
 
 def scikit_learn_cv(folder, **options):
@@ -183,9 +212,12 @@ def nystrom(folder, **options):
     return lambda: model.fit(folder / "X", folder / "y").dual_coef_
 
 
-def himalaya(folder, **solver_params):
+def himalaya(folder, cv, alphas=ALPHAS, by_kernel=False):
+    """By the SVD of X, or by the eigenvalues of XXᵀ, which it recommends for wide data."""
+    from himalaya.kernel_ridge import KernelRidgeCV
     from himalaya.ridge import RidgeCV
 
     x, y = _loaded(folder)
-    model = RidgeCV(ALPHAS, cv=5, fit_intercept=True, solver_params=solver_params)
-    return lambda: model.fit(x, y).coef_.T
+    warnings.simplefilter("ignore", UserWarning)  # Its advice on which of the two to use.
+    model = (KernelRidgeCV if by_kernel else RidgeCV)(np.array(alphas), cv=cv, fit_intercept=True)
+    return lambda: (model.fit(x, y).get_primal_coef() if by_kernel else model.fit(x, y).coef_).T

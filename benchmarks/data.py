@@ -88,16 +88,36 @@ def write(folder, workload):
     zarr.create_array(folder / "y", data=y, chunks=(workload.chunks[0], min(t, 1000))[: y.ndim])
 
 
-def write_genotypes(folder, workload):
-    """Counts of 0, 1 and 2, stored as variants x samples."""
-    (n, p), random = workload.shape, np.random.default_rng(0)
-    x = zarr.create_array(folder / "X", shape=(p, n), chunks=workload.chunks[::-1], dtype="i1")
+def write_parquet(folder, workload):
+    """Also writes the same X and y as a table, with a list of values in each row and a file for each chunk."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    write(folder, workload)
+    (folder / "table").mkdir()
+    x, y = (zarr.open_array(folder / name, mode="r") for name in "Xy")
+    for rows, _ in windows(x.shape, (x.chunks[0], x.shape[1])):
+        table = pa.table({"x": pa.FixedSizeListArray.from_arrays(x[rows].reshape(-1), x.shape[1]), "y": y[rows]})
+        pq.write_table(table, folder / "table" / f"part-{rows.start:09}.parquet")
+
+
+def write_genotypes(folder, workload, gaps=0.0, by_allele=False):
+    """Counts of 0, 1 and 2, stored as variants x samples. A share `gaps` of them is -1.
+
+    `by_allele` adds an axis for the two alleles of each count, as in VCF Zarr's call_genotype.
+    """
+    (n, p), random, ploidy = workload.shape, np.random.default_rng(0), (2,) * by_allele
+    x = zarr.create_array(folder / "X", shape=(p, n, *ploidy), chunks=workload.chunks[::-1] + ploidy, dtype="i1")
     y = random.standard_normal(n)
     for variants, _ in windows((p, 1), (workload.chunks[1], 1)):
         frequencies = random.uniform(0.05, 0.5, (len(range(p)[variants]), 1)).astype(np.float32)
-        calls = sum((random.random((len(frequencies), n), np.float32) < frequencies).view("i1") for _ in range(2))
+        alleles = [(random.random((len(frequencies), n), np.float32) < frequencies).view("i1") for _ in range(2)]
+        counts = alleles[0] + alleles[1]
+        y += random.standard_normal(len(counts), np.float32) @ counts / np.sqrt(p)
+        calls = np.stack(alleles, axis=2) if by_allele else counts
+        if gaps:
+            calls[random.random(counts.shape, np.float32) < gaps] = -1
         x[variants] = calls
-        y += random.standard_normal(len(calls), np.float32) @ calls / np.sqrt(p)
     zarr.create_array(folder / "y", data=y)
 
 

@@ -7,15 +7,21 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from threadpoolctl import threadpool_info
 
+import ridgedask
 from benchmarks.data import CORES
 
-MIB = 2**20
+MIB, ROOT = 2**20, Path(__file__).resolve().parent.parent
+OURS, RELEASE = "ridgedask", "the release"
+# These can hold OpenBLAS to older kernels at half the speed, which would slow the floor and every peer.
+BLAS_RESTRAINTS = {"OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"}
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,7 @@ class Result:
     coef: np.ndarray | None
     steps: list[str] | None
     passes: int | None
+    alpha: float | list[float] | None
 
     def error(self, reference):
         """The worst relative error of a target's coefficients."""
@@ -39,33 +46,74 @@ class Result:
         return f"{self.seconds:.3g} ({self.spread[0]:.3g} to {self.spread[1]:.3g})"
 
 
-def arguments(description, names=()):
+def arguments(description, names=(), has_rivals=False):
+    """Also frees BLAS, by starting this process again. A toy run, as in CI, keeps the environment that it was given."""
     parser = argparse.ArgumentParser(description=description)
     if names:
         parser.add_argument("--only", nargs="+", choices=list(names), default=list(names))
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--toy", action="store_true", help="tiny data, to check that the benchmark runs")
-    return parser.parse_args()
+    if has_rivals:
+        parser.add_argument("--release", type=_checkout, help="a checkout of an earlier version, to run beside ours")
+        parser.add_argument("--no-peers", action="store_true", help="leave out the other libraries, which are slow")
+    options = parser.parse_args()
+    if BLAS_RESTRAINTS & os.environ.keys() and not options.toy:
+        freed = {name: value for name, value in os.environ.items() if name not in BLAS_RESTRAINTS}
+        os.execve(sys.executable, sys.orig_argv, freed)
+    print(_kernels(), flush=True)
+    return options
+
+
+def _checkout(text):
+    if not (Path(text) / "ridgedask" / "__init__.py").exists():
+        raise argparse.ArgumentTypeError(f"{text} has no package ridgedask. Give the root of a checkout.")
+    return Path(text).resolve()
+
+
+def _kernels():
+    from ridgedask.linalg import native  # An earlier version runs this file too, and may not have it.
+
+    found, library = [each for each in threadpool_info() if each["user_api"] == "blas"], native.library()
+    names = {f"{each['internal_api']} {each['version']} ({each.get('architecture')})" for each in found}
+    instructions = library.instructions if library else "none"
+    return f"{CORES} cores. BLAS and its kernel: {', '.join(sorted(names))}. The native library: {instructions}."
+
+
+def line_up(ours, peers, options):
+    """Our contender, the same with the release's code, and the peers, as far as the options ask for them."""
+    release = {RELEASE: (*ours, options.release)} if options.release else {}
+    return {OURS: ours} | release | ({} if options.no_peers else peers)
 
 
 def compare(folder, contenders, repeats):
-    """`contenders` maps a label to a function's name and its options: one in contenders.py, or "module.function"."""
+    """`contenders` maps a label to a function's name, its options, and perhaps the checkout whose ridgedask it runs.
+
+    The name is one in contenders.py, or "module.function".
+    """
     runs = {label: [] for label in contenders}
     os.sync()  # Writing the data out would slow the first runs.
     for _ in range(repeats):
-        for label, (name, options) in contenders.items():
-            command = [sys.executable, "-m", "benchmarks.harness", str(folder), name, json.dumps(options)]
-            facts = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.splitlines()[-1])
-            runs[label].append(facts | {"coef": np.load(folder / "coef.npy") if facts["has_coef"] else None})
+        for label, contender in contenders.items():
+            runs[label].append(_run(folder, *contender))
     return {label: _result(each) for label, each in runs.items()}
 
 
+def _run(folder, name, options, checkout=ROOT):
+    with tempfile.TemporaryDirectory(prefix="ridgedask-benchmark-") as path:
+        # The checkout's own benchmarks must not hide these.
+        Path(path, "ridgedask").symlink_to(checkout / "ridgedask")
+        Path(path, "benchmarks").symlink_to(ROOT / "benchmarks")
+        command = [sys.executable, "-P", "-m", "benchmarks.harness", str(folder), name, json.dumps(options)]
+        output = subprocess.run(command, stdout=subprocess.PIPE, check=True, env=os.environ | {"PYTHONPATH": path})
+        facts = json.loads(output.stdout.splitlines()[-1])
+        assert (checkout / "ridgedask").samefile(facts["package"]), f"{facts['package']} ran instead of {checkout}."
+    return facts | {"coef": np.load(folder / "coef.npy") if facts["has_coef"] else None}
+
+
 def _result(runs):
-    seconds, last = [run["seconds"] for run in runs], runs[-1]
-    peak = max(run["peak"] for run in runs)
-    return Result(
-        float(np.median(seconds)), (min(seconds), max(seconds)), peak, last["coef"], last["steps"], last["passes"]
-    )
+    seconds, peak = [run["seconds"] for run in runs], max(run["peak"] for run in runs)
+    last = (runs[-1][name] for name in ("coef", "steps", "passes", "alpha"))
+    return Result(float(np.median(seconds)), (min(seconds), max(seconds)), peak, *last)
 
 
 def blas_contenders(options):
@@ -81,6 +129,18 @@ def take_blas_rate(results, options):
 
 def blas_rate(folder, options):
     return take_blas_rate(compare(folder, blas_contenders(options), options.repeats), options)
+
+
+def floor_contenders(options):
+    return {"zstd": ("decompress", {})} | blas_contenders(options)
+
+
+def take_floor(results, workload, options):
+    """Its label and its seconds: zstd's own time for each pass, and n p min(n, p) flops at BLAS's best rate."""
+    (n, p), passes = workload.shape, 1 + workload.long_axis
+    zstd, rate = results.pop("zstd").seconds, take_blas_rate(results, options)
+    label = f"the floor: {passes} x {zstd:.3g} s of zstd, and BLAS at {rate / 1e9:.0f} GFLOP/s"
+    return label, passes * zstd + n * p * min(n, p) / rate
 
 
 def print_table(title, header, rows):
@@ -104,7 +164,9 @@ def _measure(folder, name, options):
     if found is not None:
         np.save(folder / "coef.npy", np.atleast_2d(getattr(found, "coef_", found)))
     report = getattr(found, "report_", None)
-    print(json.dumps(facts | {"steps": report and report.steps, "passes": report and report.passes}))
+    facts |= {"steps": report and report.steps, "passes": report and report.passes, "package": ridgedask.__path__[0]}
+    alpha = report and np.asarray(found.alpha_ if hasattr(found, "alpha_") else found.alpha).tolist()
+    print(json.dumps(facts | {"alpha": alpha}))
 
 
 if __name__ == "__main__":

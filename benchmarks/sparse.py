@@ -1,5 +1,7 @@
 """A fit of 2,000,000 x 5,000 at 0.5% density under 1 GiB, beside SciPy's X.T @ X and scikit-learn."""
 
+import sys
+
 import numpy as np
 import scipy.linalg
 import scipy.sparse
@@ -8,7 +10,7 @@ from sklearn import linear_model
 
 import ridgedask as rd
 from benchmarks import data
-from benchmarks.harness import MIB, arguments, compare, print_table
+from benchmarks.harness import MIB, arguments, compare, line_up, print_table
 
 ALPHA, DENSITY, LIMIT = 1.0, 0.005, "1GiB"
 VECTORS = ("data", "indices", "indptr")
@@ -60,19 +62,20 @@ def reference(folder):
 
 
 if __name__ == "__main__":
-    options = arguments(__doc__)
+    options = arguments(__doc__, has_rivals=True)
     n, p = (4000, 400) if options.toy else (2_000_000, 5_000)
-    contenders = {
-        "ridgedask": ("sparse.ours", {"is_stored": False}),
-        "ridgedask, from zarr": ("sparse.ours", {"is_stored": True}),
-        "SciPy's X.T @ X alone": ("sparse.product", {}),
-        "scikit-learn": ("sparse.scikit_learn", {}),
-    }
+    peers = {"SciPy's X.T @ X alone": ("sparse.product", {}), "scikit-learn": ("sparse.scikit_learn", {})}
+    stored = line_up(("sparse.ours", {"is_stored": True}), {}, options)
+    contenders = line_up(("sparse.ours", {"is_stored": False}), peers, options)
+    contenders |= {f"{label}, from zarr": each for label, each in stored.items()}
     with data.scratch(24 * DENSITY * n * p) as folder:
         write(folder, n, p)
         results, expected = compare(folder, contenders, options.repeats), reference(folder)
-    rows = []
+    fits, rows = {label: each for label, each in results.items() if each.coef is not None}, []
+    errors = {label: np.linalg.norm(each.coef - expected) / np.linalg.norm(expected) for label, each in fits.items()}
     for label, each in results.items():
-        error = "" if each.coef is None else f"{np.linalg.norm(each.coef - expected) / np.linalg.norm(expected):.0e}"
+        error = f"{errors[label]:.0e}" if label in errors else ""
         rows.append([label, each.timing, f"{each.seconds / results['ridgedask'].seconds:.2f}", each.peak // MIB, error])
     print_table(f"sparse: {n:,} x {p:,}", ["", "seconds", "over ours", "peak MiB", "error"], rows)
+    if not all(errors[label] <= 1e-8 for label in fits.keys() - peers.keys()):
+        sys.exit("The fit is wrong.")

@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 RUNS = [
-    "speed --only wide",
+    "speed --only wide genotypes-gaps",
     "memory --only tall",
     "steps --only tall",
     "cluster --only wide",
