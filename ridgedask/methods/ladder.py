@@ -1,5 +1,6 @@
 """Escalation: try the cheap way first, and move to a more accurate one only if it falls short."""
 
+import traceback
 from collections.abc import Callable, Iterable
 from typing import Generic, TypeVar
 
@@ -33,9 +34,12 @@ class Ladder(Generic[State]):
         while True:
             try:
                 found = attempt()
-            except SingularError:
+            except SingularError as error:
                 if not may_climb() or (work := self._next()) is None:
                     raise
+                # An error from a task lies in a cycle with Dask's frames, which would keep the failed factor alive.
+                traceback.clear_frames(error.__traceback__)
+                error.__traceback__ = None
             else:
                 if accept(found) or not may_climb() or (work := self._next()) is None:
                     return found

@@ -1,10 +1,13 @@
 """KernelRidgeCV against a refit for every fold, alpha and gamma."""
 
+import gc
+
 import numpy as np
 import pytest
 from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit
 
 import ridgedask as rd
+from ridgedask.methods.kernel.exact import KernelSystem
 from tests.support.kernels import dense_solve, kernel_values, refit_kernel_scores, smooth_problem
 from tests.support.refits import SCORES
 
@@ -85,3 +88,16 @@ def test_a_gamma_at_the_edge_of_its_list_warns():
 def test_scores_lost_in_rounding_warn():
     with pytest.warns(rd.AccuracyWarning, match="validation scores may be off"):
         rd.KernelRidgeCV([1e-14, 1.0], cv=3).fit(X, Y)
+
+
+@pytest.mark.filterwarnings("ignore::ridgedask.RidgeDaskWarning")
+def test_a_failed_factorisation_leaves_no_system_waiting_for_the_garbage_collector():
+    x = np.random.default_rng(0).standard_normal((60, 20))
+    gc.collect()
+    gc.disable()
+    try:
+        model = rd.KernelRidgeCV([0.1], kernel="sigmoid", gammas=1, cv=2).fit(x, x[:, 0])
+        left = sum(type(each) is KernelSystem for each in gc.get_objects())
+    finally:
+        gc.enable()
+    assert (model.solver_, left) == ("eigh", 0)
