@@ -7,7 +7,7 @@ from typing import ClassVar, Protocol
 
 import numpy as np
 
-from ridgedask.linalg import blas, threads
+from ridgedask.linalg import blas, native, threads
 from ridgedask.linalg.sparse import Sparse, with_values
 from ridgedask.model import Array
 
@@ -153,39 +153,60 @@ class IntegerProduct(SymmetricProduct):
 class SparseProduct(SymmetricProduct):
     """For CSR slabs. It visits each pair of non-zeros in a line once, where SciPy's own product does so four times.
 
-    That takes the kernels behind SciPy's indexing, scaling and `toarray`, since its public calls cannot add in place,
-    and NumPy's `repeat` and `add.at` hold the GIL.
+    The indices must be sorted, distinct and in range. Sources see to that as they read.
     """
 
     is_direct = True
 
     @staticmethod
     def name() -> str:
-        return "SciPy's sparse kernels"
+        library = native.library()
+        return f"the native sparse kernel for {library.instructions}" if library else "SciPy's sparse kernels"
 
     @staticmethod
     def cost(side: int) -> ProductCost:
-        return ProductCost(side**2, scratch_bytes=128 * side, pair_seconds=1e-8)
+        return ProductCost(side**2, scratch_bytes=128 * side, pair_seconds=2e-9 if native.library() else 1e-8)
 
     def add(self, slab: Sparse, sign: float = 1.0) -> None:
         """Threads take disjoint columns of the total, so they need no copies, and timing cannot change the bits."""
-        total = self.total
+        total, library = self.total, native.library()
         assert total.flags.f_contiguous and total.shape == (slab.shape[1],) * 2 and slab.nnz < 2**31
         if not slab.nnz:
             return
-        pairs = _Pairs(slab)
-        by_column = pairs.before[pairs.column_starts]
-        count = int(min(threads.allowed(), by_column[-1] // BATCH + 1))
-        edges = pairs.column_starts[by_column.searchsorted(np.arange(count + 1) * by_column[-1] // count)].tolist()
-        batch = min(BATCH, slab.nnz // count + 1)
+        pairs = _NativePairs(slab, library) if library else _SciPyPairs(slab)
+        # A thread may hold a column of sums, and together these must not outgrow the slab.
+        count = int(min(threads.allowed(), pairs.before_column[-1] // BATCH + 1, 8 + slab.nnz // len(total)))
+        edges = pairs.before_column.searchsorted(np.arange(count + 1) * pairs.before_column[-1] // count).tolist()
         if count == 1:
-            return pairs.add(total.T, 0, slab.nnz, batch, sign)
+            return pairs.add(total, sign, count, *edges)
         with ThreadPoolExecutor(count) as pool:
-            list(pool.map(lambda ends: pairs.add(total.T, ends[0], ends[1], batch, sign), pairwise(edges)))
+            list(pool.map(lambda ends: pairs.add(total, sign, count, *ends), pairwise(edges)))
 
 
-class _Pairs:
-    """The non-zeros by column. Each one's partners are itself and those to its right in its row."""
+class _NativePairs:
+    """The non-zeros by column, for c/sparse.c. Takes 8 bytes for each."""
+
+    def __init__(self, rows: Sparse, library: native.Library) -> None:
+        self._library, side = library, rows.shape[1]
+        pointers, indices = (np.require(each, np.int32, ["C", "A"]) for each in (rows.indptr, rows.indices))
+        self.before_column = np.zeros(side + 1, np.int64)
+        lists = np.zeros(side + 2, np.int32), np.zeros(side, np.int64), np.empty((rows.nnz, 2), np.int32)
+        library.call("sparse_by_column", *rows.shape, pointers, indices, *lists)
+        np.cumsum(lists[1], out=self.before_column[1:])
+        self._arrays = indices, np.require(rows.data, np.float64, ["C", "A"]), *lists
+
+    def add(self, total: Array, sign: float, shares: int, left: int, right: int) -> None:
+        self._library.call(
+            "sparse_add", left, right, len(total), float(sign), *self._arrays, np.zeros(len(total)), total
+        )
+
+
+class _SciPyPairs:
+    """The non-zeros by column. Each one's partners are itself and those to its right in its row.
+
+    This takes the kernels behind SciPy's indexing, scaling and `toarray`, since its public calls cannot add in place,
+    and NumPy's `repeat` and `add.at` hold the GIL.
+    """
 
     def __init__(self, rows: Sparse) -> None:
         self._values, self._columns = rows.data, rows.indices.astype(np.int32, copy=False)
@@ -194,12 +215,14 @@ class _Pairs:
         self._first, self._stop = by_column.data, rows.indptr[1:].astype(np.int32).take(by_column.indices)
         self.before = np.zeros(rows.nnz + 1, np.int64)
         np.cumsum(self._stop - self._first, out=self.before[1:])
+        self.before_column = self.before[self.column_starts]
 
-    def add(self, transposed: Array, start: int, stop: int, batch: int, sign: float) -> None:
-        """Add the pairs of these non-zeros, each to the row of `transposed` that is its column."""
+    def add(self, whole: Array, sign: float, shares: int, left: int, right: int) -> None:
+        """Add the pairs of the columns from `left` up to `right`, as one of `shares` threads."""
         from scipy.sparse import _sparsetools as kernels
 
-        width, before = len(transposed), self.before
+        transposed, width, before = whole.T, len(whole), self.before
+        (start, stop), batch = self.column_starts[[left, right]], min(BATCH, len(self._first) // shares + 1)
         cuts = np.unique(np.append(before.searchsorted(np.arange(before[start], before[stop], batch)), stop))
         longest = np.diff(before[cuts]).max(initial=0)
         columns, products = np.empty(longest, np.int32), np.empty(longest)

@@ -15,6 +15,7 @@ from tests.support.sparse import sparse_problem
 @pytest.mark.parametrize("index", [np.int32, np.int64])
 def test_pairs_add_in_place_on_any_number_of_threads(index, monkeypatch):
     """This also holds SciPy's kernels to the behaviour that is relied on."""
+    monkeypatch.setenv("RIDGEDASK_NATIVE", "0")
     monkeypatch.setattr(products, "BATCH", 50)
     x = sparse_problem(300, 40, density=0.1)[0]
     x[7], x[:, [0, 20, 39]] = 1.5, 0.0
@@ -27,8 +28,10 @@ def test_pairs_add_in_place_on_any_number_of_threads(index, monkeypatch):
 
 
 @pytest.mark.slow
-def test_rounding_does_not_grow_with_the_rows_of_a_run():
+@pytest.mark.parametrize("setting", ["0", "1"])
+def test_rounding_does_not_grow_with_the_rows_of_a_run(setting, monkeypatch):
     """Equal terms round the same way again and again. Added one by one, these are off by 1e-11."""
+    monkeypatch.setenv("RIDGEDASK_NATIVE", setting)
     rows, total = sp.csr_array(np.full((1000, 2), 0.1)), np.zeros((2, 2), order="F")
     for _ in range(1000):
         products.SparseProduct(total).add(rows)
