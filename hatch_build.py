@@ -5,16 +5,16 @@ Without a C compiler, or on another kind of processor, nothing is built, and BLA
 
 import hashlib
 import os
-import platform
 import shlex
-import shutil
 import subprocess
 import sysconfig
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 SOURCES = Path(__file__).parent / "ridgedask" / "linalg" / "c"
+PLATFORM = sysconfig.get_platform().replace("-", "_").replace(".", "_")
 AVX2 = "-mavx2 -mfma"
 FLAGS = {
     "avx2": f"{AVX2} -DVECTOR_BYTES=32",
@@ -24,31 +24,44 @@ FLAGS = {
 
 def compile_library(flags, output):
     # Never -ffast-math, which would reorder sums and assume that there is no NaN.
-    options = f"{os.environ.get('CC', 'cc')} -std=gnu11 -O3 -shared -fPIC {flags} {os.environ.get('CFLAGS', '')}"
+    options = f"{os.environ.get('CC') or 'cc'} -std=gnu11 -O3 -shared -fPIC {flags} {os.environ.get('CFLAGS', '')}"
     subprocess.run([*shlex.split(options), *sorted(SOURCES.glob("*.c")), "-o", output, "-lm"], check=True)
 
 
-def compile_all():
+def compile_all(folder):
     """The names hold the sources' digest, so that a library left from other sources is never loaded."""
     digest = hashlib.sha256(b"".join(each.read_bytes() for each in sorted(SOURCES.glob("*.[ch]")))).hexdigest()[:12]
-    for stale in SOURCES.glob("*.so"):
+    for name, flags in FLAGS.items() if PLATFORM.endswith("x86_64") else ():
+        try:
+            compile_library(flags, Path(folder, f"{name}-{digest}.so"))
+        except (OSError, subprocess.CalledProcessError) as error:
+            print(f"The {name} products did not compile, so they will not be used: {error}")
+    return sorted(Path(folder).glob("*.so"))
+
+
+def compile_in_place():
+    """Each library arrives whole, by a rename, since a running fit may be using the one before it."""
+    with TemporaryDirectory(dir=SOURCES) as folder:
+        fresh = {each.replace(SOURCES / each.name) for each in compile_all(folder)}
+    for stale in set(SOURCES.glob("*.so")) - fresh:
         stale.unlink()
-    if platform.machine() == "x86_64" and shutil.which(shlex.split(os.environ.get("CC", "cc"))[0]):
-        for name, flags in FLAGS.items():
-            try:
-                compile_library(flags, SOURCES / f"{name}-{digest}.so")
-            except subprocess.CalledProcessError:
-                print(f"The {name} products did not compile, so they will not be used.")
-    return sorted(SOURCES.glob("*.so"))
 
 
 class NativeProducts(BuildHookInterface):
+    """A wheel's libraries are compiled apart, so that building one leaves the checkout as it was."""
+
     def initialize(self, version, build_data):
-        if compile_all():
+        self.folder = TemporaryDirectory()
+        if version == "editable":
+            compile_in_place()
+        elif libraries := compile_all(self.folder.name):
+            build_data["force_include"] |= {str(each): f"ridgedask/linalg/c/{each.name}" for each in libraries}
             # They are loaded through ctypes, so one wheel serves every Python.
-            tag = f"py3-none-{sysconfig.get_platform().replace('-', '_').replace('.', '_')}"
-            build_data.update(pure_python=False, tag=tag, artifacts=["ridgedask/linalg/c/*.so"])
+            build_data.update(pure_python=False, tag=f"py3-none-{PLATFORM}")
+
+    def finalize(self, version, build_data, artifact_path):
+        self.folder.cleanup()
 
 
 if __name__ == "__main__":
-    compile_all()
+    compile_in_place()

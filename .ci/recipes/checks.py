@@ -6,8 +6,11 @@ import os
 import re
 import runpy
 import shlex
+import shutil
 import subprocess
+import tempfile
 import tomllib
+import zipfile
 from pathlib import Path
 
 import dask.config
@@ -138,20 +141,51 @@ def _not_root(user: str) -> None:
     assert re.fullmatch(r"[1-9]\d*:[1-9]\d*", user), f"User {user} may be root"
 
 
-def image(text: str) -> None:
-    steps: dict[str, list[str]] = {name: [] for name in ("FROM", "ARG", "COPY", "RUN", "USER", "WORKDIR", "CMD")}
+def _stages(text: str) -> list[dict[str, list]]:
+    """The steps of each stage, by instruction."""
+    stages: list[dict[str, list]] = []
     for step in dockerfile.parse_string(text):
+        if step.cmd == "FROM":
+            stages.append({name: [] for name in ("FROM", "ARG", "COPY", "RUN", "USER", "WORKDIR", "CMD")})
         # The parser passes any word as an instruction, and any flag.
-        assert step.cmd in steps and not step.flags, f"Unknown instruction: {step.original}"
-        steps[step.cmd] += step.value[:-1] if step.cmd == "COPY" else step.value
-    _not_root(steps["USER"][-1] if steps["USER"] else "0")
+        assert step.cmd in stages[-1] and (step.cmd == "COPY" or not step.flags), (
+            f"Unknown instruction: {step.original}"
+        )
+        stages[-1][step.cmd] += [[*step.flags, *step.value]] if step.cmd == "COPY" else step.value
+    return stages
+
+
+def _imitate(stage: dict[str, list], root: Path, wheels: str) -> None:
+    """Copy and run as the stage that builds the wheel would, with `root` for its /."""
     admitted = (ROOT / ".dockerignore").read_text().splitlines()
-    for source in steps["COPY"]:
-        assert (ROOT / source).exists() and f"!{source}" in admitted, f"{source} is not in the build's context"
+    for *sources, target in stage["COPY"]:
+        (folder := root / target.lstrip("/")).mkdir(parents=True, exist_ok=True)
+        for source in sources:
+            assert (ROOT / source).exists() and f"!{source}" in admitted, f"{source} is not in the build's context"
+            if (ROOT / source).is_dir():
+                shutil.copytree(ROOT / source, folder, ignore=shutil.ignore_patterns("*.so"), dirs_exist_ok=True)
+            else:
+                shutil.copy(ROOT / source, folder)
+    for script in stage["RUN"]:
+        run(*(f"{root}{word}" if word.startswith("/") else word for word in shlex.split(script)))
+    (wheel,) = (root / wheels.lstrip("/")).glob("*.whl")
+    assert any(name.endswith(".so") for name in zipfile.ZipFile(wheel).namelist()), "The wheel has no native library"
+
+
+def image(text: str) -> None:
+    build, final = _stages(text)
+    _not_root(final["USER"][-1] if final["USER"] else "0")
+    (base, _, name), ((origin, wheels, copied),) = build["FROM"], final["COPY"]
+    assert origin == f"--from={name}", f"No such stage: {origin}"
+    # The full image has gcc, and the same C library as its slim twin.
+    assert final["FROM"] == [f"{base}-slim"], f"{base} may have no compiler, or another C library"
+    assert f"{copied}/*.whl" in final["RUN"][0], "The wheel is not installed"
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
-    for extra in dict(each.split("=") for each in steps["ARG"])["EXTRAS"].split(","):
+    for extra in dict(each.split("=") for each in final["ARG"])["EXTRAS"].split(","):
         assert extra in extras, f"No extra is called {extra}"
-    for script in steps["RUN"]:
+    for script in final["RUN"]:
         run("shellcheck", "--shell=sh", "-", stdin=script)
         for program, *rest in map(shlex.split, script.split("&&")):
             run(program, *rest, "--help")
+    with tempfile.TemporaryDirectory() as root:
+        _imitate(build, Path(root), wheels)

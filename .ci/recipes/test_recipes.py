@@ -52,7 +52,11 @@ MISTAKES = [
     (IMAGE, "tables", "tabels", "No extra"),
     (IMAGE, "--no-cache-dir", "--no-cash-dir", "--no-cash-dir"),
     (IMAGE, "--create-home", "--make-home", "--make-home"),
-    (IMAGE, '"/src[$EXTRAS]"', "/src[$EXTRAS]", "SC2086"),
+    (IMAGE, '[$EXTRAS]"', '"[$EXTRAS]', "SC2086"),
+    (IMAGE, "3.11 AS", "3.11-slim AS", "no compiler"),
+    (IMAGE, "--from=build", "--from=built", "No such stage"),
+    (IMAGE, "(ls /wheels", "(ls /dist", "not installed"),
+    (IMAGE, " hatch_build.py", "", "hatch_build.py"),
 ]
 
 

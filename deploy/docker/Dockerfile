@@ -1,11 +1,16 @@
 # One image for the scheduler, the workers and the fit, so that their versions agree.
 # Its context is the root of the clone.
-FROM python:3.11-slim
 
-ARG EXTRAS=hdf5,s3,tables,xarray
-COPY pyproject.toml README.md /src/
+# The full image has a C compiler, for the native products. Each container picks those that its processor can run.
+FROM python:3.11 AS build
+COPY pyproject.toml hatch_build.py README.md /src/
 COPY ridgedask /src/ridgedask
-RUN pip install --no-cache-dir "/src[$EXTRAS]" "dask[diagnostics]" \
+RUN pip wheel --no-deps --wheel-dir /wheels /src
+
+FROM python:3.11-slim
+ARG EXTRAS=hdf5,s3,tables,xarray
+COPY --from=build /wheels /wheels
+RUN pip install --no-cache-dir "$(ls /wheels/*.whl)[$EXTRAS]" "dask[diagnostics]" \
     && useradd --create-home --uid 1000 ridgedask \
     && install --directory --owner ridgedask /data
 
