@@ -22,7 +22,7 @@ from ridgedask.linalg.factors import (
     leans_on_ridge,
     probes,
 )
-from ridgedask.linalg.orthogonal import QRFactor, noise_level, noise_scales, row_space
+from ridgedask.linalg.orthogonal import QRFactor, RowSpace, noise_level, noise_scales, row_space
 from ridgedask.linalg.systems import MOST_CHOLESKY_FACTORS, ROUNDING, RootSystem
 from ridgedask.linalg.threads import threads_safe_for
 from ridgedask.model import Array
@@ -41,18 +41,21 @@ def finish_kernel(sums: KernelSums, used: Array, fit_intercept: bool) -> tuple[A
     return kernel, lift
 
 
+def border_space(border: Array, offsets: Array, penalty: Array) -> RowSpace:
+    """The rank is decided before whitening, whose rounding would hide faint columns and part equal ones."""
+    norms = blas.column_norms(border)
+    return row_space(border, noise_scales(norms, offsets * norms), penalty, noise_level(*border.shape))
+
+
 class BorderedFactor:
     """Solves the system at one alpha, given the factor of K + alpha S⁻¹ and the border B (n, k).
 
     v is the ridge fit of the whitened y on the whitened B, so dependent covariates are harmless.
     """
 
-    def __init__(self, factor: Factor, border: Array, offsets: Array, penalty: Array) -> None:
-        self.factor = factor
+    def __init__(self, factor: Factor, border: Array, penalty: Array, space: RowSpace) -> None:
+        self.factor, self.space = factor, space
         self.whitened = factor.whiten(border)
-        # The rank is decided before whitening, whose rounding would hide faint columns and part equal ones.
-        norms = blas.column_norms(border)
-        self.space = row_space(border, noise_scales(norms, offsets * norms), penalty, noise_level(*border.shape))
         self.inner = QRFactor(self.whitened, penalty, self.space)
 
     def solve(self, right: Array, border_right: Array | None = None) -> tuple[Array, Array]:
@@ -94,7 +97,8 @@ class DualSystem:
         return self.kernel.factorise(alpha / self.weights)
 
     def bordered(self, factor: Factor) -> BorderedFactor:
-        return BorderedFactor(factor, self.border, self.offsets, self.border_penalty)
+        space = border_space(self.border, self.offsets, self.border_penalty)
+        return BorderedFactor(factor, self.border, self.border_penalty, space)
 
     def rank(self, alpha: float) -> int | None:
         """The numerical rank of X, centred if there is an intercept."""

@@ -16,9 +16,11 @@ from ridgedask.linalg import blas
 from ridgedask.linalg.threads import threads_safe_for
 from ridgedask.model import Array
 
-# One eigendecomposition serves the alphas that raise no eigenvalue of A by more than this factor,
-# since its rounding errors grow in proportion.
+# One eigendecomposition serves the alphas that raise no eigenvalue of A by this factor more than another, since its
+# rounding errors grow in proportion. Far above the spectrum, all eigenvalues rise alike.
 EIGENBASIS_RATIO = 1e4
+# Nor does it serve alphas that raise one by more than this, so that squares of the gains stay within float64's range.
+LARGEST_RISE = 1e30
 
 
 class Factor(ABC):
@@ -40,6 +42,10 @@ class Factor(ABC):
 
     def solve(self, right: Array) -> Array:
         return self.expand(self.whiten(right))
+
+    def matrix(self) -> Array:
+        """W itself."""
+        return self.expand(np.eye(self.rank))
 
 
 def _unit_diagonal(matrix: Array, ridge: Array | float = 0.0) -> tuple[Array, Array]:
@@ -75,6 +81,13 @@ class CholeskyFactor(Factor):
         solution = blas.solve_lower(self._lower, whitened, transpose=True)
         solution /= self._scales
         return solution
+
+    def matrix(self) -> Array:
+        """A triangular inverse takes a third of the flops of a solve."""
+        with threads_safe_for(self.size):
+            inverse = np.triu(lapack.dtrtri(self._lower, lower=True)[0].T)
+        inverse /= self._scales
+        return inverse
 
 
 class SymmetricMatrix(Protocol):
@@ -167,7 +180,7 @@ class Eigenbasis:
     """One basis W that diagonalises M + alpha diag(penalty) for several alphas.
 
     A plain eigendecomposition of M loses the small eigenvalues when columns are badly scaled.
-    This one is taken after whitening by the factor at the smallest alpha, so scales do not matter.
+    This one is taken after whitening by the factor at a small alpha, the `anchor`, so scales do not matter.
     """
 
     positions: Array
@@ -188,7 +201,7 @@ class _EigenbasisFactor(Factor):
         self._basis, self._roots = eigenbasis.vectors, np.sqrt(eigenbasis.gains(alpha))[:, None]
         self.size, self.rank = eigenbasis.vectors.shape
         self.condition = eigenbasis.condition
-        self.slack = 1.0 / self._roots.min(initial=1.0) ** 2
+        self.slack = float(self._roots.max() / self._roots.min()) ** 2 if self.rank else 1.0
 
     def whiten(self, right: Array) -> Array:
         return self._roots * (self._basis.T @ right)
@@ -197,20 +210,20 @@ class _EigenbasisFactor(Factor):
         return self._basis @ (self._roots * whitened)
 
 
-def eigenbasis_from(factor: Factor, penalty: Array, alphas: Array, positions: Array) -> Eigenbasis:
-    """The eigenbasis of as many of alphas[positions] (ascending) as `factor`, made at the first, can serve.
+def eigenbasis_from(factor: Factor, anchor: float, penalty: Array, alphas: Array, positions: Array) -> Eigenbasis:
+    """The eigenbasis of as many of alphas[positions] (ascending) as `factor`, made at `anchor`, can serve.
 
     Costs about 10 size³ flops and five matrices.
     """
-    anchor = float(alphas[positions[0]])
-    basis, growth = factor.expand(np.eye(factor.rank)), np.zeros(factor.rank)
+    basis, growth = factor.matrix(), np.zeros(factor.rank)
     if len(positions) > 1:
         whitened_penalty = np.zeros((factor.rank, factor.rank), order="F")
         blas.add_gram(whitened_penalty, np.sqrt(penalty)[:, None] * basis)
         with threads_safe_for(factor.rank):
             growth, rotation = np.linalg.eigh(whitened_penalty)
         basis, growth = basis @ rotation, np.maximum(growth, 0.0)
-    served = (alphas[positions] - anchor) * growth.max(initial=0.0) <= EIGENBASIS_RATIO
+    fastest, rises = growth.max(initial=0.0), np.maximum(alphas[positions] - anchor, 0.0)
+    served = rises * fastest <= np.minimum(EIGENBASIS_RATIO * (1 + rises * growth.min(initial=fastest)), LARGEST_RISE)
     return Eigenbasis(positions[served], anchor, basis, growth, factor.condition)
 
 
@@ -249,7 +262,8 @@ class FactorFamily:
         members = np.split(np.argsort(group, kind="stable"), np.cumsum(np.bincount(group))[:-1])
         left = np.arange(len(distinct))
         while len(left) > self._most_direct:
-            eigenbasis = eigenbasis_from(self.at(distinct[left[0]]), self._penalty, distinct, left)
+            anchor = float(distinct[left[0]])
+            eigenbasis = eigenbasis_from(self.at(anchor), anchor, self._penalty, distinct, left)
             for index in eigenbasis.positions:
                 yield distinct[index], members[index], partial(_EigenbasisFactor, eigenbasis, distinct[index])
             left = left[len(eigenbasis.positions) :]

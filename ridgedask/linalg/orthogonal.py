@@ -156,9 +156,9 @@ class QRFactor(Factor):
             )
         self.condition = 1.0 / max(reciprocal, blas.EPS**2)
 
-    def project(self, targets: Array) -> Array:
-        """whiten(rootᵀ targets) for targets (m, t), without squaring the condition number."""
-        return self._data_rows.T @ targets
+    def project(self, targets: Array, scales: Array | None = None) -> Array:
+        """whiten(rootᵀ diag(scales) targets) for targets (m, t), without squaring the condition number."""
+        return (self._data_rows.T if scales is None else self._data_rows.T * scales) @ targets
 
     def whiten(self, right: Array) -> Array:
         return blas.solve_lower(self._lower, right if self._basis is None else self._basis.T @ right)

@@ -16,6 +16,8 @@ from ridgedask.planning.sweep import Shortfall
 
 # Reading one value takes about as long as this many flops.
 READ_FLOPS = 100
+# An eigenbasis of side m takes about as long as this many times m³ flops.
+EIGENBASIS_FLOPS = 14
 # From this ratio of features to samples, the dual's smaller system always outweighs its second pass.
 SURELY_DUAL = 1.5
 # Coefficients that take less than this share of the limit are always held.
@@ -24,13 +26,30 @@ LAZY_SHARE = 0.5
 FORMS: dict[str, Callable[..., Method]] = {"primal": Primal, "dual": Dual}
 
 
-def _cheaper_form(n: int, p: int, t: int) -> tuple[str, str]:
+def _search_flops(spec: SearchSpec, n: int, p: int, t: int) -> tuple[float, float]:
+    """What a search adds to the primal and to the dual. Folds are taken to test each row once."""
+    folds, outputs = spec.fold_count, spec.distinct_alphas * t
+    if spec.splits is None:
+        primal = spec.eigenbases * p**2 * (EIGENBASIS_FLOPS * p + 2 * n) + 2 * p * (p + n) * outputs
+        return primal + n * p * READ_FLOPS, spec.eigenbases * EIGENBASIS_FLOPS * n**3 + 2 * n**2 * outputs
+    test = n / max(folds, 2)
+    # The primal also rotates the test rows' XᵀX, and its errors take p² flops however few those rows are.
+    primal = spec.eigenbases * (EIGENBASIS_FLOPS + 4) * p**3 + p**2 * outputs
+    dual = spec.eigenbases * EIGENBASIS_FLOPS * (n - test) ** 3 + 2 * (n - test) * test * outputs
+    # Standardising gives each of the dual's folds its own kernel.
+    return folds * primal, folds * (dual + n**2 * p * spec.objective.standardize)
+
+
+def _cheaper_form(spec: FitSpec, n: int, p: int, t: int) -> tuple[str, str]:
     """The form that takes less time, and why."""
     primal, dual = f"the primal's {p:,} x {p:,}", f"the dual's {n:,} x {n:,}"
     if p <= n:
         return "primal", f"{primal} system is no larger than {dual}, and takes one pass instead of two"
     primal_flops = n * p * (p + READ_FLOPS) + p**3 / 3 + 2 * p**2 * t
     dual_flops = n * p * (n + 2 * READ_FLOPS) + n**3 / 3 + 4 * n**2 * t
+    if isinstance(spec, SearchSpec):
+        in_primal, in_dual = _search_flops(spec, n, p, t)
+        primal_flops, dual_flops = primal_flops + in_primal, dual_flops + in_dual
     if p >= SURELY_DUAL * n or dual_flops < primal_flops:
         return "dual", f"{dual} system is smaller than {primal}, by enough to pay for its second pass"
     return "primal", f"{dual} system is smaller than {primal}, but not by enough to pay for a second pass"
@@ -68,7 +87,7 @@ def with_room_for_search(planner: Planner, spec: SearchSpec) -> Planner:
 def _first_that_fits(spec: FitSpec, planner: Planner) -> Schedule:
     """Tries in turn: either form with its matrix on the client, the dual with lazy coefficients, and tiles."""
     (n, p, t), asked = planner.shape, spec.form
-    form, reason = _cheaper_form(n, p, t) if asked == "auto" else (asked, f'form="{asked}" was asked for')
+    form, reason = _cheaper_form(spec, n, p, t) if asked == "auto" else (asked, f'form="{asked}" was asked for')
     held, other = planner.keeping(8 * (p + 4) * t), "dual" if form == "primal" else "primal"
     options = [(False, held, form, reason)]
     if asked == "auto" and not planner.x.mapped_width:

@@ -164,6 +164,22 @@ def test_the_choice_is_right_on_hard_data(kind, width, folds, form):
     np.testing.assert_allclose(model.cv_scores_, expected, rtol=1e-6, atol=1e-6 * y.var())
 
 
+@FORMS
+@pytest.mark.parametrize("folds", [None, 3])
+def test_one_eigendecomposition_serves_a_grid_from_below_the_spectrum_to_far_above_it(monkeypatch, form, folds):
+    random, alphas, sides, eigh = np.random.default_rng(0), np.logspace(-2, 22, 7), [], np.linalg.eigh
+    x = random.standard_normal((18, 1)) * random.standard_normal(24) + random.standard_normal((18, 24))
+    y = x @ random.standard_normal((24, 2)) + random.standard_normal((18, 2))
+    monkeypatch.setattr(np.linalg, "eigh", lambda matrix: sides.append(len(matrix)) or eigh(matrix))
+    # Unlike a squared error, a correlation needs the coefficients' digits where they are tiny. An intercept would
+    # round those away in the refits.
+    options = {"scoring": "pearson", "fit_intercept": False} if folds else {"scoring": "neg_mean_squared_error"}
+    model = rd.RidgeCV(alphas, cv=folds, alpha_per_target=True, form=form, solver="cholesky", **options).fit(x, y)
+    assert len(sides) == (folds or 1)
+    expected = refit_scores(x, y, alphas, folds and list(splitters.KFold(folds).split(x)), **options)
+    np.testing.assert_allclose(model.cv_scores_, expected, rtol=1e-10)
+
+
 def test_an_offset_without_an_intercept_does_not_hide_rounding_errors():
     x, y = random_problem(12, 5, targets=1, offset=1e6)
     y, options = y - y.mean() + 1e5, {"scoring": "pearson", "fit_intercept": False}

@@ -25,6 +25,13 @@ def test_where_the_form_flips(n, last_primal):
     assert forms == ["primal", "primal", "dual", "dual"]
 
 
+@pytest.mark.parametrize("cv", [None, 6])
+def test_a_search_takes_the_dual_sooner_than_a_plain_fit(cv):
+    x, y = np.zeros((600, 640)), np.zeros((600, 500))
+    assert rd.Ridge().plan(x, y).form == "primal"
+    assert rd.RidgeCV(np.logspace(1, 20, 20), cv=cv, alpha_per_target=True).plan(x, y).form == "dual"
+
+
 def test_the_plan_says_why():
     assert "primal's 10 x 10 system is no larger" in plan_for((500, 10), (50, 10)).reason
     assert "dual's 10 x 10 system is smaller" in plan_for((10, 500), (10, 50)).reason

@@ -129,10 +129,9 @@ class GramPath:
     """The solutions of one training set for every alpha. Its eigenbases serve any targets of the same rows."""
 
     def __init__(self, problem: Problem, alphas: Array, test: Moments | None = None) -> None:
-        self._alphas, squares = alphas, problem.moments.x_squares()
-        if test is not None:
-            squares = squares + test.x_squares()[problem.active]
-        self.bases = bases_for(problem.system().factorise, problem.penalty, squares, alphas)
+        self._alphas, diagonal = alphas, problem.moments.x_squares()
+        squares = diagonal if test is None else diagonal + test.x_squares()[problem.active]
+        self.bases = bases_for(problem.system().factorise, problem.penalty, squares, alphas, diagonal)
         self._halves = []
         if test is not None:
             gram = test.xx[np.ix_(problem.active, problem.active)]

@@ -15,6 +15,8 @@ from ridgedask.model import Array
 AUTO_ALPHAS, AUTO_EIGENBASES, TILED_ALPHAS = 25, 4, 10
 # A training set has about this share of the rows, so it cannot see more eigenvalues than that.
 TRAINING_SHARE = 0.8
+# A ridge of up to this share of each diagonal entry adds next to nothing to the rounding that the matrix already has.
+HARMLESS_RIDGE = 1 / 8
 
 
 def _resolved_spectrum(matrix: Array, scales: Array) -> Array:
@@ -79,7 +81,7 @@ class Basis:
 
     @property
     def slack(self) -> Array:
-        """How much sharing the eigenbasis magnifies rounding, for each alpha."""
+        """How much sharing the eigenbasis magnifies the rounding of the matrix that the gains invert, at each alpha."""
         return 1.0 / self.gains.min(axis=1, initial=1.0)
 
     def term_sizes(self, rotated: Array) -> Array:
@@ -91,12 +93,34 @@ class Basis:
         return self.term_sizes(rotated) + self.slack[:, None] * np.sqrt(self.gains**2 @ rotated**2)
 
 
-def bases_for(factorise: Callable[[float], Factor], penalty: Array, squares: Array, alphas: Array) -> list[Basis]:
-    """The eigenbases of M + alpha diag(penalty), where `squares` is the scale of M's diagonal."""
+def _widest_eigenbasis(
+    factorise: Callable[[float], Factor], penalty: Array, diagonal: Array | None, alphas: Array, positions: Array
+) -> Eigenbasis:
+    """The higher its anchor, the further it reaches. Alphas below the anchor bear the rounding of its ridge."""
+    least, most = (float(alphas[each]) for each in positions[[0, -1]])
+    if diagonal is not None and most > EIGENBASIS_RATIO * least:
+        harmless = HARMLESS_RIDGE * (diagonal[penalty > 0] / penalty[penalty > 0])
+        anchor = float(harmless.min(initial=EIGENBASIS_RATIO * least))
+        if anchor > least:
+            eigenbasis = eigenbasis_from(factorise(anchor), anchor, penalty, alphas, positions)
+            # Otherwise M has an eigenvalue below -least / 2, and only a factorisation there tells if that is too low.
+            if (anchor - least) * eigenbasis.growth.max(initial=0.0) <= 1 - least / (2 * anchor):
+                return eigenbasis
+            del eigenbasis
+    return eigenbasis_from(factorise(least), least, penalty, alphas, positions)
+
+
+def bases_for(
+    factorise: Callable[[float], Factor], penalty: Array, squares: Array, alphas: Array, diagonal: Array | None = None
+) -> list[Basis]:
+    """The eigenbases of M + alpha diag(penalty), where `squares` is the scale of M's diagonal.
+
+    Give that `diagonal` if M was formed, and so rounded. Then fewer eigenbases may serve.
+    """
     left, bases = np.argsort(alphas, kind="stable"), []
     while len(left):
         if len(penalty):
-            eigenbasis = eigenbasis_from(factorise(float(alphas[left[0]])), penalty, alphas, left)
+            eigenbasis = _widest_eigenbasis(factorise, penalty, diagonal, alphas, left)
         else:
             eigenbasis = Eigenbasis(left, 0.0, np.zeros((0, 0)), np.zeros(0), 1.0)
         gains = np.array([eigenbasis.gains(alpha) for alpha in alphas[eigenbasis.positions]])

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ridgedask.linalg import blas
-from ridgedask.linalg.dual import BorderedFactor, CompressedSystem, DualSystem
+from ridgedask.linalg.dual import BorderedFactor, CompressedSystem, DualSystem, border_space
 from ridgedask.linalg.factors import Factor, SymmetricMatrix
 from ridgedask.linalg.moments import Mean, centred
 from ridgedask.linalg.scores import Scoring, alphas_at_once
@@ -50,7 +50,7 @@ class _Diagonal(Factor):
     def __init__(self, basis: Basis, index: int) -> None:
         self._roots = np.sqrt(basis.gains[index])[:, None]
         self.size = self.rank = len(self._roots)
-        self.condition, self.slack = basis.eigenbasis.condition, float(basis.slack[index])
+        self.condition, self.slack = basis.eigenbasis.condition, float(basis.slack[index] * basis.gains[index].max())
 
     def whiten(self, right: Array) -> Array:
         return self._roots * right
@@ -61,27 +61,39 @@ class _Diagonal(Factor):
 
 @dataclass(frozen=True)
 class _Step:
-    """The solution at one alpha: a = basis.vectors @ dual. Its rounding errors scale with `sizes` (t,)."""
+    """The solution at one alpha: a = basis.vectors @ diag(gains) (y - border @ block_coef).
+
+    y (rank, t) and the border (rank, k) are in the basis's coordinates. Rounding errors scale with `sizes` (t,).
+    """
 
     position: int
     gains: Array
     bordered: BorderedFactor
-    dual: Array
+    y: Array
+    border: Array
     block_coef: Array
     sizes: Array
 
 
 def _bases(system: DualSystem, alphas: Array) -> list[Basis]:
-    return bases_for(system.factorise, 1.0 / system.weights, system.kernel.diagonal(), alphas)
+    diagonal = system.kernel.diagonal()
+    return bases_for(system.factorise, 1.0 / system.weights, diagonal, alphas, diagonal)
 
 
 def _steps(system: DualSystem, basis: Basis, y: Array) -> Iterator[_Step]:
-    rotated, border = basis.vectors.T @ y, basis.vectors.T @ system.border
-    for index, position in enumerate(basis.eigenbasis.positions):
-        bordered = BorderedFactor(_Diagonal(basis, index), border, system.offsets, system.border_penalty)
-        dual, block_coef = bordered.solve(rotated)
-        sizes = np.sqrt((basis.exposure + basis.slack[index] ** 2) @ dual**2)
-        yield _Step(position, basis.gains[index], bordered, dual, block_coef, sizes)
+    """Never forms a, since with many targets that takes as long as the predictions do."""
+    y, border = basis.vectors.T @ y, basis.vectors.T @ system.border
+    space = border_space(border, system.offsets, system.border_penalty)
+    emphases = basis.gains**2 * (basis.exposure + basis.slack[:, None] ** 2)
+    for index, (gains, emphasis, squares) in enumerate(zip(basis.gains, emphases, emphases @ y**2, strict=True)):
+        bordered = BorderedFactor(_Diagonal(basis, index), border, system.border_penalty, space)
+        block_coef = bordered.inner.expand(bordered.inner.project(y, np.sqrt(gains)))
+        # The weighted squares of y - border @ block_coef, multiplied out, and no less than what cancelling may hide.
+        weighted = emphasis * border.T
+        change = np.einsum("kt,kt->t", block_coef, weighted @ border @ block_coef - 2 * (weighted @ y))
+        hidden = ROUNDING * (squares + (np.sqrt(emphasis @ border**2) @ np.abs(block_coef)) ** 2)
+        sizes = np.sqrt(np.maximum(squares + change, 0.0) + hidden)
+        yield _Step(basis.eigenbasis.positions[index], gains, bordered, y, border, block_coef, sizes)
 
 
 def training_system(whole: DualSystem, fold: Fold) -> tuple[DualSystem, Array]:
@@ -111,9 +123,12 @@ class KernelFold:
         for basis, crossed in zip(self._bases, self._crossed, strict=True):
             reach = basis.exposure * (weights @ crossed**2)
             for step in _steps(self._system, basis, y[fold.train > 0]):
-                fitted = crossed @ step.dual + self._border @ step.block_coef
+                scaled = crossed * step.gains
+                fitted = scaled @ step.y
+                blas.add_product(fitted.T, step.block_coef.T, (self._border - scaled @ step.border).T)
                 perturbation = ROUNDING * step.sizes * np.sqrt(self._test_squares + step.gains**2 @ reach)
-                yield step.position, fitted, error_in_squares(perturbation, weights @ (y_test - fitted) ** 2)
+                errors = y_test - fitted
+                yield step.position, fitted, error_in_squares(perturbation, weights @ np.square(errors, out=errors))
 
 
 class KernelLeaveOneOut:
@@ -131,7 +146,8 @@ class KernelLeaveOneOut:
                 explained = basis.vectors @ factor.expand(step.bordered.whitened @ inner.expand(np.eye(inner.rank)))
                 unbordered, exposure = squares @ step.gains, squares @ (step.gains**2 * basis.exposure)
                 diagonal = np.maximum(unbordered - blas.column_squares(explained.T), blas.EPS * unbordered)
-                errors = basis.vectors @ step.dual / diagonal[:, None]
+                dual = step.gains[:, None] * (step.y - step.border @ step.block_coef)
+                errors = basis.vectors @ dual / diagonal[:, None]
                 noises = ROUNDING * np.array([np.sqrt(exposure), exposure + factor.slack * unbordered]) / diagonal
                 error_estimate = error_in_left_out_squares(
                     errors[:, None], self._fold.train, noises[0, :, None], step.sizes[None], noises[1, :, None]
