@@ -11,7 +11,7 @@ typedef struct {
 } Partners;
 
 /* Doubles in a cache line, and how many non-zeros ahead their partners are fetched. */
-enum { LINE = 8, AHEAD = 8 };
+enum { LINE = 8, AHEAD = 6 };
 
 /* List the non-zeros by column, and within it by row. Column j's are partners[starts[j]] up to partners[starts[j + 1]],
  * and they have pairs[j] partners in all. `starts` (side + 2) and `pairs` (side) must come as zeros. */
@@ -36,11 +36,12 @@ int sparse_add(int64_t low, int64_t high, int64_t side, double sign, const int32
                double *sums, double *total) {
     for (int64_t j = low; j < high; j++) {
         double *column = total + j * side;
-        /* Many terms are summed apart first, or rounding would grow with the whole run. The column then comes from
-         * memory in order, a few lines with each non-zero, while they are summed. */
-        int is_apart = pairs[j] * LINE * 2 >= side - j;
-        double *target = is_apart ? sums : column;
-        int64_t fetched = j, share = is_apart ? (side - j) / LINE / (starts[j + 1] - starts[j]) + 1 : 0;
+        /* Where entries get several terms, those are summed apart first, or rounding would grow with the whole run. */
+        int is_apart = pairs[j] >= side - j;
+        double *target = is_apart ? sums : column, diagonal = 0.0;
+        /* If it will be written all over, the next column comes from memory meanwhile, a share with each non-zero. */
+        int is_next_full = j + 1 < high && 2 * LINE * pairs[j + 1] >= side - j;
+        int64_t fetched = side + j, share = is_next_full ? (side - j) / LINE / (starts[j + 1] - starts[j] + 1) + 1 : 0;
         for (int64_t k = starts[j]; k < starts[j + 1]; k++) {
             if (k + AHEAD < starts[high]) {
                 Partners next = partners[k + AHEAD];
@@ -51,11 +52,14 @@ int sparse_add(int64_t low, int64_t high, int64_t side, double sign, const int32
                 __builtin_prefetch(values + next.stop - 1);
             }
             for (int64_t line = 0; line < share; line++, fetched += LINE) __builtin_prefetch(column + fetched, 1, 2);
-            double factor = sign * values[partners[k].first];
-            for (int64_t at = partners[k].first; at < partners[k].stop; at++) target[indices[at]] += factor * values[at];
+            int64_t first = partners[k].first, stop = partners[k].stop;
+            double factor = sign * values[first];
+            diagonal += factor * values[first];
+            for (int64_t at = first + 1; at < stop; at++) target[indices[at]] += factor * values[at];
         }
+        if (pairs[j]) column[j] += diagonal;
         if (is_apart)
-            for (int64_t i = j; i < side; i++) {
+            for (int64_t i = j + 1; i < side; i++) {
                 column[i] += sums[i];
                 sums[i] = 0.0;
             }
