@@ -121,9 +121,7 @@ class GramSystem(System):
         if self.gram.values is None:
             return len(self.gram) if has_full_rank(self.factors.at(alpha), alpha * self.penalty) else None
         if self._rank < 0:
-            factor = self.factors.at(alpha)
-            may_be_singular = factor.condition > 1e12 or leans_on_ridge(factor, alpha * self.penalty)
-            del factor
+            may_be_singular = not has_full_rank(self.factors.at(alpha), alpha * self.penalty)
             if may_be_singular:
                 self.factors.release()
             self._rank = gram_rank(self.gram.values) if may_be_singular else len(self.gram)
