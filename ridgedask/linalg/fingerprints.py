@@ -61,9 +61,10 @@ class Fingerprint:
             if issparse(values):
                 sparse: Sparse = values
                 axis = int(sparse.format == "csc")
-                terms = _factors(sparse.indices + np.int64(window[1 - axis].start), 1 - axis)
-                terms *= np.where(np.isfinite(sparse.data), sparse.data, 0.0)
-                parts.append(_weighed(with_values(sparse, terms).sum(axis=1 - axis), window[axis].start, axis))
+                if not (is_finite := np.isfinite(sparse.data)).all():
+                    sparse = with_values(sparse, np.where(is_finite, sparse.data, 0.0))
+                factors = _factors(np.arange(window[1 - axis].start, window[1 - axis].stop), 1 - axis)
+                parts.append(_weighed((sparse.T if axis else sparse) @ factors, window[axis].start, axis))
             else:
                 for across in spans(values.shape[1], MOST_LINES):
                     factors = _factors(np.arange(across.start, across.stop) + columns.start, 1)

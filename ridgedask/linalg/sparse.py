@@ -32,8 +32,9 @@ def scaled_rows(x: Sparse, factors: Array) -> Sparse:
 def crowded_columns(x: Sparse, weights: Array) -> Array:
     """A mask (c,) of the columns of x (m, c) that are too full, by count or by weight, for raw sparse sums."""
     pattern = with_values(x, np.ones(x.nnz)).T
-    is_slow = pattern @ np.ones(len(weights)) > FASTER_DENSE * len(weights)
-    crowded: Array = is_slow | (pattern @ weights > SAFE_SHARE * weights.sum())
+    crowded: Array = pattern @ np.ones(len(weights)) > FASTER_DENSE * len(weights)
+    if (weights != 1).any():
+        crowded |= pattern @ weights > SAFE_SHARE * weights.sum()
     return crowded
 
 
