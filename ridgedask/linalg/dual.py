@@ -19,7 +19,6 @@ from ridgedask.linalg.factors import (
     SymmetricMatrix,
     gram_rank,
     has_full_rank,
-    leans_on_ridge,
     probes,
 )
 from ridgedask.linalg.orthogonal import QRFactor, RowSpace, noise_level, noise_scales, row_space
@@ -102,13 +101,10 @@ class DualSystem:
 
     def rank(self, alpha: float) -> int | None:
         """The numerical rank of X, centred if there is an intercept."""
-        factor, kernel = self.factors.at(alpha), self.kernel.values
-        if kernel is None:
-            return len(self.kernel) - self.fit_intercept if has_full_rank(factor, alpha / self.weights) else None
-        may_be_singular = factor.condition > 1e12 or leans_on_ridge(factor, alpha / self.weights)
-        del factor
-        if not may_be_singular:
+        if has_full_rank(self.factors.at(alpha), alpha / self.weights):
             return len(self.kernel) - self.fit_intercept
+        if (kernel := self.kernel.values) is None:
+            return None
         self.factors.release()
         norms = blas.column_norms(self.border)
         border = self.border * (np.sqrt(self.kernel.diagonal().mean() or 1.0) / np.where(norms > 0, norms, 1.0))

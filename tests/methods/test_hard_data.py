@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import ridgedask as rd
+from ridgedask.linalg import blas
 from tests.support.exact import exact_ridge
 from tests.support.hard import EXCUSED, WITHIN, KnownSVD, assert_exact, fit_noting_warning, ill_conditioned
 from tests.support.reference import random_problem, relative_error, svd_ridge
@@ -48,6 +49,14 @@ def test_a_falling_alpha_reaches_the_minimum_norm_solution(form, n, p, fit_inter
         assert_exact(model, x, y)
         assert model.report_.rank == 4
     assert relative_error(model.coef_, svd_ridge(x, y, 0, fit_intercept=fit_intercept)[0]) < 1e-11
+
+
+@pytest.mark.parametrize(("n", "p"), [(400, 40), (40, 400)], ids=["tall", "wide"])
+def test_a_rank_that_is_plainly_full_costs_no_second_factorisation(monkeypatch, n, p):
+    """Alpha is about a hundredth of each eigenvalue. Those shares add up to 0.4, but none is near 1."""
+    monkeypatch.delattr(blas, "pivoted_cholesky_in_place")
+    x, y = np.random.default_rng(0).standard_normal((n, p)), np.arange(n)
+    assert rd.Ridge(4.0).fit(x, y).report_.rank == min(n - 1, p)
 
 
 @forms
