@@ -29,12 +29,21 @@ def scaled_rows(x: Sparse, factors: Array) -> Sparse:
     return with_values(x, x.data * np.repeat(factors, np.diff(x.indptr)))
 
 
+def _column_counts(x: Sparse) -> Array:
+    """CSR's indices are counted in pieces, since `bincount` copies what it is given."""
+    if x.format == "csc":
+        return np.diff(x.indptr)
+    counts = np.zeros(x.shape[1], np.intp)
+    for span in spans(x.nnz, 2**15 + len(counts)):
+        counts += np.bincount(x.indices[span], minlength=len(counts))
+    return counts
+
+
 def crowded_columns(x: Sparse, weights: Array) -> Array:
     """A mask (c,) of the columns of x (m, c) that are too full, by count or by weight, for raw sparse sums."""
-    pattern = with_values(x, np.ones(x.nnz)).T
-    crowded: Array = pattern @ np.ones(len(weights)) > FASTER_DENSE * len(weights)
+    crowded: Array = _column_counts(x) > FASTER_DENSE * len(weights)
     if (weights != 1).any():
-        crowded |= pattern @ weights > SAFE_SHARE * weights.sum()
+        crowded |= with_values(x, np.ones(x.nnz)).T @ weights > SAFE_SHARE * weights.sum()
     return crowded
 
 
@@ -57,7 +66,7 @@ def centred_product(x: Sparse, mean: Mean, coef: Array) -> Array:
 
     A column that is half zeros is as large after centring as its mean, so only the others are shifted first.
     """
-    early = np.where(2 * np.bincount(x.indices, minlength=x.shape[1]) > x.shape[0], mean.shift, 0.0)
+    early = np.where(2 * _column_counts(x) > x.shape[0], mean.shift, 0.0)
     product: Array = shifted_columns(x, early) @ coef
     product -= ((mean.shift - early) + mean.remainder) @ coef
     return product
