@@ -14,7 +14,7 @@ from dask.task_spec import TaskRef
 from ridgedask.errors import StoreError
 from ridgedask.graphs.base import Advance, Batch, Executor, Pace, default_limit, local_threads
 from ridgedask.graphs.cluster import Cluster
-from ridgedask.graphs.tasks import stop_on
+from ridgedask.graphs.tasks import start_thread
 from ridgedask.linalg.threads import blas_threads
 from ridgedask.planning.layout import Resources
 from ridgedask.planning.tiling import rows_fit
@@ -49,7 +49,7 @@ class Threads(Executor):
             return Batch(values, lambda: None)
         stop = threading.Event()
         callbacks = [(None, None, None, lambda key, *_: advance(graph.sizes.get(key, 0)), None)]
-        pool = ThreadPoolExecutor(pace.concurrency, "ridgedask", stop_on, (stop,))
+        pool = ThreadPoolExecutor(pace.concurrency, "ridgedask", start_thread, (stop,))
         with blas_threads(pace.blas_threads), pool:
             try:
                 values = dask.threaded.get(graph.tasks, [each.key for each in outputs], pool=pool, callbacks=callbacks)

@@ -19,6 +19,7 @@ from ridgedask.linalg.threads import blas_threads
 from ridgedask.model import Array
 from ridgedask.planning.layout import ROWS, between, shifted
 from ridgedask.sources.base import Reader, spans_holding
+from ridgedask.sources.buffers import reusing
 from ridgedask.sources.dataset import refuse_non_finite
 from ridgedask.sources.log import Logged, collecting, logged
 
@@ -72,9 +73,9 @@ class Companion:
     check: Callable[[Array, int], Array]
 
 
-def stop_on(event: threading.Event) -> None:
-    """Make the calling thread's tasks end early once `event` is set."""
-    _thread.stop = event
+def start_thread(stop: threading.Event) -> None:
+    """For a thread that lasts one wave: its tasks end early once `stop` is set, and hand their buffers on."""
+    _thread.stop, _thread.spares = stop, []
 
 
 def other_version(ours: str, theirs: str, where: str) -> ClusterError:
@@ -91,8 +92,9 @@ def accumulate(start: Start, run: Run, x: Reader, companions: Sequence[Companion
     with taking_turns(run.concurrency, run.blas_threads), collecting() as log:
         accumulator, whole = start(run.lines), run.lines
         blocks = [each and each.check(each.reader.read(whole, each.columns), whole.start) for each in companions]
-        for lines in between(run.panels):
-            _add_panel(accumulator, run, x, lines, blocks)
+        with reusing(getattr(_thread, "spares", [])):
+            for lines in between(run.panels):
+                _add_panel(accumulator, run, x, lines, blocks)
         return Logged(accumulator.result(), log)
 
 

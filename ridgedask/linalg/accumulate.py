@@ -26,9 +26,12 @@ class SlabBuffer:
         return self.take(len(block), block.shape[1], runs_down_columns(block))
 
     def take(self, rows: int, columns: int, column_major: bool) -> Array:
-        if self._memory.size < rows * columns:
-            self._memory = np.empty(rows * columns)
-        return self._memory[: rows * columns].reshape((rows, columns), order="F" if column_major else "C")
+        return self.take_flat(rows * columns).reshape((rows, columns), order="F" if column_major else "C")
+
+    def take_flat(self, size: int) -> Array:
+        if self._memory.size < size:
+            self._memory = np.empty(size)
+        return self._memory[:size]
 
 
 def runs_down_columns(block: Array) -> bool:
@@ -62,20 +65,27 @@ class GramAccumulator:
 
     def add(self, x: Array, y: Array, weights: Array | None) -> None:
         """Add x (m, p) and y (m, t), of any real dtype. Costs m p² + 2 m p t flops."""
+        weight = float(len(x) if weights is None else weights.sum())
+        if self._weight + weight > WEIGHT_GROWTH * self._weight_at_shift:
+            slab = self._joined(x, y)
+            self._move_shift(centre(slab, weights, slab), weight)
+        if self._fused is None or not self._product.add_shifted(x, y, self._shift, weights, self._buffer.take_flat):
+            slab = self._joined(x, y)
+            slab -= self._shift
+            if weights is not None:
+                slab *= np.sqrt(weights)[:, None]
+            self._multiply(slab, 1.0)
+        self._rows += len(x)
+        self._weight += weight
+
+    def _joined(self, x: Array, y: Array) -> Array:
+        """[x | 1 | y] in float64."""
         ones = self._features
         slab = self._buffer.take(len(x), len(self._shift), runs_down_columns(x))
         np.copyto(slab[:, :ones], x)
         np.copyto(slab[:, ones + 1 :], y)
         slab[:, ones] = 1.0
-        weight = float(len(x) if weights is None else weights.sum())
-        if self._weight + weight > WEIGHT_GROWTH * self._weight_at_shift:
-            self._move_shift(centred(slab, weights)[1], weight)
-        slab -= self._shift
-        if weights is not None:
-            slab *= np.sqrt(weights)[:, None]
-        self._multiply(slab, 1.0)
-        self._rows += len(x)
-        self._weight += weight
+        return slab
 
     def _multiply(self, slab: Array, sign: float) -> None:
         ones = self._features

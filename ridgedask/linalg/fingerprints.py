@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import issparse
 
+from ridgedask.linalg import native
 from ridgedask.linalg.blas import column_norms, spans
 from ridgedask.linalg.sparse import Sparse, with_values
 from ridgedask.model import Array
@@ -18,6 +19,8 @@ from ridgedask.model import Array
 MOST_LINES = 2**13
 # What another order of summation may change, as a share of the norm of the values.
 SUMMATION_NOISE = 1e-11
+# The types that c/fingerprints.c reads.
+NATIVE_TYPES = {np.dtype(name): name for name in ("float64", "float32", "int8", "uint8")}
 # Odd constants whose products scramble the positions along each axis.
 _MIXERS = 0xD1342543DE82EF95, 0xAF251AF3B0F025B5
 
@@ -37,7 +40,13 @@ def _factors(positions: Array, axis: int) -> Array:
 
 def _row_sums(values: Array, factors: Array) -> Array:
     """values (m, c) @ factors (c,) in float64, with no copy of the values. A gap counts as 0."""
-    sums = np.einsum("ij,j->i", values, factors, dtype=np.float64, casting="unsafe")
+    library, size = native.library(), values.itemsize
+    if library and values.dtype in NATIVE_TYPES and values.flags.aligned and size in values.strides:
+        lines, step = ("columns", values.strides[1]) if values.strides[0] == size else ("rows", values.strides[0])
+        sums = np.zeros(len(values))
+        library.call(f"sum_{lines}_{NATIVE_TYPES[values.dtype]}", sums, values, *values.shape, step // size, factors)
+    else:
+        sums = np.einsum("ij,j->i", values, factors, dtype=np.float64, casting="unsafe")
     unknown = np.flatnonzero(~np.isfinite(sums))
     for span in spans(len(unknown), 4 * MOST_LINES // len(factors)):
         rows = values[unknown[span]]
@@ -86,5 +95,10 @@ class Fingerprint:
 
 def _weighed(sums: Array, first: int, axis: int) -> tuple[float, float]:
     """The total of these lines' sums, and their norm, which is about that of the values in them."""
+    if library := native.library():
+        found = np.empty(2)
+        library.call("weigh_lines", found, np.ascontiguousarray(sums, np.float64), len(sums), first, _MIXERS[axis])
+        if 1e-280 < found[1] < np.inf:
+            return float(found[0]), math.sqrt(found[1])
     total = np.einsum("i,i", sums, _factors(np.arange(first, first + len(sums)), axis))
     return float(total), float(column_norms(sums[:, None])[0])

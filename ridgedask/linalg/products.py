@@ -1,5 +1,6 @@
 """The ways to multiply a slab by itself, which is most of a fit's work: XᵀX in the primal, and XXᵀ in the dual."""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import pairwise
@@ -52,6 +53,15 @@ class SymmetricProduct(Protocol):
 
     def add(self, slab: Array, sign: float = 1.0) -> None:
         """For a slab (lines, side). A value that is not finite must show on the total's diagonal at once."""
+
+    def add_shifted(
+        self, x: Array, y: Array, shift: Array, weights: Array | None, scratch: Callable[[int], Array]
+    ) -> bool:
+        """Add the slab √weights ([x | 1 | y] - shift) without forming it, or return False if that cannot be done.
+
+        `scratch(size)` lends that many float64 values, which may be about as many as the slab has.
+        """
+        return False
 
     def result(self) -> Array:
         """The total, with any sums that were held back. No slab may follow."""

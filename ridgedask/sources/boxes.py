@@ -11,6 +11,7 @@ import numpy as np
 from ridgedask.errors import StoreError
 from ridgedask.model import Array
 from ridgedask.planning.layout import shifted
+from ridgedask.sources import buffers
 from ridgedask.sources.base import Origins
 from ridgedask.sources.log import ReadLog, record
 from ridgedask.sources.paths import as_given
@@ -101,7 +102,7 @@ class Boxed(ABC):
             if part == box:
                 out = values
             else:
-                out = np.empty(extent(box), self.dtype) if out is None else out
+                out = buffers.empty(extent(box), self.dtype) if out is None else out
                 out[relative(part, box)] = values
 
         self.visit(box, take, ahead)

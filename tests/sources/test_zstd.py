@@ -1,12 +1,16 @@
 """Chunks that are large enough to be decompressed straight into an array."""
 
+import sys
+
 import numcodecs
 import numpy as np
 import pytest
+import zarr
 
 import ridgedask as rd
+from ridgedask.sources.buffers import LARGE_BYTES, empty, reusing
+from ridgedask.sources.zarr.arrays import StoredArray
 from ridgedask.sources.zarr.internals import declared_size
-from ridgedask.sources.zarr.stores import LARGE_FILE_BYTES
 from tests.support.stores import write
 
 VALUES = np.random.default_rng(0).standard_normal((4000, 8))
@@ -46,5 +50,24 @@ def test_a_chunk_of_another_size_is_corrupt(tmp_path, damage):
 def test_chunks_in_large_files_read_right_on_any_worker(tmp_path, anywhere):
     x = np.random.default_rng(0).standard_normal((100_000, 8))
     path = write(tmp_path, x, (80_000, 8))
-    assert (tmp_path / "c" / "0" / "0").stat().st_size > LARGE_FILE_BYTES
+    assert (tmp_path / "c" / "0" / "0").stat().st_size > LARGE_BYTES
     np.testing.assert_array_equal(rd.open_array(path).compute(), x)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Other systems leave this to the allocator.")
+def test_a_chunks_memory_is_used_again_only_once_nothing_views_it(tmp_path):
+    values = np.random.default_rng(0).random((3, LARGE_BYTES // 4))
+    array, spares = StoredArray(zarr.create_array(tmp_path, data=values, chunks=(1, values.shape[1]))), []
+
+    def read(row):
+        return array.read_box((slice(row, row + 1), slice(5, values.shape[1])))[0]
+
+    with reusing(spares):
+        kept, dropped = read(0), read(1)
+        held = list(spares)
+        del dropped
+        (freed,) = (each for each in spares if each not in held)
+        last = read(2)
+        assert np.shares_memory(last, np.frombuffer(freed, np.uint8))
+        np.testing.assert_array_equal([kept, last], values[::2, 5:])
+        assert spares and empty((4 * LARGE_BYTES,)).size and all(len(each) > 3 * LARGE_BYTES for each in spares)

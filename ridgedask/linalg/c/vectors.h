@@ -10,3 +10,10 @@
 enum { DOUBLES = VECTOR_BYTES / sizeof(double) };
 
 typedef double doubles __attribute__((vector_size(VECTOR_BYTES), aligned(8), may_alias));
+
+/* Fills a vector of DOUBLES lanes from narrower values. The compiler makes one widening instruction of it. */
+#if VECTOR_BYTES == 32
+#define LANES(at) {(at)[0], (at)[1], (at)[2], (at)[3]}
+#else
+#define LANES(at) {(at)[0], (at)[1], (at)[2], (at)[3], (at)[4], (at)[5], (at)[6], (at)[7]}
+#endif

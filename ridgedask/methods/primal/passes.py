@@ -1,20 +1,22 @@
 """The primal's passes over the rows: what each costs, and how it runs."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
-from ridgedask.errors import InputError
+from ridgedask.errors import InputError, MemoryLimitError
 from ridgedask.graphs.passes import over_rows
 from ridgedask.graphs.runner import Runner
 from ridgedask.graphs.tile_stores import later
 from ridgedask.graphs.tiled_matrix import TiledMatrix, edges_of, kept_within, read_window, tiled_product, with_the_rest
 from ridgedask.keys import checkpoint_key
 from ridgedask.linalg import tiles
-from ridgedask.linalg.accumulate import SlabBuffer, summary_accumulator
+from ridgedask.linalg.accumulate import FUSED_TARGETS, SlabBuffer, summary_accumulator
+from ridgedask.linalg.dense import SLAB_FACTOR, NativeProduct
 from ridgedask.linalg.diagonals import DiagonalAccumulator
 from ridgedask.linalg.gradient import MOST_EXACT_ROWS, GradientAccumulator, ShiftedModel
 from ridgedask.linalg.moments import Moments
@@ -55,6 +57,13 @@ def plan_summaries(
     sparse = SparseCost(targets + 3, 32 * targets + 128, scratch, pairs.pair_seconds * (kind == "gram"))
     may_be_sparse = kind in ("gram", "cross") and not is_float32
     sweep = planner.by_rows(work, targets, sparse if may_be_sparse else None)
+    is_plain = kind == "gram" and product is Float64Product and targets <= FUSED_TARGETS and not sweep.nonzeros
+    if is_plain and NativeProduct.beats_blas(p, sweep.blas_threads):
+        product = NativeProduct
+        with suppress(MemoryLimitError):
+            longer = planner.by_rows(replace(work, slab_factor=max(work.slab_factor, SLAB_FACTOR)), targets)
+            is_free = longer.concurrency == sweep.concurrency and np.array_equal(longer.panels, sweep.panels)
+            sweep = longer if is_free and longer.wave == sweep.wave else sweep
     return sweep.multiplied_by(product) if kind == "gram" else sweep
 
 

@@ -10,7 +10,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import numcodecs
-import numpy as np
 from zarr.abc.codec import BaseCodec
 from zarr.abc.store import Store
 from zarr.codecs import BloscCodec, BytesCodec, ZstdCodec
@@ -22,6 +21,7 @@ from zarr.core.sync import _get_loop, sync
 from zarr.storage import WrapperStore
 
 from ridgedask.model import Array
+from ridgedask.sources import buffers
 from ridgedask.sources.boxes import Index
 
 __all__ = ["Buffer", "default_buffer_prototype", "sync"]
@@ -125,10 +125,10 @@ def declared_size(header: bytes) -> int | None:
 
 
 class _IntoArray(ZstdCodec):
-    """Decompresses zarr's default codec straight into a NumPy array.
+    """Decompresses zarr's default codec straight into memory that is used again.
 
-    zarr decompresses into `bytes`, whose memory arrives in small pages. NumPy asks for huge ones, which takes about
-    a third off the time to read chunks of 32 MB or more.
+    zarr decompresses into `bytes`, whose memory arrives in small pages. Even fresh huge ones take about a third
+    off the time to read chunks of 32 MB or more.
     """
 
     async def _decode_single(self, chunk_bytes: Buffer, chunk_spec: ArraySpec) -> Buffer:
@@ -137,7 +137,7 @@ class _IntoArray(ZstdCodec):
         # A shorter frame would leave the rest of the array unwritten, with no error.
         if declared_size(stored[:18].tobytes()) != size:
             return await super()._decode_single(chunk_bytes, chunk_spec)
-        values = np.empty(size, np.uint8)
+        values = buffers.empty((size,))
         numcodecs.Zstd().decode(stored, values)
         return chunk_spec.prototype.buffer.from_array_like(values)
 

@@ -1,10 +1,8 @@
 """Open the zarr store at a path or URL, or say what is there instead, and tell how other processes can reach it."""
 
 import asyncio
-import mmap
 import os
 import re
-import sys
 import threading
 import warnings
 import zipfile
@@ -14,13 +12,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import zarr
 from fsspec.implementations.local import LocalFileSystem
 from zarr.abc.store import Store
 from zarr.storage import FsspecStore, LocalStore, MemoryStore, StorePath, ZipStore
 
 from ridgedask.errors import InputError, PathNotFoundError, StoreError
+from ridgedask.sources import buffers
 from ridgedask.sources.encodings import ENCODED_COLUMNS, SPARSE_MATRICES
 from ridgedask.sources.failures import UnreadableError, describe, is_denied, redacted, retried, retried_async
 from ridgedask.sources.paths import Location, StorageOptions, cannot_open, is_url, local_path
@@ -173,14 +171,10 @@ async def _arrays_under(store: Store, root: str) -> list[str]:
 
 
 # Files from this size on get memory of their own.
-LARGE_FILE_BYTES = 4 * 2**20
 
 
 class _Folder(LocalStore):
-    """Reads a whole file on the calling thread, and a large one into pages that go back to the system at once.
-
-    The allocator would keep them, and split them for small results, so that the process grew by a chunk.
-    """
+    """Reads a whole file on the calling thread, into memory that is used again."""
 
     async def get(self, key: str, prototype: Any = None, byte_range: Any = None) -> Any:
         if byte_range is not None or prototype is None:
@@ -189,12 +183,8 @@ class _Folder(LocalStore):
             suppress(FileNotFoundError, IsADirectoryError, NotADirectoryError),
             open(f"{self.root}/{key}", "rb") as file,
         ):
-            if (size := os.fstat(file.fileno()).st_size) < LARGE_FILE_BYTES or sys.platform != "linux":
-                return prototype.buffer.from_bytes(file.read())
-            pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
-            with suppress(OSError):  # not every kernel has huge pages
-                pages.madvise(mmap.MADV_HUGEPAGE)
-            return prototype.buffer.from_array_like(np.frombuffer(pages, np.uint8, file.readinto(pages)))
+            stored = buffers.empty((os.fstat(file.fileno()).st_size,))
+            return prototype.buffer.from_array_like(stored[: file.readinto(stored.data)])
         return None
 
 
