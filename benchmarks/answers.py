@@ -8,7 +8,9 @@ import zarr
 from benchmarks import data
 from benchmarks.harness import MIB, compare, floor_contenders, print_table, take_floor
 
-LARGEST_GRADIENT, CHECKED_TARGETS = 1e-10, 8
+# The accuracy that the library promises.
+TOLERANCE = 1e-8
+CHECKED_TARGETS = 8
 
 
 def chunks_of(folder):
@@ -77,7 +79,7 @@ def contest(title, workload, contenders, options, write=data.write, pieces=chunk
         rows.append([label, f"{seconds:.3g}", f"1 / {first.seconds / seconds:.2f}", *[""] * 4])
     header = ["", "seconds", "over the first", "peak MiB", "passes", "gradient", "differs from the first by"]
     print_table(f"{title}: {workload.shape[0]:,} x {workload.shape[1]:,}", header, rows)
-    wrong = [label for label, each in gradients.items() if not each <= LARGEST_GRADIENT]
-    wrong += [label for label in agreeing if label in results and not gaps.get(label, np.inf) <= 1e-8]
+    wrong = [label for label, each in gradients.items() if not each <= TOLERANCE]
+    wrong += [label for label in agreeing if label in results and not gaps.get(label, np.inf) <= TOLERANCE]
     if wrong:
         sys.exit(f"These answers fail their check: {', '.join(wrong)}.")

@@ -30,7 +30,7 @@ def _open(folder):
 
 
 def _on_all_cores(function, items):
-    with threadpool_limits(1), ThreadPoolExecutor(CORES) as pool:
+    with ThreadPoolExecutor(CORES) as pool:
         list(pool.map(function, items))
 
 
@@ -53,6 +53,7 @@ def decompress(folder):
 def blas(folder, side, rows, threaded):
     """A symmetric product of rows * side² flops on each core, as one threaded call or as one call a core."""
     block = np.random.default_rng(0).standard_normal((rows * (CORES if threaded else 1), side))
+    threadpool_limits(None if threaded else 1)
     block.T @ block
 
     def product(_=None):

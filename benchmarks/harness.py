@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import scipy.linalg  # noqa: F401  It has a BLAS of its own, which the fits use.
 from threadpoolctl import threadpool_info
 
 import ridgedask
