@@ -4,6 +4,7 @@ import glob
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import partial
@@ -169,9 +170,11 @@ def _matching(root: Found, pattern: str, are_stores: bool) -> list[Found]:
     if isinstance(root.system, LocalFileSystem):
         paths = glob.glob(whole, recursive=True, include_hidden=True)
         is_folder = {PurePath(path).as_posix(): os.path.isdir(path) for path in paths}
-    else:
+    elif "**" in pattern:
         listing = retried(partial(root.system.glob, whole, detail=True))
         is_folder = {path: details["type"] == "directory" for path, details in listing.items()}
+    else:
+        is_folder = _listed_matches(root, pattern)
     found: dict[str, Found] = {}
     for path in is_folder:
         match = replace(root, below=_below(root, path))
@@ -180,6 +183,20 @@ def _matching(root: Found, pattern: str, are_stores: bool) -> list[Found]:
         elif not pattern.endswith("**"):  # which has matched the files inside already
             found |= {each.below: each for each in _inside(match) if each.below not in found}
     return _visible([each for each in found.values() if each.below], pattern, are_stores)
+
+
+def _listed_matches(root: Found, pattern: str) -> dict[str, bool]:
+    """Whether each match is a folder. fsspec's own glob may pass over a folder that a busy server fails to list."""
+    is_folder = {root.root: True}
+    for part in pattern.split("/"):
+        folders, is_folder = [path for path in is_folder if is_folder[path]], {}
+        for folder in folders:
+            with suppress(FileNotFoundError):
+                for entry in retried(partial(root.system.ls, folder, detail=True)):
+                    path = entry["name"].rstrip("/")
+                    if path.strip("/") != folder.strip("/") and fnmatchcase(path.rpartition("/")[2], part):
+                        is_folder[path] = entry["type"] == "directory"
+    return is_folder
 
 
 def _place(found: Found) -> tuple[str, str]:

@@ -38,6 +38,7 @@ from ridgedask.sources.labels.grid import Coordinate
 from ridgedask.sources.request import Request, needed
 
 SUFFIXES = ("h5", "hdf5", "he5", "h5ad", "mat", "nc", "nc4")
+NOT_FOLLOWED = "{} is kept in another file, which is not followed at a URL. Copy both to a disk."
 _remote_lock = threading.RLock()
 
 
@@ -74,7 +75,7 @@ def opened(file: File) -> Iterator[Any]:
         yield root
 
 
-def dataset_in(group: Any, path: str, name: str) -> Any:
+def dataset_in(group: Any, path: str, name: str, is_remote: bool = False) -> Any:
     """`name` is that of the group, or of the dataset if `path` is empty."""
     node = group.get(path) if path else group
     if hasattr(node, "dtype"):
@@ -82,6 +83,9 @@ def dataset_in(group: Any, path: str, name: str) -> Any:
     for end in range(len(parts := path.split("/")) if node is None else 0):
         link = group.get(inner := "/".join(parts[: end + 1]), getlink=True)
         if group.get(inner) is None:
+            link = group.get(link.path, getlink=True) if type(link).__name__ == "SoftLink" else link
+            if hasattr(link, "filename") and is_remote:
+                raise StoreError(NOT_FOLLOWED.format(f"{name}/{path}"))
             if hasattr(link, "filename"):
                 raise PathNotFoundError(f"{name}/{inner} links to {link.path} in {link.filename}, which is not there.")
             break
@@ -305,11 +309,11 @@ def variable_in(file: File, inner: str, outer: str, request: Request) -> Variabl
         place = Hdf5Place(root, inner)
         if column := _column(place, name):
             return column
-        dataset = dataset_in(root, inner, outer)
+        dataset = dataset_in(root, inner, outer, file.is_remote)
         is_linked = dataset.id.fileno != root.id.fileno
         # HDF5 would look for a link's target in this same stream, and for raw files on this machine.
         if file.is_remote and (is_linked or dataset.external):
-            raise StoreError(f"{name} is kept in another file, which is not followed at a URL. Copy both to a disk.")
+            raise StoreError(NOT_FOLLOWED.format(name))
         variable = _variable(Hdf5Array(dataset, file, inner, name, request.missing_chunks), dataset, place)
         if not _scales(dataset):
             return variable

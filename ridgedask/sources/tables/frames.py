@@ -102,14 +102,15 @@ class PandasTable(_Frame):
 
 @dataclass(frozen=True)
 class _ArrowReader:
-    """`rows` are those of the table from `first` on."""
+    """`rows` are those of the table from `first` on, and `cell_bytes` has each column's mean size."""
 
     rows: pa.Table
     first: int
+    cell_bytes: dict[str, float]
 
     def batches(self, rows: slice, names: Sequence[str]) -> Iterator[Batch]:
         chosen = self.rows.select(names).slice(rows.start - self.first, rows.stop - rows.start)
-        step = batch_rows(max(chosen.nbytes / max(len(chosen), 1), 8 * len(names)))
+        step = batch_rows(sum(max(self.cell_bytes[name], 8) for name in names))
         return (batch.columns for batch in chosen.to_batches(step) if len(batch))
 
     def place(self, row: int) -> str:
@@ -125,11 +126,16 @@ class ArrowTable(Table):
         self._table, self.name = pa.table(frame), "the data frame"
         self.header, self.edges = Header(self._table.column_names, self.name), np.array([0, len(self._table)])
         self.types = dict(zip(self._table.column_names, self._table.schema.types, strict=True))
+        # Unlike `nbytes`, this measures polars' text in every version of pyarrow.
+        sizes = (each.get_total_buffer_size() / max(len(each), 1) for each in self._table.columns)
+        self._cell_bytes = dict(zip(self._table.column_names, sizes, strict=True))
         index = (self._table.schema.pandas_metadata or {}).get("index_columns", ())
         self.index = frozenset(name for name in index if isinstance(name, str))
 
     def window(self, rows: slice, graph: Graph) -> Task:
-        return Task(None, _ArrowReader, self._table.slice(rows.start, rows.stop - rows.start), rows.start)
+        return Task(
+            None, _ArrowReader, self._table.slice(rows.start, rows.stop - rows.start), rows.start, self._cell_bytes
+        )
 
     def decoding_bytes(self, names: Sequence[str]) -> int:
         return 2 * BATCH_BYTES
