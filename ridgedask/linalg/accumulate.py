@@ -12,8 +12,6 @@ from ridgedask.model import Array
 FUSED_TARGETS = 16
 # The shift is renewed when the weight has grown this much, which caps the cancellation at four bits.
 WEIGHT_GROWTH = 16.0
-# A sparse summary's updates of rank one wait until there are this many, since each visits the whole matrix.
-MOST_WAITING = 6
 
 
 class SlabBuffer:
@@ -243,7 +241,7 @@ class SparseGramAccumulator:
             blas.add_product(self._xy, x_row[:, None], y_row[None, :], sign)
             self._yy += sign * y_row**2
         self._waiting.append(x_rows)
-        if len(self._waiting) == MOST_WAITING:
+        if len(self._waiting) > SparseProduct.most_waiting(len(self._xx)):
             self._update()
         self._x_mean = self._x_mean.blend(self._weight, x_mean, weight)
         self._y_mean = self._y_mean.blend(self._weight, y_mean, weight)

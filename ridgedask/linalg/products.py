@@ -174,8 +174,14 @@ class SparseProduct(SymmetricProduct):
         return f"the native sparse kernel for {library.instructions}" if library else "SciPy's sparse kernels"
 
     @staticmethod
+    def most_waiting(side: int) -> int:
+        """The slabs whose centring may be put off, since it visits the whole total. Each keeps about three rows."""
+        return 5 + side // 200
+
+    @staticmethod
     def cost(side: int) -> ProductCost:
-        return ProductCost(side**2, scratch_bytes=128 * side, pair_seconds=2e-9 if native.library() else 1e-8)
+        scratch = 8 * side * (1 + 3 * SparseProduct.most_waiting(side))
+        return ProductCost(side**2, scratch_bytes=scratch, pair_seconds=2e-9 if native.library() else 1e-8)
 
     def add(self, slab: Sparse, sign: float = 1.0) -> None:
         """Threads take disjoint columns of the total, so they need no copies, and timing cannot change the bits."""
