@@ -27,6 +27,12 @@ class Objective:
         factor = np.ones(len(variance)) if self.penalty_factor is None else self.penalty_factor[columns]
         return factor * np.where(variance > 0, variance, 1.0) if self.standardize else factor
 
+    @property
+    def scales_columns(self) -> bool:
+        """Whether the dual must scale any column that it keeps in its kernel."""
+        factor = self.penalty_factor
+        return self.standardize or (factor is not None and bool(((factor != 0) & (factor != 1)).any()))
+
     def unpenalised(self) -> Array:
         """Indices of the columns whose penalty factor is zero."""
         if self.penalty_factor is None:

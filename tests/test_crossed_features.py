@@ -17,6 +17,8 @@ import xarray as xr
 from sklearn.model_selection import KFold
 
 import ridgedask as rd
+from ridgedask.linalg import native
+from ridgedask.linalg.integers import NativeIntegerProduct
 from ridgedask.linalg.products import IntegerProduct
 from tests.support.gaps import complete, imputed
 from tests.support.kernels import dense_solve, kernel_values
@@ -252,16 +254,16 @@ def every_case():
 
 @pytest.mark.parametrize(("route", "choices"), list(every_case()))
 def test_every_combination_matches_brute_force_or_is_refused(route, choices, request, monkeypatch, tmp_path):
-    case, add = SimpleNamespace(**choices, integer_products=0), IntegerProduct.add
+    kind = NativeIntegerProduct if native.library() else IntegerProduct
+    case, add = SimpleNamespace(**choices, integer_products=0), kind.add
     for name in route.fixtures:
         request.getfixturevalue(name)
 
     def counted_add(product, slab):
-        """Neither the plan nor the report names these products."""
         case.integer_products += 1
         add(product, slab)
 
-    monkeypatch.setattr(IntegerProduct, "add", counted_add)
+    monkeypatch.setattr(kind, "add", counted_add)
     (x, given_y, y), model = problem(case), estimator(case)
     weights = np.linspace(0.2, 3, len(x)) if case.weighted else np.ones(len(x))
     given = SOURCES[case.source](x.astype(case.dtype), tmp_path), given_y, weights if case.weighted else None

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ridgedask.linalg import blas
+from ridgedask.linalg.integers import MOST_VECTORS, NativeIntegerProduct, shift_to_mean, small_integers, times
 from ridgedask.linalg.moments import GramMoments, Mean, QRMoments, centre, centred
 from ridgedask.linalg.products import Float64Product, SparseProduct, SymmetricProduct
 from ridgedask.linalg.sparse import Sparse, crowded_columns, dense_spans, scaled_rows, with_values
@@ -265,6 +266,35 @@ class SparseGramAccumulator:
         return GramMoments(self._rows, self._weight, self._x_mean, self._y_mean, blas.mirror(xx), self._xy, self._yy)
 
 
+class IntegerGramAccumulator(SparseGramAccumulator):
+    """Multiplies each dense slab about the integers nearest its means, and joins it to the rest as a sparse one is."""
+
+    def add(self, x: Array, y: Array, weights: Array | None) -> None:
+        """Add x (m, p) and y (m, t). Only unweighted small integers are spared a float64 copy."""
+        self._rows += len(y)
+        whole = small_integers(x) if weights is None else None
+        weights = np.ones(len(y)) if weights is None else weights
+        if not (weight := float(weights.sum())):
+            return
+        roots, (y, y_mean) = np.sqrt(weights), centred(y, weights)
+        y *= roots[:, None]
+        if whole is None:
+            z, x_mean = centred(x, weights)
+            z *= roots[:, None]
+            Float64Product(self._xx).add(z)
+            x_left = np.zeros(x.shape[1])
+        else:
+            z, x_mean = whole, shift_to_mean(whole, weights)
+            NativeIntegerProduct(self._xx).add(whole)
+            x_left = x_mean.remainder
+        if whole is None or y.shape[1] > MOST_VECTORS:
+            self._xy += z.T @ y
+        else:
+            self._xy += np.column_stack([times(whole.T, target) for target in y.T])
+        self._yy += blas.column_squares(y)
+        self._join(weight, x_mean, y_mean, x_left, roots @ y / weight)
+
+
 def summary_accumulator(
     kind: str,
     features: int,
@@ -278,4 +308,6 @@ def summary_accumulator(
         return SparseGramAccumulator(features, targets, gram=kind == "gram")
     if kind == "qr":
         return QRAccumulator(features, targets, buffer)
+    if kind == "gram" and product is NativeIntegerProduct:
+        return IntegerGramAccumulator(features, targets)
     return GramAccumulator(features, targets, buffer, kind == "gram", product)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse
@@ -9,6 +10,7 @@ from scipy.sparse import issparse
 from ridgedask.keys import checkpoint_key
 from ridgedask.linalg import blas
 from ridgedask.linalg.accumulate import SlabBuffer
+from ridgedask.linalg.integers import MOST_VECTORS, ScaledIntegers, shift_to_mean, small_integers, times
 from ridgedask.linalg.moments import Mean, centre
 from ridgedask.linalg.products import Float64Product, SparseProduct, SymmetricProduct
 from ridgedask.linalg.sparse import Sparse, crowded_columns, dense_spans, scaled_rows, with_values
@@ -49,10 +51,10 @@ class Block:
 class ScaledColumns:
     """Z (n, c) for some `columns`. `scales` and `squares` (Z's weighted mean squares) are 0 in the block.
 
-    A sparse z is not centred yet: Z is z minus `offsets` (c,) in the used rows.
+    A z that is sparse or holds integers is not centred yet: Z is z minus `offsets` (c,) in the used rows.
     """
 
-    z: Array
+    z: Any
     mean: Mean
     scales: Array
     squares: Array
@@ -91,6 +93,24 @@ def _scaled_dense(x: Array, columns: Array, view: ColumnView, buffer: SlabBuffer
     return ScaledColumns(z, mean, scales, squares * scales**2, columns[variance == 0], block, columns)
 
 
+def _scaled_integers(whole: Array, columns: Array, view: ColumnView) -> ScaledColumns:
+    """The same for an int16 copy of them, which is changed in place."""
+    mean, weights = shift_to_mean(whole, view.weights), view.weights / view.weights.max()
+    squares = variance = times(whole.T, weights, power=2) / weights.sum() - mean.remainder**2
+    if not view.objective.fit_intercept:
+        whole += mean.shift.astype(np.int16)
+        squares, mean = variance + mean.value**2, Mean.zero(len(columns))
+    whole[~view.used] = 0
+    penalty = view.objective.penalty(variance, columns)  # type: ignore[arg-type]
+    apart = np.flatnonzero(np.isin(columns, view.block)) if len(view.block) else view.block
+    values = whole[:, apart] - np.outer(view.used, mean.remainder[apart])
+    block = Block(columns[apart], mean.value[apart], penalty[apart], values)
+    scales = 1.0 / np.sqrt(np.where(penalty > 0, penalty, 1.0))
+    scales[apart] = whole[:, apart] = 0
+    z, offsets = ScaledIntegers(whole, np.ones(len(whole)), scales), mean.remainder * scales
+    return ScaledColumns(z, mean, scales, squares * scales**2, columns[variance == 0], block, columns, offsets)
+
+
 def _scaled_sparse(lines: Sparse, columns: Array, view: ColumnView) -> ScaledColumns:
     """For columns that are mostly zero, given as the rows of CSR `lines`. None of them is in the block."""
     shares = view.weights / view.weights.sum()
@@ -109,11 +129,16 @@ def _scaled_sparse(lines: Sparse, columns: Array, view: ColumnView) -> ScaledCol
     return ScaledColumns(z.T, mean, scales, squares * scales**2, columns[variance == 0], block, columns, means * scales)
 
 
-def _scaled_groups(x: Array | Sparse, start: int, view: ColumnView, buffer: SlabBuffer) -> Iterator[ScaledColumns]:
+def _scaled_groups(
+    x: Array | Sparse, start: int, view: ColumnView, buffer: SlabBuffer, in_integers: bool
+) -> Iterator[ScaledColumns]:
     """For the columns of X from `start`: one group if dense. For CSC, those that must be dense, then the others."""
     columns = np.arange(start, start + x.shape[1])
     if not issparse(x):
-        yield _scaled_dense(x, columns, view, buffer)
+        # Only the float64 route notices a variance that underflows, which in integers takes a vanishing weight.
+        in_integers &= view.weights[view.weights > 0].min() > 1e-250 * view.weights.max()
+        whole = small_integers(x) if in_integers else None
+        yield _scaled_dense(x, columns, view, buffer) if whole is None else _scaled_integers(whole, columns, view)
         return
     lines: Sparse = x.T
     # The dense slabs also find the values whose squares underflow.
@@ -212,20 +237,16 @@ class KernelAccumulator:
         self._trace = self._scaled_trace = 0.0
         self._product = product(self._matrix)
         self._for_floats = Float64Product(self._matrix) if product.needs_integers else self._product
+        self._in_integers = product.needs_integers and not view.objective.scales_columns
         # Sparse and integer slabs are centred at the end, by subtracting v uᵀ + u vᵀ. This is v; u masks the used rows.
         self._centring = np.zeros(len(self._matrix))
 
-    def _multiply_integers(self, scaled: ScaledColumns) -> None:
-        """Shifted by the integers nearest their means, the columns stay integers, and centring costs two bits."""
-        offsets = (scaled.mean.shift - np.rint(scaled.mean.value) + scaled.mean.remainder) * scaled.scales
-        whole = np.add(scaled.z, offsets, out=np.empty_like(scaled.z, np.float32), casting="same_kind")
-        whole[~self._view.used] = 0.0
-        self._product.add(np.rint(whole, out=whole).T)
-        self._centring += scaled.z @ offsets + (offsets @ offsets / 2) * self._view.used
-
     def _multiply(self, scaled: ScaledColumns) -> None:
         if scaled.offsets is not None:
-            SparseProduct(self._matrix).add(scaled.z.T)
+            if isinstance(scaled.z, ScaledIntegers):
+                self._product.add(scaled.z.whole.T)
+            else:
+                SparseProduct(self._matrix).add(scaled.z.T)
             self._centring += scaled.z @ scaled.offsets - (scaled.offsets @ scaled.offsets / 2) * self._view.used
         elif self._is_root:
             _absorb(self._matrix, np.asfortranarray(scaled.z.T))
@@ -233,12 +254,8 @@ class KernelAccumulator:
             self._for_floats.add(scaled.z.T)
 
     def add(self, x: Array, start: int) -> None:
-        is_bytes = isinstance(x, np.ndarray) and x.itemsize == 1
-        for scaled in _scaled_groups(x, start, self._view, self._buffer):
-            if self._product.needs_integers and is_bytes and np.isin(scaled.scales, (0.0, 1.0)).all():
-                self._multiply_integers(scaled)
-            else:
-                self._multiply(scaled)
+        for scaled in _scaled_groups(x, start, self._view, self._buffer, self._in_integers):
+            self._multiply(scaled)
             self._note(scaled)
 
     def _note(self, scaled: ScaledColumns) -> None:
@@ -289,7 +306,7 @@ class CoefficientAccumulator:
         self._is_constant = np.zeros(len(coef), bool)
 
     def add(self, x: Array, start: int) -> None:
-        for scaled in _scaled_groups(x, start, self._view, self._buffer):
+        for scaled in _scaled_groups(x, start, self._view, self._buffer, self._dual.shape[1] <= MOST_VECTORS):
             self._add(scaled)
 
     def _add(self, scaled: ScaledColumns) -> None:

@@ -269,6 +269,5 @@ class Method(Protocol):
 
 def planner_for(data: Dataset, resources: Resources, *others: Source) -> Planner:
     companions = tuple(each.layout for each in (data.weights, *others) if each is not None)
-    return Planner(
-        data.x.layout, data.y.layout, companions, resources, data.x.held_bytes if isinstance(data.x, Filled) else 0
-    )
+    kept = data.x.held_bytes if isinstance(data.x, Filled) else 0
+    return Planner(data.x.layout, data.y.layout, companions, resources, kept, is_weighted=data.weights is not None)

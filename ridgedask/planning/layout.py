@@ -68,6 +68,8 @@ class Layout:
     copy_bytes: float = 0.0
     # For a view of several arrays, whose layout is that of one of them: what else is read for each row.
     other_row_bytes: int = field(default=0, kw_only=True)
+    # Whether wider values were bytes before they were masked, summed or imputed. It only guides the choice of product.
+    were_bytes: bool = field(default=False, kw_only=True)
     # What decoding a chunk takes, in chunks.
     chunk_copies: int = 2
     # Set if windows are expanded from sparse values, to what a reader holds in place of dense chunks.
@@ -81,6 +83,10 @@ class Layout:
         layout = replace(self)
         object.__setattr__(layout, "nonzeros", nonzeros)
         return layout
+
+    @property
+    def holds_bytes(self) -> bool:
+        return (self.itemsize == 1 or self.were_bytes) and not self.mapped_width
 
     @property
     def is_sparse(self) -> bool:

@@ -28,6 +28,7 @@ class Planner:
     kept: float = 0.0
     is_lazy: bool = False
     carried: int = 0
+    is_weighted: bool = False
 
     @property
     def shape(self) -> tuple[int, int, int]:

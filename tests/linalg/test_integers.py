@@ -1,4 +1,4 @@
-"""Bytes are multiplied in float32, and nothing rounds."""
+"""Without the native library, bytes are multiplied in float32, and nothing rounds."""
 
 import numpy as np
 import pytest
@@ -13,6 +13,7 @@ from tests.support.reference import relative_error, svd_ridge
 @pytest.fixture
 def multiplied(monkeypatch):
     """The numbers of columns that went through float32."""
+    monkeypatch.setenv("RIDGEDASK_NATIVE", "0")
     counts, add = [], IntegerProduct.add
     monkeypatch.setattr(IntegerProduct, "add", lambda product, slab: (counts.append(len(slab)), add(product, slab)))
     return counts

@@ -4,10 +4,13 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
+from ridgedask.linalg.integers import NativeIntegerProduct, TableProduct
 from ridgedask.linalg.products import Float32Product, Float64Product, IntegerProduct, SparseProduct
 
 
-@pytest.mark.parametrize("kind", [Float64Product, Float32Product, IntegerProduct, SparseProduct])
+@pytest.mark.parametrize(
+    "kind", [Float64Product, Float32Product, IntegerProduct, NativeIntegerProduct, TableProduct, SparseProduct]
+)
 def test_slabs_are_added_and_taken_out(kind):
     """Sums of such small integers are exact in any precision."""
     added, removed = np.random.default_rng(0).integers(-3, 4, (2, 40, 7)).astype(float)

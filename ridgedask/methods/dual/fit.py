@@ -31,9 +31,9 @@ def plan_dual(planner: Planner, spec: FitSpec, size: int) -> Schedule:
     side = n + block if spec.is_orthogonal else max(n, 2 * block)
     solving = planner.keeping(planner.y.decoding_bytes)
     client_bytes, share_factors = solving.client_solve(side, size, spec.is_orthogonal, spec.distinct_alphas)
-    passes = {"kernel": Step(plan_kernel(planner, False, spec.unpenalised))}
+    passes = {"kernel": Step(plan_kernel(planner, spec.objective, False, spec.unpenalised))}
     if spec.is_orthogonal:
-        passes["qr"] = Step(plan_kernel(planner, True, block))
+        passes["qr"] = Step(plan_kernel(planner, spec.objective, True, block))
     passes["coefficients"] = Step(plan_coefficients(planner, size, _solution_bytes(n, block, size)), len(edges) - 1)
     notes = search_notes(planner.x, passes.values())
     return Schedule("dual", planner, edges, passes, client_bytes, share_factors, notes=notes)

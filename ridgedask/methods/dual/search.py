@@ -66,7 +66,9 @@ def plan_dual_search(planner: Planner, spec: SearchSpec, size: int) -> Schedule:
         kernels = math.ceil(count / rounds)
         try:
             client_bytes = planner.client_peak(needed + 8 * n**2 * (kernels + 1), cause, FEWER)
-            sweep = plan_kernel(planner.keeping(8 * n**2 * (rounds > 1)), False, spec.unpenalised, kernels)
+            sweep = plan_kernel(
+                planner.keeping(8 * n**2 * (rounds > 1)), spec.objective, False, spec.unpenalised, kernels
+            )
             break
         except MemoryLimitError:
             if kernels == 1:

@@ -16,26 +16,33 @@ from ridgedask.errors import MemoryLimitError
 from ridgedask.graphs.passes import Pass
 from ridgedask.graphs.tile_stores import TileStore, later
 from ridgedask.graphs.tiled_matrix import TiledMatrix, edges_of, kept_within, read_window, tiled_product, with_the_rest
-from ridgedask.linalg import tiles
+from ridgedask.linalg import integers, native, tiles
 from ridgedask.linalg.columns import ColumnView, KernelAccumulator, KernelSums, Largest
 from ridgedask.linalg.diagonals import ColumnAccumulator, mean_and_scales
 from ridgedask.linalg.dual import CompressedDesign, CompressedSystem, DualSystem, finish_kernel, lift_for
 from ridgedask.linalg.factors import DenseMatrix, SymmetricMatrix
+from ridgedask.linalg.integers import NativeIntegerProduct, TableProduct
 from ridgedask.linalg.products import Float64Product, IntegerProduct, SparseProduct, SymmetricProduct
 from ridgedask.methods.base import Job
 from ridgedask.methods.ladder import Ladder
-from ridgedask.model import Array
-from ridgedask.planning.layout import COLUMNS, ROWS, between
+from ridgedask.model import Array, Objective
+from ridgedask.planning.layout import COLUMNS, ROWS, Layout, between
 from ridgedask.planning.passes import MATRICES, Planner
 from ridgedask.planning.sparse import SparseCost
 from ridgedask.planning.sweep import Sweep, Workload
 from ridgedask.sources.base import Graph
 
-# The products that may beat float64 on an X of one byte a value, which holds small integers.
-BYTE_PRODUCTS: tuple[type[SymmetricProduct], ...] = (IntegerProduct,)
+
+def _byte_products(x: Layout, objective: Objective) -> list[type[SymmetricProduct]]:
+    """The products that may beat float64 BLAS on an X that is stored as bytes."""
+    if not x.holds_bytes:
+        return []
+    if objective.scales_columns or x.itemsize > 4:  # Imputed values come as float64.
+        return [TableProduct] if native.library() and x.shape[ROWS] >= integers.LEAST_TABLE_SIDE else []
+    return [NativeIntegerProduct, IntegerProduct] if native.library() else [IntegerProduct]
 
 
-def plan_kernel(planner: Planner, is_root: bool, block: int, count: int = 1) -> Sweep:
+def plan_kernel(planner: Planner, objective: Objective, is_root: bool, block: int, count: int = 1) -> Sweep:
     """XXᵀ or its root, with `block` columns kept apart, for `count` scalings of the columns."""
     n = planner.x.shape[ROWS]
 
@@ -57,7 +64,7 @@ def plan_kernel(planner: Planner, is_root: bool, block: int, count: int = 1) -> 
     pairs = SparseProduct.cost(n)
     sparse = SparseCost(8 * count, 256, count * pairs.scratch_bytes, pairs.pair_seconds)
     best = plan(Float64Product, None if is_root else sparse)
-    for product in () if is_root or count > 1 or best.nonzeros or planner.x.itemsize > 1 else BYTE_PRODUCTS:
+    for product in () if is_root or best.nonzeros else _byte_products(planner.x, objective):
         with suppress(MemoryLimitError):  # The room that it needs may also cost more reads than it saves time.
             other = plan(product, None)
             best = other if other.chunk_reads <= best.chunk_reads and other.seconds < best.seconds else best
@@ -100,7 +107,7 @@ def dual_ladder(job: Job, view: ColumnView, gathered: KernelSums | None = None) 
 
 
 def _plan_sums(job: Job, view: ColumnView, is_root: bool) -> Callable[[], KernelSums]:
-    sweep = plan_kernel(job.schedule.planner, is_root, len(view.block))
+    sweep = plan_kernel(job.schedule.planner, job.objective, is_root, len(view.block))
     start = partial(KernelAccumulator, view, is_root, product=sweep.product)
     return partial(job.runner.reduce, Pass(sweep, job.data.x, start))
 

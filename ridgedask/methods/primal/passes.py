@@ -14,11 +14,12 @@ from ridgedask.graphs.runner import Runner
 from ridgedask.graphs.tile_stores import later
 from ridgedask.graphs.tiled_matrix import TiledMatrix, edges_of, kept_within, read_window, tiled_product, with_the_rest
 from ridgedask.keys import checkpoint_key
-from ridgedask.linalg import tiles
+from ridgedask.linalg import native, tiles
 from ridgedask.linalg.accumulate import FUSED_TARGETS, SlabBuffer, summary_accumulator
 from ridgedask.linalg.dense import SLAB_FACTOR, NativeProduct
 from ridgedask.linalg.diagonals import DiagonalAccumulator
 from ridgedask.linalg.gradient import MOST_EXACT_ROWS, GradientAccumulator, ShiftedModel
+from ridgedask.linalg.integers import NativeIntegerProduct
 from ridgedask.linalg.moments import Moments
 from ridgedask.linalg.primal import Problem
 from ridgedask.linalg.products import Float32Product, Float64Product, SparseProduct, SymmetricProduct
@@ -33,12 +34,26 @@ from ridgedask.sources.dataset import ALL_ZERO, Dataset
 
 # The stored name that tells a float32 summary from an exact one, so that a checkpoint never gives one for the other.
 FLOAT32_KIND = "rough"
+# With fewer features than this, packing integers takes longer than multiplying them saves.
+INTEGER_FEATURES = 128
 
 
 def plan_summaries(
     planner: Planner, kind: str, targets: int, parts: int = 1, product: type[SymmetricProduct] = Float64Product
 ) -> Sweep:
     """One summary for each of `parts` sets of rows. The kinds "cross" and "diagonal" leave XᵀX out."""
+    x, sweep = planner.x, _plan_with(product, planner, kind, targets, parts)
+    # Imputed values come as float64, and neither they nor weighted rows are integers.
+    in_integers = x.holds_bytes and x.itemsize <= 4 and not planner.is_weighted and x.shape[1] >= INTEGER_FEATURES
+    if in_integers and kind == "gram" and product is Float64Product and not sweep.nonzeros and native.library():
+        with suppress(MemoryLimitError):
+            other = _plan_with(NativeIntegerProduct, planner, kind, targets, parts)
+            if other.chunk_reads <= sweep.chunk_reads and other.seconds < sweep.seconds:
+                return other
+    return sweep
+
+
+def _plan_with(product: type[SymmetricProduct], planner: Planner, kind: str, targets: int, parts: int) -> Sweep:
     p = planner.shape[1]
     side, passes = {"gram": (p, 1), "cross": (0, 1), "diagonal": (0, 1), "qr": (p, 4)}[kind]
     is_float32, cost, pairs = product is Float32Product, product.cost(side), SparseProduct.cost(side)
@@ -55,7 +70,7 @@ def plan_summaries(
     )
     scratch = 24 * p * targets + pairs.scratch_bytes
     sparse = SparseCost(targets + 3, 32 * targets + 128, scratch, pairs.pair_seconds * (kind == "gram"))
-    may_be_sparse = kind in ("gram", "cross") and not is_float32
+    may_be_sparse = kind in ("gram", "cross") and product is Float64Product
     sweep = planner.by_rows(work, targets, sparse if may_be_sparse else None)
     is_plain = kind == "gram" and product is Float64Product and targets <= FUSED_TARGETS and not sweep.nonzeros
     if is_plain and NativeProduct.beats_blas(p, sweep.blas_threads):

@@ -255,8 +255,12 @@ class Flattened(Source):
         self.name, self.is_local, self.is_vector = array.name, array.is_local, len(axes) == 1
         self.dtype = self._conversion.result_type(array.dtype, array.shape)
         (n, *shape), itemsize = (array.shape[axis] for axis in axes), self.dtype.itemsize
+        were_bytes = array.dtype.itemsize == 1 and not self._conversion.widens
+        were_bytes &= not {"scale_factor", "add_offset"} & {*self._conversion.encoding}
         if isinstance(array, Held):
-            self.layout = replace(Layout.in_memory((n, math.prod(shape)), itemsize), copy_bytes=itemsize)
+            self.layout = replace(
+                Layout.in_memory((n, math.prod(shape)), itemsize), copy_bytes=itemsize, were_bytes=were_bytes
+            )
             return
         rows, *chunks = (array.chunks[axis] for axis in axes)
         edges = regular_edges(n, rows), band_edges(tuple(shape), tuple(chunks))
@@ -269,7 +273,13 @@ class Flattened(Source):
         if (self._conversion or len(axes) > 2) and min(map(len, edges)) == 2:
             copies += itemsize
         self.layout = Layout(
-            edges, itemsize, "store", (rows, width), copy_bytes=copies, chunk_copies=array.chunk_copies
+            edges,
+            itemsize,
+            "store",
+            (rows, width),
+            copy_bytes=copies,
+            chunk_copies=array.chunk_copies,
+            were_bytes=were_bytes,
         )
 
     def origins(self) -> Origins:

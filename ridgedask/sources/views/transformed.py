@@ -159,7 +159,9 @@ class Filled(Source):
         columns = np.append(layout.edges[COLUMNS][:-1], len(means) + len(self._masked))
         copies = 1 + (8 if layout.access == "memory" else inner.dtype.itemsize) + 8 * bool(len(self._masked))
         edges = layout.edges[ROWS], columns
-        self.layout = replace(layout, edges=edges, itemsize=8, copy_bytes=layout.copy_bytes + copies)
+        self.layout = replace(
+            layout, edges=edges, itemsize=8, copy_bytes=layout.copy_bytes + copies, were_bytes=layout.holds_bytes
+        )
 
     def origins(self) -> Origins:
         return {"of": self._inner, "means": self._means, "masked": self._masked, "keeps gaps": self._keeps_gaps}

@@ -1,0 +1,159 @@
+"""Matrices that were stored as bytes, such as genotypes: their moments with no float64 copy, and their products."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ridgedask.linalg import blas, native, threads
+from ridgedask.linalg.moments import Mean
+from ridgedask.linalg.products import ProductCost, SymmetricProduct
+from ridgedask.model import Array
+
+# With more vectors than this, a float64 copy and BLAS are faster than a product for each.
+MOST_VECTORS = 4
+# c/integers.c: its panels fit the caches up to this many steps, and below the least, 16-bit halves beat bytes.
+MOST_STEPS, LEAST_STEPS = 512, 64
+# It pads the side by less than this.
+PADDING = 192
+# c/levels.c takes lines in groups, with a table for every four. Filling the tables pays only from this side.
+GROUP, LEAST_TABLE_SIDE = 32, 1000
+# With more than one exception in this many values, BLAS is nearly as fast.
+VALUES_PER_EXCEPTION = 16
+
+
+def small_integers(x: Array) -> Array | None:
+    """A contiguous int16 copy of bytes, or of float32 that holds only whole numbers up to 255 in size."""
+    if x.itemsize == 1:
+        return x.astype(np.int16)
+    if x.dtype != np.float32 or (x[:32, :32] != np.rint(x[:32, :32])).any() or not -255 <= x.min() <= x.max() <= 255:
+        return None
+    whole = x.astype(np.int16)
+    return whole if (whole == x).all() else None
+
+
+def times(whole: Array, vector: Array, power: int = 1) -> Array:
+    """whole (m, c), contiguous int16, with its values to the `power` 1 or 2, @ vector (c,), in float64."""
+    out, vector = np.zeros(len(whole)), np.ascontiguousarray(vector, np.float64)
+    assert whole.dtype == np.int16 and whole.flags.forc and vector.shape == whole.shape[1:]
+    if not (library := native.library()):
+        np.einsum("ij," * power + "j->i", *[whole] * power, vector, out=out, dtype=np.float64)
+    elif whole.flags.c_contiguous:
+        library.call("integers_times_vector", whole, *whole.shape, power, vector, out)
+    else:
+        library.call("vector_times_integers", whole, *whole.T.shape, power, vector, out)
+    return out
+
+
+def shift_to_mean(whole: Array, weights: Array) -> Mean:
+    """Subtract from each column of whole (m, c) the integer nearest its mean, which is the shift of the Mean.
+
+    What remains of the mean is then no more than the deviation, so taking it out of products costs at most one bit.
+    """
+    weights = weights / weights.max()
+    sums, weight = times(whole.T, weights), weights.sum()
+    shift = np.rint(sums / weight)
+    whole -= shift.astype(np.int16)
+    # With equal weights, the sums are exact.
+    return Mean(shift, (sums - weight * shift if weights.min() == 1 else times(whole.T, weights)) / weight)
+
+
+@dataclass(frozen=True)
+class ScaledIntegers:
+    """diag(left) whole diag(right), for contiguous int16 `whole` (m, c)."""
+
+    whole: Array
+    left: Array
+    right: Array
+
+    @property
+    def T(self) -> "ScaledIntegers":
+        return ScaledIntegers(self.whole.T, self.right, self.left)
+
+    def __matmul__(self, other: Array) -> Array:
+        """For other (c,) or (c, t). Costs 2 m c t flops."""
+        if other.ndim == 1:
+            return self.left * times(self.whole, self.right * other)
+        return np.column_stack([self @ vector for vector in other.T])
+
+
+def _in_shares(side: int, work: Callable[[int, int], object]) -> None:
+    """Threads take disjoint parts of the total, so their number cannot change the bits."""
+    if (shares := min(threads.allowed(), side // 256)) <= 1:
+        work(0, 1)
+        return
+    with ThreadPoolExecutor(shares) as pool:
+        list(pool.map(work, range(shares), [shares] * shares))
+
+
+def _strides(matrix: Array) -> list[int]:
+    return [stride // matrix.itemsize for stride in matrix.strides]
+
+
+class NativeIntegerProduct(SymmetricProduct):
+    """For whole numbers below 4,096, and exact. Those within 15 of each other are multiplied as bytes."""
+
+    is_direct = needs_integers = True
+
+    @staticmethod
+    def name() -> str:
+        library = native.library()
+        return f"{library.instructions} on exact integers" if library else "float64 BLAS"
+
+    @staticmethod
+    def cost(side: int) -> ProductCost:
+        return ProductCost(side**2 / 6, value_bytes=6, scratch_bytes=8 * PADDING * MOST_STEPS, slab_factor=8)
+
+    def add(self, slab: Array, sign: float = 1.0) -> None:
+        if not (library := native.library()):
+            return blas.add_gram(self.total, slab.astype(np.float64), sign)
+        slab, total, side = slab.astype(np.int16, copy=False), self.total, len(self.total)
+        assert total.flags.f_contiguous and slab.shape[1] == side
+        least = int(slab.min())
+        # A step adds two products to each sum, which has 16 bits for bytes on AVX2, and otherwise 32.
+        growth = 2 * max(int(slab.max()) - least, 1) ** 2
+        per_word, largest = (4, 2**15 - 1) if LEAST_STEPS * growth < 2**15 else (2, 2**31 - 1)
+        most_steps = min(largest // growth, MOST_STEPS, -(-len(slab) // per_word))
+        packed = *np.empty((2, (side + PADDING) * most_steps), np.int32), np.empty(side)
+
+        def multiply(lines: Array) -> None:
+            library.call("pack_integers", lines, *lines.shape, *_strides(lines), least, per_word, *packed)
+            arguments = *packed, -(-len(lines) // per_word), per_word, float(sign), total, side
+            _in_shares(side, lambda *share: library.call("multiply_integers", *arguments, *share))
+
+        for span in blas.spans(len(slab), most_steps * per_word):
+            multiply(slab[span])
+
+
+class TableProduct(SymmetricProduct):
+    """For any float64 slab, to float64's accuracy. It is faster than BLAS if each line nearly always takes one of three
+    values, as a column of genotypes does however it is centred, scaled and imputed. BLAS multiplies any other slab.
+    """
+
+    is_direct = True
+
+    @staticmethod
+    def name() -> str:
+        library = native.library()
+        return f"{library.instructions} tables of float64 sums" if library else "float64 BLAS"
+
+    @staticmethod
+    def cost(side: int) -> ProductCost:
+        return ProductCost(side**2 / 2, value_bytes=2, slab_factor=4)
+
+    def add(self, slab: Array, sign: float = 1.0) -> None:
+        total, side, groups = self.total, len(self.total), len(slab) // GROUP
+        assert total.flags.f_contiguous and slab.shape[1] == side and slab.dtype == np.float64
+        if groups and (library := native.library()):
+            lines, allowance = GROUP * groups, GROUP * side // VALUES_PER_EXCEPTION
+            levels, entries = np.empty((lines, 3)), np.empty(lines // 4 * side, np.uint16)
+            code = levels, entries, np.empty((groups * allowance, 2)), np.empty(groups, np.int64)
+            given: tuple[Any, ...] = slab, groups, side, *_strides(slab)
+            if library.call("code_levels", *given, allowance, *code):
+                arguments = *given, *code, float(sign), total
+                _in_shares(side, lambda *at: library.call("multiply_levels", *arguments, np.empty((side + 1, 8)), *at))
+                slab = slab[lines:]
+        if len(slab):
+            blas.add_gram(total, slab, sign)
