@@ -7,8 +7,11 @@ from typing import ClassVar, Self
 import numpy as np
 
 from ridgedask.keys import checkpoint_key
-from ridgedask.linalg import blas
+from ridgedask.linalg import blas, native
 from ridgedask.model import Array
+
+# Narrower rows would leave the native loop's vectors empty.
+NATIVE_WIDTH = 8
 
 
 @checkpoint_key("Mean")
@@ -53,12 +56,19 @@ def centre(rows: Array, weights: Array | None, out: Array) -> Mean:
     The shift is one of the rows, so a constant column becomes exactly zero whatever its value.
     """
     shift = rows[0 if weights is None else weights.argmax()].astype(np.float64)
-    np.copyto(out, rows)
-    out -= shift
-    if weights is None:
-        weights = np.ones(len(rows))
-    remainder = weights @ out / (weights.sum() or 1.0)
-    out -= remainder
+    weights = np.ones(len(rows)) if weights is None else np.ascontiguousarray(weights, np.float64)
+    weight = float(weights.sum()) or 1.0
+    library = native.library()
+    is_plain = rows.dtype in (np.float32, np.float64) and rows.strides[1:] == (rows.itemsize,)
+    if library and is_plain and rows.flags.aligned and out.strides[1] == 8 and rows.shape[1] >= NATIVE_WIDTH:
+        assert out.shape == rows.shape and out.dtype == np.float64 and len(weights) == len(rows)
+        remainder, matrices = np.zeros(len(shift)), (out, out.strides[0], rows, rows.strides[0], rows.itemsize)
+        library.call("centre_rows", *matrices, *rows.shape, shift, weights, weight, remainder)
+    else:
+        np.copyto(out, rows)
+        out -= shift
+        remainder = weights @ out / weight
+        out -= remainder
     return Mean(shift, remainder)
 
 

@@ -12,6 +12,7 @@ from ridgedask.errors import InputError
 from ridgedask.linalg import native
 from ridgedask.linalg.dense import NativeProduct
 from ridgedask.linalg.fingerprints import Fingerprint
+from ridgedask.linalg.moments import centre
 from tests.support.reference import relative_error, svd_ridge
 from tests.support.stores import write
 
@@ -61,6 +62,18 @@ def test_a_bad_value_is_found_even_in_a_row_of_no_weight(bad, column):
     x[299, column], weights[299] = bad, 0.0
     with pytest.raises(InputError, match=f"row 299, column {column}"):
         rd.Ridge().fit(x, random.random(300), sample_weight=weights)
+
+
+@pytest.mark.usefixtures("each_instruction_set")
+@given(st.integers(1, 60), st.integers(1, 70), DTYPES, st.sampled_from(["rows", "window", "reversed"]), st.booleans())
+def test_centring_agrees_with_numpy_and_zeroes_a_constant_column(rows, columns, dtype, layout, is_weighted):
+    random = np.random.default_rng([rows, columns])
+    x, weights = matrix(random, rows, columns, dtype, layout), random.random(2 * rows)[::2] if is_weighted else None
+    x[:, columns // 2], wider = x[0, 0], np.full((rows, columns + 1), np.nan)
+    mean, expected = centre(x, weights, wider[:, 1:]), np.average(x.astype(float), axis=0, weights=weights)
+    np.testing.assert_allclose(mean.value, expected, rtol=0, atol=1e-12)
+    np.testing.assert_allclose(wider[:, 1:], x - expected, rtol=0, atol=1e-12)
+    assert not wider[:, 1 + columns // 2].any() and np.isnan(wider[:, 0]).all()
 
 
 def drifting_problem():

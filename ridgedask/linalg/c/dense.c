@@ -28,6 +28,10 @@ INLINE double value_at(const char *at, int64_t itemsize) {
     return itemsize == sizeof(float) ? *(const float *)at : *(const double *)at;
 }
 
+INLINE doubles vector_at(const char *at, int64_t itemsize) {
+    return itemsize == sizeof(float) ? (doubles)LANES((const float *)at) : *(const doubles *)at;
+}
+
 /* The columns of `from` that fill whole strips, if they lie side by side. Returns how many that is. */
 INLINE int64_t pack_vectors(Strips to, Matrix from, const double *shift, const double *roots, int64_t itemsize) {
     int64_t whole = from.column_step == itemsize ? from.columns / DOUBLES : 0;
@@ -38,8 +42,7 @@ INLINE int64_t pack_vectors(Strips to, Matrix from, const double *shift, const d
             for (int64_t row = first; row < stop; row++) {
                 const char *at = from.start + row * from.row_step + strip * DOUBLES * itemsize;
                 __builtin_prefetch(at + PACKED_TOGETHER * from.row_step);
-                doubles values = itemsize == sizeof(float) ? (doubles)LANES((const float *)at) : *(const doubles *)at;
-                to.start[strip * to.step + row] = (values - offset) * roots[row];
+                to.start[strip * to.step + row] = (vector_at(at, itemsize) - offset) * roots[row];
             }
         }
     }
@@ -121,4 +124,30 @@ void add_shifted_gram(double *total, int64_t rows, const double *shift, const do
         pack_columns(z, y, 0, features + 1, shift, roots);
         multiply(total, side, z);
     }
+}
+
+/* Writes the rows of `start` to `out`, less `shift` and then less their weighted mean, which goes to `remainder`.
+ *
+ * The values of a row lie side by side in both. `remainder` starts at zero, and the steps are in bytes.
+ */
+void centre_rows(char *out, int64_t out_step, const char *start, int64_t step, int64_t itemsize, int64_t rows,
+                 int64_t columns, const double *shift, const double *weights, double weight, double *remainder) {
+    for (int64_t row = 0; row < rows; row++, start += step) {
+        double *to = (double *)(out + row * out_step), share = weights[row];
+        int64_t j = 0;
+        for (; j + DOUBLES <= columns; j += DOUBLES) {
+            /* The rows of a wide matrix lie too far apart for the processor to foresee. */
+            __builtin_prefetch(start + j * itemsize + PACKED_TOGETHER * step);
+            doubles values = vector_at(start + j * itemsize, itemsize) - *(const doubles *)(shift + j);
+            *(doubles *)(to + j) = values;
+            *(doubles *)(remainder + j) += share * values;
+        }
+        for (; j < columns; j++) {
+            to[j] = value_at(start + j * itemsize, itemsize) - shift[j];
+            remainder[j] += share * to[j];
+        }
+    }
+    for (int64_t j = 0; j < columns; j++) remainder[j] /= weight;
+    for (int64_t row = 0; row < rows; row++)
+        for (int64_t j = 0; j < columns; j++) ((double *)(out + row * out_step))[j] -= remainder[j];
 }
