@@ -22,6 +22,7 @@ from ridgedask.sources.base import Reader, spans_holding
 from ridgedask.sources.buffers import reusing
 from ridgedask.sources.dataset import refuse_non_finite
 from ridgedask.sources.log import Logged, collecting, logged
+from ridgedask.sources.views.transformed import FilledReader
 
 _thread = threading.local()
 Start = Callable[[slice], Any]
@@ -99,6 +100,11 @@ def accumulate(start: Start, run: Run, x: Reader, companions: Sequence[Companion
 
 
 def _dense_slabs(run: Run, x: Reader, lines: slice) -> Iterator[tuple[slice, Array]]:
+    if isinstance(x, FilledReader):  # Filling a slab at a time keeps the float64 copy in the cache.
+        held = x.holding(*run.window(lines))
+        for span in spans(lines.stop - lines.start, run.slab):
+            yield shifted(span, lines.start), held.read(*run.window(shifted(span, lines.start)))
+        return
     panel = x.read(*run.window(lines))
     for span in spans(lines.stop - lines.start, run.slab):
         yield shifted(span, lines.start), panel[span] if run.axis == ROWS else panel[:, span]

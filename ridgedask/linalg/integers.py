@@ -157,3 +157,8 @@ class TableProduct(SymmetricProduct):
                 slab = slab[lines:]
         if len(slab):
             blas.add_gram(total, slab, sign)
+
+    def result(self) -> Array:
+        # Exceptions leave rounding where a position is 0 in every line, which a tiny alpha would magnify.
+        self.total[self.total.diagonal() == 0] = 0.0
+        return self.total

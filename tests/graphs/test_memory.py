@@ -56,6 +56,17 @@ def random_values(shape, dtype):
 
 
 @pytest.mark.slow
+def test_standardised_genotypes_with_gaps(tmp_path):
+    random, peaks = np.random.default_rng(0), []
+    calls = random.choice(np.int8([-1, 0, 1, 2]), (3000, 1000), p=[0.01, 0.59, 0.3, 0.1])
+    x = rd.open_array(write(tmp_path / "x", calls, (1000, 500)), transpose=True, missing_value=-1)
+    model = rd.Ridge(missing="mean", standardize=True, memory_limit=12 * LIMIT)
+    with measured(peaks):
+        model.fit(x, random.standard_normal(1000))
+    assert peaks[0] <= max(model.plan_.peak_bytes, model.plan_.central_bytes) <= 12 * LIMIT
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_fit_predict_and_score_from_a_store(case, tmp_path):
     shape, chunks, dtype, targets = CASES[case]

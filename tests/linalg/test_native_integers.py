@@ -90,6 +90,12 @@ def test_tables_are_as_accurate_as_blas(lines, side, gaps, layout, sign):
     assert np.abs(error).max() <= 8 * blas.EPS * blas.column_squares(slab).max()
 
 
+def test_tables_keep_a_sample_of_zeros_at_zero():
+    slab = (genotypes((200, 32)).T + 1) / 7
+    slab[:, 101] = 0.0
+    assert not product_of(TableProduct, slab)[101].any()
+
+
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 @pytest.mark.parametrize("position", [0, 199])
 def test_tables_show_what_is_not_finite(value, position):

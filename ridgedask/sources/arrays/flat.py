@@ -11,6 +11,7 @@ import numpy as np
 from ridgedask.errors import InputError
 from ridgedask.model import Array
 from ridgedask.planning.layout import Layout, regular_edges
+from ridgedask.sources import buffers
 from ridgedask.sources.base import Graph, Origins, Source
 from ridgedask.sources.boxes import Box, Boxed, Index, Take, all_of, extent, relative, row_major, split_box
 from ridgedask.sources.encodings import Validity
@@ -83,7 +84,15 @@ class Conversion:
         if self.sum_axis is None:
             return self._masked(values, dtype, PADDING, np.nan) if self.is_calls else self._masked(values, dtype)
         # A layer at a time, since NumPy is slow to reduce a short last axis.
-        first, *others = np.split(values, values.shape[self.sum_axis], self.sum_axis)
+        before = (slice(None),) * self.sum_axis
+        first, *others = (values[*before, layer : layer + 1] for layer in range(values.shape[self.sum_axis]))
+        if (
+            len(others) == 1
+            and values.itemsize == 1
+            and not {0, 1} & {*self.missing}
+            and values.view("u1").max(initial=0) < 2
+        ):
+            return (first.view("u1") + others[0].view("u1")).astype(dtype)  # Diploid calls with nothing to mask.
         padding = PADDING if self.is_calls or MISSING_ALLELE in self.missing else None
         total = self._masked(first, dtype, padding, np.nan if is_first else 0.0, copy=True)
         for layer in others:
@@ -223,7 +232,9 @@ class _Reader:
         if len(boxes) == 1 and not self.conversion and axes[1:] == sorted(axes[1:]) and (is_last or not axes[0]):
             values = self.array.read_box(boxes[0], ahead)
             return values.reshape(size[::-1]).T if is_last else values.reshape(size)
-        out, first = np.zeros(size, self.dtype, "F" if is_last else "C"), 0
+        out, first = buffers.empty(size[::-1], self.dtype).T if is_last else buffers.empty(size, self.dtype), 0
+        if self.conversion.sum_axis is not None:
+            out[:] = 0
         axes += [axis for axis in range(len(self.shape)) if axis not in axes]
         for box, following in zip(boxes, [*boxes[1:], ahead], strict=True):
             lengths = [extent(box)[axis] if axis in self.axes else 1 for axis in axes]

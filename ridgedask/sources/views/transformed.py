@@ -12,7 +12,7 @@ from ridgedask.linalg.missing import filled
 from ridgedask.linalg.sparse import Sparse
 from ridgedask.model import Array, FeatureMap
 from ridgedask.planning.layout import COLUMNS, ROWS, shifted
-from ridgedask.sources.base import Graph, Origins, Reader, Source, SparseReader
+from ridgedask.sources.base import Graph, Origins, Patch, Reader, Source, SparseReader
 from ridgedask.sources.labels.pairing import as_text
 from ridgedask.sources.labels.samples import Ids, Samples
 from ridgedask.sources.labels.schema import Names
@@ -128,15 +128,22 @@ class Featurised(Source):
 
 
 @dataclass(frozen=True)
-class _FilledReader:
+class FilledReader:
     inner: Reader
     means: Array
     first: int
     masked: Array
     keeps_gaps: bool
 
+    def _own(self, columns: slice) -> slice:
+        return slice(columns.start, min(columns.stop, self.first + len(self.means)))
+
+    def holding(self, rows: slice, columns: slice) -> "FilledReader":
+        """Reads this window now, to fill parts of it later."""
+        return replace(self, inner=Patch(self.inner.read(rows, self._own(columns)), rows.start, columns.start))
+
     def read(self, rows: slice, columns: slice) -> Array:
-        own = slice(columns.start, min(columns.stop, self.first + len(self.means)))
+        own = self._own(columns)
         x = self.inner.read(rows, own)
         values = filled(x, self.means[shifted(own, -self.first)], self.keeps_gaps)
         return np.hstack([values, np.isnan(x[:, self.masked])]) if len(self.masked) else values
@@ -170,7 +177,7 @@ class Filled(Source):
         own = slice(columns.start, min(columns.stop, len(self._means)))
         return Task(
             None,
-            _FilledReader,
+            FilledReader,
             self._inner.window(rows, own, graph),
             self._means[own],
             own.start,
