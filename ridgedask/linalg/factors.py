@@ -166,12 +166,16 @@ def leans_on_ridge(factor: Factor, ridge: Array) -> bool:
 
 
 def has_full_rank(factor: Factor, ridge: Array) -> bool:
-    """True when the matrix is surely positive definite without diag(ridge). Costs one solve.
+    """True when the matrix is surely positive definite without diag(ridge). Costs two solves.
 
-    A null vector would give ridge^½ A⁻¹ ridge^½ an eigenvalue of 1.
+    A null vector would give ridge^½ A⁻¹ ridge^½ an eigenvalue of 1. The probes pass through that twice, which leaves
+    so little of the small eigenvalues that the bound can be tight: they miss one null vector in 10⁹.
     """
+    if factor.condition > 1e12:
+        return False
     roots = np.sqrt(ridge)[:, None]
-    return factor.condition <= 1e12 and bool(np.square(roots * factor.solve(roots * probes(factor.size))).sum() < 0.05)
+    once = roots * factor.solve(roots * probes(factor.size))
+    return bool(np.square(roots * factor.solve(roots * once)).sum() < 0.0025)
 
 
 @checkpoint_key("Band", vectors="basis")

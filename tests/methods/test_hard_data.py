@@ -5,6 +5,7 @@ import pytest
 
 import ridgedask as rd
 from ridgedask.linalg import blas
+from ridgedask.linalg.factors import probes
 from tests.support.exact import exact_ridge
 from tests.support.hard import EXCUSED, WITHIN, KnownSVD, assert_exact, fit_noting_warning, ill_conditioned
 from tests.support.reference import random_problem, relative_error, svd_ridge
@@ -57,6 +58,14 @@ def test_a_rank_that_is_plainly_full_costs_no_second_factorisation(monkeypatch, 
     monkeypatch.delattr(blas, "pivoted_cholesky_in_place")
     x, y = np.random.default_rng(0).standard_normal((n, p)), np.arange(n)
     assert rd.Ridge(4.0).fit(x, y).report_.rank == min(n - 1, p)
+
+
+def test_the_copied_column_that_the_probes_see_least_lowers_the_rank():
+    gaps = np.square(probes(400)[:, None] - probes(400)).sum(axis=2) + 100 * np.eye(400)
+    first, second = np.unravel_index(gaps.argmin(), gaps.shape)
+    x = np.random.default_rng(0).standard_normal((1000, 400))
+    x[:, second] = x[:, first]
+    assert rd.Ridge(0.1).fit(x, np.arange(1000)).report_.rank == 399
 
 
 @forms
