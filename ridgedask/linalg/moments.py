@@ -59,9 +59,12 @@ def centre(rows: Array, weights: Array | None, out: Array) -> Mean:
     weights = np.ones(len(rows)) if weights is None else np.ascontiguousarray(weights, np.float64)
     weight = float(weights.sum()) or 1.0
     library = native.library()
-    is_plain = rows.dtype in (np.float32, np.float64) and rows.strides[1:] == (rows.itemsize,)
-    if library and is_plain and rows.flags.aligned and out.strides[1] == 8 and rows.shape[1] >= NATIVE_WIDTH:
+    if library and out.strides[1:] == (8,) and rows.shape[1] >= NATIVE_WIDTH:
         assert out.shape == rows.shape and out.dtype == np.float64 and len(weights) == len(rows)
+        # Rows that came from another worker may be unaligned or packed anew, and must still give the same bits.
+        if not (rows.dtype in (np.float32, np.float64) and rows.strides[1] == rows.itemsize and rows.flags.aligned):
+            np.copyto(out, rows)
+            rows = out
         remainder, matrices = np.zeros(len(shift)), (out, out.strides[0], rows, rows.strides[0], rows.itemsize)
         library.call("centre_rows", *matrices, *rows.shape, shift, weights, weight, remainder)
     else:

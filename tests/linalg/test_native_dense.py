@@ -132,3 +132,16 @@ def test_fingerprints_do_not_depend_on_the_library(dtype, rows, columns, start, 
         expected = Fingerprint.of(values, *window)
     assert found.cells == expected.cells and found.slack == pytest.approx(expected.slack, rel=1e-9, abs=0)
     assert abs(found.value - expected.value) <= expected.slack / 100
+
+
+@pytest.mark.usefixtures("each_instruction_set")
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_centring_gives_the_same_bits_however_the_rows_arrived(dtype):
+    random = np.random.default_rng(0)
+    rows, weights = random.standard_normal((300, 21)).astype(dtype), random.random(300)
+    unaligned = np.frombuffer(b" " + rows.tobytes(), dtype, offset=1).reshape(rows.shape)
+    expected, found = np.empty((2, *rows.shape))
+    centre(rows, weights, expected)
+    for other in (unaligned, rows.repeat(2, axis=1)[:, ::2], rows.astype(f">{dtype}")):
+        centre(other, weights, found)
+        np.testing.assert_array_equal(found, expected)
