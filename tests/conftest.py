@@ -1,8 +1,11 @@
 import ctypes
 import gc
+import mmap
 import platform
 import shutil
+import weakref
 from functools import partialmethod
+from types import SimpleNamespace
 
 import pytest
 from distributed import Client
@@ -16,6 +19,7 @@ from ridgedask.methods.kernel import schedule as kernel_schedule
 from ridgedask.methods.primal import Primal
 from ridgedask.methods.primal import fit as primal_fit
 from ridgedask.planning import sweep, tiling
+from ridgedask.sources import buffers
 from tests.support.clusters import local_cluster
 
 settings.register_profile(
@@ -60,6 +64,23 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.name != "test_memory.py")
     # Each full collection would visit all that has been imported.
     gc.freeze()
+
+
+class TracedPages(mmap.mmap):
+    """Tells tracemalloc of an anonymous map, which it would not see, so that tests of memory count large chunks."""
+
+    def __init__(self, descriptor, *_, **__):
+        if descriptor == -1:
+            block = ctypes.c_uint(1), ctypes.c_size_t(id(self))
+            ctypes.pythonapi.PyTraceMalloc_Track(*block, ctypes.c_size_t(len(self)))
+            weakref.finalize(self, ctypes.pythonapi.PyTraceMalloc_Untrack, *block)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def traced_pages():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(buffers, "mmap", SimpleNamespace(**vars(mmap) | {"mmap": TracedPages}))
+        yield
 
 
 @pytest.fixture

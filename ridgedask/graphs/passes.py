@@ -38,8 +38,9 @@ class Pass:
         pace = sweep.slab, sweep.concurrency, sweep.blas_threads, sweep.nonzeros
         run = Run(sweep.axis, inside(sweep.panels, lines), breadth, *pace)
         companions = [
-            source and Task(None, Companion, source.window(lines, columns, graph), columns, check)
-            for source, columns, check in self.companions
+            each
+            and Task(None, Companion, each.window(lines, columns, graph), columns, check, each.layout.decoding_bytes)
+            for each, columns, check in self.companions
         ]
         arguments = start, run, self.x.window(rows, columns, graph), List(*companions) if companions else ()
         return graph.add("accumulate", accumulate, *arguments, size=self.x.size_of(rows, columns))

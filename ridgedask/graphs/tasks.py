@@ -19,7 +19,7 @@ from ridgedask.linalg.threads import blas_threads
 from ridgedask.model import Array
 from ridgedask.planning.layout import ROWS, between, shifted
 from ridgedask.sources.base import Reader, spans_holding
-from ridgedask.sources.buffers import reusing
+from ridgedask.sources.buffers import LARGE_BYTES, reusing
 from ridgedask.sources.dataset import refuse_non_finite
 from ridgedask.sources.log import Logged, collecting, logged
 from ridgedask.sources.views.transformed import FilledReader
@@ -72,6 +72,7 @@ class Companion:
     reader: Reader
     columns: slice
     check: Callable[[Array, int], Array]
+    decoding_bytes: float
 
 
 def start_thread(stop: threading.Event) -> None:
@@ -91,9 +92,12 @@ def accumulate(start: Start, run: Run, x: Reader, companions: Sequence[Companion
     if run.version != ridgedask.__version__:
         raise other_version(run.version, ridgedask.__version__, f"a worker on {socket.gethostname()}")
     with taking_turns(run.concurrency, run.blas_threads), collecting() as log:
-        accumulator, whole = start(run.lines), run.lines
+        accumulator, whole, spares = start(run.lines), run.lines, getattr(_thread, "spares", [])
+        # The plan has room to decode X or a companion, but not both.
+        if any(each and each.decoding_bytes >= LARGE_BYTES for each in companions):
+            spares.clear()
         blocks = [each and each.check(each.reader.read(whole, each.columns), whole.start) for each in companions]
-        with reusing(getattr(_thread, "spares", [])):
+        with reusing(spares):
             for lines in between(run.panels):
                 _add_panel(accumulator, run, x, lines, blocks)
         return Logged(accumulator.result(), log)

@@ -14,6 +14,7 @@ from zarr.codecs import BloscCodec, GzipCodec
 
 import ridgedask as rd
 from ridgedask.estimators.predicting import streamed
+from ridgedask.planning import sweep
 from ridgedask.storage.outputs import write_output
 from tests.support.stores import write
 
@@ -136,6 +137,21 @@ def test_chunks_are_counted_while_in_flight_and_freed_once_used(is_remote, optio
     with measured(peaks):
         model.fit(x, y)
     assert peaks[0] <= model.plan_.peak_bytes <= LIMIT
+
+
+@pytest.mark.mostly_slow(quick=1)
+@pytest.mark.parametrize(("features", "y_rows"), [(16, 256_000), (16, 64_000), (2, 128_000)])
+def test_large_chunks_and_the_buffers_kept_for_them_are_counted(features, y_rows, tmp_path, monkeypatch):
+    """Each thread runs several tasks, so it holds the buffers of one while the next reads y."""
+    monkeypatch.setattr(sweep, "RUN_SECONDS", 1e-9)
+    monkeypatch.setattr(sweep, "OVERHEAD_SHARE", 1000)
+    x = write(tmp_path / "x", random_values((256_000, features), "f8"), (64_000, features))
+    y = write(tmp_path / "y", random_values((256_000, 9), "f8"), (y_rows, 9))
+    model, peaks = rd.Ridge(memory_limit="100MiB"), []
+    with measured(peaks), dask.config.set(num_workers=1):
+        model.fit(x, y)
+    # A chunk of y is held both compressed and decoded.
+    assert 1.9 * 72 * y_rows < peaks[0] <= model.plan_.peak_bytes
 
 
 @pytest.mark.mostly_slow(quick=1)

@@ -170,9 +170,6 @@ async def _arrays_under(store: Store, root: str) -> list[str]:
     return [each for each in arrays if each]
 
 
-# Files from this size on get memory of their own.
-
-
 class _Folder(LocalStore):
     """Reads a whole file on the calling thread, into memory that is used again."""
 
