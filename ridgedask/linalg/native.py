@@ -3,6 +3,7 @@
 import ctypes
 import hashlib
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -36,9 +37,10 @@ def _as_c(argument: Array | float | None) -> object:
 def _best() -> Library | None:
     digest = hashlib.sha256(b"".join(each.read_bytes() for each in sorted(SOURCES.glob("*.[ch]")))).hexdigest()[:12]
     for name, instructions in INSTRUCTION_SETS.items():
-        path = SOURCES / f"{name}-{digest}.so"
-        if path.exists() and (functions := ctypes.CDLL(str(path))).is_supported():
-            return Library(instructions, functions)
+        # It may be absent, or built for another kind of machine that shares this folder.
+        with suppress(OSError):
+            if (functions := ctypes.CDLL(str(SOURCES / f"{name}-{digest}.so"))).is_supported():
+                return Library(instructions, functions)
     return None
 
 
