@@ -19,7 +19,8 @@ def problem():
     from tests.support.reference import random_problem
 
     x, y = random_problem(4000, 600)
-    return np.round(10 * x).astype(np.int8), y
+    # Bytes would be multiplied so fast that one worker would do it all.
+    return np.round(10 * x).astype(np.int16), y
 
 
 @app.command()
