@@ -137,7 +137,8 @@ def _scaled_groups(
     if not issparse(x):
         # Only the float64 route notices a variance that underflows, which in integers takes a vanishing weight.
         in_integers &= view.weights[view.weights > 0].min() > 1e-250 * view.weights.max()
-        whole = small_integers(x) if in_integers else None
+        # The plan has room for integers in place of the float64 slab, but not beside it.
+        whole = small_integers(x) if in_integers and buffer.is_empty else None
         yield _scaled_dense(x, columns, view, buffer) if whole is None else _scaled_integers(whole, columns, view)
         return
     lines: Sparse = x.T

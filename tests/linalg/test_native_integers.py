@@ -1,5 +1,7 @@
 """The native products of bytes: exact on integers, and as accurate as BLAS on scaled and imputed genotypes."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 import zarr
@@ -8,7 +10,9 @@ from hypothesis import strategies as st
 
 import ridgedask as rd
 from ridgedask.linalg import blas, integers, native, threads
+from ridgedask.linalg.columns import CoefficientAccumulator, ColumnView
 from ridgedask.linalg.integers import NativeIntegerProduct, TableProduct, small_integers, times
+from ridgedask.model import Objective
 from ridgedask.planning import sweep
 from tests.support.reference import relative_error, svd_ridge
 
@@ -73,6 +77,21 @@ def test_one_other_float_is_noticed(value):
     np.testing.assert_array_equal(small_integers(x), x)
     x[-1, -1] = value
     assert small_integers(x) is None
+
+
+def test_dosages_among_whole_numbers_need_no_more_than_the_float64_slab():
+    x, dual = genotypes((600, 2000)).astype("f4"), np.random.default_rng(1).standard_normal((600, 1))
+    x[-1, 999] = 0.98
+    objective = Objective(fit_intercept=True, standardize=False, penalty_factor=None)
+    view = ColumnView(objective, np.ones(600), np.ones(600, bool), np.empty(0, int))
+    accumulator = CoefficientAccumulator(view, dual, False, slice(0, 2000))
+    tracemalloc.start()
+    for span in blas.spans(2000, 500):
+        accumulator.add(x[:, span], span.start)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 9 * 600 * 500
+    np.testing.assert_allclose(accumulator.result().coef, (x - x.mean(0, float)).T @ dual, rtol=0, atol=1e-12)
 
 
 @given(
