@@ -117,7 +117,7 @@ class Choice:
 
     def splitter(self, y_shape: tuple[int, ...]) -> Any:
         """For --forward or --shuffle. The seed is fixed, so that the same command can resume a checkpoint."""
-        from ridgedask.estimators.splits import forward, shuffled
+        from ridgedask.estimators.search import forward, shuffled
 
         if (count := int(self.cv or 0)) < 2:
             raise InputError(f"--cv {count} is too few folds. Use at least 2.")

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold, TimeSeriesSplit
 from sklearn.utils.metadata_routing import get_routing_for_object
 
 from ridgedask.errors import AccuracyWarning, GridEdgeWarning, InputError, RidgeDaskWarning
@@ -140,3 +141,22 @@ def _gamma_warnings(gammas: Array, scores: Array) -> list[RidgeDaskWarning]:
         if (gammas != edge).any() and scores[gammas == edge].max() > scores[gammas != edge].max():
             return [GridEdgeWarning(f"The best gamma is the {side} in the list ({edge:g}). Widen the list.")]
     return []
+
+
+class Stratified(StratifiedKFold):
+    """StratifiedKFold for labels with gaps. The fit leaves those rows out, so they may count as any class."""
+
+    def split(self, X: Any, y: Any, groups: Any = None) -> Any:
+        codes: dict[Any, int] = {}
+        numbered = (0 if each is None or each != each else codes.setdefault(each, len(codes)) for each in y)
+        return super().split(X, np.fromiter(numbered, np.intp, len(y)), groups)
+
+
+def shuffled(count: int, seed: int, has_groups: bool, has_classes: bool) -> Any:
+    """The kind of folds that a number for `cv` gives, in a random order."""
+    kind = GroupKFold if has_groups else Stratified if has_classes else KFold
+    return kind(count, shuffle=True, random_state=seed)
+
+
+def forward(count: int) -> Any:
+    return TimeSeriesSplit(count)

@@ -12,7 +12,6 @@ from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
-from sklearn.model_selection import GroupKFold, KFold, LeaveOneGroupOut, StratifiedKFold, TimeSeriesSplit
 
 from ridgedask.errors import InputError
 from ridgedask.estimators.labels import PIECE_VALUES, Levels, comparable, find_levels, positions_in
@@ -63,6 +62,9 @@ class Splitter:
 
     def folds(self, x: Source, y: Source, strata: Levels | None = None) -> Folds | None:
         """None stands for leave-one-out. `y` is what a splitter sees: a classifier's labels, with their `strata`."""
+        # Workers import this module to look up their rows' folds, and must not need scikit-learn.
+        from sklearn.model_selection import LeaveOneGroupOut
+
         cv, groups, runner = self.cv, self.groups, self.runner
         if isinstance(cv, Folds):
             return cv
@@ -271,22 +273,3 @@ def _splitter_folds(splitter: Any, x: Any, y: Any, groups: Any, limit: int) -> F
         raise
     except ValueError as error:
         raise InputError(f"{type(splitter).__name__} cannot split this data: {error}") from None
-
-
-class Stratified(StratifiedKFold):
-    """StratifiedKFold for labels with gaps. The fit leaves those rows out, so they may count as any class."""
-
-    def split(self, X: Any, y: Any, groups: Any = None) -> Any:
-        codes: dict[Any, int] = {}
-        numbered = (0 if each is None or each != each else codes.setdefault(each, len(codes)) for each in y)
-        return super().split(X, np.fromiter(numbered, np.intp, len(y)), groups)
-
-
-def shuffled(count: int, seed: int, has_groups: bool, has_classes: bool) -> Any:
-    """The kind of folds that a number for `cv` gives, in a random order."""
-    kind = GroupKFold if has_groups else Stratified if has_classes else KFold
-    return kind(count, shuffle=True, random_state=seed)
-
-
-def forward(count: int) -> Any:
-    return TimeSeriesSplit(count)

@@ -24,7 +24,7 @@ def _libraries() -> list[Any]:
 
 def _apply() -> None:
     for library, original in zip(_libraries(), _original, strict=True):
-        # From 3.8, threadpoolctl heeds only the thread that set a limit first. Here another may be last to leave.
+        # For OpenBLAS, threadpoolctl heeds only the thread that set a limit first. Another may be last to leave.
         disown = getattr(library, "clear_controlling_thread", lambda force: None)
         disown(force=True)
         library.set_num_threads(min(_requests, default=original))

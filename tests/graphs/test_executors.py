@@ -75,6 +75,7 @@ def test_workers_do_not_import_scikit_learn(tmp_path):
         for form in ("primal", "dual"):
             model = rd.Ridge(form=form).fit(path, y)
         model.score(path, y)
+        rd.RidgeCV([1.0], cv=2).fit(path, y)
         (modules,) = client.run(lambda: set(sys.modules)).values()
     assert "ridgedask.graphs.tasks" in modules and "sklearn" not in modules
 
