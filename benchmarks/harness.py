@@ -36,11 +36,13 @@ class Result:
     steps: list[str] | None
     passes: int | None
     alpha: float | list[float] | None
+    tied: list[int]
 
     def error(self, reference):
-        """The worst relative error of a target's coefficients."""
+        """The worst relative error of a target's coefficients. Where two alphas tie, either choice is right."""
         expected = np.atleast_2d(reference.coef)
-        return (np.linalg.norm(self.coef - expected, axis=1) / np.linalg.norm(expected, axis=1)).max()
+        errors = np.linalg.norm(self.coef - expected, axis=1) / np.linalg.norm(expected, axis=1)
+        return np.delete(errors, reference.tied).max()
 
     @property
     def timing(self):
@@ -113,7 +115,7 @@ def _run(folder, name, options, checkout=ROOT):
 
 def _result(runs):
     seconds, peak = [run["seconds"] for run in runs], max(run["peak"] for run in runs)
-    last = (runs[-1][name] for name in ("coef", "steps", "passes", "alpha"))
+    last = (runs[-1][name] for name in ("coef", "steps", "passes", "alpha", "tied"))
     return Result(float(np.median(seconds)), (min(seconds), max(seconds)), peak, *last)
 
 
@@ -167,7 +169,15 @@ def _measure(folder, name, options):
     report = getattr(found, "report_", None)
     facts |= {"steps": report and report.steps, "passes": report and report.passes, "package": ridgedask.__path__[0]}
     alpha = report and np.asarray(found.alpha_ if hasattr(found, "alpha_") else found.alpha).tolist()
-    print(json.dumps(facts | {"alpha": alpha}))
+    print(json.dumps(facts | {"alpha": alpha, "tied": _tied_targets(found)}))
+
+
+def _tied_targets(model):
+    """Those whose two best scores differ only by rounding, as they do at huge alphas for a target with no signal."""
+    if np.ndim(getattr(model, "cv_scores_", None)) < 2:
+        return []
+    second, best = np.sort(model.cv_scores_, axis=0)[-2:]
+    return np.flatnonzero(best - second <= 1e-14 * np.abs(best)).tolist()
 
 
 if __name__ == "__main__":
