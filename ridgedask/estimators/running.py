@@ -19,8 +19,9 @@ from ridgedask.methods.base import Fit, FitSpec, Job, Method
 from ridgedask.methods.driver import Selection, job_for, solve
 from ridgedask.methods.kernel.schedule import KernelSchedule
 from ridgedask.methods.missing.census import census_of_targets
-from ridgedask.methods.missing.fits import ByParts, schedule_with_gaps
+from ridgedask.methods.missing.fits import ByParts
 from ridgedask.methods.missing.parts import Rule, complete_data, complete_rows, placeholder, refuse_emptiness, subset
+from ridgedask.methods.missing.schedule import schedule_with_gaps
 from ridgedask.planning.schedule import Schedule
 from ridgedask.reporting.progress import choose_progress
 from ridgedask.reporting.report import Effort
@@ -76,15 +77,18 @@ def prepared_with_gaps(
     pose: Callable[[Dataset, Mask | None], FitProblem], data: Dataset, rule: Rule, runner: Runner
 ) -> Prepared:
     """Classes, folds and landmarks depend on the rows that are kept, so `pose(those rows, their mask)` comes after."""
-    mask = None
-    if rule.is_labelled:
-        labelled = complete_rows(census_of_targets(data.y, runner, True), data.x.shape[0])
+    # The plan depends on the rows that have a label, and on how many sets of rows the targets have.
+    is_needed = rule.is_labelled or (not rule.drops_rows and data.y.shape[1] > 1)
+    targets, mask = census_of_targets(data.y, runner, rule.drops_rows) if is_needed else None, None
+    if targets and rule.is_labelled:
+        labelled = complete_rows(targets, data.x.shape[0])
         mask = None if labelled.all() or not labelled.any() else Mask(labelled)
     expected = pose(placeholder(subset(data, mask), rule), mask)
-    schedule = schedule_with_gaps(job_for(expected.method, expected.data, expected.spec, runner), data, rule)
+    job = job_for(expected.method, expected.data, expected.spec, runner)
+    schedule = schedule_with_gaps(expected.method, job, data, rule, targets)
 
     def run() -> Outcome:
-        found = complete_data(data, rule, runner)
+        found = complete_data(data, rule, runner, targets=targets)
         refuse_emptiness(found, rule)
         problem = pose(replace(found.data, x=found.parts[0].data.x), found.mask)
         if rule.is_labelled:

@@ -1,7 +1,7 @@
 """The dual's passes over whole columns: centre and scale them, sum the kernel, and turn its solution into w."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -24,12 +24,16 @@ class ColumnView:
 
     `weights` (n,) give the means and deviations. Rows outside `used` (n,) are zeroed. `block` holds
     sorted column indices: the unpenalised columns, and those that would swamp the others in Z Zᵀ.
+
+    A view that `is_shared` serves several sets of rows, each of which centres the block for itself. So the block is
+    left as it is in X, since a huge value in one set's rows would otherwise round away the values of the others.
     """
 
     objective: Objective
     weights: Array
     used: Array
     block: Array
+    is_shared: bool = False
 
 
 @dataclass(frozen=True)
@@ -86,6 +90,8 @@ def _scaled_dense(x: Array, columns: Array, view: ColumnView, buffer: SlabBuffer
     penalty = view.objective.penalty(variance, columns)  # type: ignore[arg-type]
     apart = np.flatnonzero(np.isin(columns, view.block)) if len(view.block) else view.block
     block = Block(columns[apart], means[apart], penalty[apart], z[:, apart])
+    if view.is_shared:
+        block = replace(block, means=np.zeros(len(apart)), values=x[:, apart].astype(np.float64))
     scales = 1.0 / np.sqrt(np.where(penalty > 0, penalty, 1.0))
     scales[apart] = 0.0
     if (scales != 1.0).any():

@@ -3,11 +3,13 @@
 (K + alpha S⁻¹) a + B v = y,    Bᵀa = diag(penalty) v,    w = Zᵀa.
 
 The intercept is an unpenalised column of ones in B. That forces Σa = 0, so any constant may be added
-to K, and a sub-block of K serves a fold with no new centring.
+to K, and a sub-block of K serves a fold, or a target with gaps, with no new centring.
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -21,6 +23,8 @@ from ridgedask.linalg.factors import (
     has_full_rank,
     probes,
 )
+from ridgedask.linalg.missing import row_sets
+from ridgedask.linalg.moments import Mean, centred
 from ridgedask.linalg.orthogonal import QRFactor, RowSpace, noise_level, noise_scales, row_space
 from ridgedask.linalg.systems import MOST_CHOLESKY_FACTORS, ROUNDING, RootSystem
 from ridgedask.linalg.threads import threads_safe_for
@@ -82,7 +86,7 @@ class DualSystem:
         unit: float = 1.0,
     ) -> None:
         self.kernel, self.lift, self.weights, self.block = kernel, lift, weights, block
-        self.fit_intercept, self.unit = fit_intercept, unit
+        self.fit_intercept, self.share_factors, self.unit = fit_intercept, share_factors, unit
         self.border = _with_ones(block.values, fit_intercept)
         self.border_penalty = np.append(block.penalty, np.zeros(int(fit_intercept)))
         deviations = np.sqrt(blas.column_squares(block.values) / len(weights))
@@ -91,6 +95,23 @@ class DualSystem:
         most_direct = MOST_CHOLESKY_FACTORS if share_factors else np.inf
         # A fold's own kernel also holds its test rows, which have no weight and are never factorised.
         self.factors = FactorFamily(self.factorise, 1.0 / np.where(weights > 0, weights, np.inf), most_direct)
+
+    def centre(self, values: Array, weights: Array) -> tuple[Array, Mean]:
+        """values (m, c) less their weighted mean, if there is an intercept."""
+        return centred(values, weights) if self.fit_intercept else (values, Mean.zero(values.shape[1]))
+
+    def restricted(self, weights: Array) -> "DualSystem":
+        """The system of the rows whose `weights` (n,) are positive: a fold's training rows, or those of a target."""
+        kept, (values, mean) = weights > 0, self.centre(self.block.values, weights)
+        block = replace(self.block, means=self.block.means + mean.value, values=values[kept])
+        options = self.fit_intercept, self.share_factors, self.unit
+        return DualSystem(self.kernel.restricted(kept), self.lift, block, weights[kept], *options)
+
+    def centring(self) -> Array:
+        """o (n,) such that K - o[:, None] - o is the kernel of X centred on this system's rows, without the lift."""
+        shares = self.weights / self.weights.sum() * self.fit_intercept
+        means = (self.kernel @ shares[:, None])[:, 0]
+        return means - shares @ means / 2
 
     def factorise(self, alpha: float) -> Factor:
         return self.kernel.factorise(alpha / self.weights)
@@ -118,7 +139,7 @@ class DualSystem:
         return np.hypot(self.unit * np.sqrt(np.abs(squares)), blas.column_norms(block_coef[: len(self.block.columns)]))
 
     def start(self, y: Array, alphas: Array) -> "DualSolution":
-        return DualSolution(self, y, alphas)
+        return DualSolution(lambda: self, y, alphas)
 
 
 def _with_ones(values: Array, fit_intercept: bool) -> Array:
@@ -145,22 +166,25 @@ class DualProgress(ABC):
 
 
 class DualSolution(DualProgress):
-    """Refines w += Zᵀδa with residuals taken from w, since refining a alone cannot undo w's rounding."""
+    """Refines w += Zᵀδa with residuals taken from w, since refining a alone cannot undo w's rounding.
 
-    def __init__(self, system: DualSystem, y: Array, alphas: Array) -> None:
+    The system comes behind a call, so that several solutions can wait for one pass without a matrix each.
+    """
+
+    def __init__(self, get_system: Callable[[], DualSystem], y: Array, alphas: Array) -> None:
+        system = get_system()
         targets, width = len(alphas), system.border.shape[1]
         super().__init__(np.empty(y.shape), np.zeros((width, targets)), np.empty(targets), np.empty(targets), 1.0)
-        self._system, self._alphas = system, alphas
+        self._get_system, self._alphas = get_system, alphas
         self._residual, self._dual = y.copy(), np.zeros(y.shape)
         self._y_norms = blas.column_norms(y, np.sqrt(system.weights))
-        self._advance()
+        self._advance(system)
 
     def correct(self, fitted: Array) -> None:
         self._residual -= fitted
-        self._advance()
+        self._advance(self._get_system())
 
-    def _advance(self) -> None:
-        system = self._system
+    def _advance(self, system: DualSystem) -> None:
         border_residual = system.border.T @ self._dual - system.border_penalty[:, None] * self.block_coef
         for alpha, targets, factor in system.factors.each(self._alphas):
             bordered = system.bordered(factor())
@@ -169,13 +193,14 @@ class DualSolution(DualProgress):
             self._dual[:, targets] += step
             self.block_coef[:, targets] += block_step
             self._residual[:, targets] -= system.border @ block_step + (alpha / system.weights)[:, None] * step
-            self._estimate(bordered, alpha, targets, block_step)
+            self._estimate(system, bordered, alpha, targets, block_step)
             self.condition = max(self.condition, bordered.factor.condition)
             del bordered
 
-    def _estimate(self, bordered: BorderedFactor, alpha: float, targets: Array, block_step: Array) -> None:
-        system, rows = self._system, len(self.step)
-        dual, block_coef = self._dual[:, targets], self.block_coef[:, targets]
+    def _estimate(
+        self, system: DualSystem, bordered: BorderedFactor, alpha: float, targets: Array, block_step: Array
+    ) -> None:
+        rows, dual, block_coef = len(self.step), self._dual[:, targets], self.block_coef[:, targets]
         row_norms = np.sqrt(system.kernel.diagonal())
         scales = np.sqrt(row_norms**2 + alpha / system.weights)
 
@@ -204,6 +229,37 @@ class DualSolution(DualProgress):
         size = np.maximum(system.size(dual, block_coef), system.unit * least)
         size = np.where(size > 0, size, np.inf)
         self.error[targets], self.floor[targets] = ROUNDING * error / size, ROUNDING * floor / size
+
+
+class SharedSolution(DualProgress):
+    """For an uncentred y (n, t) with NaN in its gaps. Each set of rows is solved on its own block of the kernel.
+
+    A step is 0 in the gaps, so one pass serves all targets. The coefficient of the ones makes up for each set's means.
+    """
+
+    def __init__(self, system: DualSystem, y: Array, alphas: Array) -> None:
+        count, width = len(alphas), system.border.shape[1]
+        super().__init__(np.zeros(y.shape), np.zeros((width, count)), np.empty(count), np.empty(count), 1.0)
+        self._sets: list[tuple[Array, Array, Array, Array, DualSolution]] = []
+        for rows, targets in row_sets(y):
+            weights = system.weights * rows
+            own, y_mean = system.centre(y[np.ix_(rows, targets)], weights[rows])
+            block_mean = system.centre(system.block.values, weights)[1]
+            solution = DualSolution(partial(system.restricted, weights), own, alphas[targets])
+            self._sets.append((rows, targets, y_mean.value, block_mean.value, solution))
+        self._gather()
+
+    def correct(self, fitted: Array) -> None:
+        for rows, targets, *_, solution in self._sets:
+            solution.correct(fitted[np.ix_(rows, targets)])
+        self._gather()
+
+    def _gather(self) -> None:
+        for rows, targets, y_mean, block_mean, own in self._sets:
+            self.step[np.ix_(rows, targets)], self.block_coef[:, targets] = own.step, own.block_coef
+            self.block_coef[len(block_mean) :, targets] += y_mean - block_mean @ own.block_coef[: len(block_mean)]
+            self.error[targets], self.floor[targets] = own.error, own.floor
+            self.condition = max(self.condition, own.condition)
 
 
 class CompressedDesign:

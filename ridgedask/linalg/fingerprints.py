@@ -25,7 +25,8 @@ NATIVE_TYPES = {np.dtype(name): name for name in ("float64", "float32", "int8", 
 _MIXERS = 0xD1342543DE82EF95, 0xAF251AF3B0F025B5
 
 
-def _scrambled(positions: Array, axis: int) -> Array:
+def scrambled(positions: Array, axis: int) -> Array:
+    """64 fixed pseudo-random bits for each position."""
     mixed = np.add(positions, 1, dtype=np.uint64, casting="unsafe")
     mixed *= np.uint64(_MIXERS[axis])
     mixed ^= mixed >> np.uint64(32)
@@ -35,7 +36,7 @@ def _scrambled(positions: Array, axis: int) -> Array:
 
 def _factors(positions: Array, axis: int) -> Array:
     """A fixed pseudo-random factor between -1 and 1 for each position."""
-    return _scrambled(positions, axis).view(np.int64) * 2.0**-63
+    return scrambled(positions, axis).view(np.int64) * 2.0**-63
 
 
 def _row_sums(values: Array, factors: Array) -> Array:
@@ -80,7 +81,7 @@ class Fingerprint:
                     for down in spans(len(values), MOST_LINES):
                         parts.append(_weighed(_row_sums(values[down, across], factors), rows.start + down.start, 0))
         # Differences add up to the same whole however a range is cut.
-        ends = (_scrambled(np.array([each.start, each.stop]), axis).tolist() for axis, each in enumerate(window))
+        ends = (scrambled(np.array([each.start, each.stop]), axis).tolist() for axis, each in enumerate(window))
         cells, norm = math.prod(stop - start for start, stop in ends), math.hypot(*(norm for _, norm in parts))
         return cls(cells % 2**64, sum(value for value, _ in parts), (SUMMATION_NOISE + noise) * norm)
 

@@ -128,6 +128,14 @@ def filled(x: Array, means: Array, keeps_gaps: bool) -> Array:
     return values
 
 
+def row_sets(y: Array) -> list[tuple[Array, Array]]:
+    """The targets of y (n, t) by the rows in which they are not NaN: a mask (n,) and the targets, for each such set."""
+    found: dict[bytes, list[int]] = {}
+    for target, column in enumerate(y.T):
+        found.setdefault(np.isnan(column).tobytes(), []).append(target)
+    return [(~np.frombuffer(gaps, bool), np.array(targets)) for gaps, targets in found.items()]
+
+
 @dataclass(frozen=True)
 class Gaps:
     """What was found in `rows` rows, and done by the rule `missing`: the gaps in each feature and in each target."""

@@ -76,8 +76,11 @@ def centre(rows: Array, weights: Array | None, out: Array) -> Mean:
 
 
 def spreads_of(rows: Array) -> Array:
-    """The range (width,) of each column of rows (m, width), which is about its centred norm and cannot underflow."""
-    return np.subtract(rows.max(axis=0), rows.min(axis=0), dtype=np.float64)
+    """The range (width,) of each column of rows (m, width), which is about its centred norm and cannot underflow.
+
+    Gaps are passed over.
+    """
+    return np.subtract(np.fmax.reduce(rows), np.fmin.reduce(rows), dtype=np.float64)
 
 
 def centred(rows: Array, weights: Array | None) -> tuple[Array, Mean]:

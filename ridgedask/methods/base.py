@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields, replace
 from functools import reduce
 from operator import add
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from ridgedask.errors import InputError
-from ridgedask.graphs.passes import as_vector, target_check
+from ridgedask.graphs.passes import as_it_is, as_vector, target_check
 from ridgedask.graphs.runner import Runner
 from ridgedask.graphs.tile_stores import TileStore
 from ridgedask.linalg.kernels import Kernel
@@ -48,6 +48,7 @@ class FitSpec:
     """What is to be fitted, read once from an estimator. `alphas` has one for each target.
 
     A kernel method has one of `kernels`, or in a search several candidates. `landmarks` are Nystrom's rows, sorted.
+    With several `row_sets`, y has NaN in its gaps, which leave its targets that many different sets of rows.
     """
 
     objective: Objective
@@ -57,6 +58,7 @@ class FitSpec:
     kernels: tuple[Kernel, ...] = ()
     landmarks: Array | None = None
     has_gap_rule: bool = False
+    row_sets: int = 1
 
     @property
     def is_orthogonal(self) -> bool:
@@ -156,13 +158,17 @@ class KernelFit(Fit):
 
 @dataclass(frozen=True)
 class Job:
-    """All that a method runs on. `tiles` holds the matrix while the job runs, if its schedule is tiled."""
+    """All that a method runs on. `tiles` holds the matrix while the job runs, if its schedule is tiled.
+
+    A job that shares its first pass with others is given what that `gathered`: a summary, or the dual's stage.
+    """
 
     data: Dataset
     spec: FitSpec
     schedule: Schedule
     runner: Runner
     tiles: TileStore | None = None
+    gathered: Any = None
 
     @property
     def objective(self) -> Objective:
@@ -200,7 +206,8 @@ class Job:
         return weights
 
     def load_targets(self, block: slice) -> Array:
-        return self.runner.load(self.data.y, block, target_check(self.data.y, block))
+        check = as_it_is if self.spec.row_sets > 1 else target_check(self.data.y, block)
+        return self.runner.load(self.data.y, block, check)
 
     @property
     def remedy(self) -> str:

@@ -1,7 +1,7 @@
 """Held-out errors in the dual: from one kernel's blocks, a compressed design, or a factorisation for each alpha."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -98,11 +98,8 @@ def _steps(system: DualSystem, basis: Basis, y: Array) -> Iterator[_Step]:
 
 def training_system(whole: DualSystem, fold: Fold) -> tuple[DualSystem, Array]:
     """The system of the fold's training rows, and the border of all rows, centred on those."""
-    train, (values, mean) = fold.train > 0, fold.centre(whole.block.values)
-    block = replace(whole.block, means=whole.block.means + mean.value, values=values[train])
-    kernel, weights = whole.kernel.restricted(train), fold.train[train]
-    system = DualSystem(kernel, whole.lift, block, weights, fold.fit_intercept, False, whole.unit)
-    return system, np.hstack([values, whole.border[:, values.shape[1] :]])
+    values = fold.centre(whole.block.values)[0]
+    return whole.restricted(fold.train), np.hstack([values, whole.border[:, values.shape[1] :]])
 
 
 class KernelFold:

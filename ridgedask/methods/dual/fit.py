@@ -1,7 +1,8 @@
 """Plan and run the dual at given alphas, refining the solution while its passes for the coefficients show an error."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import lru_cache, reduce
 from operator import add
 
 import numpy as np
@@ -29,12 +30,13 @@ def plan_dual(planner: Planner, spec: FitSpec, size: int) -> Schedule:
     block = min(spec.unpenalised + (2 * n if spec.is_orthogonal else 0), p)
     # A block of columns is solved by QR, as a primal problem of its own.
     side = n + block if spec.is_orthogonal else max(n, 2 * block)
-    solving = planner.keeping(planner.y.decoding_bytes)
+    solving = planner.keeping(planner.y.decoding_bytes + row_set_bytes(n, spec, size))
     client_bytes, share_factors = solving.client_solve(side, size, spec.is_orthogonal, spec.distinct_alphas)
     passes = {"kernel": Step(plan_kernel(planner, spec.objective, False, spec.unpenalised))}
     if spec.is_orthogonal:
         passes["qr"] = Step(plan_kernel(planner, spec.objective, True, block))
-    passes["coefficients"] = Step(plan_coefficients(planner, size, _solution_bytes(n, block, size)), len(edges) - 1)
+    gathering = plan_coefficients(planner, size, _solution_bytes(n, block, size, spec))
+    passes["coefficients"] = Step(gathering, len(edges) - 1)
     notes = search_notes(planner.x, passes.values())
     return Schedule("dual", planner, edges, passes, client_bytes, share_factors, notes=notes)
 
@@ -43,25 +45,40 @@ def plan_tiled_dual(planner: Planner, spec: FitSpec, size: int, triangles: int =
     """A pass for the columns' means and scales, one for the tiles of XXᵀ, and those for the coefficients."""
     (n, p, _), block = planner.shape, spec.unpenalised
     needed = right_side_bytes(n, size) + 24 * p + 8 * n * MATRICES["qr"] * block + planner.y.decoding_bytes
+    needed += row_set_bytes(n, spec, size, is_tiled=True)
     tiled = tiled_schedule(planner, "dual", size, needed, triangles, spec.distinct_alphas)
-    gathering = plan_coefficients(tiled.planner, size, _solution_bytes(n, block, size, is_tiled=True))
+    gathering = plan_coefficients(tiled.planner, size, _solution_bytes(n, block, size, spec, is_tiled=True))
     passes = {"columns": Step(plan_columns(tiled.planner.keeping(24 * p), block))} | tiled.passes
     return replace(tiled, passes=passes | {"coefficients": Step(gathering, len(tiled.targets) - 1)})
 
 
-def _solution_bytes(n: int, block: int, targets: int, is_tiled: bool = False) -> int:
+def row_set_bytes(n: int, spec: FitSpec, targets: int, is_tiled: bool = False) -> int:
+    """What sharing a kernel adds: one set's block of it at a time, and each set's rows and solution."""
+    return 8 * n * ((0 if is_tiled else n) + 3 * targets) * (spec.row_sets > 1)
+
+
+def _solution_bytes(n: int, block: int, targets: int, spec: FitSpec, is_tiled: bool = False) -> int:
     """What the client keeps while the coefficients are gathered: the kernel, its factor and the solution."""
-    return 8 * n * ((0 if is_tiled else 2 * n) + 4 * block + 5 * targets)
+    return 8 * n * ((0 if is_tiled else 2 * n) + 4 * block + (8 if spec.row_sets > 1 else 5) * targets)
+
+
+def target_loader(job: Job) -> Callable[[int], Array]:
+    """Loads a block of y by its number, and keeps the latest. The first is loaded now, to show a fault before a pass."""
+    load = lru_cache(1)(lambda index: job.load_targets(job.blocks[index]))
+    load(0)
+    return load
 
 
 def fit_dual(job: Job, alphas: Array) -> Fit:
-    weights, coef = job.load_weights(), coefficients_for(job)
-    ladder, found = None, []
-    for block in job.blocks:
-        # y comes first, so that a fault in it shows before the long pass.
-        y = job.load_targets(block)
-        ladder = ladder or dual_ladder(job, view_for(job, weights, weights > 0))
-        found.append(solve_dual(job, ladder, y, alphas[block], coef, block))
+    weights, targets = job.load_weights(), target_loader(job)
+    return fit_blocks(job, dual_ladder(job, view_for(job, weights, weights > 0)), targets, alphas)
+
+
+def fit_blocks(job: Job, ladder: Ladder[DualStage], targets: Callable[[int], Array], alphas: Array) -> Fit:
+    """One kernel serves each block of targets in turn."""
+    coef, found = coefficients_for(job), []
+    for index, block in enumerate(job.blocks):
+        found.append(solve_dual(job, ladder, targets(index), alphas[block], coef, block))
     return Fit(coef.model(), reduce(add, found))
 
 
@@ -71,30 +88,32 @@ def solve_dual(
     """Fill these targets of `coef` from their y (n, t), from the first stage that is accurate enough."""
     view, y_mean = ladder.state.view, np.zeros(len(alphas))
     spreads = spreads_of(y[view.used])
-    if job.objective.fit_intercept:
-        y, mean = centred(y[view.used], view.weights[view.used])
+    if job.objective.fit_intercept and not view.is_shared:
+        right, mean = centred(y[view.used], view.weights[view.used])
         y_mean = mean.value
     else:
-        y = y[view.used].astype(np.float64)
+        right = y[view.used].astype(np.float64)
     # a is of the size of y / X², which leaves float64's range long before w does. Powers of two scale exactly.
-    units = np.ldexp(1.0, np.frexp(np.maximum(y.max(axis=0), -y.min(axis=0)))[1] - 1)
-    y /= units
+    units = np.ldexp(1.0, np.frexp(np.maximum(np.fmax.reduce(right), -np.fmin.reduce(right)))[1] - 1)
+    right /= units
 
     def attempt() -> tuple[Diagnostics, Array]:
         coef.restart(targets)
-        return _converge(job, ladder, y, alphas, coef, coef.intercept[targets])
+        return _converge(job, ladder, right, alphas, coef, coef.intercept[targets])
 
     diagnostics, block_coef = ladder.climb(attempt, lambda found: found[0].error <= TOLERANCE)
     coef.finish(ladder.state.system.block.columns, block_coef, units)
     coef.intercept[targets] = coef.intercept[targets] * units + y_mean
-    return replace(diagnostics, spreads=spreads)
+    # Where the targets have different rows, this is the rank of the first one's.
+    rank = next(ladder.state.by_rows(y))[1].system.rank(alphas.max())
+    return replace(diagnostics, rank=rank, spreads=spreads)
 
 
 def _start(ladder: Ladder[DualStage], y: Array, alphas: Array) -> DualProgress:
     """The solution at the first stage that refinement can bring within the tolerance, or at the last."""
     try:
         return ladder.climb(
-            lambda: ladder.state.system.start(y, alphas),
+            lambda: ladder.state.start(y, alphas),
             lambda found: found.error.max() <= REFINABLE and found.floor.max() <= TOLERANCE,
         )
     except SingularError:
@@ -107,7 +126,7 @@ def _start(ladder: Ladder[DualStage], y: Array, alphas: Array) -> DualProgress:
 def _converge(
     job: Job, ladder: Ladder[DualStage], y: Array, alphas: Array, coef: Coefficients, intercept: Array
 ) -> tuple[Diagnostics, Array]:
-    """Add the fit of centred y (used rows, t), refining while that helps. Also returns the primal block's part."""
+    """Add the fit of y (used rows, t), refining while that helps. Also returns the primal block's part."""
     progress, previous = _start(ladder, y, alphas), np.inf
     stage, solver = ladder.state, job.spec.solver
     may_refine = solver != "cholesky"
@@ -124,15 +143,14 @@ def _converge(
     block = stage.system.block
     block_coef = progress.block_coef[: len(block.columns)]
     intercept -= block.means @ block_coef
-    # Where the used rows alone centred X, the column of ones has nothing to fit but the kernel's rounding.
-    if stage.view.weights[~stage.view.used].any():
+    # Where the targets' own rows centred X, the column of ones has nothing to fit but the kernel's rounding.
+    if stage.view.is_shared:
         intercept += progress.block_coef[len(block.columns) :].sum(axis=0)
     error = float(np.nan_to_num(progress.error + progress.floor, nan=np.inf, posinf=np.inf).max())
-    rank, steps = stage.system.rank(alphas.max()), list(stage.steps)
     if solver == "auto":
         solver = "cholesky" if isinstance(stage.system, DualSystem) else "svd"
     remedy = ladder.remedy("A further pass", job.remedy)
-    return Diagnostics(solver, progress.condition, error, rank, gathered.constant, steps, remedy), block_coef
+    return Diagnostics(solver, progress.condition, error, None, gathered.constant, list(stage.steps), remedy), block_coef
 
 
 @dataclass
@@ -149,7 +167,7 @@ def _add_coefficients(job: Job, view: ColumnView, step: Array, coef: Coefficient
     targets = step.shape[1]
     dual = np.zeros((len(view.used), targets))
     dual[view.used] = step
-    client_bytes = _solution_bytes(len(dual), len(view.block), targets, job.schedule.tiling is not None)
+    client_bytes = _solution_bytes(len(dual), len(view.block), targets, job.spec, job.schedule.tiling is not None)
     gathered = _Gathered(np.zeros(step.shape), np.zeros(targets), ColumnSet.of(job.data.x.shape[1]))
     for columns, result in job.runner.stream(coef.step(view, dual, with_fitted, client_bytes)):
         run = coef.take(columns, result)

@@ -1,9 +1,9 @@
 """Plan and run cross-validation in the dual. Blocks of one kernel serve every fold, unless each has its own scales."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial, reduce
+from functools import partial, reduce
 from operator import add
 
 import numpy as np
@@ -22,9 +22,8 @@ from ridgedask.linalg.validation.folds import SideBySide
 from ridgedask.linalg.validation.grid import alphas_around, automatic_alphas, spectrum_ends
 from ridgedask.linalg.validation.kernel_folds import FactorisedFold, Fold, Solved, evaluator_for, training_system
 from ridgedask.linalg.validation.selection import Scoreboard
-from ridgedask.methods.base import NO_TILED_QR, Fit, Scored, SearchJob, SearchSpec
-from ridgedask.methods.dual.coefficients import coefficients_for
-from ridgedask.methods.dual.fit import plan_dual, plan_tiled_dual, solve_dual
+from ridgedask.methods.base import NO_TILED_QR, Scored, SearchJob, SearchSpec
+from ridgedask.methods.dual.fit import fit_blocks, plan_dual, plan_tiled_dual, row_set_bytes, target_loader
 from ridgedask.methods.dual.stages import DualStage, dual_ladder, plan_kernel, view_for
 from ridgedask.methods.ladder import Ladder, does_not_fit
 from ridgedask.model import Array
@@ -56,7 +55,7 @@ def plan_dual_search(planner: Planner, spec: SearchSpec, size: int) -> Schedule:
     # Each split's training and test weights.
     planner = planner.keeping(16 * n * spec.fold_count if spec.splits else 0)
     plain = plan_dual(planner, spec, size)
-    needed = _search_bytes(n, spec, size, spec.is_orthogonal) + planner.y.decoding_bytes
+    needed = _search_bytes(n, spec, size, spec.is_orthogonal) + planner.y.decoding_bytes + row_set_bytes(n, spec, size)
     cause = f"Cross-validating the {n:,} x {n:,} system"
     plain = replace(plain, client_bytes=max(planner.client_peak(needed, cause, FEWER), plain.client_bytes))
     if not _has_own_kernels(spec):
@@ -93,12 +92,10 @@ class DualSearch:
     def __init__(self, job: SearchJob) -> None:
         self._job, self._weights = job, job.load_weights()
         self._used, self._remedy = self._weights > 0, NO_TILED_QR if job.tiles else job.search_remedy
-        self._targets: Callable[[int], Array] = lru_cache(1)(lambda index: job.load_targets(job.blocks[index]))
+        self._targets = target_loader(job)
 
     def scored(self) -> Scored:
         job, folds = self._job, self._job.fold_weights(self._weights)
-        # y comes first, so that a fault in it shows before the long pass.
-        self._targets(0)
         own_kernels = _has_own_kernels(job.spec)
         ladders = self._ladders([self._weights, *(train for train, _ in folds if own_kernels)])
         whole = next(ladders)
@@ -112,13 +109,14 @@ class DualSearch:
         else:
             board = self._validate(whole, folds, alphas)
         error_estimates = board.error_to_report(), self._remedy, board.is_suspect
-        return Scored(alphas, board.scores, partial(self._refit, whole), float(self._weights.sum()), *error_estimates)
+        refit = partial(fit_blocks, job, whole, self._targets)
+        return Scored(alphas, board.scores, refit, float(self._weights.sum()), *error_estimates)
 
     def _ladders(self, weightings: list[Array]) -> Iterator[Ladder[DualStage]]:
         """A kernel with the means and scales of each weighting, as many in a pass as the schedule allows."""
         job, schedule = self._job, self._job.schedule
         views = [view_for(job, each, self._used) for each in weightings]
-        if job.tiles:
+        if job.tiles or job.gathered:
             yield from (dual_ladder(job, view) for view in views)
             return
         sweep = schedule.sweep("kernel")
@@ -136,9 +134,10 @@ class DualSearch:
             root, penalty = np.sqrt(weights)[:, None] * system.design.values, system.design.penalty
             scales = 1.0 / np.sqrt(np.where(penalty > 0, penalty, np.inf))
             return automatic_alphas(*spectrum_ends(root.T.copy() @ root, scales, rows), rows)
+        offsets = system.centring()
         if system.kernel.values is None:
-            return alphas_around(float(np.mean(system.weights * (system.kernel.diagonal() - system.lift))))
-        smallest, largest = spectrum_ends(system.kernel.values - system.lift, np.sqrt(weights), rows)
+            return alphas_around(float(np.mean(system.weights * (system.kernel.diagonal() - 2 * offsets))))
+        smallest, largest = spectrum_ends(system.kernel.values - offsets[:, None] - offsets, np.sqrt(weights), rows)
         # A few columns in large units hide the eigenvalues of the rest, whose squares still tell their size.
         columns = stage.largest
         hidden = (columns.rest + columns.squares[len(weights) // 2 :].sum()) * weights.mean()
@@ -179,12 +178,6 @@ class DualSearch:
         for index, block in enumerate(job.blocks):
             y = self._targets(index)[used]
             board.add(block, fold.held_out(job.spec.scoring, y, evaluator.predictions(y)), fold.variance(y))
-
-    def _refit(self, whole: Ladder[DualStage], alphas: Array) -> Fit:
-        job, coef, found = self._job, coefficients_for(self._job), []
-        for index, block in enumerate(job.blocks):
-            found.append(solve_dual(job, whole, self._targets(index), alphas[block], coef, block))
-        return Fit(coef.model(), reduce(add, found))
 
 
 def _factorised_fold(

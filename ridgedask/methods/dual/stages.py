@@ -1,10 +1,11 @@
 """The dual's matrix, in stages of rising cost and accuracy, and the passes that form it.
 
 First comes XXᵀ, then XXᵀ without the columns that swamp it, and then a QR factor, which squares nothing. Tiles have one
-stage: a first pass finds the columns that would swamp XXᵀ, so those never enter it.
+stage: a first pass finds the columns that would swamp XXᵀ, so those never enter it. A kernel that several
+sets of rows share has no QR stage.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,9 +20,18 @@ from ridgedask.graphs.tiled_matrix import TiledMatrix, edges_of, kept_within, re
 from ridgedask.linalg import integers, native, tiles
 from ridgedask.linalg.columns import ColumnView, KernelAccumulator, KernelSums, Largest
 from ridgedask.linalg.diagonals import ColumnAccumulator, mean_and_scales
-from ridgedask.linalg.dual import CompressedDesign, CompressedSystem, DualSystem, finish_kernel, lift_for
+from ridgedask.linalg.dual import (
+    CompressedDesign,
+    CompressedSystem,
+    DualProgress,
+    DualSystem,
+    SharedSolution,
+    finish_kernel,
+    lift_for,
+)
 from ridgedask.linalg.factors import DenseMatrix, SymmetricMatrix
 from ridgedask.linalg.integers import NativeIntegerProduct, TableProduct
+from ridgedask.linalg.missing import row_sets
 from ridgedask.linalg.products import Float64Product, IntegerProduct, SparseProduct, SymmetricProduct
 from ridgedask.methods.base import Job
 from ridgedask.methods.ladder import Ladder
@@ -87,23 +97,45 @@ class DualStage:
     system: DualSystem | CompressedSystem
     steps: list[str]
 
+    def restricted(self, used: Array) -> "DualStage":
+        """Of a shared stage: that of the rows in the mask `used` (n,), which takes no pass."""
+        assert isinstance(self.system, DualSystem)
+        view = replace(self.view, weights=self.view.weights * used, used=used, is_shared=False)
+        return DualStage(view, self.largest, self.system.restricted(view.weights[self.view.used]), list(self.steps))
+
+    def by_rows(self, y: Array) -> Iterator[tuple[Array, "DualStage"]]:
+        """For y (n, t): each set of targets that have the same rows, and their stage. Keep only one at a time."""
+        if not self.view.is_shared:
+            return iter([(np.arange(y.shape[1]), self)])
+        return ((targets, self.restricted(rows & self.view.used)) for rows, targets in row_sets(y))
+
+    def start(self, y: Array, alphas: Array) -> DualProgress:
+        """For y (used rows, t), which is centred unless the stage is shared."""
+        if not self.view.is_shared:
+            return self.system.start(y, alphas)
+        assert isinstance(self.system, DualSystem)
+        return SharedSolution(self.system, y, alphas)
+
 
 def view_for(job: Job, weights: Array, used: Array) -> ColumnView:
     """`weights` (n,) give the columns' means and scales, and `used` (n,) masks the rows that have any part."""
-    return ColumnView(job.objective, weights, used, job.objective.unpenalised())
+    return ColumnView(job.objective, weights, used, job.objective.unpenalised(), job.spec.row_sets > 1)
 
 
 def dual_ladder(job: Job, view: ColumnView, gathered: KernelSums | None = None) -> Ladder[DualStage]:
     """The ladder at its first stage. `gathered` holds that stage's sums, if another pass has made them."""
-    if job.tiles:
-        return Ladder(_tiled_stage(job, job.tiles, view), [])
-    stage = _kernel_stage(job, view, gathered or _plan_sums(job, view, False)(), ["cholesky"])
+    if job.gathered:
+        stage = job.gathered.restricted(view.used)
+    elif job.tiles:
+        stage = _tiled_stage(job, job.tiles, view)
+    else:
+        stage = _kernel_stage(job, view, gathered or _plan_sums(job, view, False)(), ["cholesky"])
     if job.spec.is_orthogonal:
         compress = _plan_compression(job, replace(stage, steps=[]))
         del stage, gathered
         return Ladder(compress(), [])
-    stages = partial(_plan_without_dominant_columns, job), partial(_plan_compression, job)
-    return Ladder(stage, stages if job.spec.solver == "auto" else [])
+    stages = [_plan_without_dominant_columns] + [_plan_compression] * (not view.is_shared)
+    return Ladder(stage, [partial(each, job) for each in stages if job.spec.solver == "auto" and not job.tiles])
 
 
 def _plan_sums(job: Job, view: ColumnView, is_root: bool) -> Callable[[], KernelSums]:

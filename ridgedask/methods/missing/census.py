@@ -11,6 +11,7 @@ from ridgedask.errors import MemoryLimitError, NonFiniteCell
 from ridgedask.graphs.passes import Pass
 from ridgedask.graphs.runner import Runner
 from ridgedask.linalg.blas import spans
+from ridgedask.linalg.fingerprints import scrambled
 from ridgedask.linalg.missing import Census, ColumnCensus, RowCensus, Tally
 from ridgedask.methods.base import planner_for
 from ridgedask.model import Array
@@ -107,15 +108,6 @@ def _gaps_in(block: Array, row: int) -> Array:
     return np.isnan(block)
 
 
-def _scrambled(rows: Array) -> Array:
-    """64 bits for each row, whose sums over different sets of rows are as good as never equal."""
-    bits = rows.astype(np.uint64) + np.uint64(1)
-    for _ in range(3):
-        bits *= np.uint64(0x9E3779B97F4A7C15)
-        bits ^= bits >> np.uint64(29)
-    return bits
-
-
 def _census_of_block(counts_rows: bool, block: Array, row: int) -> TargetCensus:
     width = block.shape[1]
     by_row: Array = np.zeros(len(block) * counts_rows, _row_count_type(width))
@@ -123,7 +115,9 @@ def _census_of_block(counts_rows: bool, block: Array, row: int) -> TargetCensus:
     for span in spans(len(block), PIECE_VALUES // width + 1):
         if (gaps := _gaps_in(block[span], row + span.start)).any():
             by_column += gaps.sum(axis=0)
-            patterns += _scrambled(np.arange(row + span.start, row + span.stop)) @ gaps.astype(np.uint64)
+            # Scrambled only once, neighbouring rows stay related, and two sets of them could have the same sum.
+            bits = scrambled(scrambled(np.arange(row + span.start, row + span.stop), ROWS), COLUMNS)
+            patterns += bits @ gaps.astype(np.uint64)
             if counts_rows:
                 by_row[span] = gaps.sum(axis=1)
     return TargetCensus(by_column, patterns, by_row)

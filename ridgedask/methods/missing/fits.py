@@ -1,7 +1,7 @@
 """Any method on data with gaps: a fit for each set of targets that have the same rows, joined into one model."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial, reduce
 from operator import add
@@ -9,45 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from ridgedask.errors import InputError
+from ridgedask.errors import MemoryLimitError, SingularError
 from ridgedask.graphs.runner import Runner
 from ridgedask.linalg.missing import Gaps
-from ridgedask.methods.base import (
-    Fit,
-    FitSpec,
-    Folds,
-    Job,
-    KernelFit,
-    Method,
-    Scored,
-    SearchJob,
-    SearchSpec,
-    planner_for,
-)
-from ridgedask.methods.driver import Result, checked_folds, compare, job_for, search, solve, started
-from ridgedask.methods.missing.census import plan_census
-from ridgedask.methods.missing.parts import CompleteData, Part, Rule, filled_by_fold
+from ridgedask.methods.base import TOLERANCE, Fit, FitSpec, Folds, Job, KernelFit, Method, Scored, SearchJob, SearchSpec
+from ridgedask.methods.driver import Result, Selection, checked_folds, compare, job_for, search, solve, started
+from ridgedask.methods.missing.parts import CompleteData, Part, filled_by_fold
+from ridgedask.methods.missing.sharing import SharedKernel, SharedSummaries, joint_job, joint_part
 from ridgedask.model import Array, ColumnSet, LinearModel
-from ridgedask.planning.schedule import Schedule, Step
-from ridgedask.sources.dataset import Dataset
+from ridgedask.sources.base import Source
 from ridgedask.sources.labels.features import owners_of
 from ridgedask.sources.labels.schema import Schemas
 from ridgedask.units import quoted
 
-BY_PATTERN = "Targets whose gaps lie in different rows repeat the passes of the fit, once for each such set."
-BY_FOLD = "If X has gaps, each fold has its own means, and so repeats the passes of the search."
 # Dropping more than this share of the rows gets a warning.
 MOST_DROPPED = 0.1
-
-
-def schedule_with_gaps(job: Job, data: Dataset, rule: Rule) -> Schedule:
-    """The census of `data`, and then a `job` that was planned as if that will find no gaps."""
-    schedule, spec, imputes = job.schedule, job.spec, rule.missing == "mean"
-    notes = [BY_PATTERN] * (not rule.drops_rows and data.y.shape[1] > 1)
-    notes += [BY_FOLD] * bool(imputes and isinstance(spec, SearchSpec) and spec.splits and not rule.is_pairwise)
-    planner = planner_for(data, job.runner.resources)
-    census = {} if rule.is_pairwise else {"census": Step(plan_census(planner, 1, not imputes))}
-    return replace(schedule, passes=census | schedule.passes, notes=schedule.notes + notes)
 
 
 class ByParts:
@@ -58,9 +34,35 @@ class ByParts:
 
     def solve(self, spec: FitSpec, targets: int) -> Result:
         """`spec` is for all of y's `targets`, not for one part's."""
+        found = self._found
+        joint = joint_job(self._method, found.data, found.parts, spec, self._runner)
+        if joint and joint.schedule.form == "dual":
+            # A part's own kernel is centred on its own rows and has a QR stage, so it may succeed where this fails.
+            if result := self._on_one_kernel(joint, spec, targets):
+                return result
+            joint = None
+        if isinstance(spec, SearchSpec):
+            return self._search(spec, targets)
+        shared = joint and SharedSummaries(joint, found.data, found.parts)
+        return Result(self._joined([self._solved(part, spec, shared).fit for part in found.parts]))
+
+    def _on_one_kernel(self, joint: Job, spec: FitSpec, targets: int) -> Result | None:
+        """None unless the result is accurate."""
+        found = self._found
+        for part in found.parts if found.data.weights else ():
+            with part.named_in_errors():  # It is refused, before the pass, if none of its rows has any weight.
+                replace(joint, data=part.data).load_weights()
+        with suppress(SingularError, MemoryLimitError), started(joint) as job:
+            if isinstance(spec, SearchSpec):
+                fit, selection = self._search(spec, targets, SharedKernel(job))
+            else:
+                fit, selection = self._all_parts(self._method.fit(job, job.spec.alphas)), None
+            if fit.diagnostics.error <= TOLERANCE and not (selection and selection.error):
+                return Result(fit, selection)
+        return None
+
+    def _search(self, spec: SearchSpec, targets: int, kernel: SharedKernel | None = None) -> Result:
         found, first = self._found, self._found.parts[0]
-        if not isinstance(spec, SearchSpec):
-            return Result(self._fit(spec))
         if len(found.parts) == 1 and not (found.imputes and spec.splits):
             fit, selection = self._solved(first, spec)
             assert selection is not None
@@ -68,67 +70,77 @@ class ByParts:
             weight = selection.total_weight * first.data.x.shape[0] / first.rows
             fit, selection = self._joined([fit]), replace(selection, total_weight=weight)
         else:
-            fit, selection = search(self._held_out(spec), targets)
+            fit, selection = search(self._held_out(spec, kernel), targets)
         assert selection is not None
         return Result(fit, replace(selection, spread=partial(self._spread, np.nan)))
 
-    def _solved(self, part: Part, spec: FitSpec) -> Result:
-        with _naming(part):
-            job = job_for(self._method, part.data, spec, self._runner)
+    def _solved(self, part: Part, spec: FitSpec, shared: SharedSummaries | None = None) -> Result:
+        with part.named_in_errors():
+            job = job_for(self._method, part.data, spec if self._found.is_whole else part.spec(spec), self._runner)
+            job = shared.given_to(job) if shared else job
             fit, selection = solve(self._method, job)
         # Its summary knows nothing of the gaps, so partial_fit cannot go on from it.
         return Result(replace(fit, summary=None, form=job.schedule.form), selection)
 
-    def _fit(self, spec: FitSpec) -> Fit:
-        found = self._found
-        specs = (spec if found.is_whole else replace(spec, alphas=spec.alphas[part.targets]) for part in found.parts)
-        return self._joined([self._solved(*each).fit for each in zip(found.parts, specs, strict=True)])
+    def _compared(self, part: Part, spec: SearchSpec, kernel: SharedKernel | None) -> Selection:
+        with part.named_in_errors():
+            job = job_for(self._method, part.data, spec, self._runner)
+        assert isinstance(job, SearchJob)
+        with nullcontext(kernel.given_to(job)) if kernel else started(job) as job:
+            return compare(self._method.held_out(job))
 
-    def _held_out(self, spec: SearchSpec) -> Iterator[Scored]:
+    def _held_out(self, spec: SearchSpec, kernel: SharedKernel | None) -> Iterator[Scored]:
         """Each part is scored apart, and under imputation each fold too. An automatic grid is the first one found."""
         parts, worst, grid = self._found.parts, None, spec.grid
         sums: list[Any] = [0.0] * len(parts)
         counts = [0] * len(parts)
-        for index, part, folds in self._searches(spec):
-            own = replace(spec, grid=grid, folds=folds, per_target=spec.per_target or len(parts) > 1)
-            with _naming(part):
-                job = job_for(self._method, part.data, own, self._runner)
-            assert isinstance(job, SearchJob)
-            with started(job) as job:
-                selection = compare(self._method.held_out(job))
-            sums[index] += np.array(selection.tables) * (
-                selection.total_weight / part.rows if spec.divides_by_rows else 1.0
-            )
-            counts[index] += 1
-            grid = selection.alphas
-            worst = max(worst or selection, selection, key=lambda each: (each.error, each.is_suspect))
+        for x, folds, indices in self._searches(spec):
+            for index in indices:
+                part = replace(parts[index], data=replace(parts[index].data, x=x))
+                own = replace(spec, grid=grid, folds=folds, per_target=spec.per_target or len(parts) > 1)
+                selection = self._compared(part, own, kernel)
+                sums[index] += np.array(selection.tables) * (
+                    selection.total_weight / part.rows if spec.divides_by_rows else 1.0
+                )
+                counts[index] += 1
+                grid = selection.alphas
+                worst = max(worst or selection, selection, key=lambda each: (each.error, each.is_suspect))
+            if kernel and x is not parts[0].data.x:
+                kernel.release()
         assert worst is not None
         table = np.concatenate([total / count for total, count in zip(sums, counts, strict=True)], axis=-1)
         for candidate, scores in enumerate(table if spec.per_target else table.mean(axis=-1, keepdims=True)):
-            refit = partial(self._refit, spec, candidate, scores.shape[1] > 1)
+            refit = partial(self._refit, spec, kernel, candidate, scores.shape[1] > 1)
             yield Scored(
                 worst.alphas, scores, refit, parts[0].data.x.shape[0], worst.error, worst.remedy, worst.is_suspect
             )
 
-    def _searches(self, spec: SearchSpec) -> Iterator[tuple[int, Part, Folds | None]]:
-        """Each part's number, and the part, with the folds that share one imputation."""
-        found, folds = self._found, spec.folds
-        if not found.imputes or folds is None:
-            yield from ((index, part, folds) for index, part in enumerate(found.parts))
-            return
-        numbers = []
-        for part in found.parts:
-            with _naming(part):  # A split that has no test rows for a part is not among that part's.
+    def _searches(self, spec: SearchSpec) -> Iterator[tuple[Source, Folds | None, Sequence[int]]]:
+        """Each imputation of X, the folds that use it, and the numbers of the parts that those test."""
+        found, folds, numbers = self._found, spec.folds, []
+        for part in found.parts if folds else ():
+            with part.named_in_errors():  # A split that has no test rows for a part is not among that part's.
                 numbers.append(checked_folds(folds, part.data, spec.scoring, self._runner).splits.numbers)
+        if not found.imputes or folds is None:
+            yield found.parts[0].data.x, folds, range(len(found.parts))
+            return
         splits = replace(folds.splits, numbers=sorted(set().union(*numbers)))
         for number, x in zip(splits.numbers, filled_by_fold(found, splits, folds.labels, self._runner), strict=True):
-            fold = Folds(replace(splits, numbers=[number]), folds.labels)
-            for index, part in enumerate(found.parts):
-                if number in numbers[index]:
-                    yield index, replace(part, data=replace(part.data, x=x)), fold
+            tested = [index for index, own in enumerate(numbers) if number in own]
+            yield x, Folds(replace(splits, numbers=[number]), folds.labels), tested
 
-    def _refit(self, spec: SearchSpec, candidate: int, per_target: bool, alphas: Array) -> Fit:
-        return self._fit(spec.chosen(candidate, self._spread(1.0, alphas) if per_target else alphas))
+    def _refit(
+        self, spec: SearchSpec, kernel: SharedKernel | None, candidate: int, per_target: bool, alphas: Array
+    ) -> Fit:
+        alphas = self._spread(1.0, alphas) if per_target else alphas
+        if kernel:
+            return self._all_parts(kernel.fit(alphas[joint_part(self._found.data, self._found.parts).targets]))
+        return self.solve(spec.chosen(candidate, alphas), len(alphas)).fit
+
+    def _all_parts(self, fit: Fit) -> Fit:
+        """From the fit of the joint job."""
+        found = replace(self._found, parts=[joint_part(self._found.data, self._found.parts)])
+        return ByParts(self._method, found, self._runner)._joined([replace(fit, form="dual")])
 
     def _spread(self, fill: float, values: Array) -> Array:
         """From the targets of the parts in turn, to all of y's."""
@@ -152,18 +164,6 @@ class ByParts:
         if isinstance(fit, KernelFit) and fit.indices is not None and found.mask:
             fit = replace(fit, indices=np.array([found.mask.original(each) for each in fit.indices]))
         return fit
-
-
-@contextmanager
-def _naming(part: Part) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        if part.rows == part.data.x.shape[0]:
-            raise
-        raise InputError(
-            f"{error} That is for target {part.targets[0]}, which has {part.rows:,} of the rows."
-        ) from None
 
 
 def loss_message(gaps: Gaps, rows: int, schemas: Schemas) -> str | None:

@@ -1,6 +1,7 @@
 """Drop rows, fill features, and group the targets by the rows that they have."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -13,7 +14,7 @@ from ridgedask.keys import checkpoint_key
 from ridgedask.linalg.blas import spans
 from ridgedask.linalg.missing import Gaps, Observed
 from ridgedask.linalg.moments import Mean
-from ridgedask.methods.base import planner_for
+from ridgedask.methods.base import FitSpec, planner_for
 from ridgedask.methods.missing.census import (
     TargetCensus,
     bytes_held,
@@ -54,6 +55,21 @@ class Part:
     data: Dataset
     targets: Array
     rows: int
+
+    def spec(self, whole: FitSpec) -> FitSpec:
+        """With only these targets' alphas. A search has none."""
+        return replace(whole, alphas=whole.alphas[self.targets]) if len(whole.alphas) else whole
+
+    @contextmanager
+    def named_in_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            if self.rows == self.data.x.shape[0]:
+                raise
+            raise InputError(
+                f"{error} That is for target {self.targets[0]}, which has {self.rows:,} of the rows."
+            ) from None
 
 
 @dataclass(frozen=True)
@@ -110,8 +126,8 @@ def _presence(column: int, y: Array) -> Array:
     return ~np.isnan(y[:, column, None])
 
 
-def _parts(data: Dataset, x: Source, found: TargetCensus, usable: Array, has_gaps: bool) -> list[Part]:
-    """`has_gaps` is False once the rows that have any are gone."""
+def parts_of(data: Dataset, found: TargetCensus, usable: Array, has_gaps: bool = True) -> list[Part]:
+    """The `usable` targets by their rows, of data whose X is complete. Unless y still `has_gaps`, that is one part."""
     patterns, parts = found.patterns * np.uint64(has_gaps), []
     for pattern in dict.fromkeys(patterns[usable].tolist()):
         targets = np.flatnonzero(usable & (patterns == pattern))
@@ -119,7 +135,7 @@ def _parts(data: Dataset, x: Source, found: TargetCensus, usable: Array, has_gap
         if gaps:
             weights = times_weights(data, y, partial(_presence, int(targets[0])))
         y = Targets(y, targets) if gaps or len(targets) < len(usable) else y
-        parts.append(Part(replace(data, x=x, y=y, weights=weights), targets, x.shape[0] - gaps))
+        parts.append(Part(replace(data, y=y, weights=weights), targets, y.shape[0] - gaps))
     return parts
 
 
@@ -129,13 +145,18 @@ def complete_rows(found: TargetCensus, rows: int) -> Array:
 
 
 def complete_data(
-    data: Dataset, rule: Rule, runner: Runner, known: Array | None = None, ignored: Array | None = None
+    data: Dataset,
+    rule: Rule,
+    runner: Runner,
+    known: Array | None = None,
+    ignored: Array | None = None,
+    targets: TargetCensus | None = None,
 ) -> CompleteData:
     """Takes a pass over y, and one over X. With the means that are `known` to a model, "mean" needs none over X.
 
-    `ignored` masks targets that get no part.
+    `ignored` masks targets that get no part. `targets` is the census of y, if that has been taken.
     """
-    (n, p), targets = data.x.shape, census_of_targets(data.y, runner, rule.drops_rows)
+    (n, p), targets = data.x.shape, targets or census_of_targets(data.y, runner, rule.drops_rows)
     kept = complete_rows(targets, n) if rule.drops_rows else None
     in_features, observed = np.zeros(p, np.int64), Observed(np.zeros(p), Mean.zero(p))
     if not rule.is_pairwise and (known is None or rule.missing == "drop"):
@@ -153,7 +174,7 @@ def complete_data(
     x, usable = data.x, ~(gaps.empty_targets | (False if ignored is None else ignored))
     if known is not None or in_features.any():
         x = _filled(data, rule, observed.means if known is None else known)
-    parts = _parts(data, x, targets, usable, not rule.drops_rows)
+    parts = parts_of(replace(data, x=x), targets, usable, not rule.drops_rows)
     if rule.is_pairwise and kept is not None and not kept.all():
         parts = [
             replace(each, data=replace(each.data, y=Targets(data.y, each.targets)), rows=int(kept.sum()))

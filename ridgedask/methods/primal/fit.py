@@ -65,7 +65,7 @@ def fit_primal(job: Job, alphas: Array) -> Fit:
         nonlocal gram
         passes = RowPasses.of(job, block)
         if gram is None:
-            moments = with_weight(passes.summarize(kind, schedule.sweep("summary")))
+            moments = with_weight(job.gathered or passes.summarize(kind, schedule.sweep("summary")))
             gram = moments.xx if kind == "gram" else None
         else:
             moments = replace(passes.summarize("cross", schedule.sweep("further targets")), xx=gram)
