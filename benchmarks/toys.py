@@ -12,6 +12,7 @@ RUNS = [
     "tiles --only kernel linear nystrom",
     "tables --only small-groups",
     "aligning",
+    "traits --only wide",
     "sparse",
     "resuming",
     "scale",

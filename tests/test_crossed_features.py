@@ -114,7 +114,7 @@ APART = {"targets": ["gaps in different rows"], "missing": ["mean"]}
 DENSE, STORED = ["numpy", "zarr", "transposed", "npy"], ["dask", "zarr", "sparse store", "parquet"]
 ROUTES = {
     "in memory": Route(lambda model, case: model.plan_.tiles_in is None, cases=72),
-    "gaps apart": Route(lambda model, case: model.report_.passes > model.plan_.passes, APART),
+    "gaps apart": Route(lambda model, case: "2 different sets" in repr(model.plan_), APART),
     "tiles": Route(tiles_in("scratch"), TILES, ("tiled",), no_tiled_form),
     "tiles with gaps apart": Route(tiles_in("scratch"), TILES | APART, ("tiled",), no_tiled_form, 3),
     "tiles with QR": Route(tiles_in("scratch"), TILES | {"solver": ["qr", "svd"]}, ("tiled",), no_tiled_form, 6),

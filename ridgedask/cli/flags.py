@@ -43,7 +43,7 @@ SampleDim = Annotated[Text, _data(metavar="D", help="The name or number of X's a
 SumAxis = Annotated[Text, _data(metavar="K", help="The name or number of an axis of X to sum, such as ploidy.")]
 MissingValue = Annotated[Text, _data(metavar="V[,W...]", help="A value that marks a gap in X, such as -1.")]
 Missing = Annotated[
-    str, _data(metavar="raise|drop|mean", help="Refuse gaps, drop their rows, or fill them with means.")
+    str, _data(metavar="raise|drop|mean", help="Refuse gaps, drop their rows, or fill X (never y) with means.")
 ]
 IdName = Annotated[
     Text, _data("--id", metavar="NAME", help="The column of sample IDs. The inputs are aligned on their IDs.")

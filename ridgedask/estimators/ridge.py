@@ -46,7 +46,7 @@ class Ridge(Regressor, LinearEstimator):
     penalty_factor : (p,) multipliers of alpha, with 0 for features that are not penalised.
     form : "primal" (a p x p system, one pass), "dual" (n x n, two passes), or "auto".
     missing : what NaN does. "raise" is an error, and "drop" leaves out its row. "mean" imputes a feature's
-        mean, and leaves a target's row out for that target alone. Under both, columns of NaN are set aside.
+        mean, but never y: each target is fitted on the rows that have it. Under both, columns of NaN are set aside.
     memory_limit : the working memory of each process, in bytes or as text such as "2GiB".
     progress : "auto" shows a bar for long work in a terminal or notebook; or True, or False.
 

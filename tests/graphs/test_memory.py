@@ -68,6 +68,18 @@ def test_standardised_genotypes_with_gaps(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("model", "shape"), [(rd.Ridge(), (400, 900)), (rd.RidgeCV([1e5]), (250, 900)), (rd.Ridge(), (3000, 100))], ids=str
+)
+def test_targets_with_different_gaps_share_the_passes(model, shape, tmp_path):
+    x, y, peaks = write(tmp_path / "x", random_values(shape, "f4"), (500, 100)), random_values((shape[0], 12), "f8"), []
+    with measured(peaks):
+        model.set_params(missing="mean", memory_limit=LIMIT).fit(x, np.where(y > 30, np.nan, y))
+    assert model.report_.passes <= 3 and model.plan_.tiles_in is None
+    assert peaks[0] <= max(model.plan_.peak_bytes, model.plan_.central_bytes) <= LIMIT
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_fit_predict_and_score_from_a_store(case, tmp_path):
     shape, chunks, dtype, targets = CASES[case]

@@ -37,6 +37,8 @@ FITS = {
     "dual folds": (rd.RidgeCV(GRID, cv=2, standardize=True), WIDE),
     "classifier": (rd.RidgeClassifierCV(GRID, cv=3), (TALL[0], np.arange(120) % 3)),
     "gaps": (rd.RidgeCV(GRID, cv=2, missing="mean"), gappy_problem(80, 5, in_y=False)),
+    "one kernel for gaps": (rd.RidgeCV(GRID, missing="mean"), gappy_problem(10, 80)),
+    "summaries for gaps": (rd.Ridge(missing="mean"), gappy_problem(80, 5)),
 }
 
 

@@ -63,7 +63,7 @@ def _solution_bytes(n: int, block: int, targets: int, spec: FitSpec, is_tiled: b
 
 
 def target_loader(job: Job) -> Callable[[int], Array]:
-    """Loads a block of y by its number, and keeps the latest. The first is loaded now, to show a fault before a pass."""
+    """Loads a block of y by its number, and keeps the latest. It loads the first now, to show a fault early."""
     load = lru_cache(1)(lambda index: job.load_targets(job.blocks[index]))
     load(0)
     return load
@@ -150,7 +150,9 @@ def _converge(
     if solver == "auto":
         solver = "cholesky" if isinstance(stage.system, DualSystem) else "svd"
     remedy = ladder.remedy("A further pass", job.remedy)
-    return Diagnostics(solver, progress.condition, error, None, gathered.constant, list(stage.steps), remedy), block_coef
+    return Diagnostics(
+        solver, progress.condition, error, None, gathered.constant, list(stage.steps), remedy
+    ), block_coef
 
 
 @dataclass

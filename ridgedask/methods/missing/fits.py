@@ -43,7 +43,7 @@ class ByParts:
             joint = None
         if isinstance(spec, SearchSpec):
             return self._search(spec, targets)
-        shared = joint and SharedSummaries(joint, found.data, found.parts)
+        shared = SharedSummaries(joint, found.data, found.parts) if joint else None
         return Result(self._joined([self._solved(part, spec, shared).fit for part in found.parts]))
 
     def _on_one_kernel(self, joint: Job, spec: FitSpec, targets: int) -> Result | None:
@@ -118,9 +118,10 @@ class ByParts:
     def _searches(self, spec: SearchSpec) -> Iterator[tuple[Source, Folds | None, Sequence[int]]]:
         """Each imputation of X, the folds that use it, and the numbers of the parts that those test."""
         found, folds, numbers = self._found, spec.folds, []
-        for part in found.parts if folds else ():
-            with part.named_in_errors():  # A split that has no test rows for a part is not among that part's.
-                numbers.append(checked_folds(folds, part.data, spec.scoring, self._runner).splits.numbers)
+        if folds:
+            for part in found.parts:
+                with part.named_in_errors():  # A split that has no test rows for a part is not among that part's.
+                    numbers.append(checked_folds(folds, part.data, spec.scoring, self._runner).splits.numbers)
         if not found.imputes or folds is None:
             yield found.parts[0].data.x, folds, range(len(found.parts))
             return

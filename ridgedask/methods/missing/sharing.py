@@ -7,6 +7,7 @@ part needs a summary of its own, but one read of X gives them all.
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -36,7 +37,7 @@ from ridgedask.sources.views.columns import ColumnSubset
 
 @checkpoint_key("any_presence")
 def _any_presence(y: Array) -> Array:
-    return ~np.isnan(y).all(axis=1, keepdims=True)
+    return np.count_nonzero(~np.isnan(y), axis=1)[:, None] > 0
 
 
 def joint_part(data: Dataset, parts: list[Part]) -> Part:
@@ -149,7 +150,7 @@ class SharedSummaries:
         sweep, x = joint.schedule.sweep("summary"), joint.data.x
         kind, targets = "qr" if joint.spec.is_orthogonal else "gram", [part.targets for part in parts]
         start = partial(_SummaryForEachPart, kind, x.shape[1], targets, bool(sweep.nonzeros), product=sweep.product)
-        companions = [(data.y, data.y.whole[COLUMNS], as_it_is), (data.weights, slice(0, 1), checked_weights)]
+        companions: Any = [(data.y, data.y.whole[COLUMNS], as_it_is), (data.weights, slice(0, 1), checked_weights)]
         self._joint, self._left = joint, joint.runner.reduce(Pass(sweep, x, start, companions))
 
     def given_to(self, job: Job) -> Job:
