@@ -12,13 +12,9 @@ from ridgedask.estimators.base import Estimator
 from ridgedask.estimators.running import running
 from ridgedask.graphs.passes import as_it_is
 from ridgedask.model import Array
-from ridgedask.planning.layout import between, regular_edges
-from ridgedask.sources.labels.features import leaves, names_of
-from ridgedask.sources.labels.grid import Grid
+from ridgedask.sources.labels.features import name_runs, names_of
 from ridgedask.sources.request import needed
 from ridgedask.units import counted
-
-NAMES_AT_ONCE = 2**12
 
 
 class NamedResults(Estimator):
@@ -68,14 +64,7 @@ def coefficient_blocks(estimator: Estimator) -> Iterator[Array]:
 
 def name_blocks(estimator: Estimator) -> Iterator[Array]:
     """The features' names in consecutive runs. Those that only count the features are made as they are needed."""
-    first = 0
-    for part, width in leaves(estimator._schemas[0], estimator.n_features_in_):
-        if part is None or (isinstance(part, Grid) and not part.coords and len(part.dims) < 2):
-            for run in between(first + regular_edges(width, NAMES_AT_ONCE)):
-                yield np.array([f"x{each}" for each in range(run.start, run.stop)], object)
-        else:
-            yield np.array(names_of(part, width), object)
-        first += width
+    return (np.array(run, object) for run in name_runs(estimator._schemas[0], estimator.n_features_in_))
 
 
 def target_headings(estimator: Estimator, count: int | None = None) -> list[Any]:

@@ -1,6 +1,6 @@
 """Combine inputs: `align` puts them on the same samples, and `hstack` puts blocks of features side by side."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import combinations
 from typing import Any
@@ -106,26 +106,40 @@ def alignments_of(inputs: dict[str, Samples | None]) -> dict[str, Alignment]:
     }
 
 
-def hstack(blocks: Sequence[Any]) -> da.Array:
+def hstack(blocks: Sequence[Any] | Mapping[str, Any]) -> da.Array:
     """Blocks of features (n, p_i) side by side, as a Dask array (n, sum of p_i). Nothing is read or copied.
 
-    A block is anything that `fit` takes as X, and a 1-D block is one column.
+    A block is anything that `fit` takes as X, and a 1-D block is one column. A dict gives the blocks names, which a
+    model records, and by which it finds them at `predict` and `score`.
     """
-    if not isinstance(blocks, list | tuple) or not blocks:
-        raise InputError("hstack takes a list of one or more blocks, as in hstack([covariates, genotypes]).")
-    joined = _side_by_side(tuple(blocks), Use("hstack"))
-    return as_dask(joined, partial(_joined_anew, tuple(blocks), joined))
+    if not isinstance(blocks, list | tuple | Mapping) or not blocks:
+        raise InputError(
+            "hstack takes a list of one or more blocks, as in hstack([covariates, genotypes]), or a dict of them."
+        )
+    names = tuple(blocks) if isinstance(blocks, Mapping) else None
+    if odd := [name for name in names or () if not isinstance(name, str) or not name]:
+        raise InputError(f"The names of hstack's blocks must be text, and not empty, but one is {odd[0]!r}.")
+    given = tuple(blocks.values() if isinstance(blocks, Mapping) else blocks)
+    joined = _side_by_side(given, names, Use("hstack"))
+    return as_dask(joined, partial(_joined_anew, given, names, joined))
 
 
-def _joined_anew(blocks: Sequence[Any], joined: Source, use: Use) -> Source:
-    return joined if suits(joined.schema, use) else _side_by_side(blocks, use)
+def _joined_anew(blocks: Sequence[Any], names: tuple[str, ...] | None, joined: Source, use: Use) -> Source:
+    return joined if suits(joined.schema, use) else _side_by_side(blocks, names, use)
 
 
-def _side_by_side(blocks: Sequence[Any], use: Use) -> Source:
+def _side_by_side(blocks: Sequence[Any], names: tuple[str, ...] | None, use: Use) -> Source:
     like = use.like if isinstance(use.like, Blocks) else None
+    if like and like.names and names:
+        if sorted(names) != sorted(like.names):
+            raise InputError(
+                f"{use.role} has the blocks {quoted(names)}, but the model was fitted on {quoted(like.names)}. Give "
+                "hstack those, in any order."
+            )
+        blocks, names = [blocks[names.index(name)] for name in like.names], like.names
     if like and len(like.parts) != len(blocks):
         raise _other_blocks(use.role, f"{len(blocks)} blocks", like)
-    roles = [f"block {number} of {use.role}" for number in range(len(blocks))]
+    roles = [f"block {name!r} of {use.role}" for name in names or range(len(blocks))]
     parts: list[Source] = []
     for number, (block, role) in enumerate(zip(blocks, roles, strict=True)):
         along = next((each.samples.dim for each in parts if each.samples and each.samples.dim), use.along)
@@ -143,7 +157,7 @@ def _side_by_side(blocks: Sequence[Any], use: Use) -> Source:
     if like and widths != like.widths:
         raise _other_blocks(use.role, f"blocks of {list(widths)} columns", like)
     joined = Concatenated(parts, COLUMNS)
-    joined.schema = Blocks(widths, tuple(each.schema for each in parts))
+    joined.schema = Blocks(widths, tuple(each.schema for each in parts), names)
     joined.samples = side_by_side([each.samples for each in parts])
     return joined
 

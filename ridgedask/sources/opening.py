@@ -26,7 +26,7 @@ from ridgedask.sources.dask.arrays import DaskSource, as_dask, with_known_sizes,
 from ridgedask.sources.dask.internals import empty_block, is_opened, with_checked_stores
 from ridgedask.sources.encodings import SPARSE_MATRICES
 from ridgedask.sources.failures import redacted
-from ridgedask.sources.labels.features import Blocks
+from ridgedask.sources.labels.features import Blocks, Lags, unlagged
 from ridgedask.sources.labels.grid import Grid
 from ridgedask.sources.labels.schema import Schema, TableSchema
 from ridgedask.sources.paths import StorageOptions, is_url, matches
@@ -117,9 +117,11 @@ def _part_of(whole: Source, rows: Any, columns: Array | None) -> Source:
 def suits(schema: Schema | None, use: Use) -> bool:
     """Whether opening the same input for this use would give the same rows and columns."""
     like = use.like
+    if isinstance(schema, Lags):
+        return suits(schema.inner, replace(use, like=unlagged(like)))
     if isinstance(schema, Blocks):
         likes = like.parts if isinstance(like, Blocks) else [None] * len(schema.parts)
-        is_alike = not isinstance(like, Blocks) or like.widths == schema.widths
+        is_alike = not isinstance(like, Blocks) or like.is_cut_like(schema)
         return is_alike and all(
             suits(part, replace(use, like=own)) for part, own in zip(schema.parts, likes, strict=False)
         )

@@ -1,8 +1,9 @@
 """Schemas of any kind: put them side by side, pair new columns with a model's, name them in results, and save them."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from ridgedask.model import Array
 from ridgedask.sources.labels.grid import COUNTED, Grid
 from ridgedask.sources.labels.pairing import ABSENT, TEXT, Wording, as_text, is_default, located, pair
 from ridgedask.sources.labels.schema import Column, Names, Schema, Schemas, TableSchema, refuse_unknown, runs_in
+from ridgedask.units import quoted
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +21,7 @@ class Blocks(Schema):
 
     widths: tuple[int, ...]
     parts: tuple[Schema | None, ...]
+    names: tuple[str, ...] | None = None
 
     def each(self) -> list[tuple[Schema | None, int]]:
         return list(zip(self.parts, self.widths, strict=True))
@@ -27,7 +30,7 @@ class Blocks(Schema):
         fields: dict[str, Any] = {"widths": list(self.widths), "kinds": [each and each.kind for each in self.parts]}
         for number, part in enumerate(self.parts):
             fields |= {f"{number}-{key}": value for key, value in (part.fields() if part else {}).items()}
-        return fields
+        return fields | ({"names": list(self.names)} if self.names else {})
 
     @classmethod
     def from_fields(cls, fields: dict[str, Any]) -> Self:
@@ -35,7 +38,7 @@ class Blocks(Schema):
         for number, kind in enumerate(fields["kinds"]):
             own = {key.partition("-")[2]: value for key, value in fields.items() if key.startswith(f"{number}-")}
             parts.append(KINDS[kind].from_fields(own) if kind else None)
-        return cls(tuple(fields["widths"]), tuple(parts))
+        return cls(tuple(fields["widths"]), tuple(parts), tuple(fields.get("names", ())) or None)
 
     def as_released(self) -> "Blocks":
         return Blocks(self.widths, tuple(each.as_released() if each else None for each in self.parts))
@@ -43,10 +46,15 @@ class Blocks(Schema):
     def narrowed(self, columns: Array) -> Schema | None:
         runs = runs_in(self.widths, columns)
         parts = tuple(part.narrowed(within) if (part := self.parts[owner]) else None for owner, within in runs)
-        return parts[0] if len(parts) == 1 else Blocks(tuple(len(within) for _, within in runs), parts)
+        widths, names = tuple(len(within) for _, within in runs), self.names
+        if names:
+            return Blocks(widths, parts, tuple(names[owner] for owner, _ in runs))
+        return parts[0] if len(parts) == 1 else Blocks(widths, parts)
 
     def column_names(self) -> list[str] | None:
         """Columns with no name of their own are named by their position, as in scikit-learn."""
+        if self.names or lags_in(self):
+            return names_of(self, 0)
         known, names = [each.column_names() if each else None for each in self.parts], list[str]()
         if not any(known):
             return None
@@ -67,34 +75,144 @@ class Blocks(Schema):
     def categories(self) -> dict[str, list[str]]:
         return {name: levels for each in self.parts if each for name, levels in each.categories().items()}
 
+    def is_cut_like(self, other: "Blocks") -> bool:
+        """Whether the blocks of the two have the same widths, and the same names if both have any."""
+        return self.widths == other.widths and (self.names or other.names) == (other.names or self.names)
+
     def same_as(self, other: Schema | None) -> bool:
-        if not isinstance(other, Blocks) or self.widths != other.widths:
+        if not isinstance(other, Blocks) or not self.is_cut_like(other):
             return False
         return all(not (one and two) or one.same_as(two) for one, two in zip(self.parts, other.parts, strict=True))
 
 
-KINDS: dict[str, type[Schema]] = {"grid": Grid, "blocks": Blocks, "table": TableSchema, "names": Names}
+@dataclass(frozen=True, eq=False)
+class Lags(Schema):
+    """A block of columns for each lag. Each block has `width` columns, which mean what `inner` says."""
+
+    kind = "lags"
+
+    lags: tuple[int, ...]
+    width: int
+    inner: Schema | None
+
+    def fields(self) -> dict[str, Any]:
+        return {"lags": list(self.lags)} | Blocks((self.width,), (self.inner,)).fields()
+
+    @classmethod
+    def from_fields(cls, fields: dict[str, Any]) -> Self:
+        ((inner, width),) = Blocks.from_fields(fields).each()
+        return cls(tuple(fields["lags"]), width, inner)
+
+    def as_released(self) -> "Lags":
+        return replace(self, inner=self.inner and self.inner.as_released())
+
+    def narrowed(self, columns: Array) -> "Lags":
+        owners, picked = zip(*runs_in([self.width] * len(self.lags), columns), strict=True)
+        if any(not np.array_equal(each, picked[0]) for each in picked):
+            raise InputError(
+                "Every lag must keep the same columns. Pick them before `lagged`, or lag them apart and use hstack."
+            )
+        lags = tuple(self.lags[owner] for owner in owners)
+        return Lags(lags, len(picked[0]), self.inner and self.inner.narrowed(picked[0]))
+
+    def column_names(self) -> list[str]:
+        return names_of(self, 0)
+
+    def labels(self) -> Array | None:
+        if self.inner is None or (own := self.inner.labels()) is None or is_default(own):
+            return None
+        return np.where(np.tile(own == "", len(self.lags)), "", np.array(self.column_names(), TEXT))
+
+    def categories(self) -> dict[str, list[str]]:
+        return self.inner.categories() if self.inner else {}
+
+    def same_as(self, other: Schema | None) -> bool:
+        if not isinstance(other, Lags) or (self.lags, self.width) != (other.lags, other.width):
+            return False
+        return not (self.inner and other.inner) or self.inner.same_as(other.inner)
+
+
+KINDS: dict[str, type[Schema]] = {each.kind: each for each in (Grid, Blocks, Lags, TableSchema, Names)}
 
 
 THE_MODEL = "the model"
 
 
+def lags_in(schema: Schema | None) -> list[list[int]]:
+    """The lags of each lagged block, however they are nested."""
+    if isinstance(schema, Lags):
+        return [list(schema.lags), *lags_in(schema.inner)]
+    return [lags for part in schema.parts for lags in lags_in(part)] if isinstance(schema, Blocks) else []
+
+
+def unlagged(schema: Schema | None) -> Schema | None:
+    """The schema of what was given to `lagged`. Any other stands for itself."""
+    return schema.inner if isinstance(schema, Lags) else schema
+
+
+def bands_of(schema: Schema | None) -> tuple[list[str], Array] | None:
+    """The names of the outermost blocks of `hstack`, or their numbers, and each feature's position among them (p,)."""
+    if isinstance(schema, Lags):
+        inner = bands_of(schema.inner)
+        return inner and (inner[0], np.tile(inner[1], len(schema.lags)))
+    if not isinstance(schema, Blocks):
+        return None
+    # Picking columns may have cut a block in several.
+    owners = schema.names or [str(number) for number in range(len(schema.parts))]
+    names = list(dict.fromkeys(owners))
+    return names, np.repeat([names.index(each) for each in owners], schema.widths)
+
+
+class Leaf(NamedTuple):
+    """An innermost block. Columns with no name of their own are `prefix` and a number that counts from `first`."""
+
+    schema: Schema | None
+    width: int
+    first: int = 0
+    prefix: str = "x"
+    suffix: str = ""
+
+    def names(self, at_once: int) -> Iterator[list[str]]:
+        """In consecutive runs. Those that only count the columns are made `at_once` at a time."""
+        schema, stop = self.schema, self.first + self.width
+        own = schema.column_names() if schema else None
+        if own is None and isinstance(schema, Grid) and (schema.coords or len(schema.dims) > 1):
+            own = schema.cell_names()
+        if own:
+            yield [name + self.suffix for name in own]
+            return
+        for start in range(self.first, stop, at_once):
+            yield [f"{self.prefix}{number}{self.suffix}" for number in range(start, min(start + at_once, stop))]
+
+
+def unnested(whole: Leaf) -> Iterator[Leaf]:
+    """The innermost blocks of `whole`, in the order of the columns."""
+    schema, _, first, prefix, suffix = whole
+    if isinstance(schema, Lags):
+        for lag in schema.lags:
+            yield from unnested(Leaf(schema.inner, schema.width, first, prefix, f"_lag{lag}{suffix}"))
+    elif isinstance(schema, Blocks):
+        for number, (part, width) in enumerate(schema.each()):
+            counting = (0, f"{schema.names[number]}_") if schema.names else (first, prefix)
+            yield from unnested(Leaf(part, width, *counting, suffix))
+            first += width
+    else:
+        yield whole
+
+
 def leaves(schema: Schema | None, width: int) -> list[tuple[Schema | None, int]]:
-    """The blocks, however they are nested, with their widths."""
-    return (
-        [leaf for each in schema.each() for leaf in leaves(*each)] if isinstance(schema, Blocks) else [(schema, width)]
-    )
+    """The blocks, however they are nested or lagged, with their widths."""
+    return [(leaf.schema, leaf.width) for leaf in unnested(Leaf(schema, width))]
+
+
+def name_runs(schema: Schema | None, width: int, at_once: int = 2**12) -> Iterator[list[str]]:
+    """The names of the columns, in consecutive runs."""
+    return (run for leaf in unnested(Leaf(schema, width)) for run in leaf.names(at_once))
 
 
 def names_of(schema: Schema | None, width: int) -> list[str]:
-    """A name for each column. One that has none is named by its position, as in scikit-learn."""
-    names: list[str] = []
-    for part, size in leaves(schema, width):
-        own = part.column_names() if part else None
-        if own is None and isinstance(part, Grid) and (part.coords or len(part.dims) > 1):
-            own = part.cell_names()
-        names += own or [f"x{len(names) + column}" for column in range(size)]
-    return names
+    """A name for each column. One that has none is named by its position: x3, or in a named block words_3."""
+    return [name for run in name_runs(schema, width) for name in run]
 
 
 def owners_of(schema: Schema | None, width: int) -> list[str]:
@@ -213,13 +331,40 @@ def _pair_by_names(like: Schema, schema: Schema, words: Wording) -> Array | None
     return index
 
 
+def _check_lags(like: Schema | None, schema: Schema | None, owner: str, wanter: str) -> None:
+    """Columns that are lagged in another way would have the right number, and give wrong predictions in silence."""
+    wanted, found = lags_in(like), lags_in(schema)
+    if wanted and found != wanted:
+        mine, theirs = ("the lags " + " and ".join(map(str, each)) if each else "no lags" for each in (found, wanted))
+        raise InputError(
+            f"{owner} has {mine}, but {wanter} has {theirs}. Give it the same ones, with ridgedask.lagged or --lags. A "
+            "slice of a lagged array forgets them, so choose its rows with open_array(X, rows=...)."
+        )
+    if wanted and (type(like) is not type(schema) or getattr(like, "widths", 0) != getattr(schema, "widths", 0)):
+        raise InputError(f"{owner} has its lagged blocks in other places than {wanter}. Nest hstack and lagged alike.")
+
+
 def pair_columns(like: Schema | None, schema: Schema | None, owner: str, wanter: str = THE_MODEL) -> Array | None:
     """The index that gives columns of this `schema` the order of `like`, or None for "by position"."""
+    if (
+        isinstance(like, Blocks)
+        and isinstance(schema, Blocks)
+        and like.names
+        and schema.names not in (None, like.names)
+    ):
+        raise InputError(
+            f"{owner} has the blocks {quoted(schema.names or ())}, but {wanter} has {quoted(like.names)}. Give hstack "
+            "the same blocks in the same order."
+        )
     like, schema = (
         each.parts[0] if isinstance(each, Blocks) and len(each.parts) == 1 else each for each in (like, schema)
     )
+    _check_lags(like, schema, owner, wanter)
     if like is None or schema is None:
         return None
+    if isinstance(like, Lags) and isinstance(schema, Lags):
+        index = pair_columns(like.inner, schema.inner, owner, wanter)
+        return None if index is None else np.add.outer(schema.width * np.arange(len(like.lags)), index).ravel()
     words = Wording(owner, "column", wanter, "Give it every one of them, in any order.")
     if isinstance(like, Grid) and isinstance(schema, Grid):
         _check_units(like, schema, owner)
