@@ -18,7 +18,7 @@ from ridgedask.methods.dual import Dual
 from ridgedask.methods.kernel import schedule as kernel_schedule
 from ridgedask.methods.primal import Primal
 from ridgedask.methods.primal import fit as primal_fit
-from ridgedask.planning import sweep, tiling
+from ridgedask.planning import spread, sweep, tiling
 from ridgedask.sources import buffers
 from tests.support.clusters import local_cluster
 
@@ -122,6 +122,12 @@ def many_waves(monkeypatch, finely_cut):
     """A task for each strip of chunks, and a wave for each task that can run at once."""
     monkeypatch.setattr(sweep, "DECODE_RATE", 1.0)
     monkeypatch.setattr(sweep, "MOST_RUNS_PER_SLOT", 1)
+
+
+@pytest.fixture
+def long_scoring(monkeypatch):
+    """Makes the scoring of small data count as long, so that it is checkpointed, and on a cluster sent to workers."""
+    monkeypatch.setattr(spread, "FLOPS", 1.0)
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""A checkpoint belongs to one fit of one data set. In it, each pass is known by all that it is given.
+"""A checkpoint belongs to one fit of one data set. In it, each pass and each call is known by all that it is given.
 
 So a pass that depends on an earlier solve is taken up only if that solve gave the same bits.
 """
@@ -14,6 +14,7 @@ import numpy as np
 from ridgedask.checkpoint.digests import digest_of, digest_of_data, was_read_as_integers, windows_to_sample
 from ridgedask.checkpoint.store import CheckpointFolder, Header
 from ridgedask.errors import InputError, StoreError
+from ridgedask.graphs.calls import Call
 from ridgedask.graphs.passes import Pass
 from ridgedask.graphs.runner import Ledger, Runner
 from ridgedask.linalg.accumulate import runs_down_columns
@@ -90,6 +91,14 @@ class _StoredLedger(Ledger):
             self._folder.write(self._key, lines.start, tree, arrays)
 
 
+def _call_as_key(value: Any) -> Any:
+    """A call counts by its function and arguments, so it is known without being computed."""
+    if not isinstance(value, Call):
+        return value
+    value.key = value.key or digest_of([value.function, value.arguments], _call_as_key)
+    return value.key
+
+
 def resume_from(folder: CheckpointFolder, options: dict[str, Any], inputs: dict[str, Source], runner: Runner) -> None:
     """Make the runner's passes keep their results in the folder, and skip what it holds already."""
     earlier, roles = folder.header(), {id(source): role for role, source in inputs.items()}
@@ -117,7 +126,9 @@ def resume_from(folder: CheckpointFolder, options: dict[str, Any], inputs: dict[
     def stand_in(value: Any) -> Any:
         return roles.get(id(value)) or runner.executor.shared(value)
 
-    def ledger_for(work: Pass) -> Ledger:
+    def ledger_for(work: Pass | Call) -> Ledger:
+        if isinstance(work, Call):
+            return _StoredLedger(folder, _call_as_key(work))
         beside = [(source, columns) for source, columns, _ in work.companions]
         key = digest_of({"axis": work.sweep.axis, "x": work.x, "start": work.start, "beside": beside}, stand_in)
         ledger = _StoredLedger(folder, key)

@@ -120,7 +120,7 @@ class Estimator(BaseEstimator, ABC):
     def _finish(self) -> Finish:
         """From the model's outputs (m, t) to what `predict` returns."""
 
-    def _sends_rows(self) -> bool:
+    def _sends_rows(self, data: Dataset) -> bool:
         """Whether a fit's work outweighs X by so much that an X in memory is worth sending to a cluster."""
         return False
 
@@ -164,7 +164,7 @@ class Estimator(BaseEstimator, ABC):
             return unknown_plan(form, active_executor(options.memory_bytes(self.memory_limit)).resources)
         data = self._open(X, y, sample_weight)
         groups = _open_groups(groups, data)
-        with running(data.sources, self.memory_limit, False, self._sends_rows()) as runner:
+        with running(data.sources, self.memory_limit, False, self._sends_rows(data)) as runner:
             schedule = self._prepared(data, runner, X, groups).schedule
             return describe_schedule(schedule, data.x.name, runner.y_bytes_read)
 
@@ -172,7 +172,7 @@ class Estimator(BaseEstimator, ABC):
         self._check_choices()
         data, folder = self._open(X, y, sample_weight), folder_for(checkpoint)
         groups = _open_groups(groups, data)
-        with running(data.sources, self.memory_limit, self.progress, self._sends_rows()) as runner:
+        with running(data.sources, self.memory_limit, self.progress, self._sends_rows(data)) as runner:
             work = self._prepared(data, runner, X, groups)
             plan = describe_schedule(work.schedule, data.x.name, runner.y_bytes_read)
             if folder:

@@ -52,7 +52,7 @@ class KernelEstimator(Regressor, NamedResults):
         _check_kernel(self.kernel, self.kernel_params)
         return "dual" if self.n_components is None else "primal"
 
-    def _sends_rows(self) -> bool:
+    def _sends_rows(self, data: Dataset) -> bool:
         return self.n_components is None and self.kernel != "precomputed"
 
     @abstractmethod

@@ -1,6 +1,7 @@
 """The estimators that choose their alpha: the search that their options ask for, and its attributes and warnings."""
 
 from collections.abc import Iterator
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,11 @@ from ridgedask.estimators.options import flag, non_negative
 from ridgedask.estimators.running import Outcome
 from ridgedask.estimators.splits import Splitter
 from ridgedask.graphs.runner import Runner
+from ridgedask.linalg.validation.grid import AUTO_ALPHAS
 from ridgedask.methods.base import FitSpec, Folds, SearchSpec
 from ridgedask.model import Array
+from ridgedask.planning.spread import dwarfs
+from ridgedask.sources.dask.client import calling_worker
 from ridgedask.sources.dataset import Dataset
 from ridgedask.units import counted
 
@@ -37,6 +41,13 @@ class Searcher(Estimator):
             wanted = get_routing_for_object(self.cv).split.requests.get("groups", False)
             request.fit.add_request(param="groups", alias=wanted)
         return request
+
+    def _sends_rows(self, data: Dataset) -> bool:
+        """Scoring takes at least min(n, p)² flops for each target, alpha and fold. A fit inside a task stays there."""
+        grid, folds = _grid(self.alphas, False), getattr(self.cv, "n_splits", self.cv)
+        fits = (AUTO_ALPHAS if grid is None else len(grid)) * (int(folds) if isinstance(folds, Integral) else 1)
+        size = sum(each.size_of(*each.whole) for each in data.sources if each.is_local)
+        return dwarfs(min(data.x.shape) ** 2 * data.y.shape[1] * fits, size) and calling_worker() is None
 
     def _splitter(self, X: Any, groups: Any, data: Dataset, runner: Runner) -> Splitter:
         """A generator gives its splits only once, so they are kept for the `fit` that follows a `plan`."""

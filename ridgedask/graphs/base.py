@@ -15,6 +15,7 @@ from dask.task_spec import TaskRef
 from distributed.system import MEMORY_LIMIT
 
 from ridgedask.planning.layout import Resources
+from ridgedask.planning.spread import Spread
 from ridgedask.planning.sweep import Sweep
 from ridgedask.planning.tiling import Tiling
 from ridgedask.sources.base import Graph
@@ -23,7 +24,7 @@ from ridgedask.sources.dask.client import calling_worker
 # Called with the bytes that each task has read, to move a progress bar. None if there is no bar.
 Advance = Callable[[int], None] | None
 # Says how many tasks run at once in a process, and how many BLAS threads each gets.
-Pace = Sweep | Tiling
+Pace = Sweep | Tiling | Spread
 # An argument up to this size travels inside each task, which leaves the scheduler free to place it.
 INLINE_BYTES = 2**20
 # A worker starts to spill at this share of its limit, and its interpreter takes about this much.

@@ -1,7 +1,8 @@
 """Run passes in waves, so that neither the scheduler nor the workers hold more than a wave's worth."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -10,12 +11,14 @@ from dask.task_spec import TaskRef
 
 from ridgedask.errors import StoreError
 from ridgedask.graphs.base import Advance, Batch, Executor
+from ridgedask.graphs.calls import Call
 from ridgedask.graphs.passes import Pass, add_tree
 from ridgedask.graphs.tasks import merge, read_rows
 from ridgedask.linalg.fingerprints import Fingerprint
 from ridgedask.model import Array
 from ridgedask.planning.layout import between, inside
 from ridgedask.planning.passes import plan_reading
+from ridgedask.planning.spread import Spread
 from ridgedask.planning.sweep import Sweep
 from ridgedask.sources.base import Graph, MemorySource, Source
 from ridgedask.sources.log import Logged, ReadLog
@@ -28,13 +31,16 @@ class Progress:
 
     advance: Advance = None
 
-    def begin(self, name: str, total_bytes: int) -> None: ...
+    def begin(self, name: str, total: int, in_bytes: bool = True) -> None: ...
 
     def close(self) -> None: ...
 
 
 class Ledger:
-    """A checkpoint's view of one pass, of which an earlier fit did `done` lines. This base class keeps nothing."""
+    """A checkpoint's view of one pass, of which an earlier fit did `done` lines. This base class keeps nothing.
+
+    A call counts as a pass of one line.
+    """
 
     done = 0
 
@@ -71,7 +77,7 @@ class Runner:
         self.resources = executor.resources
         self.sweeps: list[Sweep] = []
         self.log, self.y_bytes_read = ReadLog(), 0
-        self.ledger_for: Callable[[Pass], Ledger] = lambda work: Ledger()
+        self.ledger_for: Callable[[Pass | Call], Ledger] = lambda work: Ledger()
         self._seen: dict[tuple[str, int], Fingerprint] = {}
 
     @property
@@ -162,6 +168,32 @@ class Runner:
                 yield lines, result.value
                 del result
         self.finish(log)
+
+    def spread(self, spread: Spread, calls: Iterable[Call], count: int) -> Iterator[Any]:
+        """The results of `count` calls, in order. `calls` is drawn from only as there is room for another."""
+        pending: deque[tuple[Ledger, Any]] = deque()
+
+        def oldest() -> Any:
+            ledger, started = pending.popleft()
+            if ledger.done:
+                result = next(ledger.earlier())[1].value
+            else:
+                result = self.executor.fetch(started) if spread.on_workers else started
+                ledger.keep(slice(0, 1), Logged(result, ReadLog()))
+            if spread.is_long and self.progress.advance:
+                self.progress.advance(1)
+            return result
+
+        if spread.is_long:
+            self.progress.begin(spread.name, count, in_bytes=False)
+        for call in calls:
+            ledger = self.ledger_for(call) if spread.is_long else Ledger()
+            pending.append((ledger, None if ledger.done else call.start(spread, self.executor)))
+            del call
+            if len(pending) == spread.in_flight:
+                yield oldest()
+        while pending:
+            yield oldest()
 
     def scan(
         self, source: Source, columns: slice, digest: Callable[[Array, int], Any], sweep: Sweep | None = None

@@ -87,10 +87,14 @@ def other_version(ours: str, theirs: str, where: str) -> ClusterError:
     )
 
 
+def check_version(clients: str) -> None:
+    """A worker that joins in mid-fit was not there to be checked."""
+    if clients != ridgedask.__version__:
+        raise other_version(clients, ridgedask.__version__, f"a worker on {socket.gethostname()}")
+
+
 def accumulate(start: Start, run: Run, x: Reader, companions: Sequence[Companion | None]) -> Logged:
-    # A worker that joins in mid-fit was not there to be checked.
-    if run.version != ridgedask.__version__:
-        raise other_version(run.version, ridgedask.__version__, f"a worker on {socket.gethostname()}")
+    check_version(run.version)
     with taking_turns(run.concurrency, run.blas_threads), collecting() as log:
         accumulator, whole, spares = start(run.lines), run.lines, getattr(_thread, "spares", [])
         # The plan has room to decode X or a companion, but not both.

@@ -139,6 +139,13 @@ def solve_lower(lower: Array, right: Array, transpose: bool = False) -> Array:
     return solution
 
 
+def multiply_by_lower(lower: Array, right: Array, factor: float) -> Array:
+    """factor * lower @ right, for right (p, t). Costs p² t flops."""
+    product = np.array(right, dtype=np.float64, order="F")
+    _call("dtrmm", b"L", b"L", b"N", b"N", *product.shape, float(factor), lower, product)
+    return product
+
+
 def divide_by_lower(rows: Array, lower: Array, transpose: bool) -> None:
     """Overwrite rows (m, p) with rows lower⁻ᵀ, or with rows lower⁻¹. Costs m p² flops."""
     _call("dtrsm", b"R", b"L", b"T" if transpose else b"N", b"N", *rows.shape, 1.0, lower, rows)

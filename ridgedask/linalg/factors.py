@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 from weakref import WeakMethod
 
 import numpy as np
@@ -242,6 +242,10 @@ class FactorFamily:
         # keeps their matrices until the garbage collector's next round.
         self._factorise, self._penalty, self._most_direct = WeakMethod(factorise), penalty, most_direct
         self._latest: dict[float, Factor] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A weak reference cannot be pickled, and the latest factor need not be."""
+        return FactorFamily, (self._factorise(), self._penalty, self._most_direct)
 
     def at(self, alpha: float) -> Factor:
         if alpha not in self._latest:

@@ -120,6 +120,10 @@ class Moments(ABC):
             *self._joined(other, *gaps),
         )
 
+    def of_targets(self, targets: Array | slice) -> Self:
+        """The summary of y[:, targets]."""
+        return replace(self, y_mean=self.y_mean[targets], xy=self.xy[:, targets], yy=self.yy[targets])
+
     def about_origin(self) -> Self:
         """The same rows with uncentred moments and zero means, for a fit without an intercept."""
         root = np.sqrt(self.weight)
@@ -147,6 +151,7 @@ class Moments(ABC):
     def as_gram(self) -> "GramMoments": ...
 
 
+@checkpoint_key("GramMoments")
 class GramMoments(Moments):
     """xx = XᵀX (both triangles), xy = Xᵀy, yy = each target's sum of squares. A merge costs p² + p t."""
 
@@ -176,6 +181,7 @@ class GramMoments(Moments):
         return self
 
 
+@checkpoint_key("QRMoments")
 class QRMoments(Moments):
     """xx = R of X = QR, xy = Qᵀy, yy = the squares that X leaves unexplained. A merge costs 2 p³."""
 

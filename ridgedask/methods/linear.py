@@ -12,12 +12,11 @@ from ridgedask.model import Array
 from ridgedask.planning.layout import USABLE
 from ridgedask.planning.passes import Planner
 from ridgedask.planning.schedule import Schedule, planned
+from ridgedask.planning.spread import EIGENBASIS_FLOPS
 from ridgedask.planning.sweep import Shortfall
 
 # Reading one value takes about as long as this many flops.
 READ_FLOPS = 100
-# An eigenbasis of side m takes about as long as this many times m³ flops.
-EIGENBASIS_FLOPS = 14
 # From this ratio of features to samples, the dual's smaller system always outweighs its second pass.
 SURELY_DUAL = 1.5
 # Coefficients that take less than this share of the limit are always held.

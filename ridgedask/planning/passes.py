@@ -19,6 +19,7 @@ class Planner:
 
     `kept` is what the client holds throughout, such as the model as it is filled in. With `is_lazy`,
     that leaves out the coefficients. `carried` is the size of the tables that come with a task's companions.
+    Each worker holds `kept_by_workers` throughout.
     """
 
     x: Layout
@@ -29,6 +30,7 @@ class Planner:
     is_lazy: bool = False
     carried: int = 0
     is_weighted: bool = False
+    kept_by_workers: float = 0.0
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -77,6 +79,7 @@ class Planner:
 
     def sweep(self, work: Workload, sparse: SparseCost | None = None) -> Sweep:
         """A pass that has a `sparse` cost takes sparse slabs if X offers them."""
+        work = replace(work, shared_bytes=work.shared_bytes + self.kept_by_workers)
         return plan_either(self.x, self.resources, replace(work, client_bytes=work.client_bytes + self.kept), sparse)
 
     def client_solve(self, side: int, targets: int, is_orthogonal: bool, alphas: int) -> tuple[int, bool]:

@@ -10,6 +10,7 @@ from ridgedask.linalg.products import Float64Product
 from ridgedask.model import Array
 from ridgedask.planning.layout import COLUMNS, ROWS, cuts, regular_edges
 from ridgedask.planning.passes import Planner
+from ridgedask.planning.spread import Spread
 from ridgedask.planning.sweep import FLOPS, Shortfall, Sweep
 from ridgedask.planning.tiling import TileWork, Tiling, idle_bytes, plan_tiles, tile_sweep
 from ridgedask.units import format_bytes
@@ -33,6 +34,7 @@ class Schedule:
 
     `planner` plans any further pass. `targets` holds the boundaries of the blocks of targets. With `share_factors`,
     there is room for many alphas to share one eigendecomposition. The dual loads each block of y `y_loads` times.
+    `spread` says where a search scores its candidates.
     """
 
     form: str
@@ -45,6 +47,7 @@ class Schedule:
     notes: list[str] = field(default_factory=list)
     tiling: Tiling | None = None
     y_loads: int = field(default=1, kw_only=True)
+    spread: Spread = field(default_factory=Spread, kw_only=True)
 
     def sweep(self, name: str) -> Sweep:
         return self.passes[name].sweep

@@ -152,6 +152,8 @@ def describe_schedule(schedule: Schedule, source: str, y_bytes_read: int = 0) ->
     blocks = len(schedule.targets) - 1
     if blocks > 1:
         notes.append(f"y is taken in {blocks} blocks of {int(schedule.targets[1]):,} targets, each with its own pass.")
+    if schedule.spread.note:
+        notes.append(schedule.spread.note)
     x_bytes = sum(sweep.bytes_read * repeats for sweep, repeats in passes)
     y_bytes, advice = _reads_of_y(schedule, x_bytes)
     notes += advice
@@ -178,7 +180,7 @@ def describe_schedule(schedule: Schedule, source: str, y_bytes_read: int = 0) ->
         chunk_reads=sum(sweep.chunk_reads * repeats for sweep, repeats in passes),
         bytes_read=x_bytes,
         y_bytes_read=y_bytes_read + y_bytes + _companion_bytes(schedule),
-        peak_bytes=max(sweep.peak_bytes for sweep, _ in passes),
+        peak_bytes=max(schedule.spread.peak_bytes, *(sweep.peak_bytes for sweep, _ in passes)),
         central_bytes=schedule.client_bytes,
         notes=notes,
     )

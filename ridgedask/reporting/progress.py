@@ -4,6 +4,7 @@ import threading
 
 from rich import progress as bars
 from rich.console import Console
+from rich.text import Text
 
 from ridgedask.graphs.runner import Progress
 
@@ -11,10 +12,20 @@ from ridgedask.graphs.runner import Progress
 PATIENCE_SECONDS = 1.0
 
 
+class _Amount(bars.ProgressColumn):
+    """The bytes read and their rate, or else the number of tasks done."""
+
+    def render(self, task: bars.Task) -> Text:
+        if not task.fields["in_bytes"]:
+            return bars.MofNCompleteColumn().render(task)
+        columns = bars.DownloadColumn(binary_units=True), bars.TransferSpeedColumn()
+        return Text(" ").join(each.render(task) for each in columns)
+
+
 class ProgressBar(Progress):
     def __init__(self, console: Console, delay: float) -> None:
         columns = bars.TextColumn("{task.description}", markup=False), bars.BarColumn()
-        figures = (bars.DownloadColumn(binary_units=True), bars.TransferSpeedColumn(), bars.TimeRemainingColumn())
+        figures = _Amount(), bars.TimeRemainingColumn()
         self._bars = bars.Progress(*columns, *figures, console=console, redirect_stdout=False)
         self.advance = self._advance
         self._timer = threading.Timer(delay, self._bars.start)
@@ -23,11 +34,11 @@ class ProgressBar(Progress):
         if not delay:
             self._timer.join()
 
-    def begin(self, name: str, total_bytes: int) -> None:
+    def begin(self, name: str, total: int, in_bytes: bool = True) -> None:
         for earlier in self._bars.task_ids[:-3]:
             self._bars.remove_task(earlier)
         # The rate is measured from the first advance. Tasks end in bursts, so let that be the start.
-        self._bars.advance(self._bars.add_task(name, total=total_bytes), 0)
+        self._bars.advance(self._bars.add_task(name, total=total, in_bytes=in_bytes), 0)
 
     def _advance(self, size: int) -> None:
         if size:

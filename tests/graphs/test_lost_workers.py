@@ -24,6 +24,8 @@ GROUPS = {
         (rd.Ridge(), (120, 6)),
         (rd.Ridge(), (8, 80)),
         (rd.RidgeCV([1e-9, 0.1, 1e5], cv=3, scoring="neg_mean_absolute_error"), (80, 6)),
+        (rd.RidgeCV([0.1, 1e5], cv=2), (81, 5, 30)),
+        (rd.RidgeCV([0.1, 1e5], cv=2), (9, 40, 30)),
     ],
     "tiled": [(rd.Ridge(), (47, 29)), (rd.KernelRidge([1.0, 2.0], kernel="rbf"), (37, 3))],
 }
@@ -32,7 +34,7 @@ GROUPS = {
 @pytest.mark.filterwarnings("ignore::ridgedask.GridEdgeWarning")
 @pytest.mark.parametrize("group", GROUPS)
 @pytest.mark.cluster
-def test_no_bit_changes(group, many_waves, tmp_path, monkeypatch, request):
+def test_no_bit_changes(group, many_waves, long_scoring, tmp_path, monkeypatch, request):
     if group == "tiled":
         request.getfixturevalue("tiled")
     # Every argument then lives on the workers, and may be lost there.

@@ -28,6 +28,7 @@ PRIVATE = {
         "dask.blockwise:Blockwise",
         "dask.dataframe:DataFrame.expr",
         "dask.highlevelgraph:MaterializedLayer",
+        "dask.task_spec:Task._data_producer",
     ],
 }
 # Attributes of instances. A `_store` of `self`, or of a copy of it, is our own.

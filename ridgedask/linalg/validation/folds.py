@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.linalg.blas import dtrmm
 from scipy.sparse import issparse
 
 from ridgedask.keys import checkpoint_key
@@ -25,6 +24,9 @@ class Parts(dict[int, Any]):
 
     def __add__(self, other: "Parts") -> "Parts":
         return Parts(self | other | {key: value + other[key] for key, value in self.items() if key in other})
+
+    def of_targets(self, targets: Array | slice) -> "Parts":
+        return Parts({part: summary.of_targets(targets) for part, summary in self.items()})
 
 
 class PartAccumulator:
@@ -137,6 +139,7 @@ class GramPath:
             gram = test.xx[np.ix_(problem.active, problem.active)]
             self._halves = [_half(each.vectors.T @ gram @ each.vectors) for each in self.bases]
 
+    @checkpoint_key("models")
     def models(self, problem: Problem) -> Models:
         """Costs 2 p² t flops for each alpha."""
         coef = np.empty((len(problem.active), len(self._alphas), len(problem.moments.yy)))
@@ -181,8 +184,7 @@ def _half(matrix: Array) -> Array:
 
 
 def _quadratic(half: Array, columns: Array) -> Array:
-    product = dtrmm(2.0, half, columns, lower=True) if half.size else columns
-    return np.einsum("ij,ij->j", columns, product)
+    return np.einsum("ij,ij->j", columns, blas.multiply_by_lower(half, columns, 2.0))
 
 
 class RootPath:

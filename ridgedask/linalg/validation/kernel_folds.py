@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ridgedask.keys import checkpoint_key
 from ridgedask.linalg import blas
 from ridgedask.linalg.dual import BorderedFactor, CompressedSystem, DualSystem, border_space
 from ridgedask.linalg.factors import Factor, SymmetricMatrix
@@ -17,6 +18,7 @@ from ridgedask.linalg.validation.selection import HeldOut
 from ridgedask.model import Array
 
 
+@checkpoint_key("Fold")
 @dataclass(frozen=True)
 class Fold:
     """The weights (n,) that rows have in training and in testing. Leave-one-out has the same in both."""
@@ -185,6 +187,7 @@ class CompressedLeaveOneOut:
 Evaluator = KernelFold | KernelLeaveOneOut | CompressedFold | CompressedLeaveOneOut
 
 
+@checkpoint_key("evaluator_for")
 def evaluator_for(whole: DualSystem | CompressedSystem, fold: Fold, alphas: Array, leave_one_out: bool) -> Evaluator:
     if isinstance(whole, DualSystem):
         return (KernelLeaveOneOut if leave_one_out else KernelFold)(whole, fold, alphas)

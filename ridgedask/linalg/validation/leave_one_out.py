@@ -63,11 +63,9 @@ class Hat:
     sizes: Array | None
 
     @classmethod
-    def of(cls, problem: Problem, path: GramPath | RootPath) -> "Hat":
+    def of(cls, problem: Problem, path: GramPath | RootPath, models: Models) -> "Hat":
         sizes = path.sizes(problem) if isinstance(path, GramPath) else None
-        return cls(
-            path.models(problem), path.bases, problem.active, problem.fit_intercept / problem.moments.weight, sizes
-        )
+        return cls(models, path.bases, problem.active, problem.fit_intercept / problem.moments.weight, sizes)
 
     def leverage(self, centred: Array) -> tuple[Array, Array]:
         """h / weight (m, alphas), and the square of each row's exposure to rounding in XᵀX."""

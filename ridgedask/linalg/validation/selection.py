@@ -42,9 +42,18 @@ class Scoreboard:
             sums, np.where(variance > 0, held_out.error_estimate / sums.weight, 0.0), variance
         )
         if self._scoring.counts_hits:
-            targets, error_estimate = slice(None), error_estimate.max(axis=1, keepdims=True)
-        self._scores[:, targets] += score.value(sums)
-        self._error_estimates[:, targets] += error_estimate
+            error_estimate = error_estimate.max(axis=1, keepdims=True)
+        self.include(targets, score.value(sums), error_estimate, scale)
+
+    @property
+    def totals(self) -> tuple[Array, Array, Array]:
+        """All that was added, for another board to `include`."""
+        return self._scores, self._error_estimates, self._scale
+
+    def include(self, targets: slice, scores: Array, error_estimates: Array, scale: Array | float) -> None:
+        targets = slice(None) if self._scoring.counts_hits else targets
+        self._scores[:, targets] += scores
+        self._error_estimates[:, targets] += error_estimates
         self._scale[targets] += scale
 
     def __add__(self, other: "Scoreboard") -> "Scoreboard":

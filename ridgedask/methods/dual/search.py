@@ -9,26 +9,37 @@ from operator import add
 import numpy as np
 
 from ridgedask.errors import MemoryLimitError
+from ridgedask.graphs.calls import Call, shared
 from ridgedask.graphs.passes import Pass
 from ridgedask.graphs.tasks import Start
 from ridgedask.graphs.tiled_matrix import TiledFactor
+from ridgedask.keys import checkpoint_key
 from ridgedask.linalg import blas
 from ridgedask.linalg.columns import KernelAccumulator
 from ridgedask.linalg.dual import CompressedSystem, DualSystem
 from ridgedask.linalg.factors import probes
 from ridgedask.linalg.outliers import may_be_swamped
-from ridgedask.linalg.scores import alphas_at_once
+from ridgedask.linalg.scores import Scoring, alphas_at_once
 from ridgedask.linalg.validation.folds import SideBySide
 from ridgedask.linalg.validation.grid import alphas_around, automatic_alphas, spectrum_ends
-from ridgedask.linalg.validation.kernel_folds import FactorisedFold, Fold, Solved, evaluator_for, training_system
+from ridgedask.linalg.validation.kernel_folds import (
+    Evaluator,
+    FactorisedFold,
+    Fold,
+    Solved,
+    evaluator_for,
+    training_system,
+)
 from ridgedask.linalg.validation.selection import Scoreboard
 from ridgedask.methods.base import NO_TILED_QR, Scored, SearchJob, SearchSpec
 from ridgedask.methods.dual.fit import fit_blocks, plan_dual, plan_tiled_dual, row_set_bytes, target_loader
 from ridgedask.methods.dual.stages import DualStage, dual_ladder, plan_kernel, view_for
 from ridgedask.methods.ladder import Ladder, does_not_fit
 from ridgedask.model import Array
+from ridgedask.planning.layout import shifted
 from ridgedask.planning.passes import MATRICES, TARGET_ARRAYS, Planner
 from ridgedask.planning.schedule import FEWER, Schedule, Step, repeated, tiled_search_schedule
+from ridgedask.planning.spread import EIGENBASIS_FLOPS, IN_FLIGHT, Spread, SpreadWork, plan_spread
 from ridgedask.units import counted
 
 
@@ -50,6 +61,26 @@ def _has_own_kernels(spec: SearchSpec) -> bool:
     return spec.splits is not None and spec.objective.standardize
 
 
+def _plan_scoring(planner: Planner, spec: SearchSpec, size: int, compressed: bool) -> Spread:
+    """Folds with kernels of their own are scored one after another, so only their targets are spread."""
+    n, alphas = planner.shape[0], spec.distinct_alphas
+    test = n / max(spec.fold_count, 2) if spec.splits else n
+    train = n - test if spec.splits else n
+    # A worker also has the eigenbases and the targets of the calls that wait, and a copy of the system.
+    waiting = 8 * n**2 * (IN_FLIGHT * (spec.eigenbases + 1) + 1)
+    work = SpreadWork(
+        "Scoring the folds" if spec.splits else "Scoring every alpha",
+        1 if _has_own_kernels(spec) else spec.fold_count,
+        size,
+        item_flops=(4 * alphas if compressed else EIGENBASIS_FLOPS) * train**3,
+        target_flops=2 * train * (train + alphas * test) + 300 * alphas * test,
+        call_bytes=lambda width: _search_bytes(n, spec, width, compressed) + waiting + 16 * n * IN_FLIGHT * width,
+        shared_bytes=8 * n * (n * (6 if compressed else 1) + size),
+        is_divisible=spec.is_separable and not compressed,
+    )
+    return plan_spread(planner.resources, work)
+
+
 def plan_dual_search(planner: Planner, spec: SearchSpec, size: int) -> Schedule:
     n = planner.shape[0]
     # Each split's training and test weights.
@@ -58,6 +89,7 @@ def plan_dual_search(planner: Planner, spec: SearchSpec, size: int) -> Schedule:
     needed = _search_bytes(n, spec, size, spec.is_orthogonal) + planner.y.decoding_bytes + row_set_bytes(n, spec, size)
     cause = f"Cross-validating the {n:,} x {n:,} system"
     plain = replace(plain, client_bytes=max(planner.client_peak(needed, cause, FEWER), plain.client_bytes))
+    plain = replace(plain, spread=_plan_scoring(planner, spec, size, spec.is_orthogonal))
     if not _has_own_kernels(spec):
         return plain
     count = spec.fold_count + 1
@@ -147,14 +179,11 @@ class DualSearch:
         self, ladder: Ladder[DualStage], folds: list[tuple[Array, Array]], alphas: Array, any_could_win: bool = False
     ) -> Scoreboard:
         """The scores of these folds, from the first stage at which rounding cannot change the choice."""
-
-        def attempt() -> Scoreboard:
-            board = self._job.scoreboard()
-            for weights in folds:
-                self._score(ladder.state.system, weights, alphas, board)
-            return board
-
-        return ladder.climb(attempt, lambda board: not board.error_estimate(any_could_win), self._has_room_to_climb)
+        return ladder.climb(
+            lambda: self._score(ladder.state.system, folds, alphas),
+            lambda board: not board.error_estimate(any_could_win),
+            self._has_room_to_climb,
+        )
 
     def _has_room_to_climb(self) -> bool:
         job = self._job
@@ -169,15 +198,42 @@ class DualSearch:
         return True
 
     def _score(
-        self, system: DualSystem | CompressedSystem, weights: tuple[Array, Array], alphas: Array, board: Scoreboard
-    ) -> None:
+        self, system: DualSystem | CompressedSystem, folds: list[tuple[Array, Array]], alphas: Array
+    ) -> Scoreboard:
+        job, board, spread = self._job, self._job.scoreboard(), self._job.schedule.spread
+        if isinstance(system, CompressedSystem):
+            spread = _plan_scoring(job.schedule.planner, job.spec, job.blocks[0].stop, compressed=True)
+        board.is_suspect = may_be_swamped(system.block.values, system.block.penalty == 0)
+        pieces = [spread.pieces(block.stop - block.start) for block in job.blocks]
+        order = [shifted(piece, block.start) for block, own in zip(job.blocks, pieces, strict=True) for piece in own]
+        results = job.runner.spread(spread, self._calls(shared(system), folds, alphas, pieces), len(folds) * len(order))
+        for targets, totals in zip(order * len(folds), results, strict=True):
+            board.include(targets, *totals)
+        return board
+
+    def _calls(
+        self, system: Call, folds: list[tuple[Array, Array]], alphas: Array, pieces: list[list[slice]]
+    ) -> Iterator[Call]:
+        """A call for each fold and piece of each block of targets. A lone block is sent once, for all folds."""
         job, used = self._job, self._used
-        fold = Fold(weights[0][used], weights[1][used], job.objective.fit_intercept)
-        board.is_suspect = board.is_suspect or may_be_swamped(system.block.values, system.block.penalty == 0)
-        evaluator = (_factorised_fold if job.tiles else evaluator_for)(system, fold, alphas, job.spec.splits is None)
-        for index, block in enumerate(job.blocks):
-            y = self._targets(index)[used]
-            board.add(block, fold.held_out(job.spec.scoring, y, evaluator.predictions(y)), fold.variance(y))
+        sent = lru_cache(1)(lambda index: [shared(self._targets(index)[:, piece]) for piece in pieces[index]])
+        for train, test in folds:
+            fold = Fold(train[used], test[used], job.objective.fit_intercept)
+            evaluator = Call(
+                _factorised_fold if job.tiles else evaluator_for, system, fold, alphas, job.spec.splits is None
+            )
+            for index in range(len(pieces)):
+                yield from (Call(_score_fold, evaluator, fold, job.spec.scoring, alphas, y, used) for y in sent(index))
+
+
+@checkpoint_key("score_fold")
+def _score_fold(
+    evaluator: Evaluator | FactorisedFold, fold: Fold, scoring: Scoring, alphas: Array, y: Array, used: Array
+) -> tuple[Array, ...]:
+    """The totals of one fold's scores for y (n, t), of which the `used` rows count."""
+    board, y = Scoreboard(scoring, len(alphas), y.shape[1], 1, True), y[used]
+    board.add(slice(None), fold.held_out(scoring, y, evaluator.predictions(y)), fold.variance(y))
+    return board.totals
 
 
 def _factorised_fold(

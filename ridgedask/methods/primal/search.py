@@ -6,7 +6,7 @@ choice. In tiles there are no summaries to merge, so each fold is a fit of its o
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from ridgedask.errors import MemoryLimitError, SingularError
+from ridgedask.graphs.calls import Call, shared
 from ridgedask.graphs.passes import Pass, as_vector, over_rows
 from ridgedask.graphs.tasks import Start
 from ridgedask.keys import checkpoint_key
@@ -23,10 +24,12 @@ from ridgedask.linalg.moments import Moments
 from ridgedask.linalg.predictions import Scorer
 from ridgedask.linalg.primal import Problem
 from ridgedask.linalg.products import SymmetricProduct
-from ridgedask.linalg.scores import alphas_at_once
+from ridgedask.linalg.scores import Scoring, alphas_at_once
 from ridgedask.linalg.systems import RootSystem
 from ridgedask.linalg.validation.folds import (
     FoldScorer,
+    GramPath,
+    Models,
     PartAccumulator,
     Parts,
     RootPath,
@@ -44,12 +47,13 @@ from ridgedask.methods.primal.fit import fit_primal, plan_tiled_primal
 from ridgedask.methods.primal.passes import RowPasses, plan_summaries, with_weight
 from ridgedask.methods.primal.solver import PrimalSolver
 from ridgedask.methods.weights import counted_rows
-from ridgedask.model import Array, LinearModel
-from ridgedask.planning.layout import ROWS, regular_edges
+from ridgedask.model import Array, LinearModel, Objective
+from ridgedask.planning.layout import ROWS, regular_edges, shifted
 from ridgedask.planning.passes import MATRICES, TARGET_ARRAYS, Planner
 from ridgedask.planning.schedule import FEWER, Schedule, Step, choose_target_blocks, repeated, tiled_search_schedule
 from ridgedask.planning.sparse import SparseCost
 from ridgedask.planning.splits import Round, pack
+from ridgedask.planning.spread import EIGENBASIS_FLOPS, IN_FLIGHT, SpreadWork, plan_spread
 from ridgedask.planning.sweep import Sweep, Workload
 from ridgedask.sources.base import MemorySource, Source
 from ridgedask.sources.views.transformed import Mapped
@@ -117,17 +121,36 @@ def _plan_folds(planner: Planner, kind: str, spec: SearchSpec, rounds: list[Roun
     eigenbases = 16 * p**2 * spec.eigenbases * (kind == "gram")
     bookkeeping = sum(each.size_in_bytes for each in rounds) + OBJECT_BYTES * (parts + splits * spec.scoring.needs_rows)
     held = planner.keeping(_totals_bytes(p, kind, blocks) + bookkeeping + (splits * eigenbases if blocks > 1 else 0))
-    summaries = 8 * (p + 17) * (p + size + 4) * (parts + math.ceil(math.log2(splits)) + 2)
-    models = 8 * p * spec.distinct_alphas * size * (splits + 1) * spec.scoring.needs_rows
-    needed = summaries + eigenbases + models + _solve_bytes(p, size, kind) + 160 * spec.distinct_alphas * size
-    client_bytes = held.client_peak(needed, f"Cross-validating the {p:,} x {p:,} system", FEWER)
+    alphas, summaries = spec.distinct_alphas, parts + math.ceil(math.log2(splits)) + 2
+    model_bytes = 8 * p * alphas * spec.scoring.needs_rows
+
+    def scoring_bytes(targets: int) -> int:
+        needed = 8 * (p + 17) * (p + targets + 4) * summaries + eigenbases + model_bytes * targets * (splits + 1)
+        return needed + _solve_bytes(p, targets, kind) + 160 * alphas * targets
+
+    client_bytes = held.client_peak(scoring_bytes(size), f"Cross-validating the {p:,} x {p:,} system", FEWER)
+    work = SpreadWork(
+        "Scoring the folds",
+        splits,
+        size,
+        item_flops=(EIGENBASIS_FLOPS + 4 if kind == "gram" else 4 * alphas) * p**3,
+        target_flops=(alphas + 4) * p**2 * (3 if spec.scoring.needs_rows else 1),
+        call_bytes=scoring_bytes,
+        shared_bytes=8 * (p + 17) * (p + size + 4) * parts,
+        prepared_bytes=splits * eigenbases,
+        has_later_blocks=blocks > 1,
+        result_bytes=splits * size * (16 * alphas + model_bytes),
+        is_divisible=kind == "gram" and not spec.scoring.needs_rows,
+    )
+    spread = plan_spread(planner.resources, work)
+    held = replace(held, kept_by_workers=spread.kept_bytes)
     passes, notes = {"summary": Step(plan_summaries(held, kind, size, parts), repeats)}, []
     if spec.scoring.needs_rows:
         passes["scores"] = Step(_scoring_sweep(held, "the folds' scores", spec, size, splits, 0), repeats)
         notes.append("This score cannot be had from summaries, so it takes a further pass.")
     if len(rounds) > 1:
         notes.append(f"The splits are too many, or overlap too much, for one pass: they take {len(rounds)} rounds.")
-    return FoldSchedule("primal", planner, edges, passes, client_bytes, True, notes=notes, rounds=rounds)
+    return FoldSchedule("primal", planner, edges, passes, client_bytes, True, notes=notes, rounds=rounds, spread=spread)
 
 
 def _plan_leave_one_out(planner: Planner, kind: str, spec: SearchSpec, size: int) -> Schedule:
@@ -140,7 +163,21 @@ def _plan_leave_one_out(planner: Planner, kind: str, spec: SearchSpec, size: int
     client_bytes = held.client_peak(needed, f"Leave-one-out with the {p:,} x {p:,} system", FEWER)
     passes = {"summary": Step(plan_summaries(held, kind, size))}
     passes["scores"] = Step(_scoring_sweep(held, "the leave-one-out errors", spec, size, 1, spec.eigenbases))
-    return Schedule("primal", planner, edges, repeated(passes, len(edges) - 1), client_bytes, True)
+    # The pass scores the rows, so all that is left between the passes is a model for each alpha.
+    alphas, bases = spec.distinct_alphas, 8 * p**2 * (spec.eigenbases + 1)
+    work = SpreadWork(
+        "Fitting every alpha",
+        items=1,
+        targets=size,
+        item_flops=0,
+        target_flops=2 * p**2 * alphas,
+        call_bytes=lambda width: bases + 8 * p * width * (TARGET_ARRAYS + (IN_FLIGHT + 1) * alphas),
+        shared_bytes=bases,
+        result_bytes=8 * p * alphas * size,
+        is_divisible=kind == "gram",
+    )
+    spread = plan_spread(planner.resources, work)
+    return Schedule("primal", planner, edges, repeated(passes, len(edges) - 1), client_bytes, True, spread=spread)
 
 
 def score_from_summaries(job: SearchJob) -> Scored:
@@ -236,35 +273,72 @@ def _by_part(job: SearchJob, round_: Round, block: slice, sweep: Sweep, start: S
     return parts
 
 
+@checkpoint_key("path_of_split")
+def _path_of_split(train: Moments, test: Moments, objective: Objective, alphas: Array) -> GramPath:
+    return GramPath(Problem.of(train, objective), alphas, test)
+
+
+@checkpoint_key("score_splits")
+def _score_splits(
+    parts: Parts, counts: Array, objective: Objective, scoring: Scoring, alphas: Array, *paths: GramPath
+) -> tuple[tuple[Array, ...], list[tuple[Array, Array, Models]]]:
+    """The totals of the scores of some splits, whose `counts` (2, splits, parts) give their training and test sets.
+
+    For a score that needs the rows, it gives each split's error estimate, variance and models instead.
+    """
+    board, waiting = Scoreboard(scoring, len(alphas), len(next(iter(parts.values())).yy), 1, True), []
+    for split, train in enumerate(training_sets(parts, counts[0])):
+        problem, test = Problem.of(train, objective), merged(parts, counts[1, split])
+        path = paths[split] if paths else path_for(problem, alphas, test)
+        held_out, variance = path.held_out(problem, test), train.y_squares() / train.weight
+        if scoring.needs_rows:
+            waiting.append((held_out.error_estimate, variance, path.models(problem)))
+        else:
+            board.add(slice(None), held_out, variance)
+        del path, problem, train, test, held_out
+    return board.totals, waiting
+
+
+def _calls_for(
+    job: SearchJob, round_: Round, parts: Parts, width: int, alphas: Array, paths: list[Call]
+) -> Iterator[Call]:
+    """A call for each piece of a block's targets and each group of splits. Fills `paths`, if calls can share them."""
+    spread, counts = job.schedule.spread, np.array([round_.train, round_.test])
+    pieces = spread.pieces(width)
+    if not paths and len(job.blocks) * len(pieces) > 1 and next(iter(parts.values())).kind == "gram":
+        # The eigenbases depend on X alone. An index takes a copy, which does not keep the other targets in memory.
+        narrow = parts.of_targets(np.arange(1))
+        for train, test in zip(training_sets(narrow, counts[0]), counts[1], strict=True):
+            paths.append(Call(_path_of_split, train, merged(narrow, test), job.objective, alphas))
+        del narrow, train
+    for piece in pieces:
+        sent = shared(parts.of_targets(piece))
+        for group in spread.groups(counts.shape[1]):
+            yield Call(_score_splits, sent, counts[:, group], job.objective, job.spec.scoring, alphas, *paths[group])
+
+
 def _score_block(
-    job: SearchJob, round_: Round, block: slice, parts: Parts, alphas: Array, paths: dict[int, Any], board: Scoreboard
+    job: SearchJob, round_: Round, block: slice, parts: Parts, alphas: Array, paths: list[Call], board: Scoreboard
 ) -> None:
     """Empties `parts`, to make room for the further pass."""
-    waiting, models = [], []
-    for split, train in enumerate(training_sets(parts, round_.train)):
-        problem, test = Problem.of(train, job.objective), merged(parts, round_.test[split])
-        path = paths.get(split) or path_for(problem, alphas, test)
-        if len(job.blocks) > 1 and train.kind == "gram":
-            paths[split] = path
-        held_out, variance = path.held_out(problem, test), train.y_squares() / train.weight
-        if job.spec.scoring.needs_rows:
-            waiting.append((held_out, variance))
-            models.append(path.models(problem))
-        else:
-            board.add(block, held_out, variance)
-        del path, problem, train, test, held_out
+    spread, width, waiting = job.schedule.spread, block.stop - block.start, []
+    order = [piece for piece in spread.pieces(width) for _ in spread.groups(len(round_.test))]
+    results = job.runner.spread(spread, _calls_for(job, round_, parts, width, alphas, paths), len(order))
+    for piece, (totals, unscored) in zip(order, results, strict=True):
+        board.include(shifted(piece, block.start), *totals)
+        waiting += unscored
     parts.clear()
     if waiting:
-        start = partial(FoldScorer, models, round_.test, job.spec.scoring)
+        start = partial(FoldScorer, [models for *_, models in waiting], round_.test, job.spec.scoring)
         for split, sums in sorted(_by_part(job, round_, block, job.schedule.sweep("scores"), start).items()):
-            held_out, variance = waiting[split]
-            board.add(block, replace(held_out, sums=sums), variance)
+            error_estimate, variance, _ = waiting[split]
+            board.add(block, HeldOut(sums, error_estimate), variance)
 
 
 def _score_folds(job: SearchJob, kind: str, totals: _Totals, board: Scoreboard) -> None:
     assert isinstance(job.schedule, FoldSchedule)
     for number, round_ in enumerate(job.schedule.rounds):
-        paths: dict[int, Any] = {}
+        paths: list[Call] = []
         for block in job.blocks:
             sweep = job.schedule.sweep("summary")
             sizes = job.data.x.shape[1], block.stop - block.start
@@ -311,6 +385,16 @@ def _with_rows_set_aside(
     return left_out + LeftOut(sums, error_estimate, aside)
 
 
+def _all_models(job: SearchJob, problem: Problem, path: GramPath | RootPath) -> Models:
+    spread = job.schedule.spread
+    if not spread.on_workers:
+        return path.models(problem)
+    pieces, sent = spread.pieces(len(problem.spreads)), shared(path)
+    calls = (Call(GramPath.models, sent, replace(problem, moments=problem.moments.of_targets(each))) for each in pieces)
+    found = list(job.runner.spread(spread, calls, len(pieces)))
+    return Models(found[0].x_mean, problem.moments.y_mean, np.concatenate([each.coef for each in found], axis=2))
+
+
 def _score_leave_one_out(job: SearchJob, kind: str, totals: _Totals, board: Scoreboard) -> None:
     path = None
     for block in job.blocks:
@@ -319,7 +403,7 @@ def _score_leave_one_out(job: SearchJob, kind: str, totals: _Totals, board: Scor
         problem = Problem.of(total, job.objective)
         if path is None or kind == "qr":
             path = path_for(problem, totals.alphas)
-        start = partial(LeaveOneOutScorer, Hat.of(problem, path), job.spec.scoring)
+        start = partial(LeaveOneOutScorer, Hat.of(problem, path, _all_models(job, problem, path)), job.spec.scoring)
         left_out = job.runner.reduce(over_rows(job.schedule.sweep("scores"), job.data, block, start))
         del start
         if isinstance(path, RootPath) and len(left_out.aside.indices):

@@ -1,6 +1,7 @@
 """The only module that uses Dask's private names: the layers of a graph and their names, `_meta`, and expressions.
 
-They serve to check the zarr arrays in a user's graph, and to let an array remember the source that it was made from.
+They serve to check the zarr arrays in a user's graph, to let an array remember the source that it was made from, and
+to queue a task for any worker.
 tests/sources/test_private_names.py lists them, and says which one has moved in a new Dask.
 """
 
@@ -16,6 +17,7 @@ import zarr
 from dask._task_spec import convert_legacy_graph
 from dask.blockwise import Blockwise
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
+from dask.task_spec import Task, TaskRef
 
 from ridgedask.sources.base import Graph, Source
 from ridgedask.sources.request import Use
@@ -28,6 +30,13 @@ REARRANGING = ("getitem-", "transpose-", "rechunk-", "reshape-", "concatenate-",
 READING = ("from-zarr-", "array-", "open_dataset-")
 
 Wrap = Callable[["zarr.Array[Any]"], IndexedArray]
+
+
+def add_for_any_worker(graph: Graph, name: str, function: Callable[..., Any], *arguments: Any) -> TaskRef:
+    """A task that waits for whichever worker is free. Dask would otherwise pile tasks up where their inputs lie."""
+    key = graph.new_key(name)
+    graph.tasks[key] = Task(key, function, *arguments, _data_producer=True)
+    return TaskRef(key)
 
 
 def original_of(array: da.Array) -> Any:
