@@ -13,6 +13,7 @@ RUNS = [
     "tables --only small-groups",
     "aligning",
     "traits --only wide",
+    "plink --only gaps",
     "sparse",
     "resuming",
     "scale",

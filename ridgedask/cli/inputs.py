@@ -109,13 +109,14 @@ class Opener:
         idle = ("options", "missing_chunks")
         return [flag_for(name) for name, value in vars(self).items() if value and name not in idle]
 
-    def array(self, location: str, **options: Any) -> Any:
+    def array(self, location: str | list[str], **options: Any) -> Any:
         return rd.open_array(location, storage_options=self.options, missing_chunks=self.missing_chunks, **options)
 
     def features_array(self, location: str) -> Any:
         markers = self.missing_value and numbers("--missing-value", self.missing_value)
         axes = {"sample_dim": _axis(self.sample_dim), "sum_axis": _axis(self.sum_axis)}
-        return self.array(location, transpose=self.transpose, missing_value=markers, **axes)
+        beds = re.split(r"(?<=\.bed),", location)
+        return self.array(beds if beds[1:] else location, transpose=self.transpose, missing_value=markers, **axes)
 
     def numbers_or_array(self, flag: str, text: str) -> Any:
         try:

@@ -202,7 +202,8 @@ def _chunked(budget: _Budget, count: int) -> tuple[Array, Array]:
     layout, axis = budget.layout, budget.work.axis
     even_run, line_bytes = math.ceil(layout.shape[axis] / count), layout.shape[1 - axis] * layout.itemsize
     if layout.access == "store":
-        even_run = max(budget.strip, min(even_run, PANEL_BYTES // line_bytes))
+        # A panel that is shorter than a slab would slow the product.
+        even_run = max(budget.strip, min(even_run, max(PANEL_BYTES // line_bytes, budget.slab)))
     elif layout.access == "graph":
         even_run = graph_run(layout, axis, even_run)
     elif layout.copy_bytes:

@@ -78,6 +78,8 @@ class Boxed(ABC):
     is_remote: bool = False
     # What decoding a chunk takes, in chunks.
     chunk_copies: int = 2
+    # Whether its values are decoded from small integers, though its dtype is wider.
+    were_bytes: bool = False
 
     @abstractmethod
     def visit(self, box: Box, take: Take, ahead: Box | None = None) -> None:

@@ -27,9 +27,9 @@ from ridgedask.units import quoted
 def align(*inputs: Any) -> tuple[Any, ...]:
     """The inputs as Dask arrays, on the samples that all of them have, in the order of the first.
 
-    IDs come from `open_table(..., id=)`, a pandas index, VCF Zarr's `sample_id`, AnnData's `obs_names` or an xarray
-    coordinate. They are read now, and take n log n time. The first input is never shuffled or copied, so put X
-    first. The fit's report says how many samples each input lost. None stays None.
+    IDs come from `open_table(..., id=)`, a pandas index, VCF Zarr's `sample_id`, PLINK's IID, AnnData's `obs_names`
+    or an xarray coordinate. They are read now, and take n log n time. The first input is never shuffled or copied, so
+    put X first. The fit's report says how many samples each input lost. None stays None.
     """
     given = {f"input {number} of align": each for number, each in enumerate(inputs) if each is not None}
     if not given:
@@ -66,7 +66,7 @@ def required_ids(role: str, samples: Samples | None) -> Ids:
     if not (samples and samples.ids and samples.has_ids):
         raise InputError(
             f"{role[0].upper()}{role[1:]} has no sample IDs. They come from open_table(..., id=NAME), a pandas index "
-            "that is no mere count, VCF Zarr's sample_id, AnnData's obs_names, or an xarray coordinate."
+            "that is no mere count, VCF Zarr's sample_id, PLINK's IID, AnnData's obs_names, or an xarray coordinate."
         )
     return samples.ids
 

@@ -20,6 +20,7 @@ from ridgedask.sources.arrays.flat import Held, is_narrow
 from ridgedask.sources.arrays.formats import from_file
 from ridgedask.sources.arrays.hdf5 import from_dataset, is_hdf5
 from ridgedask.sources.arrays.named import from_xarray, from_zarr, is_xarray
+from ridgedask.sources.arrays.plink import bed_named, genotypes_in
 from ridgedask.sources.arrays.variables import Variable, source_of
 from ridgedask.sources.base import MemorySource, Source, objects_as_numbers, unmasked
 from ridgedask.sources.dask.arrays import DaskSource, as_dask, with_known_sizes, with_room_for_gaps, wrapped_by
@@ -59,7 +60,8 @@ def open_array(
 ) -> da.Array:
     """Open a path, URL or array as a Dask array, which keeps its checks when it is sliced.
 
-    source: also a list of them, or a glob, to be joined by rows. The other arguments apply to each.
+    source: also a list of them, or a glob, to be joined by rows. The other arguments apply to each. PLINK's .bed
+        files are joined by variants instead.
     transpose: the data is stored as features x samples.
     rows: the samples to keep, as a slice, a mask or indices.
     storage_options: passed to fsspec, for a URL.
@@ -158,6 +160,8 @@ def _resolve(value: Any, request: Request, use: Use) -> Opened:
         return _as_it_is(table, request)
     if isinstance(value, str | os.PathLike) and (paths := matches(value, request.storage_options)) is not None:
         value = _Parts(paths)
+    if all(beds := [bed_named(each) for each in (value if isinstance(value, _Parts) else [value])]):
+        return source_of(genotypes_in(beds, request.storage_options), request, use)
     if isinstance(value, _Parts):
         return one_below_another(value, partial(_source, request), use)
     found = _found(value, request, use)

@@ -266,7 +266,7 @@ class Flattened(Source):
         self.name, self.is_local, self.is_vector = array.name, array.is_local, len(axes) == 1
         self.dtype = self._conversion.result_type(array.dtype, array.shape)
         (n, *shape), itemsize = (array.shape[axis] for axis in axes), self.dtype.itemsize
-        were_bytes = array.dtype.itemsize == 1 and not self._conversion.widens
+        were_bytes = array.were_bytes or (array.dtype.itemsize == 1 and not self._conversion.widens)
         were_bytes &= not {"scale_factor", "add_offset"} & {*self._conversion.encoding}
         if isinstance(array, Held):
             self.layout = replace(

@@ -33,6 +33,9 @@ NOT_READ = {
     "pth": _TORCH,
     "safetensors": "is a safetensors file. Load it yourself, and pass the tensor or save it with numpy.save",
     "mat": "is not a MATLAB file of version 7.3. Save it with -v7.3, or pass the array from scipy.io.loadmat",
+    "pgen": "is in PLINK 2's format. Write a .bed with: plink2 --pfile NAME --max-alleles 2 --make-bed --out NAME",
+    "ped": "is in PLINK's text format. Write a .bed with: plink --file NAME --make-bed --out NAME",
+    "bim": "only lists variants. Name the .bed beside it, or several as in chr*.bed",
 }
 
 

@@ -72,7 +72,8 @@ CALL_DIMS = ("variants", "samples", "ploidy")
 class Variable:
     """`dims` is empty if the axes have no names. `encoding` holds the CF attributes that are still to be applied.
 
-    `added` lists the coordinates that format version 1 did not read, and `names` are AnnData's.
+    `added` lists the coordinates that format version 1 did not read, and `names` are AnnData's. If the values are
+    counts of alleles, `swapping(mask)` gives the data with those variants counting their other allele.
     """
 
     data: Boxed | da.Array
@@ -85,6 +86,7 @@ class Variable:
     added: tuple[str, ...] = ()
     names: AxisNames | None = None
     validity: Validity = field(default_factory=Validity)
+    swapping: Callable[[Array], Boxed] | None = None
 
     @property
     def is_calls(self) -> bool:
@@ -153,6 +155,8 @@ def _with_alleles_of(like: Grid, variable: Variable, grid: Grid) -> Variable:
     coords = dict(variable.coords)
     for name, other in ((REFERENCE, COUNTED), (COUNTED, REFERENCE)):
         coords[name] = Coordinate(grid.dims, np.where(swapped, found.text(other), found.text(name)))
+    if variable.swapping:
+        return replace(variable, data=variable.swapping(swapped), coords=coords)
     data = with_swapped_alleles(variable.data, swapped, variable.dims.index("variants"))
     return replace(variable, data=data, coords=coords)
 
@@ -196,7 +200,9 @@ def source_of(variable: Variable, request: Request, use: Use) -> Source:
     if isinstance(like, Grid) and variable.dims and {variable.dims[axis] for axis in features} == set(like.dims):
         features = [variable.dims.index(dim) for dim in like.dims]
     axes, name = [first, *features], data.name if isinstance(data, Boxed) else "a Dask array"
-    if isinstance(like, Grid) and variable.is_calls and summed == variable.dims.index("ploidy"):
+    if isinstance(like, Grid) and (
+        variable.swapping or (variable.is_calls and summed == variable.dims.index("ploidy"))
+    ):
         variable = _with_alleles_of(like, variable, _grid(variable, axes))
         data = variable.data
     validity, widens = _validity(variable), is_narrow(data.dtype)

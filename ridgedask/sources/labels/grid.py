@@ -92,10 +92,10 @@ class Variants:
             (self.text(mine), other.text(theirs)[positions])
             for mine, theirs in zip((REFERENCE, COUNTED), order, strict=True)
         ]
-        agree = [
-            (np.strings.upper(mine) == np.strings.upper(theirs)) | _is_blank(mine) | _is_blank(theirs)
-            for mine, theirs in pairs
-        ]
+        upper = np.strings.upper(np.array(pairs))
+        # Letter case counts only where nothing else tells a variant's two alleles apart, as with D and d.
+        pairs = list(np.where((upper[0] == upper[1]).any(axis=0), np.array(pairs), upper))
+        agree = [(mine == theirs) | _is_blank(mine) | _is_blank(theirs) for mine, theirs in pairs]
         return np.asarray(agree[0] & agree[1])
 
     def swapped_in(self, other: "Variants") -> Array:

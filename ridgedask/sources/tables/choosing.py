@@ -15,7 +15,7 @@ from ridgedask.sources.labels.schema import FITTED_ON, Schema, target_among_feat
 from ridgedask.sources.paths import StorageOptions
 from ridgedask.sources.request import Use, needing_tables
 from ridgedask.sources.tables.base import Selected, Table
-from ridgedask.sources.tables.files import find_files, warn_of_lost_partitions
+from ridgedask.sources.tables.files import FAM, find_files, warn_of_lost_partitions
 from ridgedask.sources.tables.frames import ArrowTable, DaskTable, PandasTable
 from ridgedask.sources.tables.kinds import Categorical
 from ridgedask.sources.tables.numeric import is_arrow_frame, is_dask_frame, is_pandas, wanted_columns
@@ -42,7 +42,10 @@ def _stored(locations: Sequence[Any], storage_options: StorageOptions, read_opti
     if formats == {False}:
         with needing_tables("A CSV file"):
             from ridgedask.sources.tables.delimited import CsvTable
-        table: Table = CsvTable(files, name, read_options)
+            from ridgedask.sources.tables.fam import FamTable
+        table: Table = (FamTable if all(FAM.search(file.name) for file in files) else CsvTable)(
+            files, name, read_options
+        )
     elif read_options:
         raise InputError(f"read_options are for CSV files, but {name} is Parquet. Leave them out.")
     else:

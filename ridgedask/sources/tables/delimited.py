@@ -28,7 +28,7 @@ from ridgedask.sources.base import Origins
 from ridgedask.sources.dask.client import active_client
 from ridgedask.sources.failures import retried
 from ridgedask.sources.labels.pairing import Header, first_repeated
-from ridgedask.sources.tables.cells import NO_TEXT, Notation, parsed
+from ridgedask.sources.tables.cells import NO_TEXT, Notation, matches, parsed
 from ridgedask.sources.tables.dialect import ReadOptions, dialect_of
 from ridgedask.sources.tables.files import File, reading
 from ridgedask.sources.tables.parquet import ParquetTable, Piece
@@ -38,6 +38,8 @@ from ridgedask.units import quoted
 PIECE_BYTES, COLUMN_BYTES, LARGEST_PIECE_BYTES = 4 * 2**20, 2**13, 24 * 2**20
 # Up to this many bytes stay in memory and travel with the tasks, so that any cluster can read a small file.
 HELD_BYTES = 4 * 2**20
+# PLINK's missing phenotype.
+MINUS_NINE = r"^-9(\.0*)?$"
 UNSHARED = (
     " A large CSV file is read through a copy in Dask's temporary-directory. For a cluster, set that to a folder that "
     "the workers share, or save the table as Parquet."
@@ -98,6 +100,7 @@ class CsvTable(ParquetTable):
         self._digests: list[str] = []
         self._filled: set[str] = set()
         self._spelling: Header | None = None
+        self._with_minus_nine = ""
         self.notation = self._options.notation
         with reading(name):
             self._scratch = _Scratch()
@@ -120,6 +123,11 @@ class CsvTable(ParquetTable):
                 'give the number of lines above it, as in read_options={"skip": 2}.'
             )
         self.header = Header(names, name, "".join([*dict.fromkeys(self._notes)][:2]))
+        if self._with_minus_nine:
+            warn(
+                f"{self._with_minus_nine} holds -9, which is read as a number. If it marks a gap, as in PLINK, "
+                'pass read_options={"nullstr": "-9"}, spelt as it is in the file.'
+            )
         if self._warnings:
             warn(
                 self._warnings[0] + f" The like holds for {len(self._warnings) - 1:,} more." * (len(self._warnings) > 1)
@@ -169,6 +177,8 @@ class CsvTable(ParquetTable):
         enough = max(PIECE_BYTES, min(COLUMN_BYTES * len(names), LARGEST_PIECE_BYTES))
         for cells in batches:
             waiting.append(_by_column(cells, len(names), self._options.gaps))
+            if {"IID", "#IID"} & {*names} and matches(waiting[-1], MINUS_NINE).true_count:
+                self._with_minus_nine = file.name
             if sum(each.nbytes for each in waiting) >= enough:
                 first, waiting = first + self._write(file, first, _table(waiting, names)), []
         if waiting:

@@ -22,6 +22,7 @@ _PARQUET = re.compile(r"\.(parquet|parq|pq)(\.(gz|gzip|snappy|zstd))?$", re.IGNO
 _CSV = re.compile(r"\.(csv|tsv|txt)(\.(gz|bz2|xz|zip))?$", re.IGNORECASE)
 # Geneticists' tables. A folder of these is not one table, and .dat says too little.
 _OTHER_TEXT = re.compile(r"\.(pheno?|cov|covar|tab)(\.(gz|bz2|xz|zip))?$", re.IGNORECASE)
+FAM = re.compile(r"\.fam$")
 _ARROW = re.compile(r"\.(arrows?|feather|ipc)$", re.IGNORECASE)
 _OTHER_COMPRESSION = re.compile(r"\.(csv|tsv)\.(zstd?|lz4|br|gzip|bgz|snappy|deflate|7z)$", re.IGNORECASE)
 # Arrow's file, its stream, and the first Feather.
@@ -47,7 +48,7 @@ def reading(name: str, remedy: str = "") -> AbstractContextManager[None]:
 
 
 def _has_table_suffix(name: str) -> bool:
-    return any(suffix.search(name) for suffix in (_PARQUET, _CSV, _OTHER_TEXT, _ARROW))
+    return any(suffix.search(name) for suffix in (_PARQUET, _CSV, _OTHER_TEXT, FAM, _ARROW))
 
 
 def names_a_table(location: Location) -> bool:
