@@ -12,6 +12,7 @@ RUNS = [
     "tiles --only kernel linear nystrom",
     "tables --only small-groups",
     "aligning",
+    "reml",
     "traits --only wide",
     "plink --only gaps",
     "sparse",

@@ -22,6 +22,7 @@ from ridgedask.linalg.integers import NativeIntegerProduct
 from ridgedask.linalg.products import IntegerProduct
 from tests.support.gaps import complete, imputed
 from tests.support.kernels import dense_solve, kernel_values
+from tests.support.mixed import DenseModel
 from tests.support.reference import relative_error
 from tests.support.refits import qr_ridge
 from tests.support.sparse import write_group
@@ -73,6 +74,7 @@ CHOICES = {
     "penalised": ["evenly", "by factors"],
     "kernel": [None],
     "n_components": [None],
+    "uncertainty": [False],
 }
 
 
@@ -130,6 +132,10 @@ ROUTES = {
         | {"solver": ["auto", "cholesky"], "standardize": [False], "penalised": ["evenly"]},
         ("finely_cut",),
         cases=6,
+    ),
+    "uncertainty": Route(
+        lambda model, case: model.coef_std_.all(),
+        {"uncertainty": [True], "cv": ["plain"], "targets": KERNEL["targets"]},
     ),
     "kernel": Route(kernel_in("memory"), KERNEL, ("small_tiles",)),
     "kernel in tiles": Route(kernel_in("scratch"), KERNEL, ("tiled",), cases=6),
@@ -190,7 +196,7 @@ def estimator(case):
         options |= {"form": case.form, "solver": case.solver, "standardize": case.standardize}
         options |= {"penalty_factor": penalty_factor(case)}
     if case.cv == "plain":
-        return plain(ALPHAS[0], **options)
+        return plain(ALPHAS[0], **options | ({"uncertainty": True} if case.uncertainty else {}))
     # A classifier would stratify a number of folds.
     cv = KFold(case.cv) if case.cv and case.targets == "classes" else case.cv
     return search(ALPHAS, cv=cv, scoring="neg_mean_squared_error", **options)
@@ -290,5 +296,10 @@ def test_every_combination_matches_brute_force_or_is_refused(route, choices, req
         scores = [brute_force_score(case, x, y, weights, each, trains) for each in ALPHAS]
         np.testing.assert_allclose(model.cv_scores_, scores, rtol=1e-8)
         alpha = ALPHAS[np.argmax(scores)]
+    if case.uncertainty:
+        options = weights, penalty_factor(case), case.standardize, case.fit_intercept
+        dense = [DenseModel(imputed(x, weights), target, *options) for target in y.T]
+        expected = [each.deviations(alpha, each.widened(imputed(x, weights))) for each in dense]
+        np.testing.assert_allclose(np.asarray(model.predict(given[0], return_std=True)[1])[kept].T, expected, rtol=1e-7)
     everything = np.ones(len(x), bool)
     assert relative_error(found[kept].T, refit(case, x, y, weights, alpha, everything, everything).T) <= 1e-8

@@ -75,6 +75,7 @@ class Choice:
     groups: str | None
     scoring: str | None
     alpha_per_target: bool
+    uncertainty: bool = False
 
     def _refuse_idle_flags(self, kernel: KernelChoice) -> None:
         for name in ("shuffle", "forward"):
@@ -91,12 +92,18 @@ class Choice:
             raise InputError("--cv chooses alpha, so give the candidates with --alphas instead of --alpha.")
         if self.alpha == "auto":
             raise InputError("--alpha takes numbers. To have it chosen, give --cv instead, such as --cv 5.")
+        if self.uncertainty and (self.cv or self.classify or kernel.kernel):
+            raise InputError(
+                "--uncertainty cannot go with --cv, --classify or --kernel. --alpha reml chooses alpha for it."
+            )
         if self.balance_classes and not self.classify:
             raise InputError("--balance-classes needs --classify.")
         if self.alpha_per_target and self.classify:
             raise InputError("A classifier has one alpha for all its classes, so leave out --alpha-per-target.")
 
     def estimator(self, settings: dict[str, Any], kernel: KernelChoice) -> "Estimator":
+        from ridgedask.linalg.variances.criteria import CRITERIA
+
         self._refuse_idle_flags(kernel)
         settings = kernel.settings(settings, self.cv is not None, self.random_state or 0)
         if self.classify and kernel.kernel is not None:
@@ -105,7 +112,14 @@ class Choice:
         if self.balance_classes:
             settings = settings | {"class_weight": "balanced"}
         if self.cv is None:
-            values = [1.0] if self.alpha is None else numbers("--alpha", self.alpha)
+            values = (
+                [1.0]
+                if self.alpha is None
+                else [self.alpha]
+                if self.alpha in CRITERIA
+                else numbers("--alpha", self.alpha)
+            )
+            settings = settings | ({"uncertainty": True} if self.uncertainty else {})
             return (rd.RidgeClassifier if self.classify else plain)(values if values[1:] else values[0], **settings)
         if self.cv != "loo" and not self.cv.isdecimal():
             raise InputError(f"--cv takes a number of folds or loo, not {self.cv!r}.")
@@ -136,6 +150,7 @@ def fit(
         list[str] | None, typer.Option("--summary", metavar="S", help="Fit summaries instead of X and Y. Repeatable.")
     ] = None,
     alpha: flags.Alpha = None,
+    uncertainty: flags.Uncertainty = False,
     no_intercept: flags.NoIntercept = False,
     standardize: flags.Standardize = False,
     penalty_factor: flags.PenaltyFactor = None,
@@ -203,7 +218,7 @@ def fit(
     if penalty_factor is not None:
         settings["penalty_factor"] = opener.numbers_or_array("--penalty-factor", penalty_factor)
     search = cv, shuffle, forward, alphas, groups, scoring, alpha_per_target
-    choice = Choice(alpha, classify, balance_classes, random_state, *search)
+    choice = Choice(alpha, classify, balance_classes, random_state, *search, uncertainty=uncertainty)
     model = choice.estimator(settings, KernelChoice(kernel, gamma, gammas, degree, coef0, n_components))
 
     if summaries:

@@ -62,7 +62,11 @@ Categorical = Annotated[Texts, _table(metavar="A,B", help="Columns to one-hot en
 Where = Annotated[Texts, _table(metavar="COLUMN=VALUE", help="Use only the rows with this value. Repeatable.")]
 ReadOption = Annotated[Texts, _table(metavar="KEY=VALUE", help="For CSV, such as decimal_separator=, Repeatable.")]
 
-Alpha = Annotated[Text, _model(metavar="A[,B...]", help="The penalty, or one for each target.", show_default="1")]
+Alpha = Annotated[
+    Text,
+    _model(metavar="A[,B...]", help="The penalty, one for each target, or reml or gcv to choose it.", show_default="1"),
+]
+Uncertainty = Annotated[bool, _model("--uncertainty", help="Keep the deviations of coefficients and predictions.")]
 NoIntercept = Annotated[bool, _model("--no-intercept", help="Fit no intercept.")]
 Standardize = Annotated[bool, _model("--standardize", help="Penalise features in units of their deviation.")]
 PenaltyFactor = Annotated[

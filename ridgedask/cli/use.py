@@ -23,6 +23,10 @@ def predict(
     x: flags.Features,
     output: Output,
     scores: Annotated[bool, typer.Option("--scores", help="Write a classifier's decision values.")] = False,
+    std: Annotated[bool, typer.Option("--std", help="Write their standard deviations too.")] = False,
+    no_fixed_effects: Annotated[
+        bool, typer.Option("--no-fixed-effects", help="Leave out the intercept and the covariates: breeding values.")
+    ] = False,
     grid: flags.Grid = False,
     covariates: flags.Covariates = None,
     id_name: flags.IdName = None,
@@ -60,10 +64,16 @@ def predict(
     estimator = opener.model(model).set_params(memory_limit=memory_limit, progress=progress_for(quiet))
     if scores and not hasattr(estimator, "classes_"):
         raise InputError("--scores gives a classifier's decision values, but this model is a regression.")
+    if (std or no_fixed_effects) and not isinstance(estimator, rd.Ridge):
+        flag = "--std" if std else "--no-fixed-effects"
+        raise InputError(f"{flag} needs a model that was fitted without --cv, --classify and --kernel.")
     with connected(scheduler, scheduler_file, workers):
-        data = open_data(opener, x, None, estimator, needs_y=False)
-        with streamed(estimator, data.x, for_each_class if scores else None) as found:
-            destination.predictions(estimator, found, data.kept, scores)
+        reading = estimator._without_fixed_effects() if no_fixed_effects and covariates is None else estimator
+        data = open_data(opener, x, None, reading, needs_y=False)
+        estimator, rows_of_x = estimator._without_fixed_effects_for(data.x) if no_fixed_effects else (estimator, data.x)
+        finish = for_each_class if scores else None
+        with estimator._streamed_with_std(rows_of_x) if std else streamed(estimator, rows_of_x, finish) as found:
+            destination.predictions(estimator, found, data.kept, scores, std)
     facts, text = _written("predictions", found.shape, output)
     show(as_json, facts, None if quiet else text)
 

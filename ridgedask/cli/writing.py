@@ -25,7 +25,7 @@ from ridgedask.sources.tables.files import names_a_table
 from ridgedask.storage import outputs
 from ridgedask.storage.groups import Group, Variable, held, variable
 from ridgedask.storage.places import Place
-from ridgedask.storage.writers import CSV_CELLS, Output
+from ridgedask.storage.writers import CSV_CELLS, Cursor, Output
 
 # The commands' parameters that name an input, and those that may name a column or give numbers instead.
 INPUTS = ("model", "x", "y", "summaries", "scheduler_file")
@@ -95,6 +95,11 @@ def _computed(column: Any) -> Iterator[Array]:
     return (block.compute() for block in column.blocks.ravel())
 
 
+def _half(blocks: Iterable[tuple[slice, Array]], index: int) -> Iterator[Array]:
+    for _, block in blocks:
+        yield np.hsplit(block, 2)[index]
+
+
 def _blanked_blocks(estimator: Estimator) -> Iterator[Array]:
     first = 0
     for block in coefficient_blocks(estimator):
@@ -128,7 +133,10 @@ class Destination:
     def _write(self, output: Output | Group) -> None:
         outputs.write(self.location, self.overwrite, self.options, output)
 
-    def predictions(self, estimator: Estimator, found: Predictions, kept: dict[str, Any], are_decisions: bool) -> None:
+    def predictions(
+        self, estimator: Estimator, found: Predictions, kept: dict[str, Any], are_decisions: bool, has_std: bool = False
+    ) -> None:
+        """If it `has_std`, the second half of the columns holds the deviations of the first."""
         labels: dict[str, Iterable[Array]] = {name: _computed(column) for name, column in kept.items()}
         if self.form != "grid":
             names = (
@@ -136,13 +144,25 @@ class Destination:
             )
             values = found.blocks, found.shape, found.dtype
             prefix: Any = "decision" if are_decisions else "predicted"
-            return outputs.write_output(self.location, self.overwrite, *values, self.options, names, labels, prefix)
-        labelling = grids.of_predictions(estimator, found.samples, found.shape, kept)
+            return outputs.write_output(
+                self.location, self.overwrite, *values, self.options, names, labels, prefix, has_std
+            )
+        shape = (found.shape[0], *estimator.coef_.shape[:-1]) if has_std else found.shape
+        labelling = grids.of_predictions(estimator, found.samples, shape, kept)
         name = "decision" if are_decisions else labelling.name or "prediction"
         if name in (*kept, *(each for grid in labelling.grids for each in (*grid.dims, *grid.coords))):
             name = f"predicted_{name}"
         more = {own: variable(_sizes(labelling.rows), {}, object, blocks, {}) for own, blocks in labels.items()}
-        self._write(_group(replace(labelling, name=name), found.dtype, (block for _, block in found.blocks), more))
+        if not has_std:
+            return self._write(
+                _group(replace(labelling, name=name), found.dtype, (each for _, each in found.blocks), more)
+            )
+        # A file takes one variable after the other, so the blocks are computed for each.
+        first, second = (
+            _group(replace(labelling, name=own), float, _half(found.blocks, index), more)
+            for index, own in enumerate((name, f"std_{name}"))
+        )
+        self._write(replace(first, data=first.data | second.data))
 
     def per_target(self, estimator: Estimator, values: Array, name: str, marked: bool = False) -> None:
         if self.form == "grid":
@@ -152,10 +172,15 @@ class Destination:
 
     def coefficients(self, estimator: Estimator, intercept: Array | None) -> None:
         shape, blocks = estimator.coef_.shape[::-1], coefficient_blocks(estimator)
+        deviations = estimator._variances_.deviations if hasattr(estimator, "coef_std_") else None
         if self.form == "grid":
             labelling = grids.of_coefficients(estimator)
             group, targets = _group(labelling, float, _blanked_blocks(estimator), {}), labelling.columns
             more = {} if intercept is None else {"intercept": held(targets.dims, intercept.reshape(targets.shape), {})}
+            if deviations is not None:
+                stds = [blanked(estimator, deviations[:-1], slice(None))]
+                more |= {"std_intercept": held(targets.dims, deviations[-1].reshape(targets.shape), {})} if more else {}
+                more |= _group(replace(labelling, name="std_coef"), float, stds, {}).data
             return self._write(replace(group, data=group.data | more))
         if self.form == "array" and intercept is not None:
             raise InputError("A .npy file has no names, so it cannot have --intercept. Write a table, .nc or .zarr.")
@@ -163,6 +188,12 @@ class Destination:
         headings = [f"target_{each}" if each in labels else str(each) for each in target_headings(estimator)]
         if intercept is not None:
             shape, blocks = (shape[0] + 1, *shape[1:]), chain(blocks, [intercept[None]])
+        if deviations is not None and self.form == "table":
+            cursor, shape = Cursor([deviations]), (shape[0], 2 * len(headings))
+            blocks = (np.hstack([each, cursor.take(len(each))]) for each in blocks)
+            headings += [f"std_{each}" for each in target_headings(estimator)]
+            if len({*headings}) < len(headings):
+                raise InputError("A target has the name of another's deviations, std_<target>. Write a .nc or a .zarr.")
         self._write(Output(((slice(None), each) for each in blocks), shape, np.dtype(float), headings, labels, True))
 
     @staticmethod
@@ -188,7 +219,7 @@ def write_chosen(
     count, best = model._model().targets, getattr(model, "best_score_", None)
     if locations["score"] is not None and (best is None or np.size(best) != count):
         raise InputError("--scores needs a model that was fitted with --cv and --alpha-per-target.")
-    for name, values in {"score": best, "alpha": model.alpha_ if best is not None else model.alpha}.items():
+    for name, values in {"score": best, "alpha": getattr(model, "alpha_", getattr(model, "alpha", None))}.items():
         if (location := locations[name]) is not None:
             destination = Destination(location, overwrite, options, grid=True)
             destination.per_target(model, np.broadcast_to(np.asarray(values, float), count), name, marked=True)

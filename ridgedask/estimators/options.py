@@ -9,6 +9,7 @@ import numpy as np
 from dask.utils import parse_bytes
 
 from ridgedask.errors import InputError
+from ridgedask.linalg.variances.criteria import CRITERIA
 from ridgedask.model import Array
 from ridgedask.sources.factors import in_order_of
 from ridgedask.sources.labels.schema import Schema
@@ -73,6 +74,10 @@ def non_negative(name: str, value: Any) -> Array:
 def alpha_per_target(alpha: Any, targets: int, schema: Schema | None = None) -> Array:
     if isinstance(alpha, str) and alpha == "auto":
         raise InputError('alpha must be a number. To have it chosen, use RidgeCV("auto") or another CV estimator.')
+    if isinstance(alpha, str) and alpha in CRITERIA:
+        raise InputError(
+            f'alpha="{alpha}" is only for linear regression. Give a number, or choose by cross-validation.'
+        )
     alphas = non_negative("alpha", in_order_of(schema, alpha, "alpha"))
     if alphas.size not in (1, targets):
         raise InputError(f"alpha has {alphas.size:,} values, but y has {targets:,} targets. Give one, or one for each.")

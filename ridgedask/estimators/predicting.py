@@ -1,6 +1,6 @@
 """A fitted estimator's predictions: at once, lazily, or as a stream."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -30,7 +30,7 @@ Finish = Callable[[Array], Array]
 class Predictions:
     shape: tuple[int, ...]
     dtype: Any
-    blocks: Iterator[tuple[slice, Array]]
+    blocks: Iterable[tuple[slice, Array]]
     samples: Samples | None
 
 

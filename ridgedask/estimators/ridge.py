@@ -4,24 +4,30 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from ridgedask.errors import InputError, InputTypeError, RidgeDaskWarning
+from ridgedask.errors import InputError, InputTypeError, RidgeDaskWarning, warn
 from ridgedask.estimators.linear import LinearEstimator, Regressor
-from ridgedask.estimators.options import MISSING, alpha_per_target, memory_bytes, one_of
+from ridgedask.estimators.options import MISSING, memory_bytes, one_of
 from ridgedask.estimators.running import Outcome, effort_of
 from ridgedask.estimators.search import SEARCH_ATTRIBUTES, Searcher
 from ridgedask.estimators.summary import Summary, kind_for, read_summary
+from ridgedask.estimators.variances import MixedModel, variance_warnings
 from ridgedask.graphs.executors import Threads
 from ridgedask.graphs.runner import Runner
 from ridgedask.linalg.missing import without_masks
 from ridgedask.linalg.moments import Moments
 from ridgedask.methods.base import Fit
 from ridgedask.methods.summaries import plan_summary_solve
+from ridgedask.methods.variances.deviations import with_deviations
 from ridgedask.reporting.plan import Plan, describe_schedule
 from ridgedask.reporting.report import Effort
 from ridgedask.sources.dataset import ALL_ZERO, Dataset, open_dataset
 from ridgedask.sources.labels.schema import Schemas
 
-SOLVED = ("coef_", "intercept_", "form_", "solver_", "report_", "missing_", "feature_means_")
+SOLVED = ("coef_", "_variances_", "intercept_", "form_", "solver_", "report_", "missing_", "feature_means_")
+UNCOUNTED = (
+    "This summary was made before ridgedask counted the rows of zero weight, so the variances assume that it has none. "
+    "If it has, summarise the data again."
+)
 
 
 @dataclass(frozen=True)
@@ -33,12 +39,13 @@ class History:
     notes: list[str]
 
 
-class Ridge(Regressor, LinearEstimator):
+class Ridge(Regressor, MixedModel):
     """Minimises sum_i s_i (x_i.w + b - y_i)^2 + alpha |w|^2 exactly, on data of any size.
 
     Parameters
     ----------
     alpha : a number >= 0, or one for each target. At 0 the fit is the minimum-norm least-squares one.
+        "reml" or "gcv" chooses each target's by restricted maximum likelihood or generalised cross-validation.
     fit_intercept : whether to fit b, which is not penalised.
     solver : "auto" takes further passes when its error estimate calls for them. "cholesky", "qr" and
         "svd" never switch.
@@ -47,6 +54,7 @@ class Ridge(Regressor, LinearEstimator):
     form : "primal" (a p x p system, one pass), "dual" (n x n, two passes), or "auto".
     missing : what NaN does. "raise" is an error, and "drop" leaves out its row. "mean" imputes a feature's
         mean, but never y: each target is fitted on the rows that have it. Under both, columns of NaN are set aside.
+    uncertainty : keep what `coef_std_`, `intercept_std_` and `predict(X, return_std=True)` need.
     memory_limit : the working memory of each process, in bytes or as text such as "2GiB".
     progress : "auto" shows a bar for long work in a terminal or notebook; or True, or False.
 
@@ -54,6 +62,9 @@ class Ridge(Regressor, LinearEstimator):
     ----------
     coef_ : (p,), or (t, p) for several targets. A lazy Dask array if it outgrows the limit in a dual fit.
     intercept_ : a number, or (t,).
+    alpha_ : with "reml" or "gcv", the alpha that was chosen: a number, or (t,).
+    coef_std_, intercept_std_ : with `uncertainty`, their posterior standard deviations.
+    statistics_ : with either, `edf`, `residual_variance`, `coef_variance`, `heritability`, `log_likelihood`, `gcv`.
     form_, solver_ : the form and the solver that gave the model.
     missing_, feature_means_ : unless missing="raise", the rule that `predict` follows, and the means (p,).
     plan_, report_ : what was planned, and what was done.
@@ -71,8 +82,10 @@ class Ridge(Regressor, LinearEstimator):
         missing: str = "raise",
         memory_limit: int | str | None = None,
         progress: bool | str = "auto",
+        uncertainty: bool = False,
     ) -> None:
         self.alpha = alpha
+        self.uncertainty = uncertainty
         self.fit_intercept = fit_intercept
         self.solver = solver
         self.standardize = standardize
@@ -95,11 +108,13 @@ class Ridge(Regressor, LinearEstimator):
         return self._fit(X, y, sample_weight, checkpoint)
 
     def _describe(self, outcome: Outcome, runner: Runner) -> tuple[dict[str, Any], list[RidgeDaskWarning]]:
-        if outcome.fit.summary is None:
-            return {}, []
-        data = outcome.problem.data
-        summary = Summary(outcome.fit.summary, data.y.is_vector, data.schemas)
-        return {"_history": History(summary, effort_of(runner), runner.log.messages())}, []
+        data, found = outcome.problem.data, outcome.fit.variances
+        found = found and with_deviations(found, data.x.shape[1], (data, outcome.problem.spec, runner))
+        attributes: dict[str, Any] = {"_variances_": found}
+        if outcome.fit.summary is not None:
+            summary = Summary(outcome.fit.summary, data.y.is_vector, data.schemas)
+            attributes["_history"] = History(summary, effort_of(runner), runner.log.messages())
+        return attributes, variance_warnings(found, data.y.schema)
 
     def fit_summary(self, summary: Summary) -> Self:
         """Fit from `summarize`'s result, without the data, and under its rule for gaps. Costs p³ / 3 flops."""
@@ -167,7 +182,7 @@ class Ridge(Regressor, LinearEstimator):
                 f'solver="{self.solver}" needs a summary of kind "qr", but this one holds XᵀX. Summarise the data '
                 'with solver="qr", or use solver="auto".'
             )
-        spec = replace(self._spec(features, schemas[0]), alphas=alpha_per_target(self.alpha, targets, schemas[1]))
+        spec = replace(self._spec(features, schemas[0]), alphas=self._alphas(targets, schemas[1]))
         return plan_summary_solve(Threads(memory_bytes(self.memory_limit)).resources, features, spec, kind)
 
     @staticmethod
@@ -178,12 +193,18 @@ class Ridge(Regressor, LinearEstimator):
 
     def _adopt_history(self, fit: Fit) -> None:
         summary, effort, notes = self._history.summary, self._history.effort, self._history.notes
+        self._variances_, warnings = fit.variances, variance_warnings(fit.variances, summary._schemas[1])
+        if fit.variances and summary._moments.positive_rows is None:
+            warnings.append(RidgeDaskWarning(UNCOUNTED))
+        notes = notes + [str(each) for each in warnings]
         self._adopt(fit, "primal", summary.n_samples, summary._gaps, summary._y_is_vector, effort, notes)
+        for each in warnings:
+            warn(str(each), type(each))
 
     def __getattr__(self, name: str) -> Any:
         unsolved = vars(self).get("_unsolved_")
         if name not in SOLVED or unsolved is None or (name in SOLVED[-2:] and not self._history.summary._gaps):
-            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+            return object.__getattribute__(self, name)  # It raises, with a property's own reason if that has one.
         # `_unsolved_` stays, since another thread may be on its way here. The attributes now set hide it.
         self._adopt_history(self._solved(self._history, unsolved))
         return object.__getattribute__(self, name)

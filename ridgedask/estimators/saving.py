@@ -3,6 +3,7 @@
 import numbers
 from collections.abc import Generator
 from contextlib import ExitStack, closing
+from dataclasses import fields
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -14,9 +15,12 @@ from ridgedask.estimators.options import RUN_OPTIONS, memory_bytes, penalty_fact
 from ridgedask.estimators.running import running
 from ridgedask.graphs.executors import Threads
 from ridgedask.graphs.passes import as_it_is
+from ridgedask.linalg.variances.posterior import Posterior
+from ridgedask.methods.variances.results import Variances
 from ridgedask.model import Array, ColumnSet
 from ridgedask.reporting.plan import Plan
 from ridgedask.reporting.report import Report
+from ridgedask.sources.dask.arrays import as_dask
 from ridgedask.sources.factors import in_order_of
 from ridgedask.sources.labels.features import NAMES, packed_schemas, unpacked_schemas
 from ridgedask.sources.labels.schema import refuse_unknown
@@ -82,6 +86,26 @@ def save_estimator(estimator: "Estimator", path: Location, overwrite: bool, stor
         write_record(record, path, overwrite, storage_options)
 
 
+def _packed_variances(found: Variances, arrays: dict[str, Any]) -> dict[str, Any]:
+    """The figures are an array, since JSON has neither NaN nor infinity."""
+    arrays["figures"] = found.figures
+    arrays |= {} if found.deviations is None else {"deviations": found.deviations}
+    arrays |= {"training": as_dask(found.training)} if found.training else {}
+    for index, posterior in enumerate(found.posteriors):
+        arrays |= {f"posterior{index}-{name}": values for name, values in vars(posterior).items()}
+    return {"criterion": found.criterion, "posteriors": len(found.posteriors)}
+
+
+def _unpacked_variances(packed: dict[str, Any], arrays: dict[str, Any]) -> Variances:
+    refuse_unknown(packed, ("criterion", "posteriors"))
+    posteriors = tuple(
+        Posterior(*(arrays[f"posterior{index}-{each.name}"] for each in fields(Posterior)))
+        for index in range(packed["posteriors"])
+    )
+    training = open_source(arrays["training"], "The training X") if "training" in arrays else None
+    return Variances(packed["criterion"], arrays["figures"], posteriors, arrays.get("deviations"), training)
+
+
 def _record_of(estimator: "Estimator") -> Record:
     arrays: dict[str, Any] = {}
     parameters = {name: each for name, each in estimator._saved_parameters().items() if name not in RUN_OPTIONS}
@@ -106,17 +130,22 @@ def _record_of(estimator: "Estimator") -> Record:
         "plan": estimator.plan_ and estimator.plan_.to_dict(),
         "report": report.to_dict(),
     }
+    if found := getattr(estimator, "_variances_", None):
+        values["variances"] = _packed_variances(found, arrays)
     return Record("model", values | packed_schemas(estimator._schemas, arrays), arrays)
 
 
 def restore(kind: type["Estimator"], record: Record) -> "Estimator":
     """Raises TypeError or LookupError for a key that it does not know, which might have changed the predictions."""
     values = record.values
-    refuse_unknown(values, ("estimator", "written_by", "parameters", "attributes", "plan", "report", *NAMES))
+    known = "estimator", "written_by", "parameters", "attributes", "plan", "report", "variances"
+    refuse_unknown(values, (*known, *NAMES))
     refuse_unknown(values["attributes"], kind._saved)
     estimator = kind(**{name: _unpacked(value, record.arrays) for name, value in values["parameters"].items()})
     for name, value in values["attributes"].items():
         setattr(estimator, name, _unpacked(value, record.arrays))
+    if "variances" in values:
+        estimator._variances_ = _unpacked_variances(values["variances"], record.arrays)
     estimator.plan_ = values["plan"] and Plan.from_dict(values["plan"])
     estimator.report_ = Report.from_dict(values["report"])
     if "constant_columns" in record.arrays:

@@ -1,6 +1,6 @@
 """Read the data once, and solve as often as you like."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -113,6 +113,7 @@ class Summary:
             values["gaps"] = {"missing": gaps.missing, "rows": gaps.rows}
             observed = np.stack([gaps.observed.weight, gaps.observed.mean.shift, gaps.observed.mean.remainder])
             arrays |= {"x_gaps": gaps.in_features, "y_gaps": gaps.in_targets, "x_observed": observed}
+        values |= {} if moments.positive_rows is None else {"positive_rows": moments.positive_rows}
         values |= {"y_is_vector": self._y_is_vector, "written_by": ridgedask.__version__}
         values |= packed_schemas(self._schemas, arrays)
         record = Record("summary", values, arrays)
@@ -135,11 +136,12 @@ class Summary:
 
 def summary_from(record: Record) -> Summary:
     values, arrays = record.values, record.arrays
-    refuse_unknown(values, ("kind", "n_samples", "total_weight", "y_is_vector", "gaps", "written_by", *NAMES))
+    known = "kind", "n_samples", "positive_rows", "total_weight", "y_is_vector", "gaps", "written_by"
+    refuse_unknown(values, (*known, *NAMES))
     means = Mean(*arrays["x_mean"]), Mean(*arrays["y_mean"])
     kind = {"gram": GramMoments, "qr": QRMoments}[values["kind"]]
     moments = kind(values["n_samples"], values["total_weight"], *means, arrays["xx"], arrays["xy"], arrays["yy"])
-    gaps = None
+    moments, gaps = replace(moments, positive_rows=values.get("positive_rows")), None
     if found := values.get("gaps"):
         observed = Observed(arrays["x_observed"][0], Mean(*arrays["x_observed"][1:]))
         gaps = Gaps(found["missing"], found["rows"], arrays["x_gaps"], arrays["y_gaps"], observed)

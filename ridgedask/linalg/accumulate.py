@@ -42,6 +42,10 @@ def runs_down_columns(block: Array) -> bool:
     return abs(block.strides[0]) < abs(block.strides[1])
 
 
+def _positive_rows(y: Array, weights: Array | None) -> int:
+    return len(y) if weights is None else int(np.count_nonzero(weights))
+
+
 class GramAccumulator:
     """Products of Z = √s [X - shift | 1 | y - shift], whose column of ones gives the sums.
 
@@ -52,7 +56,7 @@ class GramAccumulator:
         self, features: int, targets: int, buffer: SlabBuffer, gram: bool, product: type[SymmetricProduct]
     ) -> None:
         self._features, self._buffer = features, buffer
-        self._rows, self._weight, self._weight_at_shift = 0, 0.0, 0.0
+        self._rows, self._positive, self._weight, self._weight_at_shift = 0, 0, 0.0, 0.0
         width = features + 1 + targets
         self._shift = np.zeros(width)
         is_fused = gram and product.is_direct and targets <= FUSED_TARGETS
@@ -79,6 +83,7 @@ class GramAccumulator:
                 slab *= np.sqrt(weights)[:, None]
             self._multiply(slab, 1.0)
         self._rows += len(x)
+        self._positive += _positive_rows(y, weights)
         self._weight += weight
 
     def _joined(self, x: Array, y: Array) -> Array:
@@ -126,14 +131,16 @@ class GramAccumulator:
         total = self._product.result()
         yy = self._yy if self._fused is None else total.diagonal()[ones + 1 :].copy()
         moments = blas.mirror(self._xx), self._cross[:-1, 1:], yy
-        return GramMoments(self._rows, self._weight, mean[:ones], mean[ones + 1 :], *moments)
+        return GramMoments(
+            self._rows, self._weight, mean[:ones], mean[ones + 1 :], *moments, positive_rows=self._positive
+        )
 
 
 class QRAccumulator:
     """A triangular factor, updated with each centred slab and the one row that joins the two means."""
 
     def __init__(self, features: int, targets: int, buffer: SlabBuffer) -> None:
-        self._buffer, self._rows, self._weight = buffer, 0, 0.0
+        self._buffer, self._rows, self._positive, self._weight = buffer, 0, 0, 0.0
         self._x_mean, self._y_mean = Mean.zero(features), Mean.zero(targets)
         self._upper = np.zeros((features, features), order="F")
         self._rotated = np.zeros((features, targets), order="F")
@@ -155,6 +162,7 @@ class QRAccumulator:
         self._x_mean = self._x_mean.blend(self._weight, x_mean, weight)
         self._y_mean = self._y_mean.blend(self._weight, y_mean, weight)
         self._rows += len(x)
+        self._positive += _positive_rows(y, weights)
         self._weight += weight
 
     def is_finite(self) -> bool:
@@ -162,7 +170,7 @@ class QRAccumulator:
 
     def result(self) -> QRMoments:
         moments = self._upper, self._rotated, self._unexplained
-        return QRMoments(self._rows, self._weight, self._x_mean, self._y_mean, *moments)
+        return QRMoments(self._rows, self._weight, self._x_mean, self._y_mean, *moments, positive_rows=self._positive)
 
 
 def _mean_of(x: Sparse, weights: Array, strips: list[slice]) -> Mean:
@@ -182,7 +190,7 @@ class SparseGramAccumulator:
     """
 
     def __init__(self, features: int, targets: int, gram: bool = True) -> None:
-        self._rows, self._weight = 0, 0.0
+        self._rows, self._positive, self._weight = 0, 0, 0.0
         self._x_mean, self._y_mean = Mean.zero(features), Mean.zero(targets)
         self._xx = np.zeros((features, features) if gram else (0, 0), order="F")
         self._xy, self._yy = np.zeros((features, targets), order="F"), np.zeros(targets)
@@ -192,6 +200,7 @@ class SparseGramAccumulator:
     def add(self, x: Sparse, y: Array, weights: Array | None) -> None:
         """Add CSR x (m, p) and y (m, t). Costs a product for each pair of non-zeros in a row."""
         self._rows += len(y)
+        self._positive += _positive_rows(y, weights)
         is_weighted, weights = weights is not None, np.ones(len(y)) if weights is None else weights
         if not (weight := float(weights.sum())):
             return
@@ -267,7 +276,8 @@ class SparseGramAccumulator:
         for span in blas.spans(len(xx) * self._uses_upper, 64):
             xx[span, span] += np.triu(xx[span, span], 1).T
             xx[span.stop :, span] += xx[span, span.stop :].T
-        return GramMoments(self._rows, self._weight, self._x_mean, self._y_mean, blas.mirror(xx), self._xy, self._yy)
+        moments = blas.mirror(xx), self._xy, self._yy
+        return GramMoments(self._rows, self._weight, self._x_mean, self._y_mean, *moments, positive_rows=self._positive)
 
 
 class IntegerGramAccumulator(SparseGramAccumulator):
@@ -276,6 +286,7 @@ class IntegerGramAccumulator(SparseGramAccumulator):
     def add(self, x: Array, y: Array, weights: Array | None) -> None:
         """Add x (m, p) and y (m, t). Only unweighted small integers are spared a float64 copy."""
         self._rows += len(y)
+        self._positive += _positive_rows(y, weights)
         whole = small_integers(x) if weights is None else None
         weights = np.ones(len(y)) if weights is None else weights
         if not (weight := float(weights.sum())):

@@ -58,6 +58,13 @@ def _call(name: str, *arguments: Array | bytes | float) -> None:
     _routine(name, len(pointers))(*pointers)
 
 
+def call_lapack(name: str, *arguments: Array | bytes | float) -> None:
+    """The same for a routine that reports its failure in a last argument."""
+    _call(name, *arguments, info := np.zeros(1, dtype=_integer()))
+    if info[0]:
+        raise np.linalg.LinAlgError(f"LAPACK's {name} failed with the code {info[0]}.")
+
+
 def _is_column_major(matrix: Array) -> bool:
     rows, columns = matrix.shape
     size = matrix.itemsize
@@ -88,6 +95,11 @@ def add_product(total: Array, left: Array, right: Array, factor: float = 1.0) ->
     """total (m, n) += factor * left (m, k) @ right (k, n)."""
     (left_flag, a), (right_flag, b) = _operand(left), _operand(right)
     _call(_typed("gemm", total), left_flag, right_flag, *total.shape, left.shape[1], float(factor), a, b, 1.0, total)
+
+
+def add_symmetric_product(total: Array, lower: Array, right: Array) -> None:
+    """total (m, n) += A @ right (m, n), for the symmetric A (m, m) with this lower triangle."""
+    _call("dsymm", b"L", b"L", *total.shape, 1.0, lower, right, 1.0, total)
 
 
 def add_gram(total: Array, rows: Array, factor: float = 1.0) -> None:

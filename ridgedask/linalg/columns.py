@@ -68,7 +68,7 @@ class ScaledColumns:
     offsets: Array | None = None
 
 
-def _scaled_dense(x: Array, columns: Array, view: ColumnView, buffer: SlabBuffer) -> ScaledColumns:
+def scaled_dense(x: Array, columns: Array, view: ColumnView, buffer: SlabBuffer) -> ScaledColumns:
     """Centre and scale these sorted columns of X, given whole as x (n, c)."""
     z = buffer.take_like(x)
     mean = centre(x, view.weights, z)
@@ -145,7 +145,7 @@ def _scaled_groups(
         in_integers &= view.weights[view.weights > 0].min() > 1e-250 * view.weights.max()
         # The plan has room for integers in place of the float64 slab, but not beside it.
         whole = small_integers(x) if in_integers and buffer.is_empty else None
-        yield _scaled_dense(x, columns, view, buffer) if whole is None else _scaled_integers(whole, columns, view)
+        yield scaled_dense(x, columns, view, buffer) if whole is None else _scaled_integers(whole, columns, view)
         return
     lines: Sparse = x.T
     # The dense slabs also find the values whose squares underflow.
@@ -153,7 +153,7 @@ def _scaled_groups(
     is_dense = crowded_columns(x, view.weights) | np.isin(columns, view.block) | ((sizes > 0) & (sizes < 1e-140))
     dense, thin = np.flatnonzero(is_dense), np.flatnonzero(~is_dense)
     for group in dense_spans(x, len(dense), x.shape[0]):
-        yield _scaled_dense(lines[dense[group]].toarray().T, columns[dense[group]], view, buffer)
+        yield scaled_dense(lines[dense[group]].toarray().T, columns[dense[group]], view, buffer)
     if len(thin):
         yield _scaled_sparse(lines[thin] if len(dense) else lines, columns[thin], view)
 

@@ -1,7 +1,7 @@
 """Means that keep their digits at any offset, and summaries of rows, which merge and are never subtracted."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
 
 import numpy as np
@@ -94,6 +94,7 @@ class Moments(ABC):
     """Total weight, means and centred second moments of X (n, p) and y (n, t).
 
     xx is (p, p), xy is (p, t) and yy is (t,). What they hold depends on the kind.
+    `positive_rows` of the `rows` have a positive weight. It is None where they were not counted.
     """
 
     kind: ClassVar[str]
@@ -104,6 +105,11 @@ class Moments(ABC):
     xx: Array
     xy: Array
     yy: Array
+    positive_rows: int | None = field(default=None, kw_only=True)
+
+    @property
+    def counted_rows(self) -> int:
+        return self.rows if self.positive_rows is None else self.positive_rows
 
     def __add__(self, other: Self) -> Self:
         """The summary of both sets of rows, by the pairwise update."""
@@ -112,12 +118,14 @@ class Moments(ABC):
         weight = self.weight + other.weight
         root = np.sqrt(self.weight / weight * other.weight)
         gaps = root * (other.x_mean - self.x_mean), root * (other.y_mean - self.y_mean)
+        is_counted = self.positive_rows is not None and other.positive_rows is not None
         return type(self)(
             self.rows + other.rows,
             weight,
             self.x_mean.blend(self.weight, other.x_mean, other.weight),
             self.y_mean.blend(self.weight, other.y_mean, other.weight),
             *self._joined(other, *gaps),
+            positive_rows=self.counted_rows + other.counted_rows if is_counted else None,
         )
 
     def of_targets(self, targets: Array | slice) -> Self:

@@ -17,6 +17,7 @@ from ridgedask.linalg.moments import Moments
 from ridgedask.linalg.scores import Scoring
 from ridgedask.linalg.validation.grid import AUTO_ALPHAS, AUTO_EIGENBASES, TILED_ALPHAS, most_eigenbases
 from ridgedask.linalg.validation.selection import Scoreboard
+from ridgedask.methods.variances.results import Variances
 from ridgedask.model import Array, Diagnostics, LinearModel, Objective
 from ridgedask.planning.layout import Resources, between
 from ridgedask.planning.passes import Planner
@@ -58,6 +59,11 @@ class FitSpec:
     kernels: tuple[Kernel, ...] = ()
     landmarks: Array | None = None
     has_gap_rule: bool = False
+    # "reml" or "gcv", if that is to choose the alphas, which are then NaN.
+    criterion: str | None = None
+    uncertainty: bool = False
+    # How many sets of rows the whole fit has, each of which keeps a posterior until the end.
+    parts: int = 1
     row_sets: int = 1
 
     @property
@@ -66,7 +72,12 @@ class FitSpec:
 
     @property
     def distinct_alphas(self) -> int:
-        return len(np.unique(self.alphas))
+        return len(self.alphas if self.criterion else np.unique(self.alphas))
+
+    @property
+    def variance_option(self) -> str | None:
+        """The option that asks for variance components, as a message names it."""
+        return f'alpha="{self.criterion}"' if self.criterion else "uncertainty=True" if self.uncertainty else None
 
     @property
     def unpenalised(self) -> int:
@@ -144,6 +155,7 @@ class Fit:
     diagnostics: Diagnostics
     summary: Moments | None = None
     form: str | None = field(default=None, kw_only=True)
+    variances: Variances | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True, kw_only=True)

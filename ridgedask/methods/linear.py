@@ -3,11 +3,14 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from ridgedask.errors import MemoryLimitError
 from ridgedask.methods.base import Fit, FitSpec, Job, Method, Scored, SearchJob, SearchSpec
 from ridgedask.methods.dual import Dual
 from ridgedask.methods.primal import Primal
+from ridgedask.methods.variances.dual import DualWithVariances
+from ridgedask.methods.variances.primal import PrimalWithVariances
 from ridgedask.model import Array
 from ridgedask.planning.layout import USABLE
 from ridgedask.planning.passes import Planner
@@ -23,6 +26,10 @@ SURELY_DUAL = 1.5
 LAZY_SHARE = 0.5
 
 FORMS: dict[str, Callable[..., Method]] = {"primal": Primal, "dual": Dual}
+
+
+def _forms(spec: FitSpec) -> dict[str, Callable[..., Any]]:
+    return {"primal": PrimalWithVariances, "dual": DualWithVariances} if spec.variance_option else FORMS
 
 
 def _search_flops(spec: SearchSpec, n: int, p: int, t: int) -> tuple[float, float]:
@@ -61,7 +68,7 @@ class Linear:
         return planned(partial(choose_form, spec), planner)
 
     def fit(self, job: Job, alphas: Array) -> Fit:
-        return FORMS[job.schedule.form]().fit(job, alphas)
+        return _forms(job.spec)[job.schedule.form]().fit(job, alphas)
 
     def held_out(self, job: SearchJob) -> Iterator[Scored]:
         return FORMS[job.schedule.form]().held_out(job)
@@ -102,7 +109,7 @@ def _first_that_fits(spec: FitSpec, planner: Planner) -> Schedule:
         try:
             if is_tiled and spec.is_orthogonal:
                 raise MemoryLimitError(f'solver="{spec.solver}" has no tiled form, but "auto" and "cholesky" have.')
-            return replace(FORMS[chosen](is_tiled).plan(within, spec), reason=why)
+            return replace(_forms(spec)[chosen](is_tiled).plan(within, spec), reason=why)
         except MemoryLimitError as refused:
             if chosen == form:
                 (refusals[is_tiled],) = refused.args

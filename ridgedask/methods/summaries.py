@@ -16,6 +16,8 @@ from ridgedask.methods.missing.census import plan_census
 from ridgedask.methods.missing.parts import Rule, complete_data
 from ridgedask.methods.primal.passes import RowPasses, plan_summaries
 from ridgedask.methods.primal.solver import PrimalSolver
+from ridgedask.methods.variances.deviations import with_deviations
+from ridgedask.methods.variances.primal import VarianceSolver, with_room_for_variances
 from ridgedask.planning.layout import Layout, Resources, regular_edges
 from ridgedask.planning.passes import Planner
 from ridgedask.planning.schedule import Schedule, Step
@@ -73,6 +75,7 @@ def plan_summary_solve(resources: Resources, features: int, spec: FitSpec, kind:
     """The solve, for when it is needed. Raises MemoryLimitError now if it would not fit."""
     targets = len(spec.alphas)
     planner = Planner(Layout.in_memory((0, features), 8), Layout.in_memory((0, targets), 8), (), resources)
+    planner = with_room_for_variances(planner, spec, targets)[0] if spec.variance_option else planner
     is_orthogonal = kind == "qr" or spec.is_orthogonal
     return partial(
         _solve, spec, planner, planner.client_solve(features, targets, is_orthogonal, spec.distinct_alphas)[1]
@@ -80,4 +83,8 @@ def plan_summary_solve(resources: Resources, features: int, spec: FitSpec, kind:
 
 
 def _solve(spec: FitSpec, planner: Planner, share_factors: bool, moments: Moments) -> Fit:
-    return PrimalSolver(spec, planner, share_factors).solve(moments, spec.alphas, None)
+    if not spec.variance_option:
+        return PrimalSolver(spec, planner, share_factors).solve(moments, spec.alphas, None)
+    solver = VarianceSolver(spec, planner, share_factors)
+    fit = solver.solve(moments, spec.alphas, None)
+    return replace(fit, variances=with_deviations(solver.variances(), len(moments.xy)))

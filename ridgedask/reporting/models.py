@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ridgedask.reporting.sheet import Rows, as_text, listed
+from ridgedask.reporting.statistics import variance_tables
 from ridgedask.units import counted
 
 if TYPE_CHECKING:
@@ -20,7 +21,8 @@ def _values(values: Any) -> str:
     values = np.ravel(values)
     if len(values) <= 6:
         return ", ".join(f"{each:.6g}" for each in values)
-    return f"{len(values):,} values from {values.min():.6g} to {values.max():.6g}, median {np.median(values):.6g}"
+    least, median, most = np.nanpercentile(values, [0, 50, 100])
+    return f"{len(values):,} values from {least:.6g} to {most:.6g}, median {median:.6g}"
 
 
 def _alpha(model: "Estimator") -> Any:
@@ -88,11 +90,13 @@ def model_as_dict(model: "Estimator") -> dict[str, Any]:
         **_kernel_facts(model),
         "intercept": model.intercept_,
     }
-    for name in ("classes", "scoring", "best_score", "alphas", "cv_scores", "gammas", "grid_scores"):
+    for name in ("classes", "scoring", "best_score", "alphas", "cv_scores", "gammas", "grid_scores", "intercept_std"):
         if hasattr(model, f"{name}_"):
             facts[name] = getattr(model, f"{name}_")
     plain = {name: _plain(value) for name, value in facts.items()}
     plain |= {key: names for key, names in zip(("coef_names", "target_names"), _names(model), strict=True) if names}
+    if hasattr(model, "statistics_"):
+        plain["statistics"] = {name: _plain(value) for name, value in vars(model.statistics_).items()}
     return plain | {"plan": model.plan_ and model.plan_.to_dict(), "report": model.report_.to_dict()}
 
 
@@ -101,7 +105,9 @@ def model_as_text(model: "Estimator") -> str:
     alpha = _values(_alpha(model)) + ", on standardised features" * getattr(model, "standardize", False)
     rows = [("size", size), *_name_rows(model), ("alpha", alpha), *_coefficient_rows(model)]
     rows += [("intercept", _values(model.intercept_) if model.fit_intercept else "none")]
-    parts = [as_text(type(model).__name__, rows), *_coefficient_table(model), repr(model.report_)]
+    found = getattr(model, "_variances_", None)
+    tables = variance_tables(model, found) if found else _coefficient_table(model)
+    parts = [as_text(type(model).__name__, rows), *tables, repr(model.report_)]
     if hasattr(model, "cv_scores_"):
         parts.append(_validation_table(model))
     return "\n".join(parts)

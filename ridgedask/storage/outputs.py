@@ -41,6 +41,7 @@ DELIMITED = {".csv": (",", "\r\n"), ".tsv": ("\t", "\n")}
 FILES: dict[str, Any] = {".npy": write_npy, ".parquet": write_parquet}
 FILES |= {suffix: partial(write_delimited, *marks) for suffix, marks in DELIMITED.items()}
 _PREDICTED = re.compile("prediction|(predicted|decision)_.*", re.DOTALL)
+_DEVIATION = re.compile("std(_.*)?", re.DOTALL)
 
 
 def _suffix(place: Place) -> str:
@@ -61,6 +62,7 @@ def _has_our_headings(found: list[str], headings: Sequence[str]) -> bool:
     if found[0] == "feature" and "feature" in headings and {each.casefold() for each in found} <= known | {"allele"}:
         return len(found) > 1
     rest = [*dropwhile(lambda each: each.casefold() in known and not _PREDICTED.fullmatch(each), found)]
+    rest = rest[:1] + [each for each in rest[1:] if not _DEVIATION.fullmatch(each)]
     return found in (["target", "score"], ["target", "alpha"]) or bool(rest and all(map(_PREDICTED.fullmatch, rest)))
 
 
@@ -180,10 +182,17 @@ def write_output(
     targets: list[str] | None = None,
     labels: dict[str, Iterable[Array]] | None = None,
     prefix: Literal["predicted", "decision"] = "predicted",
+    has_std: bool = False,
 ) -> None:
-    """Predictions, as runs of rows in order. In a table, they follow the `labels` and are named after the `targets`."""
-    width = math.prod(shape[1:])
+    """Predictions, as runs of rows in order. In a table, they follow the `labels` and are named after the `targets`.
+
+    If it `has_std`, the second half of the columns holds the deviations of the first.
+    """
+    width = math.prod(shape[1:]) // (1 + has_std)
     headings = ["prediction"] if width == 1 and not targets else [f"{prefix}_{name}" for name in _names(targets, width)]
+    headings += [
+        each.replace("prediction" if each == "prediction" else prefix, "std", 1) for each in headings * has_std
+    ]
     if clashes := [name for name in labels or () if name in headings]:
         raise InputError(f"The column {clashes[0]!r} cannot be copied, since the predictions have that heading.")
     write(location, overwrite, storage_options, Output(blocks, shape, np.dtype(dtype), headings, labels or {}))

@@ -2,6 +2,7 @@
 
 import re
 import tracemalloc
+import warnings
 from contextlib import contextmanager
 
 import dask
@@ -279,3 +280,16 @@ def test_many_alphas_cost_leave_one_out_little_more_than_their_coefficients():
         with measured(peaks), pytest.warns(rd.GridEdgeWarning):
             rd.RidgeCV(np.logspace(0, 4, count), alpha_per_target=True, memory_limit="8GiB").fit(x, y)
     assert peaks[1] < 2 * peaks[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("shape", "chunks"), [((8000, 180), (500, 180)), ((300, 6000), (300, 500))])
+def test_reml_and_deviations(shape, chunks, tmp_path):
+    values, peaks = random_values(shape, "f4"), []
+    x, y = write(tmp_path / "x", values, chunks), values[:, 0] + 60 * np.random.default_rng(0).standard_normal(shape[0])
+    model = rd.Ridge("reml", uncertainty=True, memory_limit=LIMIT)
+    with warnings.catch_warnings(action="ignore", category=rd.GridEdgeWarning), measured(peaks):
+        model.fit(x, y)
+        with model._streamed_with_std(x) as found:
+            assert sum(len(block) for _, block in found.blocks) == shape[0]
+    assert peaks[0] <= LIMIT

@@ -21,6 +21,7 @@ FITS = [
     ("Ridge", {"solver": "qr", "standardize": True}, X, Y),
     ("Ridge", {"missing": "mean"}, GAPPY_X, np.column_stack([Y, np.where(LABELS, Y, np.nan)])),
     ("Ridge", {"missing": "drop", "form": "dual"}, GAPPY_X, Y),
+    ("Ridge", {"alpha": "reml", "uncertainty": True, "form": "dual"}, X, Y),
     ("RidgeCV", {"alphas": ALPHAS}, X, Y),
     ("RidgeCV", {"alphas": ALPHAS, "cv": 3, "scoring": "neg_mean_absolute_error", "missing": "mean"}, GAPPY_X, Y),
     ("RidgeCV", {"alphas": ALPHAS, "cv": 3, "form": "dual", "standardize": True}, X, Y),

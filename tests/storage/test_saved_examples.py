@@ -16,6 +16,7 @@ import ridgedask as rd
 from ridgedask.storage.records import FORMAT_VERSION
 from tests.support.gaps import imputed, ridge_with_gaps
 from tests.support.labelled import anndata_store, dosages, variant_store
+from tests.support.mixed import DenseModel
 
 SAVED = Path(__file__).parent / "saved"
 FIRST, SECOND = SAVED / "version-1", SAVED / "version-2"
@@ -119,3 +120,13 @@ def test_saved_codes_open_whole(tmp_path):
     loaded, peer = rd.load(SECOND / "classifier-codes"), linear_model.RidgeClassifier().fit(COUNTS, codes)
     assert loaded.score(*rd.open_table(tmp_path / "table.csv", target="code")) == peer.score(COUNTS, codes)
     assert loaded.classes_.tolist() == ["01", "1", "2"]
+
+
+def test_a_saved_model_with_uncertainty_opens_whole():
+    """Fitted in the dual, with the first column as a fixed effect."""
+    loaded, dense = rd.load(SECOND / "ridge-uncertainty"), DenseModel(X, Y[:, 0], penalty_factor=[0, 1, 1])
+    assert loaded.alpha_ == pytest.approx(dense.best_alpha("reml"), rel=1e-5)
+    assert vars(loaded.statistics_) == pytest.approx(dense.statistics(loaded.alpha_), rel=1e-8)
+    np.testing.assert_allclose([*loaded.coef_std_, loaded.intercept_std_], dense.deviations(loaded.alpha_), rtol=1e-8)
+    expected = dense.deviations(loaded.alpha_, dense.widened(X + 0.1))
+    np.testing.assert_allclose(loaded.predict(X + 0.1, return_std=True)[1], expected, rtol=1e-8)

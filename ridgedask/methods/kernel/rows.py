@@ -27,7 +27,7 @@ def plan_inspection(planner: Planner, name: str, kept_line_bytes: float = 0.0) -
     return planner.sweep(Workload(name, ROWS, 10 * width, 16 * width, 8 * width, result_line_bytes=4 + kept_line_bytes))
 
 
-def _checksums(rows: Array) -> Array:
+def row_checksums(rows: Array) -> Array:
     """Of the values, whatever their byte order."""
     rows = np.ascontiguousarray(rows, dtype=rows.dtype.newbyteorder("<"))
     return np.array([zlib.crc32(row.data) for row in rows], dtype=np.uint32)
@@ -50,7 +50,7 @@ class _Inspection:
         else:
             self.kept.append(x[self._wanted[slice(*self._wanted.searchsorted([first, self._next]))] - first])
         if self._with_checksums:
-            self.checksums.append(_checksums(x))
+            self.checksums.append(row_checksums(x))
         self.sums = self.sums + x.sum(axis=0, dtype=np.float64)
         self.largest = max(self.largest, float(x.max()), -float(x.min()))
 
@@ -86,7 +86,7 @@ def inspected(x: Source, sweep: Sweep, runner: Runner, wanted: Array | None, wat
 
 
 def _unchanged(checksums: Array, name: str, rows: slice, columns: slice, block: Array) -> Array:
-    changed = np.flatnonzero(_checksums(block) != checksums[rows])
+    changed = np.flatnonzero(row_checksums(block) != checksums[rows])
     if len(changed):
         raise StoreError(
             f"The model reads its training rows from {name}, where row {rows.start + changed[0]:,} has changed since "

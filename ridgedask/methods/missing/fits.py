@@ -16,6 +16,7 @@ from ridgedask.methods.base import TOLERANCE, Fit, FitSpec, Folds, Job, KernelFi
 from ridgedask.methods.driver import Result, Selection, checked_folds, compare, job_for, search, solve, started
 from ridgedask.methods.missing.parts import CompleteData, Part, filled_by_fold
 from ridgedask.methods.missing.sharing import SharedKernel, SharedSummaries, joint_job, joint_part
+from ridgedask.methods.variances.results import Variances
 from ridgedask.model import Array, ColumnSet, LinearModel
 from ridgedask.sources.base import Source
 from ridgedask.sources.labels.features import owners_of
@@ -34,7 +35,7 @@ class ByParts:
 
     def solve(self, spec: FitSpec, targets: int) -> Result:
         """`spec` is for all of y's `targets`, not for one part's."""
-        found = self._found
+        found, spec = self._found, replace(spec, parts=len(self._found.parts))
         joint = joint_job(self._method, found.data, found.parts, spec, self._runner)
         if joint and joint.schedule.form == "dual":
             # A part's own kernel is centred on its own rows and has a QR stage, so it may succeed where this fails.
@@ -160,6 +161,9 @@ class ByParts:
         constant = ColumnSet.of(len(aside), (j for j in diagnostics.constant_columns if not aside[j]))
         diagnostics = replace(diagnostics, constant_columns=constant, spreads=spreads)
         fit: Fit = replace(fits[0], model=joined([each.model for each in fits]), diagnostics=diagnostics)
+        if fit.variances:
+            own = [(each.variances, part.targets) for each, part in zip(fits, found.parts, strict=True)]
+            fit = replace(fit, variances=Variances.joined(own, len(spreads)))
         if isinstance(fit, KernelFit) and fit.linear is not None:
             fit = replace(fit, linear=joined([each.linear for each in fits]))
         if isinstance(fit, KernelFit) and fit.indices is not None and found.mask:

@@ -26,7 +26,7 @@ def schedule_with_gaps(method: Method, job: Job, data: Dataset, rule: Rule, targ
     schedule, spec, imputes = job.schedule, job.spec, rule.missing == "mean"
     parts = parts_of(job.data, targets, targets.by_column < data.x.shape[0]) if targets and not rule.drops_rows else []
     if len(parts) > 1:
-        schedule = _as_one(_schedules(method, job, parts, spec), job, len(parts))
+        schedule = _as_one(_schedules(method, job, parts, replace(spec, parts=len(parts))), job, len(parts))
     notes = [BY_FOLD] * bool(imputes and isinstance(spec, SearchSpec) and spec.splits and not rule.is_pairwise)
     planner = planner_for(data, job.runner.resources)
     census = {} if rule.is_pairwise else {"census": Step(plan_census(planner, 1, not imputes))}
@@ -37,11 +37,14 @@ def _schedules(method: Method, whole: Job, parts: list[Part], spec: FitSpec) -> 
     """Those that `ByParts` runs in turn. Parts with equally many targets are planned once."""
     if joint := joint_job(method, whole.data, parts, spec, whole.runner):
         return [replace(joint.schedule, notes=[*joint.schedule.notes, SHARED.format(len(parts))])]
-    found, counts = [], Counter(len(part.targets) for part in parts)
+    found, counts = list[Schedule](), Counter(len(part.targets) for part in parts)
     for width, part in {len(part.targets): part for part in reversed(parts)}.items():
         with part.named_in_errors():
             own = job_for(method, part.data, part.spec(spec), whole.runner).schedule
         passes = repeated(_without_final_fit(own, spec) if isinstance(spec, SearchSpec) else own.passes, counts[width])
+        # One pass at the end gives the deviations of all parts.
+        if passes.pop("deviations", None) and len(found) == len(counts) - 1:
+            passes["deviations"] = own.passes["deviations"]
         found.append(replace(own, passes=passes, notes=[*own.notes, APART.format(len(parts))]))
     if isinstance(spec, SearchSpec):
         found += _schedules(method, whole, parts, spec.chosen(0, np.ones(whole.data.y.shape[1])))

@@ -55,9 +55,9 @@ def plan_tiled_primal(planner: Planner, spec: FitSpec, size: int) -> Schedule:
     return replace(tiled, passes={"summary": summary} | tiled.passes)
 
 
-def fit_primal(job: Job, alphas: Array) -> Fit:
+def fit_primal(job: Job, alphas: Array, given: PrimalSolver | None = None) -> Fit:
     """One pass for each block of targets. Only the first forms XᵀX, unless that has a pass of its own, for tiles."""
-    solver, schedule = PrimalSolver.of(job, job.schedule.share_factors), job.schedule
+    solver, schedule = given or PrimalSolver.of(job, job.schedule.share_factors), job.schedule
     kind = "diagonal" if job.tiles else "qr" if job.spec.is_orthogonal else "gram"
     gram: Array | None = None
 

@@ -1,0 +1,217 @@
+"""Ridge as a mixed model: alpha by REML or GCV, its statistics, and the deviations of coefficients and predictions."""
+
+import copy
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+import dask.array as da
+import numpy as np
+
+from ridgedask.errors import AccuracyWarning, GridEdgeWarning, InputError, RidgeDaskWarning
+from ridgedask.estimators.base import Encoded
+from ridgedask.estimators.grids import labelled
+from ridgedask.estimators.linear import LinearEstimator
+from ridgedask.estimators.options import alpha_per_target, flag, memory_bytes, penalty_factors
+from ridgedask.estimators.predicting import Predictions, predicted
+from ridgedask.estimators.splits import Splitter
+from ridgedask.graphs.executors import active_executor
+from ridgedask.linalg.variances.criteria import CRITERIA
+from ridgedask.methods.base import FitSpec
+from ridgedask.methods.variances.predictions import UncertainModel
+from ridgedask.methods.variances.results import STATISTICS, Statistics, Variances
+from ridgedask.model import Array
+from ridgedask.reporting.sheet import listed
+from ridgedask.sources.base import Source
+from ridgedask.sources.dask.arrays import as_dask
+from ridgedask.sources.dataset import open_features
+from ridgedask.sources.labels.schema import Schema
+from ridgedask.sources.views.columns import with_columns
+from ridgedask.sources.views.rows import selected
+
+NEEDS_UNCERTAINTY = "it was not fitted with uncertainty=True"
+AT_ZERO = (
+    "zero: X fits y exactly, or so nearly that no residual variance can be told from it. The model is practically that "
+    "of alpha=0, and its heritability and deviations are not to be relied on. With more samples than features, "
+    'solver="qr" resolves smaller residuals.'
+)
+AT_INFINITY = (
+    "infinity: the penalised features explain no more than noise would. The model has a huge alpha, so those "
+    "coefficients and the heritability are practically zero."
+)
+
+
+def variance_warnings(found: Variances | None, schema: Schema | None) -> list[RidgeDaskWarning]:
+    if found is None:
+        return []
+    warnings, count = list[RidgeDaskWarning](), len(found["alpha"])
+
+    def of(is_meant: Array) -> str:
+        names = (schema and schema.column_names()) or range(count)
+        return f" for target {listed([repr(names[each]) for each in np.flatnonzero(is_meant)])}" * (count > 1)
+
+    for edge, meaning in ((-1, AT_ZERO), (1, AT_INFINITY)):
+        if (is_there := found["edge"] == edge).any():
+            warnings.append(
+                GridEdgeWarning(f"The best alpha by {str(found.criterion).upper()}{of(is_there)} is {meaning}")
+            )
+    if (is_inaccurate := found.is_inaccurate).any():
+        error = min(found["error"][is_inaccurate].max(), 1.0)
+        what = f"{'Alpha, the' if found.criterion else 'The'} statistics and any deviations{of(is_inaccurate)}"
+        remedy = 'Use solver="qr" if the fit is nearly perfect or the columns nearly dependent, and standardize=True'
+        warnings.append(AccuracyWarning(f"{what} may be off by {error:.0e}. {remedy} if their units differ greatly."))
+    return warnings
+
+
+@dataclass(frozen=True)
+class _Repeatable:
+    """Starts its work again each time that it is iterated over."""
+
+    start: Callable[[], Iterator[tuple[slice, Array]]]
+
+    def __iter__(self) -> Iterator[tuple[slice, Array]]:
+        return self.start()
+
+
+class MixedModel(LinearEstimator):
+    """The part of `Ridge` that reads it as y = F b + X w + e, with fixed effects F and random coefficients w."""
+
+    uncertainty: bool
+    _variances_: Variances | None
+
+    @property
+    def _criterion(self) -> str | None:
+        return self.alpha if isinstance(self.alpha, str) and self.alpha in CRITERIA else None
+
+    def _spec(self, features: int, schema: Schema | None) -> FitSpec:
+        options: dict[str, Any] = {"criterion": self._criterion, "uncertainty": flag("uncertainty", self.uncertainty)}
+        spec = replace(super()._spec(features, schema), **options)
+        if spec.variance_option and spec.solver == "cg":
+            raise InputError(f'{spec.variance_option} has no iterative form, so it cannot go with solver="cg".')
+        return spec
+
+    def _alphas(self, targets: int, schema: Schema | None) -> Array:
+        """NaN where the fit is to choose them."""
+        return np.full(targets, np.nan) if self._criterion else alpha_per_target(self.alpha, targets, schema)
+
+    def _with_alphas(self, spec: FitSpec, encoded: Encoded, splitter: Splitter) -> FitSpec:
+        return replace(spec, alphas=self._alphas(encoded.data.y.shape[1], encoded.data.y.schema))
+
+    def _found(self, attribute: str, reason: str, has_it: Callable[[Variances], object]) -> Variances:
+        found: Variances | None = getattr(self, "_variances_", None)
+        if found is None or not has_it(found):
+            raise AttributeError(f"{type(self).__name__} has no {attribute}, since {reason}.")
+        return found
+
+    def _by_target(self, values: Array) -> Any:
+        """A copy, or a number for a 1-D y."""
+        return values.copy() if len(values) > 1 or np.ndim(self.intercept_) else float(values[0])
+
+    @property
+    def alpha_(self) -> Any:
+        """The alpha that REML or GCV chose: a number for a 1-D y, and otherwise (t,)."""
+        reason = 'it was not fitted with alpha="reml" or "gcv"'
+        return self._by_target(self._found("alpha_", reason, lambda found: found.criterion)["alpha"])
+
+    @property
+    def statistics_(self) -> Statistics:
+        """The degrees of freedom, the variances, the heritability, the likelihood and GCV of each target."""
+        found = self._found("statistics_", f'{NEEDS_UNCERTAINTY} or with alpha="reml" or "gcv"', lambda found: True)
+        return Statistics(*(self._by_target(found[name]) for name in STATISTICS))
+
+    def _deviations(self, attribute: str) -> Array:
+        deviations = self._found(attribute, NEEDS_UNCERTAINTY, lambda found: found.posteriors).deviations
+        assert deviations is not None
+        return deviations
+
+    @property
+    def coef_std_(self) -> Array:
+        """The posterior standard deviations of `coef_`, in its shape."""
+        return self._deviations("coef_std_")[:-1].T.reshape(self.coef_.shape)
+
+    @property
+    def intercept_std_(self) -> Any:
+        """The posterior standard deviation of `intercept_`, which is 0 if none was fitted."""
+        return self._by_target(self._deviations("intercept_std_")[-1])
+
+    def predict(self, X: Any, *, return_std: bool = False, fixed_effects: bool = True) -> Any:
+        """Predictions for X (n, p): a NumPy array for data in memory, and a lazy one for a store or Dask array.
+
+        Parameters
+        ----------
+        return_std : also return the posterior standard deviation of each prediction, in the same shape. The variance
+            of a new observation adds `statistics_.residual_variance`. Needs `uncertainty=True`. Costs 2 p² flops a row
+            in the primal, and in the dual 2 p times the training rows.
+        fixed_effects : False leaves out the intercept and the columns whose penalty factor is 0, which gives a
+            breeding value. X need not have those columns then.
+        """
+        model = self
+        if not flag("fixed_effects", fixed_effects):
+            is_lazy, (model, X) = isinstance(X, da.Array), self._without_fixed_effects_for(X)
+            X = as_dask(X) if is_lazy and X.layout.access == "memory" else X
+        return model._predicted_with_std(X) if flag("return_std", return_std) else predicted(model, X)
+
+    def _penalised(self) -> Array:
+        """A mask of the columns."""
+        self._model()
+        factors = penalty_factors(self.penalty_factor, self._schemas[0])
+        if factors is not None and not factors.any():
+            raise InputError("Every penalty factor is 0, so fixed_effects=False would leave nothing to predict with.")
+        return np.ones(self.n_features_in_, bool) if factors is None else factors > 0
+
+    def _without_fixed_effects(self) -> Self:
+        """A stand-in, for predictions only, that has only the penalised columns and an intercept of 0."""
+        kept, model, found = self._penalised(), copy.copy(self), getattr(self, "_variances_", None)
+        model.intercept_ = 0.0 * self.intercept_  # A target that had no values keeps its NaN.
+        if found and found.posteriors:
+            training = found.training and (found.training if kept.all() else selected(found.training, kept))
+            posteriors = tuple(each.without_fixed_effects() for each in found.posteriors)
+            model._variances_ = replace(found, posteriors=posteriors, training=training)
+        if not kept.all():
+            columns, (features, targets) = np.flatnonzero(kept), self._schemas
+            model.coef_, model.n_features_in_ = self.coef_[..., columns], len(columns)
+            model._schemas = features and features.narrowed(columns), targets
+            if hasattr(self, "feature_means_"):
+                model.feature_means_ = self.feature_means_[columns]
+        return model
+
+    def _without_fixed_effects_for(self, X: Any) -> tuple[Self, Source]:
+        """That stand-in, and its columns of an X that has either all of the model's or only those."""
+        model = self._without_fixed_effects()
+        if model.n_features_in_ < self.n_features_in_:
+            with suppress(InputError):
+                self._check_features(x := open_features(X, self._schemas[0]))
+                return model, with_columns(x, np.flatnonzero(self._penalised()))
+        return model, open_features(X, model._schemas[0])
+
+    def _uncertain(self, X: Any) -> tuple[UncertainModel, Source]:
+        linear, found = self._model().linear, getattr(self, "_variances_", None)
+        if not found or not found.posteriors:
+            raise InputError(f"This model cannot give deviations, since {NEEDS_UNCERTAINTY}. Fit it again with that.")
+        self._check_features(x := open_features(X, self._schemas[0]))
+        return UncertainModel(
+            linear, found, getattr(self, "missing_", "raise"), getattr(self, "feature_means_", None)
+        ), x
+
+    @contextmanager
+    def _streamed_with_std(self, X: Any) -> Iterator[Predictions]:
+        """Blocks (m, 2 t) of the predictions and then their deviations, for a caller that writes them as they come."""
+        model, x = self._uncertain(X)
+        with self._running([x, *filter(None, [model.found.training])]) as runner:
+            blocks = _Repeatable(partial(model.stream, x, runner))
+            yield Predictions((x.shape[0], 2 * len(model.linear.intercept)), np.dtype(float), blocks, x.samples)
+
+    def _predicted_with_std(self, X: Any) -> tuple[Any, Any]:
+        model, x = self._uncertain(X)
+        both: Any
+        if x.layout.access != "memory" or isinstance(X, da.Array):
+            both = model.lazily(x, active_executor(memory_bytes(self.memory_limit)).resources)
+        else:
+            with self._streamed_with_std(x) as found:
+                both = np.empty(found.shape)
+                for rows, block in found.blocks:
+                    both[rows] = block
+        count, finish = len(model.linear.intercept), self._finish()
+        return labelled(finish(both[:, :count]), x, self), labelled(finish(both[:, count:]), x, self)

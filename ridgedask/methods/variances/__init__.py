@@ -1,0 +1,1 @@
+"""The primal and the dual with variance components: alpha is chosen between a fit's first pass and its solve."""
