@@ -49,8 +49,11 @@ class Result:
         return f"{self.seconds:.3g} ({self.spread[0]:.3g} to {self.spread[1]:.3g})"
 
 
-def arguments(description, names=(), has_rivals=False):
-    """Also frees BLAS, by starting this process again. A toy run, as in CI, keeps the environment that it was given."""
+def arguments(description, names=(), has_rivals=False, **numbers):
+    """Also frees BLAS, by starting this process again. A toy run, as in CI, keeps the environment that it was given.
+
+    `numbers` has the default and the help of any further flag.
+    """
     parser = argparse.ArgumentParser(description=description)
     if names:
         parser.add_argument("--only", nargs="+", choices=list(names), default=list(names))
@@ -59,6 +62,8 @@ def arguments(description, names=(), has_rivals=False):
     if has_rivals:
         parser.add_argument("--release", type=_checkout, help="a checkout of an earlier version, to run beside ours")
         parser.add_argument("--no-peers", action="store_true", help="leave out the other libraries, which are slow")
+    for name, (default, text) in numbers.items():
+        parser.add_argument(f"--{name.replace('_', '-')}", type=float, default=default, help=text)
     options = parser.parse_args()
     if BLAS_RESTRAINTS & os.environ.keys() and not options.toy:
         freed = {name: value for name, value in os.environ.items() if name not in BLAS_RESTRAINTS}

@@ -16,6 +16,7 @@ RUNS = [
     "traits --only wide",
     "plink --only gaps",
     "sparse",
+    "iterative --only text rows --no-peers",
     "resuming",
     "scale",
     "projection",

@@ -108,7 +108,7 @@ class Diagnostics:
     def __add__(self, other: "Diagnostics") -> "Diagnostics":
         """For two blocks of targets: the steps of both, and the worse of everything else."""
         worse = max(self, other, key=lambda each: each.error)
-        furthest = max(self, other, key=lambda each: ("cholesky", "qr", "svd", "eigh").index(each.solver))
+        furthest = max(self, other, key=lambda each: ("cg", "cholesky", "qr", "svd", "eigh").index(each.solver))
         steps = self.steps + [step for step in other.steps if step not in self.steps]
         condition, spreads = max(self.condition, other.condition), np.append(self.spreads, other.spreads)
         return replace(

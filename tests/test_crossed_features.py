@@ -102,6 +102,10 @@ def no_tiled_form(case):
     return "Leave-one-out has no tiled form" if (case.form, case.cv) == ("primal", None) else None
 
 
+def by_gradients(model, case):
+    return model.solver_ == "cg" and model.report_.error <= 1e-8
+
+
 def kernel_in(place):
     return lambda model, case: model.plan_.tiles_in == place and len(model.dual_coef_) > 10
 
@@ -111,6 +115,7 @@ def on_workers(model, case):
 
 
 TILES = {"form": ["primal", "dual"], "solver": ["auto", "cholesky"]}
+CG = {"solver": ["cg"], "cv": ["plain", 3]}
 KERNEL = {"kernel": ["rbf", "laplacian"], "targets": ["numbers", "gaps in different rows"]}
 APART = {"targets": ["gaps in different rows"], "missing": ["mean"]}
 DENSE, STORED = ["numpy", "zarr", "transposed", "npy"], ["dask", "zarr", "sparse store", "parquet"]
@@ -120,6 +125,8 @@ ROUTES = {
     "tiles": Route(tiles_in("scratch"), TILES, ("tiled",), no_tiled_form),
     "tiles with gaps apart": Route(tiles_in("scratch"), TILES | APART, ("tiled",), no_tiled_form, 3),
     "tiles with QR": Route(tiles_in("scratch"), TILES | {"solver": ["qr", "svd"]}, ("tiled",), no_tiled_form, 6),
+    "cg": Route(by_gradients, CG, cases=24),
+    "cg in many tasks": Route(by_gradients, CG | {"cv": ["plain"]}, ("finely_cut",), cases=3),
     "float32": Route(
         lambda model, case: model.report_.steps[:2] == ["float32 cholesky", "refinement"],
         {"source": DENSE, "shape": [TALL], "dtype": ["f4"], "cv": ["plain"], "missing": ["raise"]}
@@ -146,6 +153,12 @@ ROUTES = {
     "cluster-gaps apart": Route(on_workers, APART | {"source": STORED, "cv": ["plain"]}, ("client",), cases=1),
     "cluster-tiles": Route(
         tiles_in("workers"), TILES | {"source": STORED, "cv": ["plain"]}, ("client", "tiled"), cases=2
+    ),
+    "cluster-cg": Route(
+        on_workers,
+        CG | {"source": STORED, "cv": ["plain"], "missing": ["raise"], "form": ["primal", "dual"]},
+        ("client",),
+        cases=2,
     ),
     "cluster-Nystrom": Route(on_workers, KERNEL | {"source": STORED, "n_components": [10]}, ("client",), cases=2),
 }

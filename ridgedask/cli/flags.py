@@ -72,7 +72,7 @@ Standardize = Annotated[bool, _model("--standardize", help="Penalise features in
 PenaltyFactor = Annotated[
     Text, _model(metavar="ARRAY", help="Multipliers of alpha, 0 for unpenalised: an array, or A,B,C.")
 ]
-Solver = Annotated[str, _model(metavar="auto|cholesky|qr|svd", help="Only auto takes further passes by itself.")]
+Solver = Annotated[str, _model(metavar="auto|cholesky|qr|svd|cg", help="Only auto switches. cg forms no matrix.")]
 Form = Annotated[str, _model(metavar="auto|primal|dual", help="Solve a p x p (primal) or n x n (dual) system.")]
 
 Classify = Annotated[bool, _model("--classify", help="Y holds class labels, or a column of 0 and 1 for each label.")]

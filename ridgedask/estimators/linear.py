@@ -15,7 +15,7 @@ from ridgedask.estimators.predicting import Finish
 from ridgedask.linalg.predictions import first_column, unchanged
 from ridgedask.linalg.scores import Scoring, scores_for
 from ridgedask.methods.base import Fit, FitSpec, Method
-from ridgedask.methods.linear import Linear
+from ridgedask.methods.iterative import DirectOrIterative
 from ridgedask.methods.predict import Model, linear_model, mean_score, streamed_scores
 from ridgedask.model import LinearModel, Objective
 from ridgedask.sources.dataset import Dataset, open_dataset
@@ -73,7 +73,7 @@ class LinearEstimator(NamedResults):
         return FitSpec(objective, solver=self.solver, form=self.form, has_gap_rule=self.missing != "raise")
 
     def _method(self, data: Dataset) -> tuple[Method, FitSpec]:
-        return Linear(), self._spec(data.x.shape[1], data.x.schema)
+        return DirectOrIterative(), self._spec(data.x.shape[1], data.x.schema)
 
     def _take(self, fit: Fit, y_is_vector: bool) -> None:
         coef = fit.model.coef

@@ -17,7 +17,7 @@ from ridgedask.sources.opening import open_array
 
 FORMS = ("auto", "primal", "dual")
 MISSING = ("raise", "drop", "mean")
-SOLVERS = ("auto", "cholesky", "qr", "svd")
+SOLVERS = ("auto", "cholesky", "qr", "svd", "cg")
 # They change how a fit runs, and not what it finds.
 RUN_OPTIONS = ("memory_limit", "progress")
 

@@ -48,7 +48,7 @@ class Ridge(Regressor, MixedModel):
         "reml" or "gcv" chooses each target's by restricted maximum likelihood or generalised cross-validation.
     fit_intercept : whether to fit b, which is not penalised.
     solver : "auto" takes further passes when its error estimate calls for them. "cholesky", "qr" and
-        "svd" never switch.
+        "svd" never switch. "cg" iterates and forms no matrix; "auto" takes it where the matrix is too large.
     standardize : penalise as if each feature had unit weighted deviation. `coef_` stays in X's units.
     penalty_factor : (p,) multipliers of alpha, with 0 for features that are not penalised.
     form : "primal" (a p x p system, one pass), "dual" (n x n, two passes), or "auto".
@@ -162,9 +162,9 @@ class Ridge(Regressor, MixedModel):
         if "_history" not in vars(self):
             raise InputError(
                 "partial_fit cannot continue this model: it was loaded, or fitted in the dual, in tiles, in "
-                "blocks of targets, from float32 products or with gaps, so it keeps no summary of its rows. To keep "
-                'one, use summarize and fit_summary, or fit with form="primal" and solver="cholesky". To start again, '
-                "use sklearn.base.clone."
+                "blocks of targets, by conjugate gradients, from float32 products or with gaps, so it keeps no "
+                'summary of its rows. To keep one, use summarize and fit_summary, or fit with form="primal" and '
+                'solver="cholesky". To start again, use sklearn.base.clone.'
             )
         if data.y.shape[1] != self._history.summary.n_targets:
             raise InputError(
@@ -177,7 +177,7 @@ class Ridge(Regressor, MixedModel):
         self._check_choices()
         if self.form == "dual":
             raise InputError('A summary, and so partial_fit, serves only the primal. Use form="auto" or "primal".')
-        if kind == "gram" and kind_for(self.solver) == "qr":
+        if kind_for(self.solver) == "qr" and kind == "gram":
             raise InputError(
                 f'solver="{self.solver}" needs a summary of kind "qr", but this one holds XᵀX. Summarise the data '
                 'with solver="qr", or use solver="auto".'

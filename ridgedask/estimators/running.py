@@ -70,7 +70,8 @@ def prepared(problem: FitProblem, runner: Runner) -> Prepared:
 
 
 def _run(problem: FitProblem, job: Job) -> Outcome:
-    return Outcome(problem, *solve(problem.method, job), job.schedule.form, job.data.x.shape[0])
+    fit, selection = solve(problem.method, job)
+    return Outcome(problem, fit, selection, fit.form or job.schedule.form, job.data.x.shape[0])
 
 
 def prepared_with_gaps(

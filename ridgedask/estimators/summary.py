@@ -149,6 +149,10 @@ def summary_from(record: Record) -> Summary:
 
 
 def kind_for(solver: Any) -> str:
+    if isinstance(solver, str) and solver == "cg":
+        raise InputError(
+            'solver="cg" needs the rows themselves, so it serves no summary and no partial_fit. Use `fit`.'
+        )
     return "qr" if one_of("solver", solver, SOLVERS) in ("qr", "svd") else "gram"
 
 

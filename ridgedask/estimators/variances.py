@@ -87,10 +87,7 @@ class MixedModel(LinearEstimator):
 
     def _spec(self, features: int, schema: Schema | None) -> FitSpec:
         options: dict[str, Any] = {"criterion": self._criterion, "uncertainty": flag("uncertainty", self.uncertainty)}
-        spec = replace(super()._spec(features, schema), **options)
-        if spec.variance_option and spec.solver == "cg":
-            raise InputError(f'{spec.variance_option} has no iterative form, so it cannot go with solver="cg".')
-        return spec
+        return replace(super()._spec(features, schema), **options)
 
     def _alphas(self, targets: int, schema: Schema | None) -> Array:
         """NaN where the fit is to choose them."""

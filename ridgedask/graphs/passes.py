@@ -24,26 +24,37 @@ Check = Callable[[Array, int], Array]
 
 @dataclass(frozen=True)
 class Pass:
-    """Feed `x` to the accumulator `start(run)`, with some columns of each companion: y, weights, folds or None."""
+    """Feed `x` to the accumulator `start(run)`, with some columns of each companion: y, weights, folds or None.
+
+    `held` has a handle for each run, by its start and stop, that is already decoded and need not be read. A checkpoint
+    stores the result only if the pass `is_kept`.
+    """
 
     sweep: Sweep
     x: Source
     start: Start
     companions: list[tuple[Source | None, slice, Check]] = field(default_factory=list)
+    held: dict[tuple[int, int], Any] = field(default_factory=dict)
+    is_kept: bool = True
+
+    def run(self, lines: slice) -> Run:
+        sweep, breadth = self.sweep, self.x.layout.shape[1 - self.sweep.axis]
+        pace = sweep.slab, sweep.concurrency, sweep.blas_threads, sweep.nonzeros
+        return Run(sweep.axis, inside(sweep.panels, lines), breadth, *pace)
 
     def add_task(self, graph: Graph, lines: slice, start: Any) -> TaskRef:
         """Add the task for a run of `lines`. `start` is `self.start`, or a reference to a shared copy of it."""
-        sweep, breadth = self.sweep, self.x.layout.shape[1 - self.sweep.axis]
-        rows, columns = (lines, slice(0, breadth)) if sweep.axis == ROWS else (slice(0, breadth), lines)
-        pace = sweep.slab, sweep.concurrency, sweep.blas_threads, sweep.nonzeros
-        run = Run(sweep.axis, inside(sweep.panels, lines), breadth, *pace)
+        run, held = self.run(lines), self.held.get((lines.start, lines.stop))
+        rows, columns = run.window(lines)
         companions = [
             each
             and Task(None, Companion, each.window(lines, columns, graph), columns, check, each.layout.decoding_bytes)
             for each, columns, check in self.companions
         ]
-        arguments = start, run, self.x.window(rows, columns, graph), List(*companions) if companions else ()
-        return graph.add("accumulate", accumulate, *arguments, size=self.x.size_of(rows, columns))
+        # Dask places the tasks of one name alike, and only those whose run is held should follow their data.
+        name, x = ("accumulate", self.x.window(rows, columns, graph)) if held is None else ("reuse", held)
+        arguments = start, run, x, List(*companions) if companions else ()
+        return graph.add(name, accumulate, *arguments, size=self.x.size_of(rows, columns))
 
 
 def as_it_is(block: Array, row: int) -> Array:

@@ -95,7 +95,7 @@ class Runner:
         self.progress.begin(f"Pass {len(self.sweeps)}: {sweep.name}", x.size_of(*x.whole) * (length - first) // length)
 
     def _begin(self, work: Pass) -> tuple[Sweep, AddTask, Ledger]:
-        ledger = self.ledger_for(work)
+        ledger = self.ledger_for(work) if work.is_kept else Ledger()
         sweep = _rest_of(work.sweep, ledger.done)
         self.count(sweep, work.x)
         self.y_bytes_read += sum(

@@ -21,7 +21,7 @@ from ridgedask.planning.layout import ROWS, between, shifted
 from ridgedask.sources.base import Reader, spans_holding
 from ridgedask.sources.buffers import LARGE_BYTES, reusing
 from ridgedask.sources.dataset import refuse_non_finite
-from ridgedask.sources.log import Logged, collecting, logged
+from ridgedask.sources.log import Logged, collecting, logged, record
 from ridgedask.sources.views.transformed import FilledReader
 
 _thread = threading.local()
@@ -73,6 +73,21 @@ class Companion:
     columns: slice
     check: Callable[[Array, int], Array]
     decoding_bytes: float
+
+
+@dataclass(frozen=True)
+class HeldRun:
+    """A run's checked slabs, by the first line of their panel.
+
+    Each pass records the panel's log again, so that its fingerprint covers all of X, and shows a change in the rest.
+    """
+
+    panels: dict[int, Logged]
+    size: int
+
+    def __sizeof__(self) -> int:
+        """Dask decides by this where tasks run, and when to spill."""
+        return self.size
 
 
 def start_thread(stop: threading.Event) -> None:
@@ -133,9 +148,33 @@ def _sparse_slabs(run: Run, x: Any, lines: slice) -> Iterator[tuple[slice, Spars
         del slab
 
 
+def _slabs(run: Run, x: Reader | HeldRun, lines: slice) -> Iterator[tuple[slice, Any]]:
+    if not isinstance(x, HeldRun):
+        return (_sparse_slabs if run.nonzeros else _dense_slabs)(run, x, lines)
+    record(x.panels[lines.start].log)
+    return iter(x.panels[lines.start].value)
+
+
+def hold(run: Run, x: Reader, most_bytes: float) -> HeldRun | None:
+    """None if the slabs take more than `most_bytes`."""
+    panels, size = {}, 0
+    with taking_turns(run.concurrency, run.blas_threads):
+        for lines in between(run.panels):
+            with collecting() as log:
+                panels[lines.start] = Logged(slabs := [], log)
+                for span, slab in _slabs(run, x, lines):
+                    arrays = (slab.data, slab.indices, slab.indptr) if run.nonzeros else (slab,)
+                    size += sum(each.nbytes for each in arrays)
+                    if size > most_bytes:
+                        return None
+                    # A dense slab may be a view of something larger.
+                    slabs.append((span, slab if run.nonzeros else np.array(slab)))
+    return HeldRun(panels, size)
+
+
 def _add_panel(accumulator: Accumulator, run: Run, x: Reader, lines: slice, blocks: list[Any]) -> None:
     stop = getattr(_thread, "stop", None)
-    for span, slab in (_sparse_slabs if run.nonzeros else _dense_slabs)(run, x, lines):
+    for span, slab in _slabs(run, x, lines):
         if stop is not None and stop.is_set():
             raise CancelledError
         beside = (None if block is None else block[shifted(span, -run.lines.start)] for block in blocks)

@@ -148,7 +148,7 @@ class SearchSpec(FitSpec):
 class Fit:
     """`summary` is there when the fit can be continued from it.
 
-    `form` is set only where gaps have left the data with another shape than was planned for.
+    `form` is set only where it may differ from the plan's: after gaps have changed the data's shape, or after a stall.
     """
 
     model: LinearModel

@@ -37,6 +37,7 @@ class Report(Sheet):
     `error` estimates the relative error of the worst target's coefficients. `condition` is that of the
     scaled matrix that was factorised, and `rank` that of X, centred if there is an intercept. Tiles and
     float32 products tell only a full rank, and an exact kernel fit none, so it may be None.
+    After conjugate gradients, `error` and `condition` are upper bounds, and `rank` is None.
     `chunk_reads` and `bytes_read` count X, and `y_bytes_read` any y, weights and groups that are not in memory.
     """
 
@@ -79,9 +80,10 @@ class Report(Sheet):
         reading = f"{counted(self.passes, 'pass', 'passes')} over X, {format_bytes(self.bytes_read)}"
         reading += f", and {format_bytes(self.y_bytes_read)} of y" * bool(self.y_bytes_read)
         rank = "unknown" if self.rank is None else f"{self.rank:,}"
+        error, condition = ("at most", "under") if self.solver == "cg" else ("about", "about")
         rows = [
             ("solver", f"{self.form}, {self.solver}{escalation}"),
-            ("accuracy", f"relative error about {self.error:.0e}, condition number about {self.condition:.0e}"),
+            ("accuracy", f"relative error {error} {self.error:.0e}, condition number {condition} {self.condition:.0e}"),
             (
                 "rank",
                 f"{rank}, from {counted(self.n_samples, 'sample')}",

@@ -168,7 +168,7 @@ def test_a_disk_that_is_too_small_is_refused_before_any_read(tmp_path, monkeypat
     stored, reads = counted(tmp_path / "x", x, (100, 100))
     monkeypatch.setattr(shutil, "disk_usage", lambda path: namedtuple("Usage", "free")(2**20))
     with pytest.raises(rd.MemoryLimitError, match=r"tiles of the 700 x 700 matrix take .* room for 1.00? MiB.*TMPDIR"):
-        rd.Ridge(memory_limit="8MiB").fit(stored, y)
+        rd.Ridge(0, memory_limit="8MiB").fit(stored, y)
     assert not reads
 
 
@@ -178,7 +178,7 @@ def test_workers_that_are_too_small_are_refused(client, tmp_path):
         for name, shape in (("x", (10**6, 10**6)), ("y", (10**6,)))
     )
     with pytest.raises(rd.MemoryLimitError, match="1,000,000 x 1,000,000"):
-        rd.Ridge().plan(x, y)
+        rd.Ridge(0).plan(x, y)
 
 
 @forms

@@ -23,6 +23,8 @@ FITS = [
     ("Ridge", {"missing": "drop", "form": "dual"}, GAPPY_X, Y),
     ("Ridge", {"alpha": "reml", "uncertainty": True, "form": "dual"}, X, Y),
     ("RidgeCV", {"alphas": ALPHAS}, X, Y),
+    ("RidgeCV", {"alphas": ALPHAS, "cv": 2, "solver": "cg"}, X, Y),
+    ("Ridge", {"solver": "cg", "form": "dual"}, X, Y),
     ("RidgeCV", {"alphas": ALPHAS, "cv": 3, "scoring": "neg_mean_absolute_error", "missing": "mean"}, GAPPY_X, Y),
     ("RidgeCV", {"alphas": ALPHAS, "cv": 3, "form": "dual", "standardize": True}, X, Y),
     ("RidgeClassifierCV", {"alphas": ALPHAS, "cv": 3, "class_weight": "balanced"}, X, LABELS),

@@ -54,6 +54,14 @@ def alphas_around(mean_eigenvalue: float) -> Array:
     return 10.0 ** (np.round(np.log10(abs(mean_eigenvalue) or 1.0)) + np.arange(TILED_ALPHAS) - 6)
 
 
+def alphas_near(row_squares: float) -> Array:
+    """A grid for conjugate gradients, which tiny alphas would stall: a hundredth to 300 times a row's sum of squares.
+
+    That sum is the best alpha if signal and noise are equally strong.
+    """
+    return 10.0 ** (np.round(np.log10(row_squares or 1.0)) + np.arange(TILED_ALPHAS) / 2 - 2)
+
+
 def most_eigenbases(alphas: Array) -> int:
     """An eigenbasis reaches at least EIGENBASIS_RATIO times its smallest alpha."""
     eigenbases, reach = 0, -1.0

@@ -81,7 +81,7 @@ class ByParts:
             job = shared.given_to(job) if shared else job
             fit, selection = solve(self._method, job)
         # Its summary knows nothing of the gaps, so partial_fit cannot go on from it.
-        return Result(replace(fit, summary=None, form=job.schedule.form), selection)
+        return Result(replace(fit, summary=None, form=fit.form or job.schedule.form), selection)
 
     def _compared(self, part: Part, spec: SearchSpec, kernel: SharedKernel | None) -> Selection:
         with part.named_in_errors():

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NoReturn
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 from scipy.sparse import csr_array
 
 from ridgedask.errors import InputError, StoreError
@@ -180,7 +181,8 @@ class Compressed(EntryReader):
         pointers = self.pointers(rows)
         piece = slice(int(pointers[0]), int(pointers[-1]))
         indices, values = self.columns_at(piece), self.data[piece].astype(self.dtype, copy=False)
-        vectors = values, indices, (pointers - pointers[0]).astype(indices.dtype)
+        # SciPy copies a small view of a large array, but not one whose base it cannot see.
+        vectors = as_strided(values), as_strided(indices), (pointers - pointers[0]).astype(indices.dtype)
         window = csr_array(vectors, shape=extent((rows, columns)))
         if not window.has_canonical_format:
             window = window.copy()  # The vectors may be the user's own.
