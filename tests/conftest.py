@@ -128,6 +128,7 @@ def many_waves(monkeypatch, finely_cut):
 def long_scoring(monkeypatch):
     """Makes the scoring of small data count as long, so that it is checkpointed, and on a cluster sent to workers."""
     monkeypatch.setattr(spread, "FLOPS", 1.0)
+    monkeypatch.setattr(spread, "CALLS_PER_SLOT", 2)
 
 
 @pytest.fixture

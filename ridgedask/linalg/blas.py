@@ -11,11 +11,14 @@ from typing import Any
 
 import numpy as np
 from scipy.linalg import cython_blas, cython_lapack
+from scipy.linalg.blas import dtrmm
 
 from ridgedask.linalg import threads
 from ridgedask.model import Array
 
 EPS = float(np.finfo(np.float64).eps)
+# Below this, the overhead of ctypes matters more than the GIL.
+BRIEF_FLOPS = 10**7
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
@@ -153,6 +156,8 @@ def solve_lower(lower: Array, right: Array, transpose: bool = False) -> Array:
 
 def multiply_by_lower(lower: Array, right: Array, factor: float) -> Array:
     """factor * lower @ right, for right (p, t). Costs p² t flops."""
+    if 0 < len(lower) * right.size < BRIEF_FLOPS:
+        return np.asarray(dtrmm(factor, lower, right, lower=True))
     product = np.array(right, dtype=np.float64, order="F")
     _call("dtrmm", b"L", b"L", b"N", b"N", *product.shape, float(factor), lower, product)
     return product

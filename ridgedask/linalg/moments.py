@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -127,6 +127,10 @@ class Moments(ABC):
             *self._joined(other, *gaps),
             positive_rows=self.counted_rows + other.counted_rows if is_counted else None,
         )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """NumPy pickles a strided array by rows and with several copies, which makes a large Xᵀy slow to send."""
+        return vars(self) | {"xy": self.xy if self.xy.flags.forc else self.xy.copy(order="K")}
 
     def of_targets(self, targets: Array | slice) -> Self:
         """The summary of y[:, targets]."""

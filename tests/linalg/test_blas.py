@@ -126,3 +126,10 @@ def test_only_a_large_factorisation_is_held_to_one_thread(monkeypatch):
             assert thread_counts() == {1}
             raise KeyError
         assert thread_counts() == {2}
+
+
+@pytest.mark.parametrize("side", [0, 5, 300])
+def test_multiply_by_lower(side):
+    random = np.random.default_rng(0)
+    lower, right = np.asfortranarray(random.random((side, side))), random.random((side, 200))
+    np.testing.assert_allclose(blas.multiply_by_lower(lower, right, 2), 2 * np.tril(lower) @ right, rtol=1e-12)
