@@ -65,10 +65,9 @@ _NAMES = {kind: name for name, kind in (COLLECTIONS | MAPPINGS | RECORDS).items(
 
 
 class _StoredLedger(Ledger):
-    def __init__(self, folder: CheckpointFolder, key: str) -> None:
+    def __init__(self, folder: CheckpointFolder, key: str, starts: set[tuple[str, int]]) -> None:
         self._folder, self._key, self._lines = folder, key, list[slice]()
-        starts = folder.starts(key)
-        while self.done in starts:
+        while (key, self.done) in starts:
             self._lines.append(slice(*folder.read(key, self.done, with_arrays=False)[0]["lines"]))
             self.done = self._lines[-1].stop
 
@@ -122,16 +121,18 @@ def resume_from(folder: CheckpointFolder, options: dict[str, Any], inputs: dict[
         )
 
     begun: set[str] = set()
+    # A search may make thousands of calls, so the folder is not listed again for each.
+    inherited = folder.starts()
 
     def stand_in(value: Any) -> Any:
         return roles.get(id(value)) or runner.executor.shared(value)
 
     def ledger_for(work: Pass | Call) -> Ledger:
         if isinstance(work, Call):
-            return _StoredLedger(folder, _call_as_key(work))
+            return _StoredLedger(folder, _call_as_key(work), inherited)
         beside = [(source, columns) for source, columns, _ in work.companions]
         key = digest_of({"axis": work.sweep.axis, "x": work.x, "start": work.start, "beside": beside}, stand_in)
-        ledger = _StoredLedger(folder, key)
+        ledger = _StoredLedger(folder, key, folder.starts())
         # A pass that a fit makes twice finds its own result, which is no resumption.
         if ledger.done and key not in begun:
             share = ledger.done / int(work.sweep.runs[-1])

@@ -81,11 +81,10 @@ class CheckpointFolder:
                 os.fsync(file.fileno())
         (os.replace if is_local else self._files.mv)(partial, f"{self._root}/{name}")
 
-    def starts(self, key: str) -> set[int]:
-        """The first lines of the results that are kept for a pass."""
+    def starts(self) -> set[tuple[str, int]]:
+        """The key and the first line of each result that is kept."""
         with explained("read the checkpoint", self.name):
-            found = map(_RESULT.fullmatch, self._place.entries())
-            return {int(each[2]) for each in found if each and each[1] == key}
+            return {(each[1], int(each[2])) for each in map(_RESULT.fullmatch, self._place.entries()) if each}
 
     def write(self, key: str, start: int, tree: Any, arrays: list[Array]) -> None:
         described = np.frombuffer(json.dumps(tree).encode(), np.uint8)

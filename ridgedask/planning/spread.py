@@ -16,8 +16,8 @@ CALL_SECONDS, CALLS_PER_SLOT = 0.5, 16
 SEND_RATE, LEAST_GAIN = 400e6, 3
 # Shorter work on data in memory stays on local threads.
 LEAST_REMOTE_SECONDS = 30
-# Work whose items each take this long has a progress bar, and a checkpoint keeps its results.
-LONG_SECONDS = 0.05
+# Work that takes this long, in all or for each item, has a progress bar, and a checkpoint keeps its results.
+LONG_SECONDS, LONG_ITEM_SECONDS = 5.0, 0.05
 # What stays on a worker during a pass may take this share of its memory.
 KEPT_SHARE = 0.3
 # Fewer targets than this would leave BLAS far below its speed.
@@ -87,7 +87,7 @@ def plan_spread(resources: Resources, work: SpreadWork) -> Spread:
     """On the workers, if there are any, the work is worth sending, and they have room for it."""
     target_flops = work.targets * work.target_flops
     seconds = work.items * (work.item_flops + target_flops) / FLOPS
-    here = Spread(work.name, is_long=seconds >= LONG_SECONDS * work.items)
+    here = Spread(work.name, is_long=seconds >= min(LONG_SECONDS, LONG_ITEM_SECONDS * work.items))
     if not resources.is_cluster:
         return here
     slots = resources.processes * resources.threads
