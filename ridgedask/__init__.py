@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from ridgedask.estimators.summary import Summary, summarize
     from ridgedask.reporting.plan import Plan
     from ridgedask.reporting.report import Report
-    from ridgedask.sources.combining import align, hstack
+    from ridgedask.sources.combining import align, hstack, lagged
     from ridgedask.sources.opening import open_array
     from ridgedask.sources.tables.opening import open_table
 
@@ -50,6 +50,7 @@ _HOMES = {
     "UnfittedError": "estimators.base",
     "align": "sources.combining",
     "hstack": "sources.combining",
+    "lagged": "sources.combining",
     "load": "estimators.loading",
     "open_array": "sources.opening",
     "open_table": "sources.tables.opening",
@@ -84,6 +85,7 @@ __all__ = [
     "UnseenLevelWarning",
     "align",
     "hstack",
+    "lagged",
     "load",
     "open_array",
     "open_table",

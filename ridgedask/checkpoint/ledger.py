@@ -131,7 +131,9 @@ def resume_from(folder: CheckpointFolder, options: dict[str, Any], inputs: dict[
         if isinstance(work, Call):
             return _StoredLedger(folder, _call_as_key(work), inherited)
         beside = [(source, columns) for source, columns, _ in work.companions]
-        key = digest_of({"axis": work.sweep.axis, "x": work.x, "start": work.start, "beside": beside}, stand_in)
+        given = {"axis": work.sweep.axis, "x": work.x, "start": work.start, "beside": beside}
+        # A pass that takes all lags at once counts its lines in another way.
+        key = digest_of(given | ({"lags": work.sweep.lagging.stretches} if work.sweep.lagging else {}), stand_in)
         ledger = _StoredLedger(folder, key, folder.starts())
         # A pass that a fit makes twice finds its own result, which is no resumption.
         if ledger.done and key not in begun:

@@ -8,18 +8,19 @@ import dask.array as da
 import numpy as np
 
 import ridgedask as rd
-from ridgedask.cli.inputs import Opener, flag_for, pairs_of, read_options, row_slice
+from ridgedask.cli.inputs import Opener, flag_for, lag_list, pairs_of, read_options, row_slice
 from ridgedask.errors import InputError, warn
 from ridgedask.model import Array
 from ridgedask.sources.base import Source
-from ridgedask.sources.combining import aligned_array, alignments_of, opened_to_align, required_ids
+from ridgedask.sources.combining import aligned_array, alignments_of, opened_to_align, required_ids, run_edges
 from ridgedask.sources.dataset import open_aligned, open_features
 from ridgedask.sources.factors import in_order_of
-from ridgedask.sources.labels.features import table_columns
+from ridgedask.sources.labels.features import table_columns, unlagged
 from ridgedask.sources.labels.pairing import as_text
+from ridgedask.sources.opening import open_source
 from ridgedask.sources.request import needing_tables
 from ridgedask.sources.tables.files import is_plain_folder, names_a_table
-from ridgedask.units import quoted
+from ridgedask.units import counted, quoted
 
 if TYPE_CHECKING:
     from ridgedask.estimators.base import Estimator
@@ -61,8 +62,17 @@ class Data:
         return joined
 
 
-def open_data(flags: Opener, x: str, y: str | None, model: "Estimator | None" = None, needs_y: bool = True) -> Data:
+def open_data(
+    flags: Opener,
+    x: str,
+    y: str | None,
+    model: "Estimator | None" = None,
+    needs_y: bool = True,
+    has_folds: bool = False,
+) -> Data:
     """With a `model`, tables are read as it was fitted."""
+    if flags.groups and not (flags.lags or has_folds):
+        raise InputError("Here --groups only marks the runs of --lags. Give that too, or leave it out.")
     return _Opening(flags, model._schemas if model else (None, None)).data(x, y, needs_y)
 
 
@@ -80,7 +90,9 @@ class _Opening:
     """Finds the input that each flag speaks of. A table's own `OpenTable` then chooses its rows and columns."""
 
     def __init__(self, flags: Opener, like: tuple[Any, Any]) -> None:
-        self.flags, self.like = flags, like
+        self.flags, self.like = flags, (unlagged(like[0]), like[1])
+        # For --lags: where the rows that are used lie among those of X, if some may be left out between them.
+        self.positions: Array | None = None
         self.tables: dict[str, OpenTable] = {}
         self.arrays: dict[str, Any] = {}
 
@@ -158,6 +170,7 @@ class _Opening:
             return
         roles = sorted(samples, key=lambda role: role != "X")
         found = alignments_of({IN_MESSAGES.get(role, role): samples[role] for role in roles})
+        self.positions = found["X"].rows if self.positions is None else self.positions[found["X"].rows]
         if not needs_y and (lost := found["X"].lost):
             warn(f"--covariates lacks {lost:,} of the sample IDs of X, so those samples get no prediction.")
         for role, alignment in zip(roles, found.values(), strict=True):
@@ -175,7 +188,22 @@ class _Opening:
                 kept &= self.tables[role].where(pairs_of("--where", "COLUMN=VALUE", texts))
         if not kept.any():
             raise InputError(f"--rows and --where select none of the {count:,} rows.")
+        if self.flags.lags and "X" in roles:
+            self.positions = np.flatnonzero(kept)
         return kept
+
+    def _runs(self, x: Any, groups: Any) -> Array:
+        """The number of each row's run. Rows that were left out end one, or a lag would reach the wrong row."""
+        edges = run_edges(open_source(x, "X"), groups)
+        if self.positions is not None and len(
+            holes := np.setdiff1d(np.flatnonzero(np.diff(self.positions) > 1) + 1, edges)
+        ):
+            warn(
+                f"--where or --id left out rows of X in {counted(len(holes), 'place')} within a run, and no lag "
+                "reaches across those. To keep their history, call ridgedask.lagged before ridgedask.align."
+            )
+            edges = np.union1d(edges, holes)
+        return np.repeat(np.arange(len(edges) - 1), np.diff(edges))
 
     def _copied(self) -> dict[str, Any]:
         flags, copied = self.flags, {}
@@ -257,7 +285,7 @@ class _Opening:
         categorical, targets = [name for name, _ in self._columns(flags.categorical)], self.arrays.get("y")
         holder = self._holder(flags.covariates) if flags.covariates is not None else None
         covariates = _names(holder, [flags.covariates or ""]) if holder else []
-        if holder and holder is not self.tables.get("X"):
+        if holder and (holder is not self.tables.get("X") or flags.lags):
             holder.spend(covariates)
         if opened := self.tables.get("X" if y is None else "y"):
             if needs_y:
@@ -266,7 +294,7 @@ class _Opening:
             else:
                 opened.spend(_names(opened, (text for text in flags.target or () if _has(opened, text))))
         self._share_uses()
-        features, penalised = self._features(holder, covariates, categorical)
+        features, penalised = self._features(holder, covariates, categorical, groups)
         if categorical and not any(self.like):
             from ridgedask.sources.tables.choosing import refuse_unused_categorical
 
@@ -275,18 +303,22 @@ class _Opening:
             raise InputError("The model was fitted with covariates, so give those of these rows with --covariates.")
         return Data(features, targets, weights, groups, penalised, {} if needs_y else self._copied())
 
-    def _features(self, holder: "OpenTable | None", covariates: list[str], categorical: list[str]) -> tuple[Any, Any]:
+    def _features(
+        self, holder: "OpenTable | None", covariates: list[str], categorical: list[str], groups: Any
+    ) -> tuple[Any, Any]:
         flags, opened, like = self.flags, self.tables.get("X"), self.like[0]
         is_stacked = getattr(like, "kind", "") == "blocks"
-        likes, levels = like.parts if is_stacked else (None, like), dict.fromkeys(categorical)
+        likes, levels = [*map(unlagged, like.parts)] if is_stacked else (None, like), dict.fromkeys(categorical)
         x: Any
-        x, own = self.arrays.get("X"), covariates if holder is opened else []
+        x, own = self.arrays.get("X"), covariates if holder is opened and not flags.lags else []
         if opened:
             names = (
                 list(dict.fromkeys(_names(opened, flags.features) + own)) if flags.features and not likes[-1] else None
             )
             drop = [] if likes[-1] else _names(opened, flags.drop)
             x = opened.features_for(likes[-1], names, drop, levels)
+        if flags.lags:
+            x = rd.lagged(x, lag_list(flags.lags), groups=self._runs(x, groups))
         if flags.covariates is None:
             return x, None
         # A model of blocks has its covariates in the first, wherever they are found now.

@@ -175,6 +175,7 @@ def fit(
     alpha_per_target: flags.AlphaPerTarget = False,
     weights: flags.Weights = None,
     missing: flags.Missing = "raise",
+    lags: flags.Lags = None,
     id_name: flags.IdName = None,
     target: flags.Target = None,
     features: flags.Columns = None,
@@ -217,6 +218,8 @@ def fit(
     settings |= {"missing": missing, "memory_limit": memory_limit, "progress": progress_for(quiet)}
     if penalty_factor is not None:
         settings["penalty_factor"] = opener.numbers_or_array("--penalty-factor", penalty_factor)
+    # Where the groups make no folds, they may still bound the lags.
+    groups = None if lags and (cv is None or forward) else groups
     search = cv, shuffle, forward, alphas, groups, scoring, alpha_per_target
     choice = Choice(alpha, classify, balance_classes, random_state, *search, uncertainty=uncertainty)
     model = choice.estimator(settings, KernelChoice(kernel, gamma, gammas, degree, coef0, n_components))
@@ -234,7 +237,7 @@ def fit(
         raise InputError("--covariates are unpenalised features, which a kernel does not have. Leave one of them out.")
     else:
         with connected(scheduler, scheduler_file, workers):
-            data = open_data(opener, x, y)
+            data = open_data(opener, x, y, has_folds=bool(groups))
             arrays, grouping = (data.x, data.y, data.weights), {"groups": data.groups} if groups else {}
             if not kernel:
                 model.set_params(penalty_factor=data.penalty_factor(model.penalty_factor))
@@ -282,6 +285,8 @@ def summarize(
     solver: Annotated[str, typer.Option(metavar="auto|qr", help="qr keeps twice the digits.")] = "auto",
     weights: flags.Weights = None,
     missing: flags.Missing = "raise",
+    lags: flags.Lags = None,
+    groups: flags.Groups = None,
     id_name: flags.IdName = None,
     target: flags.Target = None,
     features: flags.Columns = None,

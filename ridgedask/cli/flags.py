@@ -49,6 +49,9 @@ IdName = Annotated[
     Text, _data("--id", metavar="NAME", help="The column of sample IDs. The inputs are aligned on their IDs.")
 ]
 Covariates = Annotated[Text, _data(metavar="C", help="Unpenalised features: an array, a table, or columns A,B.")]
+Lags = Annotated[
+    Text, _data("--lags", metavar="A,B|A:B", help="Take X at these lags, in rows, within each run of --groups.")
+]
 MissingChunks = Annotated[str, _data(metavar="warn|raise|fill", help="What a chunk absent from a store does.")]
 StorageOption = Annotated[
     list[str] | None, _data("--storage-option", metavar="KEY=VALUE", help="Passed to fsspec for URLs. Repeatable.")
@@ -96,7 +99,7 @@ RandomState = Annotated[
     int | None, _search(metavar="SEED", help="Picks the shuffled folds, and a kernel's landmarks.", show_default="0")
 ]
 Alphas = Annotated[Text, _search(metavar="auto|A,B,C", help="The alphas to try.", show_default="auto")]
-Groups = Annotated[Text, _search(metavar="G", help="An array or column of groups, whose rows stay in one fold.")]
+Groups = Annotated[Text, _search(metavar="G", help="An array or column of groups, which no fold or lag cuts across.")]
 Scoring = Annotated[Text, _search(metavar="NAME", help="The score to maximise, as for `score`.")]
 AlphaPerTarget = Annotated[bool, _search("--alpha-per-target", help="Choose an alpha for each target.")]
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, Self
 
@@ -64,6 +65,13 @@ def row_slice(text: str) -> slice:
     return slice(start, stop)
 
 
+def lag_list(text: str) -> list[int]:
+    with suppress(ValueError):
+        start, colon, stop = text.partition(":")
+        return [*range(int(start), int(stop))] if colon else [*map(int, text.split(","))]
+    raise InputError(f"--lags takes whole numbers, such as 0,1,2, or the range 0:3 for the same, not {text!r}.")
+
+
 def flag_for(name: str) -> str:
     return f"--{name.removesuffix('_name').replace('_', '-')}"
 
@@ -87,6 +95,7 @@ class Opener:
     covariates: str | None = None
     weights: str | None = None
     groups: str | None = None
+    lags: str | None = None
     target: list[str] | None = None
     features: list[str] | None = None
     drop: list[str] | None = None

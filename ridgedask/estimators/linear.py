@@ -15,6 +15,7 @@ from ridgedask.estimators.predicting import Finish
 from ridgedask.linalg.predictions import first_column, unchanged
 from ridgedask.linalg.scores import Scoring, scores_for
 from ridgedask.methods.base import Fit, FitSpec, Method
+from ridgedask.methods.dual.form import DualForm, form_of
 from ridgedask.methods.iterative import DirectOrIterative
 from ridgedask.methods.predict import Model, linear_model, mean_score, streamed_scores
 from ridgedask.model import LinearModel, Objective
@@ -58,6 +59,8 @@ class LinearEstimator(NamedResults):
     solver: str
     standardize: bool
     penalty_factor: Any
+    # The name of a lazy `coef_` and its dual form, which holds only until the user assigns another.
+    _dual: tuple[str, DualForm] | None = None
 
     def _check_choices(self) -> str:
         one_of("solver", self.solver, SOLVERS)
@@ -76,8 +79,11 @@ class LinearEstimator(NamedResults):
         return DirectOrIterative(), self._spec(data.x.shape[1], data.x.schema)
 
     def _take(self, fit: Fit, y_is_vector: bool) -> None:
-        coef = fit.model.coef
+        self._take_coef(fit.model.coef)
+
+    def _take_coef(self, coef: Any) -> None:
         self.coef_ = coef[:, 0] if coef.shape[1] == 1 else coef.T
+        self._dual = (self.coef_.name, form) if (form := form_of(coef)) else None
 
     def _linear(self) -> LinearModel:
         coef: Any = self.coef_ if isinstance(self.coef_, da.Array) else np.asarray(self.coef_, dtype=np.float64)
@@ -85,7 +91,8 @@ class LinearEstimator(NamedResults):
         return LinearModel(coef, np.broadcast_to(self.intercept_, coef.shape[1]))
 
     def _fitted_model(self) -> Model:
-        return linear_model(self._linear())
+        name, form = self._dual or ("", None)
+        return linear_model(self._linear(), form if name == getattr(self.coef_, "name", None) else None)
 
     def _finish(self) -> Finish:
         return first_column if self.coef_.ndim == 1 else unchanged

@@ -16,6 +16,7 @@ from ridgedask.estimators.running import running
 from ridgedask.graphs.executors import Threads
 from ridgedask.graphs.passes import as_it_is
 from ridgedask.linalg.variances.posterior import Posterior
+from ridgedask.methods.dual.form import DualForm
 from ridgedask.methods.variances.results import Variances
 from ridgedask.model import Array, ColumnSet
 from ridgedask.reporting.plan import Plan
@@ -118,6 +119,10 @@ def _record_of(estimator: "Estimator") -> Record:
     if not isinstance(parameters.get("cv"), numbers.Integral | str | None):
         parameters["cv"] = f"<{type(parameters['cv']).__name__}, not saved>"
     attributes = {name: getattr(estimator, name) for name in estimator._saved if hasattr(estimator, name)}
+    dual = {}
+    if (form := estimator._model().dual) and form.is_smaller:
+        dual["dual_form"] = form.packed(arrays)
+        del attributes["coef_"]
     report, constant = estimator.report_, estimator.report_._constant
     if len(constant) > MOST_LISTED:
         arrays["constant_columns"] = ColumnSet.of(estimator.n_features_in_, constant).bits
@@ -132,13 +137,13 @@ def _record_of(estimator: "Estimator") -> Record:
     }
     if found := getattr(estimator, "_variances_", None):
         values["variances"] = _packed_variances(found, arrays)
-    return Record("model", values | packed_schemas(estimator._schemas, arrays), arrays)
+    return Record("model", values | dual | packed_schemas(estimator._schemas, arrays), arrays)
 
 
 def restore(kind: type["Estimator"], record: Record) -> "Estimator":
     """Raises TypeError or LookupError for a key that it does not know, which might have changed the predictions."""
     values = record.values
-    known = "estimator", "written_by", "parameters", "attributes", "plan", "report", "variances"
+    known = "estimator", "written_by", "parameters", "attributes", "plan", "report", "variances", "dual_form"
     refuse_unknown(values, (*known, *NAMES))
     refuse_unknown(values["attributes"], kind._saved)
     estimator = kind(**{name: _unpacked(value, record.arrays) for name, value in values["parameters"].items()})
@@ -146,6 +151,8 @@ def restore(kind: type["Estimator"], record: Record) -> "Estimator":
         setattr(estimator, name, _unpacked(value, record.arrays))
     if "variances" in values:
         estimator._variances_ = _unpacked_variances(values["variances"], record.arrays)
+    if "dual_form" in values:
+        estimator._take_coef(DualForm.unpacked(values["dual_form"], record.arrays).lazy())
     estimator.plan_ = values["plan"] and Plan.from_dict(values["plan"])
     estimator.report_ = Report.from_dict(values["report"])
     if "constant_columns" in record.arrays:

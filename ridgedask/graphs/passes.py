@@ -10,10 +10,10 @@ import numpy as np
 from dask.task_spec import List, Task, TaskRef
 
 from ridgedask.graphs.base import is_large
-from ridgedask.graphs.tasks import Companion, Run, Start, accumulate, merge
+from ridgedask.graphs.tasks import Companion, Run, Start, accumulate, each_lag, merge, sum_of_lags
 from ridgedask.linalg.predictions import unchanged
 from ridgedask.model import Array
-from ridgedask.planning.layout import ROWS, between, inside
+from ridgedask.planning.layout import ROWS, between, inside, shifted
 from ridgedask.planning.sweep import Sweep
 from ridgedask.sources.base import Graph, Source
 from ridgedask.sources.dataset import Dataset, checked_weights, refuse_non_finite
@@ -45,7 +45,12 @@ class Pass:
     def add_task(self, graph: Graph, lines: slice, start: Any) -> TaskRef:
         """Add the task for a run of `lines`. `start` is `self.start`, or a reference to a shared copy of it."""
         run, held = self.run(lines), self.held.get((lines.start, lines.stop))
-        rows, columns = run.window(lines)
+        sweep, (rows, columns) = self.sweep, run.window(lines)
+        if sweep.lagging:
+            offsets = sweep.lagging.offsets(lines.start)
+            readers = List(*(self.x.window(rows, shifted(lines, offset), graph) for offset in offsets))
+            task, size = sum_of_lags if sweep.sums_lags else each_lag, self.x.size_of(rows, columns) * len(offsets)
+            return graph.add("accumulate", task, start, run, readers, offsets, size=size)
         companions = [
             each
             and Task(None, Companion, each.window(lines, columns, graph), columns, check, each.layout.decoding_bytes)

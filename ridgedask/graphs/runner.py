@@ -16,7 +16,7 @@ from ridgedask.graphs.passes import Pass, add_tree
 from ridgedask.graphs.tasks import merge, read_rows
 from ridgedask.linalg.fingerprints import Fingerprint
 from ridgedask.model import Array
-from ridgedask.planning.layout import between, inside
+from ridgedask.planning.layout import between, inside, shifted
 from ridgedask.planning.passes import plan_reading
 from ridgedask.planning.spread import Spread
 from ridgedask.planning.sweep import Sweep
@@ -152,8 +152,13 @@ class Runner:
         return total[0].value
 
     def stream(self, work: Pass) -> Iterator[tuple[slice, Any]]:
-        """Each run and its result, in order."""
-        return self._stream(*self._begin(work))
+        """Each run and its result. They come in order, unless the workload allowed any."""
+        results, lagging = self._stream(*self._begin(work)), work.sweep.lagging
+        if not lagging:
+            return results
+        return (
+            (shifted(lines, offset), each.pop(0)) for lines, each in results for offset in lagging.offsets(lines.start)
+        )
 
     def _stream(self, sweep: Sweep, add_task: AddTask, ledger: Ledger) -> Iterator[tuple[slice, Any]]:
         log = ReadLog()

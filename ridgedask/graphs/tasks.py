@@ -21,7 +21,8 @@ from ridgedask.planning.layout import ROWS, between, shifted
 from ridgedask.sources.base import Reader, spans_holding
 from ridgedask.sources.buffers import LARGE_BYTES, reusing
 from ridgedask.sources.dataset import refuse_non_finite
-from ridgedask.sources.log import Logged, collecting, logged, record
+from ridgedask.sources.log import Logged, ReadLog, collecting, logged, record
+from ridgedask.sources.views.lags import sharing_reads
 from ridgedask.sources.views.transformed import FilledReader
 
 _thread = threading.local()
@@ -108,9 +109,39 @@ def check_version(clients: str) -> None:
         raise other_version(clients, ridgedask.__version__, f"a worker on {socket.gethostname()}")
 
 
-def accumulate(start: Start, run: Run, x: Reader, companions: Sequence[Companion | None]) -> Logged:
+@contextmanager
+def _in_turn(run: Run) -> Iterator[ReadLog]:
     check_version(run.version)
     with taking_turns(run.concurrency, run.blas_threads), collecting() as log:
+        yield log
+
+
+def sum_of_lags(start: Start, run: Run, readers: Sequence[Reader], offsets: Sequence[int]) -> Logged:
+    """One result for a run of stored columns, whose lags lie at these `offsets` in X."""
+    with _in_turn(run) as log:
+        accumulator = start(shifted(run.lines, offsets[0]))
+        for lines in between(run.panels):
+            with sharing_reads():
+                for x, offset in zip(readers, offsets, strict=True):
+                    _add_panel(accumulator, run, x, shifted(lines, offset), [])
+        return Logged(accumulator.result(), log)
+
+
+def each_lag(start: Start, run: Run, readers: Sequence[Reader], offsets: Sequence[int]) -> Logged:
+    """A result for each lag of one panel. Each accumulator has `take_over`, so that the sums are held only once."""
+    results, earlier = [], None
+    with _in_turn(run) as log, sharing_reads():
+        for x, offset in zip(readers, offsets, strict=True):
+            accumulator = start(lines := shifted(run.lines, offset))
+            if earlier:
+                accumulator.take_over(earlier)
+            _add_panel(earlier := accumulator, run, x, lines, [])
+            results.append(accumulator.result())
+        return Logged(results, log)
+
+
+def accumulate(start: Start, run: Run, x: Reader, companions: Sequence[Companion | None]) -> Logged:
+    with _in_turn(run) as log:
         accumulator, whole, spares = start(run.lines), run.lines, getattr(_thread, "spares", [])
         # The plan has room to decode X or a companion, but not both.
         if any(each and each.decoding_bytes >= LARGE_BYTES for each in companions):

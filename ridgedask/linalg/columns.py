@@ -35,6 +35,22 @@ class ColumnView:
     block: Array
     is_shared: bool = False
 
+    def weigh(self, coef: Array, columns: Array) -> None:
+        """Finish the coefficients (c, t) of these columns, in place. Only bands have anything to do."""
+
+
+@checkpoint_key("BandedView")
+@dataclass(frozen=True, kw_only=True)
+class BandedView(ColumnView):
+    """`band_of` (p,) holds each column's band, and `band_weights` (bands, t) each target's weight for it."""
+
+    band_of: Array
+    band_weights: Array
+
+    def weigh(self, coef: Array, columns: Array) -> None:
+        for band in np.unique(bands := self.band_of[columns]):
+            np.multiply(coef, self.band_weights[band], out=coef, where=(bands == band)[:, None])
+
 
 @dataclass(frozen=True)
 class Block:
@@ -338,6 +354,11 @@ class CoefficientAccumulator:
 
     def is_finite(self) -> bool:
         return self._is_finite
+
+    def take_over(self, earlier: "CoefficientAccumulator") -> None:
+        """Go on with the sums of an earlier run, whose result then holds only what belongs to its own columns."""
+        run, theirs = self._run, earlier._run
+        run.fitted, run.mean_term, theirs.fitted, theirs.mean_term = theirs.fitted, theirs.mean_term, None, np.zeros(1)
 
     def result(self) -> CoefficientRun:
         self._run.constant = np.flatnonzero(self._is_constant)

@@ -99,7 +99,9 @@ def _first_that_fits(spec: FitSpec, planner: Planner) -> Schedule:
     if asked == "auto" and not planner.x.mapped_width:
         options.append((False, held, other, f"the {form} would be faster, but it does not fit the memory limit"))
     is_large = 8 * p * t > LAZY_SHARE * USABLE * planner.resources.client_limit
-    if form == "dual" and is_large and planner.x.access != "memory":
+    if form == "dual" and is_large:
+        # Coefficients that are held do not depend on an array that its owner may change.
+        options += [(True, held, form, reason)] * (planner.x.access == "memory")
         held = replace(planner.keeping(8 * (n + 4) * t), is_lazy=True)
         options.append((False, held, form, reason))
     if not planner.x.mapped_width:

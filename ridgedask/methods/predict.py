@@ -14,6 +14,7 @@ from ridgedask.linalg.kernels import Kernel, KernelModel
 from ridgedask.linalg.predictions import ColumnPredictor, RowModel, RowPredictor, Scorer
 from ridgedask.linalg.scores import Scoring
 from ridgedask.methods.base import planner_for
+from ridgedask.methods.dual.form import VALUE_BYTES, DualForm, DualRows
 from ridgedask.model import Array, LinearModel
 from ridgedask.planning.layout import COLUMNS, ROWS, Layout, Resources, between, cuts, regular_edges
 from ridgedask.planning.passes import Planner
@@ -79,13 +80,47 @@ class KernelCost:
         return None
 
 
-ModelCost = LinearCost | KernelCost
+@dataclass(frozen=True)
+class DualCost:
+    """The two orders of X_new Xᵀ dual: by rows the kernel comes first, and by columns the `lazy` coefficients do."""
+
+    form: DualForm
+    lazy: Layout
+    is_cluster: bool
+
+    def by_rows(self, p: int, targets: int) -> Workload:
+        form, n, bands = self.form, self.form.shape[ROWS], len(self.form.weights.band_weights)
+        return Workload(
+            "predictions",
+            ROWS,
+            line_flops=2 * n * (p + bands * targets),
+            slab_line_bytes=8 * (p + (bands + 1) * n + 3 * (targets + form.step)),
+            shared_bytes=8 * n * targets + form.x_bytes * (self.is_cluster and form.checksums is not None),
+            # Each task checks and scales all of X, however few its rows.
+            merge_flops=100 * n * p,
+            slab_factor=4,
+            scratch_bytes=VALUE_BYTES * n * form.step + 32 * min(form.step, len(form.weights.columns)) * targets,
+        )
+
+    def sparse(self, breadth: int, targets: int) -> None:
+        return None
+
+    def by_columns(self, x: Layout, targets: int) -> Workload:
+        work = LinearCost(self.lazy).by_columns(x, targets)
+        assert work is not None
+        return replace(work, line_flops=work.line_flops + 2 * self.form.weights.dual.size)
+
+
+ModelCost = LinearCost | KernelCost | DualCost
 
 
 def _along_the_better_axis(
     by_rows: Callable[[], Sweep], x: Layout, resources: Resources, model: ModelCost, t: int
 ) -> Sweep:
-    """By columns where that is much faster, as for a wide store whose chunks hold whole columns."""
+    """By columns where that is much faster, as for a wide store whose chunks hold whole columns.
+
+    For a dual form the axis is also the order of its products, so the one with fewer flops is taken.
+    """
     work, sparse, by_columns = model.by_columns(x, t), model.sparse(x.shape[ROWS], t), None
     if work and isinstance(model, LinearCost) and model.lazy:
         return plan_either(x, resources, work, sparse)
@@ -97,6 +132,10 @@ def _along_the_better_axis(
         if by_columns is None:
             raise
         return by_columns
+    if work and by_columns and isinstance(model, DualCost):
+        n, p = x.shape
+        is_cheaper = p * work.line_flops < n * model.by_rows(p, t).line_flops
+        return by_columns if is_cheaper or 2 * by_columns.bytes_read < sweep.bytes_read else sweep
     return by_columns if by_columns and by_columns.seconds < 0.7 * sweep.seconds else sweep
 
 
@@ -142,12 +181,14 @@ def _schedule_scores(planner: Planner, separable: bool, model: ModelCost) -> Sch
 class Model:
     """Coefficients for X's columns, or with a `kernel` for its values at the training rows.
 
-    `source` holds those rows; or, with no kernel, coefficients (p, t) that are too large for `linear`.
+    `source` holds those rows; or, with no kernel, coefficients (p, t) that are too large for `linear`. Those of an X
+    in memory also come in their `dual` form.
     """
 
     linear: LinearModel
     source: Source | None = None
     kernel: Kernel | None = None
+    dual: DualForm | None = None
 
     @property
     def targets(self) -> int:
@@ -156,15 +197,19 @@ class Model:
     @property
     def sources(self) -> list[Source]:
         """Those that may need the cluster that holds them."""
-        return [self.source] if self.source else []
+        return [self.source] if self.source and not self.dual else []
 
     def cost(self, resources: Resources) -> ModelCost:
         if self.source and self.kernel:
             return KernelCost(self.source.layout, resources.limit // resources.threads)
+        if self.source and self.dual:
+            return DualCost(self.dual, self.source.layout, resources.is_cluster)
         return LinearCost(self.source.layout if self.source else None)
 
     def for_rows(self, targets: slice, resources: Resources) -> RowModel:
         linear, cost = self.linear.for_targets(targets), self.cost(resources)
+        if self.dual:
+            return DualRows(self.dual, targets, linear.intercept)
         if not isinstance(cost, KernelCost):
             return linear
         assert self.source and self.kernel
@@ -179,11 +224,13 @@ class Model:
         return Pass(sweep, x, start, [(self.source, targets, as_it_is)] if self.source else [])
 
 
-def linear_model(linear: LinearModel) -> Model:
+def linear_model(linear: LinearModel, dual: DualForm | None = None) -> Model:
     """Its coefficients may be a lazy array."""
     if isinstance(linear.coef, np.ndarray):
         return Model(linear)
-    return Model(replace(linear, coef=np.empty((0, len(linear.intercept)))), open_source(linear.coef, "coef_"))
+    return Model(
+        replace(linear, coef=np.empty((0, len(linear.intercept)))), open_source(linear.coef, "coef_"), dual=dual
+    )
 
 
 def prediction_pass(model: Model, x: Source, resources: Resources) -> Pass:

@@ -51,6 +51,40 @@ class Nonzeros:
 
 
 @dataclass(frozen=True)
+class Lagging:
+    """Columns that repeat stored ones, with their rows shifted.
+
+    `stretches` has, in the order of the columns, the width of each stored block and its number of lags. A window needs
+    `before` and `after` more rows of them. They have `rows` rows, though a view may have dropped some since.
+    """
+
+    stretches: tuple[tuple[int, int], ...]
+    before: int
+    after: int
+    rows: int
+
+    @property
+    def edges(self) -> Array:
+        """The boundaries of the stored blocks, side by side with no repeats."""
+        return np.cumsum([0, *(width for width, _ in self.stretches)])
+
+    @property
+    def counts(self) -> list[int]:
+        return [count for _, count in self.stretches]
+
+    def offsets(self, column: int) -> tuple[int, ...]:
+        """What to add to the position of a stored column, to find it at each of its lags."""
+        *earlier, (width, count) = self.stretches[: self.edges.searchsorted(column, "right")]
+        return tuple(sum(size * (lags - 1) for size, lags in earlier) + width * lag for lag in range(count))
+
+    def stored(self, layout: "Layout") -> "Layout":
+        """`layout` with no repeats."""
+        offsets = [(span, self.offsets(span.start)[0]) for span in between(self.edges)]
+        edges = [inside(layout.edges[COLUMNS], shifted(span, offset)) - offset for span, offset in offsets]
+        return replace(layout, edges=(layout.edges[ROWS], np.unique(np.concatenate(edges))), lagging=None)
+
+
+@dataclass(frozen=True)
 class Layout:
     """Chunk boundaries along each axis, and the `access` by which a task gets a chunk.
 
@@ -70,6 +104,10 @@ class Layout:
     other_row_bytes: int = field(default=0, kw_only=True)
     # Whether wider values were bytes before they were masked, summed or imputed. It only guides the choice of product.
     were_bytes: bool = field(default=False, kw_only=True)
+    # Set if chunks are shared by several lags. A view that moves the columns must reset it.
+    lagging: Lagging | None = field(default=None, kw_only=True)
+    # What lags hold of the rows beyond a panel, in a pass by rows.
+    overlap_bytes: int = field(default=0, kw_only=True)
     # What decoding a chunk takes, in chunks.
     chunk_copies: int = 2
     # Set if windows are expanded from sparse values, to what a reader holds in place of dense chunks.
@@ -118,7 +156,9 @@ class Layout:
         nonzeros = self.nonzeros
         if nonzeros and nonzeros.grain is not None:
             nonzeros = replace(nonzeros, grain=1 - nonzeros.grain)
-        return replace(self, edges=self.edges[::-1], chunk_shape=self.chunk_shape[::-1]).offering(nonzeros)
+        return replace(self, edges=self.edges[::-1], chunk_shape=self.chunk_shape[::-1], lagging=None).offering(
+            nonzeros
+        )
 
     def is_searched(self, axis: int) -> bool:
         """Whether any strip along `axis` costs a read of a whole sparse store."""

@@ -5,6 +5,7 @@ panel at a time, and converts each panel to float64 a slab at a time. Tasks go o
 """
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from ridgedask.errors import MemoryLimitError
 from ridgedask.linalg.products import Float64Product, SparseProduct, SymmetricProduct
 from ridgedask.model import Array
-from ridgedask.planning.layout import ROWS, USABLE, Layout, Resources, cuts, subdivided, widest
+from ridgedask.planning.layout import ROWS, USABLE, Lagging, Layout, Resources, between, cuts, subdivided, widest
 from ridgedask.units import format_bytes
 
 # Approximate speeds of one core. They size the tasks, and no result depends on them beyond rounding.
@@ -28,6 +29,8 @@ PANEL_BYTES = 8 * 2**20
 SLAB_BYTES, SLAB_LINES = 2**20, 256
 # Each run is about three Dask tasks, and the scheduler stays small below 4,000 of those.
 MOST_RUNS_PER_WAVE, MOST_RUNS_PER_SLOT = 1300, 32
+# A run of lagged rows also reads a strip of its neighbour's chunks, so it takes this many strips of its own.
+LAGGED_STRIPS = 32
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,8 @@ class Workload:
     merge_flops: float = 0.0
     slab_factor: int = 1
     scratch_bytes: float = 0.0  # whatever else a task holds
+    in_any_order: bool = False  # whether a pass by columns may take its slabs out of order: see `Sweep.lagging`
+    lag_line_bytes: float = 0.0  # what each further lag then adds to `result_line_bytes`
 
 
 @dataclass(frozen=True)
@@ -76,6 +81,22 @@ class Sweep:
     reads_y: bool = False
     # What the plan calls the symmetric product, if the pass has one.
     product_name: str = ""
+    # Set if the runs and panels count stored columns, which a task reads once and then takes at each of their lags.
+    lagging: Lagging | None = None
+    # Whether such a task gives one result for all its lags. One that grows with the run comes for each lag apart.
+    sums_lags: bool = False
+
+    def lag_by_lag(self) -> "Sweep":
+        """The same runs and panels among X's own columns, with a task for each lag."""
+        if not (lagging := self.lagging):
+            return self
+        runs, panels = (
+            np.unique(
+                np.hstack([np.add.outer(lagging.offsets(s.start), [s.start, s.stop]).ravel() for s in between(each)])
+            )
+            for each in (self.runs, self.panels)
+        )
+        return replace(self, runs=runs, panels=panels, lagging=None)
 
     def multiplied_by(self, product: type[SymmetricProduct]) -> "Sweep":
         """For a pass that sums XᵀX or XXᵀ. Sparse slabs have their own product."""
@@ -94,6 +115,11 @@ class Sweep:
         return int(layout.touched(ROWS, rows)[1].sum()) * layout.row_bytes(columns)
 
 
+def _lagging_of_rows(layout: Layout, work: Workload) -> Lagging | None:
+    """Dask blocks are left out, since the tasks of a wave share those in which they overlap."""
+    return layout.lagging if work.axis == ROWS and layout.access == "store" else None
+
+
 class _Budget:
     """The bytes that one process needs when `concurrency` tasks run in it."""
 
@@ -101,11 +127,14 @@ class _Budget:
         self.layout, self.work, self.concurrency = layout, work, concurrency
         self.usable = USABLE * resources.limit
         self.strip = widest(layout.edges[work.axis])
+        if lagging := _lagging_of_rows(layout, work):
+            # Its reader keeps a strip of chunks that is no larger than a panel. This leaves room for dropped rows.
+            self.strip = math.ceil(self.strip / max(min(lagging.counts) // 4, 1))
         # On a cluster the next wave starts while this one's results wait to be merged.
         self.waves = 2 if resources.is_cluster else 1
         held = 0.0 if resources.is_cluster else work.client_bytes
         self.common = work.shared_bytes + held + 2 * work.result_bytes
-        self.fixed = self.waves * work.result_bytes + work.scratch_bytes
+        self.fixed = self.waves * work.result_bytes + work.scratch_bytes + layout.overlap_bytes * (work.axis == ROWS)
         self.fixed += max(layout.decoding_bytes, work.input_decoding_bytes)
         if layout.is_sparse:  # Its reader keeps its chunks throughout.
             self.fixed += min(layout.decoding_bytes, work.input_decoding_bytes)
@@ -232,8 +261,46 @@ def _expanded(budget: _Budget, even_run: int) -> tuple[Array, Array]:
     return runs, subdivided(runs, panel)
 
 
+def _lagged_run_count(stored: Layout, slots: int) -> int:
+    """It does not depend on the lags, so that more of them read no more chunks."""
+    strips, size = len(stored.edges[ROWS]) - 1, math.prod(stored.shape) * stored.itemsize
+    return min(slots * max(min(strips // LAGGED_STRIPS, size // (8 * PANEL_BYTES)) // slots, 1), strips)
+
+
+def _lagged_reads(layout: Layout, lagging: Lagging, cuts: Array, panel: int) -> tuple[int, int]:
+    """The chunks and bytes read by rows, where each interval between `cuts` also takes the rows that its lags reach."""
+    stored, rounds = lagging.stored(layout), math.ceil(widest(layout.edges[ROWS]) / (min(lagging.counts) * (panel + 1)))
+    spans = np.clip([cuts[:-1] - lagging.before, cuts[1:] + lagging.after], 0, layout.shape[ROWS]).T
+    chunks, size = np.sum([stored.reads(ROWS, span) for span in spans], axis=0).tolist()
+    return chunks * rounds, size * rounds
+
+
+def _plan_all_lags_at_once(layout: Layout, lagging: Lagging, resources: Resources, work: Workload) -> Sweep:
+    """A pass along the stored columns. Its tasks hold each panel of those whole, with any rows that are dropped."""
+    stored, sums_lags = lagging.stored(layout), not work.result_line_bytes
+    work = replace(
+        work,
+        line_flops=work.line_flops * layout.shape[1] / stored.shape[1],
+        result_line_bytes=work.result_line_bytes + work.lag_line_bytes * (max(lagging.counts) - 1),
+    )
+    held = stored.copy_bytes * (lagging.rows / stored.shape[ROWS])
+    sweep = plan_sweep(replace(stored, copy_bytes=held), resources, work)
+    runs, panels = (np.union1d(each, lagging.edges) for each in (sweep.runs, sweep.panels))
+    return replace(sweep, runs=runs if sums_lags else panels, panels=panels, lagging=lagging, sums_lags=sums_lags)
+
+
 def plan_sweep(layout: Layout, resources: Resources, work: Workload) -> Sweep:
     """Raises MemoryLimitError if not even one task fits."""
+    sweep = _plan_in_order(layout, resources, work)
+    if layout.lagging and work.in_any_order:
+        with suppress(MemoryLimitError):
+            return min(
+                sweep, _plan_all_lags_at_once(layout, layout.lagging, resources, work), key=lambda s: s.bytes_read
+            )
+    return sweep
+
+
+def _plan_in_order(layout: Layout, resources: Resources, work: Workload) -> Sweep:
     budget = _choose_budget(layout, resources, work)
     length, line_bytes = layout.shape[work.axis], layout.shape[1 - work.axis] * layout.itemsize
     slots = resources.processes * budget.concurrency
@@ -243,6 +310,8 @@ def plan_sweep(layout: Layout, resources: Resources, work: Workload) -> Sweep:
     overhead = merging + work.input_strip_bytes / DECODE_RATE
 
     count = run_count(resources, slots, seconds, merging, overhead)
+    if lagging := _lagging_of_rows(layout, work):
+        count = _lagged_run_count(lagging.stored(layout), slots)
     runs, panels = _expanded(budget, math.ceil(length / count)) if layout.is_sparse else _chunked(budget, count)
 
     count, run, panel = len(runs) - 1, widest(runs), widest(panels)
@@ -258,6 +327,10 @@ def plan_sweep(layout: Layout, resources: Resources, work: Workload) -> Sweep:
     # The tasks of a wave share the Dask blocks that they have in common.
     panels_read = np.append(runs[:-1:wave], length) if layout.access == "graph" else panels
     chunk_reads, bytes_read = layout.reads(work.axis, panels_read)
+    if layout.lagging and work.axis == ROWS:
+        chunk_reads, bytes_read = _lagged_reads(
+            layout, layout.lagging, *((runs, panel) if lagging else (panels_read, length))
+        )
     rereading = (bytes_read - length * line_bytes) / read_rate
     return Sweep(
         work.name,

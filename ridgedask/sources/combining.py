@@ -1,5 +1,6 @@
-"""Combine inputs: `align` puts them on the same samples, and `hstack` puts blocks of features side by side."""
+"""Combine inputs: `align` puts them on the same samples, `hstack` side by side, and `lagged` beside their own past."""
 
+import operator
 from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import combinations
@@ -13,13 +14,14 @@ from ridgedask.model import Array
 from ridgedask.planning.layout import COLUMNS, ROWS
 from ridgedask.sources.base import Source
 from ridgedask.sources.dask.arrays import as_dask
-from ridgedask.sources.dataset import check_sample_dims
-from ridgedask.sources.labels.features import Blocks
-from ridgedask.sources.labels.pairing import ABSENT, REPEATED, TEXT, as_text, located
+from ridgedask.sources.dataset import check_sample_dims, open_column
+from ridgedask.sources.labels.features import Blocks, unlagged
+from ridgedask.sources.labels.pairing import ABSENT, REPEATED, TEXT, as_text, is_absent, located
 from ridgedask.sources.labels.samples import Ids, Samples, align_hint, check_same_samples, side_by_side
 from ridgedask.sources.opening import open_source, suits
 from ridgedask.sources.request import Use
 from ridgedask.sources.views.concatenation import Concatenated
+from ridgedask.sources.views.lags import Lagged
 from ridgedask.sources.views.rows import Alignment
 from ridgedask.units import quoted
 
@@ -167,3 +169,48 @@ def _other_blocks(role: str, found: str, like: Blocks) -> InputError:
         f"{role} has {found}, but the model was fitted on blocks of {list(like.widths)} columns. "
         "Give hstack the same blocks in the same order."
     )
+
+
+def lagged(X: Any, lags: Sequence[int], *, groups: Any = None) -> da.Array:
+    """X (n, p) at each of several lags, side by side, as a Dask array (n, p x lags). X is neither read nor copied.
+
+    Row i of lag k is row i - k of X, or zeros if that is outside X or in another run. A model records its lags, and
+    refuses others at `predict` and `score`.
+
+    Parameters
+    ----------
+    X : anything that `fit` takes as X. A 1-D array is one column.
+    lags : whole numbers of rows, in the order of their blocks of columns. A negative one looks ahead.
+    groups : (n,) labels, which are read now. A run is a stretch of consecutive rows with one label.
+    """
+    try:
+        found = tuple(map(operator.index, lags))
+    except TypeError:
+        found = ()
+    if not found or len(set(found)) < len(found):
+        raise InputError(
+            f"lags={lags!r} must be a list of distinct whole numbers of rows, such as [0, 1, 2] or range(3)."
+        )
+    inner = open_source(X, "X of lagged")
+    if not all(inner.shape):
+        raise InputError(f"X of lagged has the shape {inner.shape}, but it needs at least one row and one column.")
+    view = Lagged(inner, found, runs := run_edges(inner, groups))
+
+    def anew(use: Use) -> Source:
+        if suits(view.schema, use):
+            return view
+        return Lagged(open_source(X, use.role, like=unlagged(use.like), along=use.along), found, runs)
+
+    return as_dask(view, anew)
+
+
+def run_edges(x: Source, groups: Any) -> Array:
+    """The boundaries of the stretches of rows of `x` that have one label in `groups`."""
+    if groups is None:
+        return np.array([0, x.shape[ROWS]])
+    source = open_column(groups, "groups", x, numeric=False)
+    labels = as_dask(source).compute(scheduler="threads" if source.is_local else None).ravel()
+    is_blank = labels != labels if labels.dtype != object else np.frompyfunc(is_absent, 1, 1)(labels).astype(bool)
+    if is_blank.any():
+        raise InputError(f"groups has no label at row {is_blank.argmax():,} (counting from 0). Give every row one.")
+    return np.concatenate([[0], np.flatnonzero(labels[1:] != labels[:-1]) + 1, [len(labels)]])

@@ -293,3 +293,32 @@ def test_reml_and_deviations(shape, chunks, tmp_path):
         with model._streamed_with_std(x) as found:
             assert sum(len(block) for _, block in found.blocks) == shape[0]
     assert peaks[0] <= LIMIT
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("shape", "chunks", "lags"),
+    [
+        ((40_000, 4), (20_000, 4), 25),
+        ((40_000, 4), None, 25),
+        ((100, 3000), (50, 500), 12),
+        ((60_000, 40), (3000, 40), 1),
+    ],
+    ids=["tall", "in memory", "wide", "one lag"],
+)
+def test_lags(shape, chunks, lags, tmp_path):
+    values, peaks, model = random_values(shape, "f8"), [], rd.Ridge(memory_limit=LIMIT)
+    x = rd.lagged(write(tmp_path / "x", values, chunks) if chunks else values, range(-1, lags - 1))
+    with measured(peaks):
+        model.fit(x, values[:, 0])
+    assert peaks[0] <= max(model.plan_.peak_bytes, model.plan_.central_bytes) <= LIMIT
+
+
+@pytest.mark.slow
+def test_a_model_in_its_dual_form(tmp_path):
+    x, y, peaks = random_values((100, 8000), "f4"), random_values((100, 400), "f8"), []
+    model = rd.Ridge(memory_limit=LIMIT)
+    for use in (lambda: model.fit(x, y), lambda: model.score(x, y), lambda: model.save(tmp_path / "model")):
+        with measured(peaks):
+            use()
+    assert isinstance(model.coef_, da.Array) and max(peaks) <= LIMIT

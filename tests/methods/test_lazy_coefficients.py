@@ -9,6 +9,7 @@ import zarr
 from sklearn import linear_model
 
 import ridgedask as rd
+from ridgedask.linalg.dual_weights import DualWeights
 from tests.support.command import facts, run
 from tests.support.reference import random_problem, relative_error, svd_ridge
 from tests.support.stores import write
@@ -36,9 +37,98 @@ def test_it_predicts_scores_and_saves(stored, anywhere, tmp_path):
     assert model.score(stored, Y, scoring="neg_mean_squared_error") == pytest.approx(-error, rel=1e-8)
 
 
-def test_it_is_never_lazy_for_data_in_memory():
-    with pytest.raises(rd.MemoryLimitError, match="coefficients"):
-        rd.Ridge(memory_limit=LIMIT).fit(X, Y)
+def orders_of_products(monkeypatch):
+    """A list that gets "kernel" or "coefficients" whenever that product is the first."""
+    orders = []
+
+    def noting(order, product):
+        return lambda *arguments: orders.append(order) or product(*arguments)
+
+    monkeypatch.setattr(DualWeights, "times", noting("kernel", DualWeights.times))
+    monkeypatch.setattr(DualWeights, "coefficients", noting("coefficients", DualWeights.coefficients))
+    return orders
+
+
+@pytest.mark.slow
+def test_in_memory_it_keeps_and_saves_the_dual_weights_and_x(anywhere, tmp_path):
+    x, new = X.copy(), random_problem(5, 6000, seed=1)[0]
+    model, (coef, intercept) = rd.Ridge(50.0, memory_limit=LIMIT).fit(x, Y), svd_ridge(X, Y, 50.0)
+    model.save(tmp_path / "model")
+    assert sum(each.stat().st_size for each in tmp_path.rglob("*") if each.is_file()) < coef.nbytes / 3
+    rd.load(tmp_path / "model").save(tmp_path / "again")
+    copies = rd.load(tmp_path / "model"), rd.load(tmp_path / "again"), pickle.loads(pickle.dumps(model))
+    assert relative_error(model.predict(new), new @ coef.T + intercept) <= 1e-8
+    x[3, 4321] += 1e-9
+    for use in (model.coef_.compute, lambda: model.predict(new), lambda: model.save(tmp_path / "late")):
+        with pytest.raises(rd.StoreError, match="have changed since the fit"):
+            use()
+    for each in copies:
+        assert relative_error(each.coef_.compute(), coef) <= 1e-8
+        assert relative_error(each.predict(da.from_array(new)).compute(), new @ coef.T + intercept) <= 1e-8
+    error = np.mean((Y - X @ coef.T - intercept) ** 2)
+    assert copies[0].score(X, Y, scoring="neg_mean_squared_error") == pytest.approx(-error, rel=1e-8)
+
+
+@pytest.mark.slow
+def test_it_predicts_in_the_cheaper_order(monkeypatch):
+    x, y = random_problem(40, 12_000, targets=20)
+    model, (coef, intercept) = rd.Ridge(memory_limit="2MiB").fit(x, y), svd_ridge(x, y, 1.0)
+    orders, model.memory_limit = orders_of_products(monkeypatch), None
+    for rows, order in ((2, "kernel"), (100, "coefficients")):
+        new = random_problem(rows, 12_000, seed=1)[0]
+        assert relative_error(model.predict(new), new @ coef.T + intercept) <= 1e-8
+        assert set(orders) == {order}
+        orders.clear()
+    model.coef_ = 2 * model.coef_
+    assert relative_error(model.predict(x[:2]), 2 * x[:2] @ coef.T + intercept) <= 1e-8
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::ridgedask.GridEdgeWarning")
+@pytest.mark.parametrize(("kind", "standardize"), [("Ridge", True), ("RidgeCV", False)])
+def test_lagged_blocks_in_memory_with_every_option(kind, standardize, monkeypatch, tmp_path):
+    """One column swamps the kernel, and one is unpenalised."""
+    values, y = random_problem(16, 1000, targets=150, offset=100.0)
+    values[:, 0] *= 1e9
+    x = rd.lagged(rd.hstack({"a": values[:, :300], "b": values[:, 300:]}), [0, 2], groups=np.arange(16) // 8)
+    options = {"standardize": standardize, "penalty_factor": np.r_[np.full(1998, 2.0), 0, 1]}
+    options |= {"Ridge": {"alpha": 30.0}, "RidgeCV": {"alphas": [30.0, 3e3], "cv": 2, "alpha_per_target": True}}[kind]
+    lazy, held = (getattr(rd, kind)(memory_limit=each, **options).fit(x, y, np.arange(16.0)) for each in (LIMIT, None))
+    assert isinstance(lazy.coef_, da.Array) and isinstance(held.coef_, np.ndarray)
+    lazy.save(tmp_path / "model")
+    loaded, orders = rd.load(tmp_path / "model"), orders_of_products(monkeypatch)
+    for each in (lazy.set_params(memory_limit=None), loaded):
+        assert relative_error(each.predict(x).compute(), held.predict(x).compute()) <= 1e-8
+    assert set(orders) == {"kernel"}
+    assert relative_error(loaded.coef_.compute(), held.coef_) <= 1e-8
+
+
+@pytest.mark.slow
+def test_the_kernel_loses_nothing_to_an_offset():
+    """Repeated rows and a small alpha make the dual weights far larger than the coefficients."""
+    x, new = np.vstack([X[:6], X[:6]]) + 1e5, X[6:] + 1e5
+    model, coef = rd.Ridge(0.01, memory_limit=LIMIT).fit(x, Y), svd_ridge(x, Y, 0.01)[0]
+    assert relative_error(model.predict(new), (new - x.mean(axis=0)) @ coef.T + Y.mean(axis=0)) <= 1e-8
+
+
+@pytest.mark.slow
+def test_coefficients_that_are_smaller_than_x_are_saved_themselves(tmp_path):
+    x, y = random_problem(30, 12_000, targets=20)
+    rd.Ridge(memory_limit=LIMIT).fit(x, y).save(tmp_path / "model")
+    assert [*tmp_path.glob("model/*/coef_")] and not [*tmp_path.glob("model/*/dual_form-*")]
+    assert relative_error(rd.load(tmp_path / "model").coef_.compute(), svd_ridge(x, y, 1.0)[0]) <= 1e-8
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["Ridge", "RidgeCV"])
+def test_an_encoding_model_of_a_whole_brain_plans_within_8_gib(kind):
+    words, motion, y = (np.broadcast_to(np.float32(1), (3600, width)) for width in (1705, 6555, 84_038))
+    runs, options = np.arange(3600) // 300, {"alphas": np.logspace(1, 20, 20), "alpha_per_target": True}
+    x = rd.lagged(rd.hstack({"words": words, "motion": motion}), [1, 2, 3, 4], groups=runs)
+    model = getattr(rd, kind)(memory_limit="8GiB", **({} if kind == "Ridge" else options))
+    plan = model.plan(x, y, **({} if kind == "Ridge" else {"groups": runs}))
+    assert (plan.form, plan.n_features, plan.tiles_in) == ("dual", 33_040, None)
+    assert plan.central_bytes > 8 * 3600 * 84_038 and max(plan.peak_bytes, plan.central_bytes) <= 8 * 2**30
 
 
 @pytest.mark.slow

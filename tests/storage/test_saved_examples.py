@@ -16,6 +16,7 @@ import ridgedask as rd
 from ridgedask.storage.records import FORMAT_VERSION
 from tests.support.gaps import imputed, ridge_with_gaps
 from tests.support.labelled import anndata_store, dosages, variant_store
+from tests.support.lags import by_hand
 from tests.support.mixed import DenseModel
 
 SAVED = Path(__file__).parent / "saved"
@@ -111,6 +112,17 @@ def test_saved_names_open_whole(name, tmp_path):
         else dosages(variant_store(others, tmp_path / "x", ["rs6"]))
     )
     np.testing.assert_allclose(model.predict(x), linear_model.Ridge().fit(COUNTS, Y).predict(COUNTS), rtol=1e-10)
+
+
+def test_a_saved_dual_form_of_lagged_blocks_opens_whole():
+    """Fitted to these blocks with standardize=True, under a limit that made its coefficients lazy."""
+    values, y = np.sin(np.arange(4)[:, None] * np.arange(1500) % 17), np.cos(np.arange(160).reshape(4, 40) ** 2)
+    loaded, design = rd.load(SECOND / "ridge-dual-form"), by_hand(values, [0, 1])
+    scales = np.where(design.std(axis=0) > 0, design.std(axis=0), 1)
+    peer = linear_model.Ridge().fit(design / scales, y)
+    x = rd.lagged(rd.hstack({"motion": values[:, 500:], "words": values[:, :500]}), [0, 1])
+    np.testing.assert_allclose(loaded.predict(x), peer.predict(design / scales), rtol=1e-9)
+    np.testing.assert_allclose(loaded.coef_, peer.coef_ / scales, rtol=1e-8, atol=1e-14)
 
 
 def test_saved_codes_open_whole(tmp_path):

@@ -1,18 +1,18 @@
 """The pass for the dual's coefficients. They go into an array, or nowhere, to be computed again when they are used."""
 
-import zlib
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ridgedask.errors import StoreError
 from ridgedask.graphs.passes import Pass, deferred
 from ridgedask.keys import checkpoint_key
-from ridgedask.linalg.columns import CoefficientAccumulator, CoefficientRun, ColumnView
+from ridgedask.linalg.columns import BandedView, CoefficientAccumulator, CoefficientRun, ColumnView
+from ridgedask.linalg.dual_weights import DualWeights
 from ridgedask.linalg.predictions import unchanged
 from ridgedask.methods.base import Job
+from ridgedask.methods.dual.form import DualForm, changed, checksum_of
 from ridgedask.model import Array, LinearModel
 from ridgedask.planning.layout import COLUMNS, ROWS
 from ridgedask.planning.passes import Planner
@@ -34,6 +34,8 @@ def plan_coefficients(planner: Planner, fitted: int, client_bytes: float) -> Swe
         shared_bytes=8 * n * (targets if planner.resources.is_cluster else fitted),
         # Each block of targets, and each refinement, notes the constant columns at a bit each.
         client_bytes=client_bytes + planner.shape[1] / 8 * (planner.shape[2] / fitted + 2),
+        in_any_order=True,
+        lag_line_bytes=8 if planner.is_lazy else 8 * targets + 8,
     )
     # Lazy coefficients are watched by checksums of dense slabs.
     sparse = SparseCost(2 * targets + 8, 256 + 24 * targets, 24 * n * targets)
@@ -73,16 +75,6 @@ class Coefficients:
         return LinearModel(self._coef, self.intercept)
 
 
-@dataclass
-class _Expansion:
-    """A block of targets: w = Zᵀ dual, apart from the primal block's `columns`, which have `values`."""
-
-    view: ColumnView
-    dual: Array
-    columns: Array
-    values: Array
-
-
 @checkpoint_key("Checksummed")
 class _Checksummed(CoefficientAccumulator):
     """Returns the checksum of the run of X, and leaves its coefficients behind.
@@ -96,7 +88,7 @@ class _Checksummed(CoefficientAccumulator):
 
     def add(self, x: Array, start: int) -> None:
         super().add(x, start)
-        self._checksum = zlib.crc32(np.ascontiguousarray(x).data, self._checksum)
+        self._checksum = checksum_of(x, self._checksum)
 
     def result(self) -> Any:
         run = super().result()
@@ -104,42 +96,39 @@ class _Checksummed(CoefficientAccumulator):
         return run, self._checksum
 
 
-@checkpoint_key("Recomputed")
+@checkpoint_key("Recomputed", weights="expansions")
 class _Recomputed:
-    def __init__(self, expansions: list[_Expansion], checksums: dict[int, int], name: str, columns: slice) -> None:
-        self._expansions, self._expected, self._name, self._columns = expansions, checksums, name, columns
-        self._parts = [CoefficientAccumulator(each.view, each.dual, False, columns) for each in expansions]
+    def __init__(self, weights: DualWeights, checksums: dict[int, int], name: str, columns: slice) -> None:
+        self._weights, self._expected, self._name, self._columns = weights, checksums, name, columns
+        self._parts: list[Array] = []
         self._checksum = 0
 
     def add(self, x: Array, start: int) -> None:
-        self._checksum = zlib.crc32(np.ascontiguousarray(x).data, self._checksum)
-        for part in self._parts:
-            part.add(x, start)
+        self._checksum = checksum_of(x, self._checksum)
+        self._parts.append(self._weights.coefficients(x, start))
 
     def is_finite(self) -> bool:
         """The checksum finds any value that the fit did not see."""
         return True
 
     def result(self) -> Array:
-        first, stop = self._columns.start, self._columns.stop
-        if self._checksum != self._expected[first]:
-            raise StoreError(
-                f"coef_ is computed from X ({self._name}), whose columns {first:,} to {stop - 1:,} have changed "
-                "since the fit. Fit again, and save the model to make it independent of X."
-            )
-        blocks = [part.result().coef for part in self._parts]
-        for block, each in zip(blocks, self._expansions, strict=True):
-            within = (each.columns >= first) & (each.columns < stop)
-            block[each.columns[within] - first] = each.values[within]
-        return np.hstack(blocks)
+        if self._checksum != self._expected[self._columns.start]:
+            raise changed(self._name, self._columns)
+        return np.vstack(self._parts)
 
 
 class LazyCoefficients(Coefficients):
-    """Keeps the dual coefficients (n, t) instead. Summing their steps costs the rounding that a QR solve has."""
+    """Keeps the dual coefficients (n, t) instead. Summing their steps costs the rounding that a QR solve has.
+
+    The views of its blocks of targets must centre and scale the columns alike.
+    """
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        self._expansions: dict[int, _Expansion] = {}
+        self._dual, self._mean_term = np.zeros(job.data.y.shape), np.zeros(len(self.intercept))
+        # For each block of targets, by its first: its view, and the columns and values of its primal block.
+        self._views: dict[int, ColumnView] = {}
+        self._apart: dict[int, tuple[Array, Array]] = {}
         self._checksums: dict[int, int] = {}
         # Every pass has the same runs and slabs, so that their checksums can be compared.
         self._sweep: Sweep = job.schedule.sweep("coefficients")
@@ -149,28 +138,45 @@ class LazyCoefficients(Coefficients):
 
     def restart(self, targets: slice) -> None:
         super().restart(targets)
-        self._expansions.pop(targets.start, None)
+        self._dual[:, targets], self._mean_term[targets] = 0.0, 0.0
 
     def step(self, view: ColumnView, dual: Array, with_fitted: bool, client_bytes: float) -> Pass:
-        empty = _Expansion(view, np.zeros(dual.shape), np.empty(0), np.empty(0))
-        self._expansions.setdefault(self._targets.start, empty).dual += dual
+        self._views[self._targets.start] = view
+        self._dual[:, self._targets] += dual
         cuts = self._sweep.runs, self._sweep.panels, self._sweep.slab
         return Pass(self._sweep, self._job.data.x, partial(_Checksummed, cuts, view, dual, with_fitted))
 
     def take(self, columns: slice, result: Any) -> CoefficientRun:
         run: CoefficientRun
         run, self._checksums[columns.start] = result
+        self._mean_term[self._targets] += run.mean_term
         return run
 
     def finish(self, columns: Array, values: Array, units: Array) -> None:
-        expansion = self._expansions[self._targets.start]
-        expansion.columns, expansion.values = columns, values * units
-        expansion.dual *= units
+        self._apart[self._targets.start] = columns, values * units
+        self._dual[:, self._targets] *= units
+        self._mean_term[self._targets] *= units
+
+    def _weights(self) -> DualWeights:
+        views: list[Any] = [each for _, each in sorted(self._views.items())]
+        assert all(np.array_equal(each.weights, views[0].weights) for each in views)
+        columns = np.unique(np.concatenate([own for own, _ in self._apart.values()])).astype(np.intp)
+        values = np.full((len(columns), len(self.intercept)), np.nan)
+        view = replace(views[0], used=np.any([each.used for each in views], axis=0), block=columns[:0])
+        for first, (own, block) in self._apart.items():
+            values[columns.searchsorted(own), first : first + block.shape[1]] = block
+        if isinstance(view, BandedView):
+            view = replace(view, band_weights=np.hstack([each.band_weights for each in views]))
+        return DualWeights(view, self._dual, self._mean_term, columns, values)
 
     def model(self) -> LinearModel:
-        x, expansions = self._job.data.x, [each for _, each in sorted(self._expansions.items())]
-        work = Pass(self._sweep, x, partial(_Recomputed, expansions, self._checksums, x.name))
-        coef: Any = deferred(work, unchanged, np.empty((1, len(self.intercept))), summed=False)
+        x = self._job.data.x
+        coef: Any
+        if x.layout.access == "memory":
+            coef = DualForm.of(self._weights(), x, self._job.runner.resources.client_limit).lazy()
+        else:
+            work = Pass(self._sweep.lag_by_lag(), x, partial(_Recomputed, self._weights(), self._checksums, x.name))
+            coef = deferred(work, unchanged, np.empty((1, len(self.intercept))), summed=False)
         return LinearModel(coef, self.intercept)
 
 

@@ -67,6 +67,7 @@ def plan_kernel(planner: Planner, objective: Objective, is_root: bool, block: in
             merge_flops=4 * n**3 if is_root else 0,
             slab_factor=cost.slab_factor,
             scratch_bytes=count * cost.scratch_bytes,
+            in_any_order=True,
         )
         sweep = planner.sweep(work, sparse)
         return sweep if is_root else sweep.multiplied_by(product)

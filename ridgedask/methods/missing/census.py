@@ -1,6 +1,5 @@
 """Plan and run the passes that find the gaps of X and of y."""
 
-import numbers
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -20,6 +19,7 @@ from ridgedask.planning.passes import Planner
 from ridgedask.planning.sweep import Sweep, Workload
 from ridgedask.sources.base import Source
 from ridgedask.sources.dataset import Dataset, checked_weights
+from ridgedask.sources.labels.pairing import is_absent
 
 PIECE_VALUES = 2**15
 
@@ -95,13 +95,9 @@ class TargetCensus:
     by_row: Array
 
 
-def _is_absent(label: object) -> bool:
-    return label is None or type(label).__name__ == "NAType" or (isinstance(label, numbers.Real) and label != label)
-
-
 def _gaps_in(block: Array, row: int) -> Array:
     if block.dtype.kind != "f":
-        return np.frompyfunc(_is_absent, 1, 1)(block.astype(object)).astype(bool)
+        return np.frompyfunc(is_absent, 1, 1)(block.astype(object)).astype(bool)
     if np.isinf(block).any():
         i, j = np.argwhere(np.isinf(block))[0]
         raise NonFiniteCell("y", "infinity", row + i, int(j)).error()

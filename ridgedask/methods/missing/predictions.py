@@ -62,7 +62,7 @@ class ModelWithGaps:
         if len(targets) == model.targets:
             return model
         source = Targets(model.source, targets) if model.source and not model.kernel else model.source
-        return replace(model, linear=LinearModel(linear.coef[:, targets], linear.intercept[targets]), source=source)
+        return Model(LinearModel(linear.coef[:, targets], linear.intercept[targets]), source, model.kernel)
 
 
 def predictions_with_gaps(model: Model, x: Source, resources: Resources, missing: str, means: Array | None) -> Pass:

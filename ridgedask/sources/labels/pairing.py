@@ -1,6 +1,7 @@
 """Find labels. `pair` matches two labelled axes of any kind, and `Header` finds the columns that users name."""
 
 import difflib
+import numbers
 import re
 import unicodedata
 from collections import Counter
@@ -38,6 +39,11 @@ def as_text(labels: Array) -> Array:
         labels = labels.astype(str).astype(float)
     # np.fromiter would let the arrays of one StringDType share memory, and free each other's long labels.
     return np.array([*map(_text, labels.flat)], TEXT).reshape(labels.shape)
+
+
+def is_absent(label: object) -> bool:
+    """Whether it is None, NaN or pandas' NA."""
+    return label is None or type(label).__name__ == "NAType" or (isinstance(label, numbers.Real) and label != label)
 
 
 def folded(name: str) -> str:

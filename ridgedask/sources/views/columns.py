@@ -88,7 +88,8 @@ def _layout(inner: Layout, columns: Array) -> Layout:
     cuts = cuts if len(cuts) < 4 * len(inner.edges[COLUMNS]) else cuts[:0]
     edges = inner.edges[ROWS], np.concatenate([[0], cuts, [len(columns)]])
     copies = inner.copy_bytes + inner.itemsize * (1 + inner.is_sparse)
-    return replace(inner, edges=edges, copy_bytes=copies, chunk_copies=inner.chunk_copies + 1).offering(inner.nonzeros)
+    layout = replace(inner, edges=edges, copy_bytes=copies, chunk_copies=inner.chunk_copies + 1, lagging=None)
+    return layout.offering(inner.nonzeros)
 
 
 class ColumnSubset(Source):

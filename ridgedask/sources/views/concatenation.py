@@ -15,6 +15,7 @@ from ridgedask.model import Array
 from ridgedask.planning.layout import (
     COLUMNS,
     ROWS,
+    Lagging,
     Layout,
     Nonzeros,
     regular_edges,
@@ -137,6 +138,16 @@ def _layout(parts: Sequence[Layout], axis: int, itemsize: int) -> Layout:
     return Layout(edges, itemsize, access, chunk_shape, copy_bytes=copies + itemsize * (min(map(len, edges)) == 2))
 
 
+def _with_lags(joined: Layout, parts: Sequence[Layout], axis: int) -> Layout:
+    """Side by side, a part that shares no chunks among lags counts as one lag."""
+    own, lagging = [each.lagging or Lagging(((each.shape[COLUMNS], 1),), 0, 0, 0) for each in parts], None
+    if axis == COLUMNS and any(each.lagging for each in parts) and not joined.is_sparse:
+        reach = np.max([(each.before, each.after, each.rows) for each in own], axis=0).tolist()
+        lagging = Lagging(tuple(stretch for each in own for stretch in each.stretches), *reach)
+    overlap = (sum if axis else max)(each.overlap_bytes for each in parts)
+    return replace(joined, lagging=lagging, overlap_bytes=overlap).offering(joined.nonzeros)
+
+
 class Concatenated(Source):
     """The parts have the same length across `axis`."""
 
@@ -152,7 +163,8 @@ class Concatenated(Source):
         # An array in memory is sent to the workers in windows, but a store in this process cannot be.
         unsendable = any(each.is_local and each.layout.access == "store" for each in parts)
         self.is_local = unsendable or all(each.is_local for each in parts)
-        self.layout = _layout([each.layout for each in self._parts], axis, self.dtype.itemsize)
+        layouts = [each.layout for each in self._parts]
+        self.layout = _with_lags(_layout(layouts, axis, self.dtype.itemsize), layouts, axis)
 
     def origins(self) -> Origins:
         return {"side by side" if self._axis else "one below another": self._parts}

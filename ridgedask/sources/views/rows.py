@@ -84,14 +84,15 @@ class _MaskedReader:
     edges: Array
     bits: Array
     first: int
-    is_sparse: bool
+    # Whether a chunk's rows are expanded to far more than the chunk, from sparse values or by lags.
+    is_expanded: bool
 
     def read(self, rows: slice, columns: slice) -> Array:
         mask, start = Mask(np.unpackbits(self.bits).view(bool)), int(self.edges[0])
         parts = []
         # A chunk's rows at a time, since those that are left out may be far more than those kept.
         edges = inside(self.edges - start, mask.span(shifted(rows, -self.first)))
-        for strip in between(subdivided(edges, rows.stop - rows.start) if self.is_sparse else edges):
+        for strip in between(subdivided(edges, rows.stop - rows.start) if self.is_expanded else edges):
             if (kept := mask.kept[strip]).any():
                 parts.append(self.inner.read(shifted(strip, start), columns)[kept])
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
@@ -134,7 +135,8 @@ class RowSubset(Source):
         span = self._mask.span(rows)
         edges, bits = inside(self._inner.layout.edges[ROWS], span), np.packbits(self._mask.kept[span])
         inner = self._inner.window(span, columns, graph)
-        return Task(None, _MaskedReader, inner, edges, bits, rows.start, self.layout.is_sparse)
+        is_expanded = self.layout.is_sparse or self.layout.lagging is not None
+        return Task(None, _MaskedReader, inner, edges, bits, rows.start, is_expanded)
 
 
 # Rows that `align` reorders are gathered in memory if they take no more than this, or no more than their IDs do.
