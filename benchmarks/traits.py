@@ -23,8 +23,8 @@ def traits_of(folder, absent):
 
 
 def fit(folder, absent):
-    y = traits_of(folder, absent)
-    return lambda: rd.Ridge(1000.0, missing="mean").fit(folder / "X", y)
+    model, y = rd.Ridge(1000.0, missing="mean"), traits_of(folder, absent)
+    return lambda: model.fit(folder / "X", y)
 
 
 def relative_gradient(folder, result, absent):

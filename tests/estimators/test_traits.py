@@ -1,5 +1,7 @@
 """Targets whose gaps lie in different rows share the passes, and each is still fitted as if alone on its own rows."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -136,8 +138,8 @@ def test_a_target_with_no_weight_is_named(shape):
 
 @pytest.mark.slow
 def test_seventeen_mouse_traits_take_three_passes(tmp_path):
-    """On every sixth mouse and tenth variant, so that an SVD for each trait is quick."""
-    packed = np.fromfile(shared_path("mice/mice.bed"), np.uint8)[3:].reshape(10_346, -1)[::10]
+    """On every sixth mouse and twentieth variant, so that an SVD for each trait is quick. Deviations take a fourth."""
+    packed = np.fromfile(shared_path("mice/mice.bed"), np.uint8)[3:].reshape(10_346, -1)[::20]
     codes = (packed[:, :, None] >> np.uint8([0, 2, 4, 6]) & 3).reshape(len(packed), -1)[:, :1814:6]
     x = np.int8([2, -1, 1, 0])[codes].T
     y = pd.read_csv(shared_path("mice/mice_pheno.csv")).loc[::6, "Biochem.Albumin":"Biochem.Urea"].to_numpy()
@@ -147,3 +149,11 @@ def test_seventeen_mouse_traits_take_three_passes(tmp_path):
         model.set_params(missing="mean").fit(stored, y)
         assert y.shape[1] == 17 and {model.plan_.passes, model.report_.passes, *reads.values()} == {3}
         assert_as_if_alone(model, x, y)
+    reads.clear()
+    with warnings.catch_warnings(action="ignore"):  # So few mice show no heritability for some traits.
+        model = rd.Ridge("reml", uncertainty=True, missing="mean").fit(stored, y)
+    assert {model.plan_.passes, model.report_.passes, *reads.values()} == {4}
+    rows = ~np.isnan(y[:, 1])
+    alone = rd.Ridge("reml", uncertainty=True).fit(x[rows], y[rows, 1])
+    np.testing.assert_allclose(model.coef_std_[1], alone.coef_std_, rtol=1e-8)
+    assert model.alpha_[1] == pytest.approx(alone.alpha_, rel=1e-8)

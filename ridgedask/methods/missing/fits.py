@@ -58,7 +58,8 @@ class ByParts:
                 fit, selection = self._search(spec, targets, SharedKernel(job))
             else:
                 fit, selection = self._all_parts(self._method.fit(job, job.spec.alphas)), None
-            if fit.diagnostics.error <= TOLERANCE and not (selection and selection.error):
+            is_unsure = (selection and selection.error) or (fit.variances and fit.variances.is_inaccurate.any())
+            if fit.diagnostics.error <= TOLERANCE and not is_unsure:
                 return Result(fit, selection)
         return None
 

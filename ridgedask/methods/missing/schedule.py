@@ -16,7 +16,7 @@ from ridgedask.sources.dataset import Dataset
 SHARED = "The gaps in y leave the targets {:,} different sets of rows, which share these passes."
 APART = (
     "The gaps in y leave the targets {:,} different sets of rows, which take passes of their own. Sharing needs room, "
-    "and a linear fit: in the dual without standardize or a QR solver, and in the primal without a search."
+    "and a direct linear fit: in the dual without standardize or a QR solver, and in the primal without a search."
 )
 BY_FOLD = "If X has gaps, each fold has its own means, and so repeats the passes of the search."
 
