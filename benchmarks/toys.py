@@ -11,6 +11,7 @@ RUNS = [
     "validation --only k-fold 100000-targets",
     "tiles --only kernel linear nystrom",
     "tables --only small-groups",
+    "banded --only tall wide --no-peers",
     "aligning",
     "reml",
     "traits --only wide",

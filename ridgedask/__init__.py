@@ -22,6 +22,7 @@ from ridgedask.errors import (
 )
 
 if TYPE_CHECKING:
+    from ridgedask.estimators.banded import BandedRidgeCV
     from ridgedask.estimators.base import UnfittedError
     from ridgedask.estimators.classifiers import RidgeClassifier, RidgeClassifierCV
     from ridgedask.estimators.kernel_ridge import KernelRidge, KernelRidgeCV
@@ -38,6 +39,7 @@ __version__ = "0.1.0"
 
 # Loaded on first use, so that neither `--help` nor a worker imports scikit-learn.
 _HOMES = {
+    "BandedRidgeCV": "estimators.banded",
     "KernelRidge": "estimators.kernel_ridge",
     "KernelRidgeCV": "estimators.kernel_ridge",
     "Plan": "reporting.plan",
@@ -59,6 +61,7 @@ _HOMES = {
 
 __all__ = [
     "AccuracyWarning",
+    "BandedRidgeCV",
     "ClusterError",
     "GridEdgeWarning",
     "InputError",

@@ -8,7 +8,7 @@ import dask.array as da
 import numpy as np
 
 import ridgedask as rd
-from ridgedask.cli.inputs import Opener, flag_for, lag_list, pairs_of, read_options, row_slice
+from ridgedask.cli.inputs import FIRST_BAND, Opener, flag_for, lag_list, pairs_of, read_options, row_slice
 from ridgedask.errors import InputError, warn
 from ridgedask.model import Array
 from ridgedask.sources.base import Source
@@ -93,6 +93,11 @@ class _Opening:
         self.flags, self.like = flags, (unlagged(like[0]), like[1])
         # For --lags: where the rows that are used lie among those of X, if some may be left out between them.
         self.positions: Array | None = None
+        # With --band, X is the first of the model's named blocks, and `like` holds only what belongs to that.
+        names = getattr(self.like[0], "names", None) or ()
+        self.blocks: dict[str, Any] = dict(zip(names, self.like[0].parts, strict=True)) if names else {}
+        if flags.band and like[0]:
+            self.like = unlagged(next(iter(self.blocks.values()), None)), like[1]
         self.tables: dict[str, OpenTable] = {}
         self.arrays: dict[str, Any] = {}
 
@@ -130,6 +135,8 @@ class _Opening:
                 if "X" in self.tables
                 else "Give the arrays X and Y, or a CSV or Parquet table and --target."
             )
+        for name, location in flags.bands().items():
+            self._open(f"--band {name}", location)
         for role, text in (("sample_weight", flags.weights), ("groups", flags.groups), ("C", flags.covariates)):
             if text is None or self._holder(text):
                 continue
@@ -268,7 +275,7 @@ class _Opening:
         conditions = [text.partition("=")[0] for text in flags.where or ()]
         names = [flags.weights, flags.groups, *(name for name in conditions if conditions.count(name) == 1)]
         holder = self.tables.get("y") or self.tables.get("X")
-        for opened in (self.tables[role] for role in ("X", "C") if role in self.tables):
+        for opened in (each for role, each in self.tables.items() if role in ("X", "C") or role.startswith("--band")):
             opened.spend(filter(None, names))
             if holder:
                 opened.beware_of_targets(holder, bool(flags.target))
@@ -295,6 +302,7 @@ class _Opening:
                 opened.spend(_names(opened, (text for text in flags.target or () if _has(opened, text))))
         self._share_uses()
         features, penalised = self._features(holder, covariates, categorical, groups)
+        features, penalised = self._with_bands(features, penalised, categorical, groups)
         if categorical and not any(self.like):
             from ridgedask.sources.tables.choosing import refuse_unused_categorical
 
@@ -302,6 +310,26 @@ class _Opening:
         if getattr(self.like[0], "kind", "") == "blocks" and features.shape[1:] == self.like[0].widths[1:]:
             raise InputError("The model was fitted with covariates, so give those of these rows with --covariates.")
         return Data(features, targets, weights, groups, penalised, {} if needs_y else self._copied())
+
+    def _with_bands(self, x: Any, penalised: Array | None, categorical: list[str], groups: Any) -> tuple[Any, Any]:
+        """X, with any covariates, is the first band."""
+        first, *others = self.blocks or [FIRST_BAND]
+        if not self.flags.band:
+            if others and x.shape[1] < sum(self.like[0].widths):
+                raise InputError(f"The model also has the bands {quoted(others)}. Give each as --band NAME=PATH.")
+            return x, penalised
+        blocks, levels = {first: x}, dict.fromkeys(categorical)
+        for name in self.flags.bands():
+            table = self.tables.get(role := f"--band {name}")
+            block = (
+                table.features_for(unlagged(self.blocks.get(name)), None, [], levels) if table else self.arrays[role]
+            )
+            blocks[name] = self._lagged(block, groups)
+        joined = rd.hstack(blocks)
+        return joined, None if penalised is None else np.append(penalised, np.ones(joined.shape[1] - len(penalised)))
+
+    def _lagged(self, x: Any, groups: Any) -> Any:
+        return rd.lagged(x, lag_list(self.flags.lags), groups=self._runs(x, groups)) if self.flags.lags else x
 
     def _features(
         self, holder: "OpenTable | None", covariates: list[str], categorical: list[str], groups: Any
@@ -317,8 +345,7 @@ class _Opening:
             )
             drop = [] if likes[-1] else _names(opened, flags.drop)
             x = opened.features_for(likes[-1], names, drop, levels)
-        if flags.lags:
-            x = rd.lagged(x, lag_list(flags.lags), groups=self._runs(x, groups))
+        x = self._lagged(x, groups)
         if flags.covariates is None:
             return x, None
         # A model of blocks has its covariates in the first, wherever they are found now.

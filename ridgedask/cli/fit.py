@@ -1,7 +1,7 @@
 """The commands that learn from data, plan, fit and summarize, and the estimator that their flags ask for."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
 from typing import TYPE_CHECKING, Annotated, Any
@@ -173,6 +173,10 @@ def fit(
     groups: flags.Groups = None,
     scoring: flags.Scoring = None,
     alpha_per_target: flags.AlphaPerTarget = False,
+    band: flags.Band = None,
+    bands: flags.Bands = None,
+    candidates: flags.Candidates = None,
+    shared_alpha: flags.SharedAlpha = False,
     weights: flags.Weights = None,
     missing: flags.Missing = "raise",
     lags: flags.Lags = None,
@@ -219,10 +223,16 @@ def fit(
     if penalty_factor is not None:
         settings["penalty_factor"] = opener.numbers_or_array("--penalty-factor", penalty_factor)
     # Where the groups make no folds, they may still bound the lags.
-    groups = None if lags and (cv is None or forward) else groups
+    groups = None if lags and (forward or not (cv or band or bands)) else groups
     search = cv, shuffle, forward, alphas, groups, scoring, alpha_per_target
     choice = Choice(alpha, classify, balance_classes, random_state, *search, uncertainty=uncertainty)
-    model = choice.estimator(settings, KernelChoice(kernel, gamma, gammas, degree, coef0, n_components))
+    kernels = KernelChoice(kernel, gamma, gammas, degree, coef0, n_components)
+    if band or bands:
+        model = _banded(choice, settings, kernels, context.params, opener)
+    elif candidates or shared_alpha:
+        raise InputError(f"{'--candidates' if candidates else '--shared-alpha'} needs --band or --bands.")
+    else:
+        model = choice.estimator(settings, kernels)
 
     if summaries:
         if classify or cv or kernel or checkpoint:
@@ -252,6 +262,26 @@ def fit(
     if folder:
         folder.remove()
     show(as_json, model_as_dict(model), None if quiet else model_as_text(model))
+
+
+def _banded(
+    choice: Choice, settings: dict[str, Any], kernel: KernelChoice, given: dict[str, Any], opener: Opener
+) -> Any:
+    """Banded ridge always searches, so it needs no --cv. Its seed is fixed, so that a command can resume."""
+    import numpy as np
+
+    clashes = ["alpha", "classify", "kernel", "summaries", *["bands"] * bool(given["band"])]
+    for name in clashes + ["alpha_per_target"] * given["shared_alpha"]:
+        if given[name]:
+            other = "--shared-alpha" if name == "alpha_per_target" else "--band" if given["band"] else "--bands"
+            raise InputError(f"{flag_for(name).replace('ies', 'y')} cannot go with {other}, so leave one of them out.")
+    options = replace(choice, cv=choice.cv or "loo", random_state=None).estimator(settings, kernel).get_params()
+    options |= {"alpha_per_target": not given["shared_alpha"], "random_state": choice.random_state or 0}
+    if labels := given["bands"]:
+        options["bands"] = labels.split(",") if "," in labels else np.asarray(opener.array(labels))
+    if text := given["candidates"]:
+        options["candidates"] = int(text) if text.isdecimal() else np.asarray(opener.array(text))
+    return rd.BandedRidgeCV(**options | {"scoring": choice.scoring or "neg_mean_squared_error"})
 
 
 def _checkpoint_folder(location: str, output: str, opener: Opener) -> Any:

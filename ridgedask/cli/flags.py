@@ -25,6 +25,10 @@ def _kernel(*names: str, **keywords: Any) -> Any:
     return Option(*names, rich_help_panel="Kernel ridge", **keywords)
 
 
+def _bands(*names: str, **keywords: Any) -> Any:
+    return Option(*names, rich_help_panel="Banded ridge", **keywords)
+
+
 def _run(*names: str, **keywords: Any) -> Any:
     return Option(*names, rich_help_panel="Running", **keywords)
 
@@ -96,12 +100,24 @@ Cv = Annotated[Text, _search(metavar="K|loo", help="Choose alpha with K folds, o
 Shuffle = Annotated[bool, _search("--shuffle", help="Deal the rows, or the groups, to the K folds at random.")]
 Forward = Annotated[bool, _search("--forward", help="Test each of the K folds with a fit of the rows before it.")]
 RandomState = Annotated[
-    int | None, _search(metavar="SEED", help="Picks the shuffled folds, and a kernel's landmarks.", show_default="0")
+    int | None, _search(metavar="SEED", help="Picks shuffled folds, landmarks and bands' weights.", show_default="0")
 ]
 Alphas = Annotated[Text, _search(metavar="auto|A,B,C", help="The alphas to try.", show_default="auto")]
 Groups = Annotated[Text, _search(metavar="G", help="An array or column of groups, which no fold or lag cuts across.")]
 Scoring = Annotated[Text, _search(metavar="NAME", help="The score to maximise, as for `score`.")]
 AlphaPerTarget = Annotated[bool, _search("--alpha-per-target", help="Choose an alpha for each target.")]
+
+Band = Annotated[Texts, _bands(metavar="NAME=PATH", help="A further band of features, beside X. Repeatable.")]
+Bands = Annotated[
+    Text, _bands(metavar="ARRAY", help="Or cut X into bands: each feature's label, as an array or A,A,B.")
+]
+Candidates = Annotated[
+    Text, _bands(metavar="K|ARRAY", help="How many random weights to try, or weights (K, bands).", show_default="20")
+]
+SharedAlpha = Annotated[bool, _bands("--shared-alpha", help="Choose one set of penalties for all targets.")]
+Part = Annotated[Text, _bands(metavar="NAME", help="Write only this band's part, without the intercept.")]
+Split = Annotated[bool, _bands("--split", help="Give each band's share of R².")]
+SharesPlot = Annotated[Text, _bands(metavar="FILE", help="With --split, draw the shares: .png, .svg or .pdf.")]
 
 MemoryLimit = Annotated[Text, _run(metavar="SIZE", help="The working memory of each process, such as 2GiB.")]
 Scheduler = Annotated[Text, _run(metavar="ADDRESS", help="Run on this Dask scheduler.")]

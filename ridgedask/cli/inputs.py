@@ -12,6 +12,8 @@ from ridgedask.errors import InputError
 if TYPE_CHECKING:
     from ridgedask.estimators.base import Estimator
 
+FIRST_BAND = "X"
+
 
 def numbers(flag: str, text: str) -> list[float]:
     try:
@@ -104,6 +106,7 @@ class Opener:
     read_option: list[str] | None = None
     id_name: str | None = None
     keep: list[str] | None = None
+    band: list[str] | None = None
 
     @classmethod
     def of(cls, given: dict[str, Any]) -> Self:
@@ -117,6 +120,14 @@ class Opener:
         """The flags that were set, of those that concern the rows."""
         idle = ("options", "missing_chunks")
         return [flag_for(name) for name, value in vars(self).items() if value and name not in idle]
+
+    def bands(self) -> dict[str, str]:
+        """The location of each further band, by its name."""
+        found = pairs_of("--band", "NAME=PATH", self.band)
+        for name, locations in found.items():
+            if name in ("", FIRST_BAND) or len(locations) > 1:
+                raise InputError(f"--band needs a name of its own for each band, and {name!r} is empty or taken.")
+        return {name: locations[0] for name, locations in found.items()}
 
     def array(self, location: str | list[str], **options: Any) -> Any:
         return rd.open_array(location, storage_options=self.options, missing_chunks=self.missing_chunks, **options)

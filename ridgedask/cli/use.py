@@ -11,6 +11,7 @@ from ridgedask.cli.fit import summary_as_dict
 from ridgedask.cli.inputs import Opener, storage_options
 from ridgedask.cli.printing import on_one_line, progress_for, show
 from ridgedask.errors import InputError
+from ridgedask.units import quoted
 
 FORMATS = ".csv, .tsv, .parquet, .npy, .zarr or .nc"
 Output = Annotated[str, typer.Option("--output", "-o", metavar="OUT", help=f"A {FORMATS}.")]
@@ -28,6 +29,8 @@ def predict(
         bool, typer.Option("--no-fixed-effects", help="Leave out the intercept and the covariates: breeding values.")
     ] = False,
     grid: flags.Grid = False,
+    band: flags.Band = None,
+    part: flags.Part = None,
     covariates: flags.Covariates = None,
     lags: flags.Lags = None,
     groups: flags.Groups = None,
@@ -66,6 +69,8 @@ def predict(
     estimator = opener.model(model).set_params(memory_limit=memory_limit, progress=progress_for(quiet))
     if scores and not hasattr(estimator, "classes_"):
         raise InputError("--scores gives a classifier's decision values, but this model is a regression.")
+    if part is not None and part not in (names := _band_names(estimator, "--part")):
+        raise InputError(f"The model has no band {part!r}. Its bands are {quoted(names)}.")
     if (std or no_fixed_effects) and not isinstance(estimator, rd.Ridge):
         flag = "--std" if std else "--no-fixed-effects"
         raise InputError(f"{flag} needs a model that was fitted without --cv, --classify and --kernel.")
@@ -73,11 +78,19 @@ def predict(
         reading = estimator._without_fixed_effects() if no_fixed_effects and covariates is None else estimator
         data = open_data(opener, x, None, reading, needs_y=False)
         estimator, rows_of_x = estimator._without_fixed_effects_for(data.x) if no_fixed_effects else (estimator, data.x)
+        if part is not None:
+            estimator, rows_of_x = estimator._part(data.x, names.index(part))
         finish = for_each_class if scores else None
         with estimator._streamed_with_std(rows_of_x) if std else streamed(estimator, rows_of_x, finish) as found:
             destination.predictions(estimator, found, data.kept, scores, std)
     facts, text = _written("predictions", found.shape, output)
     show(as_json, facts, None if quiet else text)
+
+
+def _band_names(estimator: Any, flag: str) -> list[str]:
+    if not hasattr(estimator, "band_names_"):
+        raise InputError(f"{flag} needs a banded model, which `fit` makes with --band or --bands.")
+    return [*map(str, estimator.band_names_)]
 
 
 def _written(what: str, shape: tuple[int, ...], output: str) -> tuple[dict[str, Any], str]:
@@ -98,6 +111,9 @@ def score(
     ] = False,
     output: Annotated[flags.Text, typer.Option("--output", "-o", metavar="OUT", help=f"A {FORMATS} for them.")] = None,
     grid: flags.Grid = False,
+    band: flags.Band = None,
+    split: flags.Split = False,
+    plot: flags.SharesPlot = None,
     weights: flags.Weights = None,
     covariates: flags.Covariates = None,
     lags: flags.Lags = None,
@@ -129,10 +145,15 @@ def score(
     from ridgedask.cli.data import open_data
     from ridgedask.cli.writing import Destination, refuse_writing_to_inputs, scored_names
     from ridgedask.methods.predict import mean_score
+    from ridgedask.reporting.plots import check_plot, save_plot, shares_figure
     from ridgedask.reporting.sheet import json_number
 
     opener = Opener.of(context.params)
-    refuse_writing_to_inputs(context.params, output)
+    refuse_writing_to_inputs(context.params, output, plot)
+    if plot is not None:
+        if not split:
+            raise InputError("--plot draws the bands' shares of R², so it needs --split.")
+        check_plot(plot, overwrite)
     destination = None if output is None else Destination(output, overwrite, opener.options, grid)
     if destination:
         if not per_target:
@@ -141,9 +162,19 @@ def score(
     elif grid:
         raise InputError("--grid needs --per-target and -o.")
     estimator = opener.model(model).set_params(memory_limit=memory_limit, progress=progress_for(quiet))
+    names = _band_names(estimator, "--split") if split else []
     with connected(scheduler, scheduler_file, workers):
         data = open_data(opener, x, y, estimator)
-        scores = estimator.score(data.x, data.y, data.weights, scoring=scoring, per_target=per_target)
+        options = {"per_target": True, "split": True} if split else {"per_target": per_target}
+        scores = estimator.score(data.x, data.y, data.weights, scoring=scoring, **options)
+    if split:
+        if destination:
+            destination.per_band(estimator, scores, "share")
+        if plot is not None:
+            save_plot(shares_figure(names, scores), plot)
+        return show(
+            as_json, *_shares(names, scores, scored_names(estimator, scores.shape[1]), per_target and not destination)
+        )
     mean = mean_score(scores)
     facts, text = {"scoring": scoring or estimator._default_scoring, "score": json_number(mean)}, str(mean)
     if destination:
@@ -153,6 +184,20 @@ def score(
         labels = map(on_one_line, scored_names(estimator, len(scores)) or range(len(scores)))
         text = "\n".join(f"{label}\t{each}" for label, each in zip(labels, scores.tolist(), strict=True))
     show(as_json, facts, text)
+
+
+def _shares(bands: list[str], shares: Any, targets: list[str] | None, per_target: bool) -> tuple[dict[str, Any], str]:
+    """As JSON, and as a line for each band, or with `per_target` for each target under a line of headings."""
+    from ridgedask.methods.predict import mean_score
+    from ridgedask.reporting.sheet import json_number
+
+    means = dict(zip(bands, map(mean_score, shares), strict=True))
+    facts: dict[str, Any] = {"scoring": "r2", "shares": {name: json_number(each) for name, each in means.items()}}
+    lines: list[Any] = [*means.items()]
+    if per_target:
+        facts["per_target"] = {name: [*map(json_number, each)] for name, each in zip(bands, shares, strict=True)}
+        lines = [("target", *bands), *zip(targets or range(shares.shape[1]), *shares.tolist(), strict=True)]
+    return facts, "\n".join("\t".join(map(on_one_line, line)) for line in lines)
 
 
 def coef(
@@ -190,7 +235,7 @@ def inspect(
     context: typer.Context,
     model: Annotated[str, typer.Argument(metavar="MODEL", help="A saved model or summary.")],
     plot: Annotated[
-        flags.Text, typer.Option(metavar="FILE", help="Draw the validation curve: .png, .svg or .pdf.")
+        flags.Text, typer.Option(metavar="FILE", help="Draw how the search went: .png, .svg or .pdf.")
     ] = None,
     alphas: Annotated[flags.Text, typer.Option(metavar="OUT", help=f"Write each target's alpha: {FORMATS}.")] = None,
     scores: Annotated[

@@ -28,8 +28,8 @@ from ridgedask.storage.places import Place
 from ridgedask.storage.writers import CSV_CELLS, Cursor, Output
 
 # The commands' parameters that name an input, and those that may name a column or give numbers instead.
-INPUTS = ("model", "x", "y", "summaries", "scheduler_file")
-MAYBE_INPUTS = ("weights", "groups", "covariates", "penalty_factor")
+INPUTS = ("model", "x", "y", "band", "summaries", "scheduler_file")
+MAYBE_INPUTS = ("weights", "groups", "covariates", "penalty_factor", "bands", "candidates")
 
 
 def refuse_writing_to_inputs(given: dict[str, Any], *outputs: str | None) -> None:
@@ -37,7 +37,7 @@ def refuse_writing_to_inputs(given: dict[str, Any], *outputs: str | None) -> Non
     opener = Opener.of(given)
     for output in (Place(each, opener.options) for each in outputs if each):
         for name in (*INPUTS, *MAYBE_INPUTS):
-            texts = given.get(name) or ()
+            texts = opener.bands().values() if name == "band" else given.get(name) or ()
             for text in [texts] if isinstance(texts, str) else texts:
                 for place in _places(text, output, opener):
                     is_replaced = output.holds(place)
@@ -170,6 +170,15 @@ class Destination:
         names = scored_names(estimator, len(values))
         outputs.write_scores(self.location, self.overwrite, values, self.options, names, name, marked)
 
+    def per_band(self, estimator: Estimator, values: Array, name: str) -> None:
+        """`values` is (bands, t). A table has a row for each target, and a column for each band."""
+        bands, count = [*map(str, estimator.band_names_)], values.shape[1]
+        if self.form == "grid":
+            return self._write(_group(grids.of_bands(estimator, count, name), values.dtype, [values.T], {}))
+        labels = {"target": [np.array(target_names(estimator) or [*map(str, range(count))], object)]}
+        headings = [f"{name}_{each}" for each in bands]
+        self._write(Output([(slice(None), values.T)], values.T.shape, values.dtype, headings, {**labels}, True))
+
     def coefficients(self, estimator: Estimator, intercept: Array | None) -> None:
         shape, blocks = estimator.coef_.shape[::-1], coefficient_blocks(estimator)
         deviations = estimator._variances_.deviations if hasattr(estimator, "coef_std_") else None
@@ -222,4 +231,7 @@ def write_chosen(
     for name, values in {"score": best, "alpha": getattr(model, "alpha_", getattr(model, "alpha", None))}.items():
         if (location := locations[name]) is not None:
             destination = Destination(location, overwrite, options, grid=True)
+            if np.ndim(values) == 2:
+                destination.per_band(model, np.asarray(values), name)
+                continue
             destination.per_target(model, np.broadcast_to(np.asarray(values, float), count), name, marked=True)

@@ -141,6 +141,10 @@ class Estimator(BaseEstimator, ABC):
         """The fitted attributes and the warnings that are particular to this estimator."""
         return outcome.problem.attributes, []
 
+    def _without_signal(self, outcome: Outcome) -> int:
+        """How many targets a search found to be best predicted by a constant."""
+        return 0
+
     def _rule(self, missing: str) -> Rule:
         return Rule(missing, is_classifier(self), self.__sklearn_tags__().input_tags.pairwise)
 
@@ -191,7 +195,9 @@ class Estimator(BaseEstimator, ABC):
         notes = runner.log.messages() + [str(each) for each in warnings]
         is_vector = data.y.is_vector and not is_classifier(self)
         self._adopt(outcome.fit, outcome.form, outcome.rows, outcome.gaps, is_vector, effort_of(runner), notes)
-        self.report_ = self.report_._with(samples_lost=data.samples_lost)
+        self.report_ = self.report_._with(
+            samples_lost=data.samples_lost, targets_without_signal=self._without_signal(outcome)
+        )
         for each in warnings:
             warn(str(each), type(each))
         # A checkpoint that stayed would answer for data that has changed where its check cannot see.

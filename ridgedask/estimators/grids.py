@@ -135,6 +135,13 @@ def of_targets(estimator: "Estimator", count: int, name: str | None) -> Labellin
     return Labelling(_apart(_targets(estimator, count, count == 1), {name} if name else set()), _POINT, name)
 
 
+def of_bands(estimator: "Estimator", count: int, name: str) -> Labelling:
+    """The bands, and then the grid of y."""
+    names = np.array([*map(str, estimator.band_names_)], object)
+    targets = _apart(_targets(estimator, count, count == 1), {name, "band"})
+    return Labelling(targets, _line("band", len(names), names), name, transposed=True)
+
+
 def labelled(predictions: Any, x: Source, estimator: "Estimator") -> Any:
     """What `predict` returns, given the plain NumPy or Dask array: a DataArray if there is anything to label."""
     y = _grid_of_y(estimator)

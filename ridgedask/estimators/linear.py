@@ -1,5 +1,6 @@
 """The two halves of a linear regressor: numbers as targets, and a coefficient for each feature."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -12,13 +13,14 @@ from ridgedask.estimators.base import Estimator
 from ridgedask.estimators.coefficients import NamedResults
 from ridgedask.estimators.options import FORMS, SOLVERS, flag, one_of, penalty_factors
 from ridgedask.estimators.predicting import Finish
+from ridgedask.graphs.runner import Runner
 from ridgedask.linalg.predictions import first_column, unchanged
 from ridgedask.linalg.scores import Scoring, scores_for
 from ridgedask.methods.base import Fit, FitSpec, Method
 from ridgedask.methods.dual.form import DualForm, form_of
 from ridgedask.methods.iterative import DirectOrIterative
 from ridgedask.methods.predict import Model, linear_model, mean_score, streamed_scores
-from ridgedask.model import LinearModel, Objective
+from ridgedask.model import Array, LinearModel, Objective
 from ridgedask.sources.dataset import Dataset, open_dataset
 from ridgedask.sources.labels.schema import Schema
 from ridgedask.units import counted
@@ -41,15 +43,20 @@ class Regressor(MultiOutputMixin, RegressorMixin, Estimator):
         scoring: "r2" (the default), "neg_mean_squared_error", "neg_root_mean_squared_error",
         "neg_mean_absolute_error" or "pearson".
         """
-        model, per_target = self._model(), flag("per_target", per_target)
-        score = self._scoring(self._default_scoring if scoring is None else scoring)
-        data = open_dataset(X, y, sample_weight, like=self._schemas)
+        per_target, score = (
+            flag("per_target", per_target),
+            self._scoring(self._default_scoring if scoring is None else scoring),
+        )
+        scores = self._score_by(partial(streamed_scores, score), X, y, sample_weight)
+        return scores if per_target else mean_score(scores)
+
+    def _score_by(self, score: Callable[[Runner, Model, Dataset], Array], X: Any, y: Any, sample_weight: Any) -> Array:
+        model, data = self._model(), open_dataset(X, y, sample_weight, like=self._schemas)
         self._check_features(data.x)
         if data.y.shape[1] != model.targets:
             raise InputError(f"y has {counted(data.y.shape[1], 'target')}, but the model predicts {model.targets}.")
         with self._running(data.sources + model.sources) as runner:
-            scores = self._scores(partial(streamed_scores, score, runner), data, runner)
-        return scores if per_target else mean_score(scores)
+            return self._scores(partial(score, runner), data, runner)
 
 
 class LinearEstimator(NamedResults):

@@ -4,6 +4,7 @@ from typing import Any
 
 import ridgedask
 from ridgedask.errors import StoreError
+from ridgedask.estimators.banded import BandedRidgeCV
 from ridgedask.estimators.classifiers import RidgeClassifier, RidgeClassifierCV
 from ridgedask.estimators.kernel_ridge import KernelRidge, KernelRidgeCV
 from ridgedask.estimators.ridge import Ridge, RidgeCV
@@ -14,7 +15,8 @@ from ridgedask.sources.paths import Location, StorageOptions
 from ridgedask.storage.records import read_record
 
 ESTIMATORS = {
-    each.__name__: each for each in (Ridge, RidgeCV, RidgeClassifier, RidgeClassifierCV, KernelRidge, KernelRidgeCV)
+    each.__name__: each
+    for each in (Ridge, RidgeCV, RidgeClassifier, RidgeClassifierCV, KernelRidge, KernelRidgeCV, BandedRidgeCV)
 }
 
 

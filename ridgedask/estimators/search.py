@@ -25,6 +25,9 @@ from ridgedask.units import counted
 SEARCH_ATTRIBUTES = ("alpha_", "best_score_", "alphas_", "scoring_", "cv_scores_")
 # The automatic grid ends at least squares, where a gain under this share of the score is not worth a warning.
 LEAST_GAIN = 1e-3
+# A fit is as good as a constant if the share of the held-out variance that it explains is in this range.
+# Below it the fit is still overfitted, and a larger alpha may uncover a signal.
+LIKE_A_CONSTANT = -1e-2, 1e-3
 
 
 class Searcher(Estimator):
@@ -47,7 +50,21 @@ class Searcher(Estimator):
         grid, folds = _grid(self.alphas, False), getattr(self.cv, "n_splits", self.cv)
         fits = (AUTO_ALPHAS if grid is None else len(grid)) * (int(folds) if isinstance(folds, Integral) else 1)
         size = sum(each.size_of(*each.whole) for each in data.sources if each.is_local)
-        return dwarfs(min(data.x.shape) ** 2 * data.y.shape[1] * fits, size) and calling_worker() is None
+        return (
+            dwarfs(min(data.x.shape) ** 2 * data.y.shape[1] * fits * self._candidate_count(), size)
+            and calling_worker() is None
+        )
+
+    def _candidate_count(self) -> int:
+        return 1
+
+    def _without_signal(self, outcome: Outcome) -> int:
+        """A correlation is the same however far its fit is shrunk, so it must also be one that chance could give."""
+        spec, selection, is_shrunk = outcome.problem.spec, outcome.selection, _shrunk_away(outcome)
+        assert isinstance(spec, SearchSpec) and selection
+        if spec.scoring.score.is_relative:
+            is_shrunk &= selection.tables[selection.best].max(axis=0) < 2 / np.sqrt(outcome.rows)
+        return int(is_shrunk.sum())
 
     def _splitter(self, X: Any, groups: Any, data: Dataset, runner: Runner) -> Splitter:
         """A generator gives its splits only once, so they are kept for the `fit` that follows a `plan`."""
@@ -88,7 +105,7 @@ class Searcher(Estimator):
         scores = reported[selection.best]
         attributes = {"alpha_": alphas[table.argmax(axis=0)], "best_score_": scores.max(axis=0), "cv_scores_": scores}
         attributes = {name: by_target(values) for name, values in attributes.items()}
-        warnings = _edge_warnings(alphas, table, spec.grid is None)
+        warnings = _edge_warnings(alphas, table, spec.grid is None, _shrunk_away(outcome))
         if flat := spec.scoring.check_spreads(outcome.fit.diagnostics.spreads):
             warnings.append(RidgeDaskWarning(f"{flat} report_.constant_targets lists them."))
         if spec.scoring.name == "r2" and (best_r2 := float(scores.max(axis=0).mean())) < 0:
@@ -132,12 +149,31 @@ def _worse_than_the_mean(r2: float, cv: Any) -> RidgeDaskWarning:
     return RidgeDaskWarning(message)
 
 
-def _edge_warnings(alphas: Array, scores: Array, is_automatic: bool) -> list[RidgeDaskWarning]:
-    """An edge that only ties with the rest promises nothing beyond it, and nothing lies below 0."""
+def _shrunk_away(outcome: Outcome) -> Array:
+    """A mask of the targets whose own best alpha is the largest, where their fit is already as good as a constant."""
+    spec, selection = outcome.problem.spec, outcome.selection
+    assert isinstance(spec, SearchSpec) and selection and selection.explained is not None
+    scores = selection.tables[selection.best][np.argsort(selection.alphas)]
+    if not spec.per_target:
+        return np.zeros(1, bool)
+    # Leaving a row out moves the mean away from it, which costs even a constant 2 / n.
+    least = LIKE_A_CONSTANT[0] - 3 / outcome.rows * (spec.folds is None)
+    is_constant = (least <= selection.explained) & (selection.explained <= LIKE_A_CONSTANT[1])
+    if spec.unpenalised and len(scores) > 2:
+        # What those columns explain is not known, but the scores level off once only they are left.
+        is_constant |= np.abs(scores[-1] - scores[-2]) <= LEAST_GAIN * np.ptp(scores, axis=0)
+    return is_constant & np.isclose(scores[-1], scores.max(axis=0), rtol=1e-12, atol=0)
+
+
+def _edge_warnings(alphas: Array, scores: Array, is_automatic: bool, is_shrunk: Array) -> list[RidgeDaskWarning]:
+    """An edge that only ties with the rest promises nothing beyond it. Nor is there anything below 0, or above an
+    alpha that has shrunk a fit away.
+    """
     margin = LEAST_GAIN * np.maximum(np.abs(scores.max(axis=0)), np.abs(scores[-1])) * is_automatic
     above = "the fit is almost a constant" if is_automatic else "a larger one may be better"
     found, below = [], "a smaller one may be better"
-    for edge, side, gain, meaning in ((alphas.min(), "smallest", margin, below), (alphas.max(), "largest", 0.0, above)):
+    edges = (alphas.min(), "smallest", margin, below), (alphas.max(), "largest", np.where(is_shrunk, np.inf, 0), above)
+    for edge, side, gain, meaning in edges:
         inner = alphas != edge
         count = int((scores[~inner][0] > scores[inner].max(axis=0) + gain).sum()) if edge and inner.any() else 0
         if count:

@@ -152,10 +152,13 @@ def _scaled_sparse(lines: Sparse, columns: Array, view: ColumnView) -> ScaledCol
 
 
 def _scaled_groups(
-    x: Array | Sparse, start: int, view: ColumnView, buffer: SlabBuffer, in_integers: bool
+    x: Array | Sparse, start: int | Array, view: ColumnView, buffer: SlabBuffer, in_integers: bool
 ) -> Iterator[ScaledColumns]:
-    """For the columns of X from `start`: one group if dense. For CSC, those that must be dense, then the others."""
-    columns = np.arange(start, start + x.shape[1])
+    """One group if x is dense. For CSC, the columns that must be dense, then the others.
+
+    `start` is the index in X of the first column, or of every column if they are not consecutive.
+    """
+    columns = start if isinstance(start, np.ndarray) else np.arange(start, start + x.shape[1])
     if not issparse(x):
         # Only the float64 route notices a variance that underflows, which in integers takes a vanishing weight.
         in_integers &= view.weights[view.weights > 0].min() > 1e-250 * view.weights.max()
@@ -276,7 +279,7 @@ class KernelAccumulator:
         else:
             self._for_floats.add(scaled.z.T)
 
-    def add(self, x: Array, start: int) -> None:
+    def add(self, x: Array, start: int | Array) -> None:
         for scaled in _scaled_groups(x, start, self._view, self._buffer, self._in_integers):
             self._multiply(scaled)
             self._note(scaled)
@@ -341,6 +344,7 @@ class CoefficientAccumulator:
             coef = scaled.z.T @ self._dual
         if scaled.offsets is not None:
             coef -= np.outer(scaled.offsets, used @ self._dual)
+        self._view.weigh(coef, scaled.columns)
         if run.fitted is not None:
             run.fitted += scaled.z @ coef
             if scaled.offsets is not None:

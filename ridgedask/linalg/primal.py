@@ -17,7 +17,7 @@ from ridgedask.model import Array, LinearModel, Objective
 
 @dataclass(frozen=True)
 class Problem:
-    """A summary as the objective sees it: centred or not, and cut to the columns that vary.
+    """A summary as the objective sees it: centred or not, and cut to the columns that vary and have a finite penalty.
 
     `moments` and `penalty` cover the `active` columns only; `width` counts all of them. `spreads` (t,) are
     about the norms of the centred targets.
@@ -39,7 +39,7 @@ class Problem:
         penalty, constant = objective.penalty(squares / moments.weight), np.flatnonzero(squares == 0)
         if not objective.fit_intercept:
             moments = moments.about_origin()
-        active = np.flatnonzero(moments.x_squares())
+        active = np.flatnonzero((moments.x_squares() > 0) & (penalty < np.inf))
         if len(active) < len(squares):
             moments = moments.select(active)
         return cls(moments, penalty[active], active, constant, len(squares), objective.fit_intercept, spreads)

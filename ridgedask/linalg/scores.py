@@ -129,6 +129,11 @@ def _r2(sums: MomentSums) -> Array:
     return 1.0 - np.divide(sums.squared, sums.yy, out=(sums.squared > 0).astype(float), where=sums.yy > 0)
 
 
+def explained_variance(sums: MomentSums) -> Array:
+    """R² without the error in the mean, so that any constant prediction scores 0. A constant target scores 0 too."""
+    return (2 * sums.fy - sums.ff) / np.where(sums.yy > 0, sums.yy, np.inf)
+
+
 def _pearson(sums: MomentSums) -> Array:
     """A constant target or prediction scores 0."""
     scale = np.sqrt(np.maximum(sums.yy, 0.0)) * np.sqrt(np.maximum(sums.ff, 0.0))
@@ -201,6 +206,8 @@ SCORES = {
     "neg_mean_absolute_error": Score(ErrorSums, lambda sums: -sums.absolute / sums.weight, _error_in_distance),
     "pearson": Score(MomentSums, _pearson, _error_in_angle, needs_spread=True, is_relative=True),
 }
+# Users are not offered these.
+INNER_SCORES = {"explained variance": Score(MomentSums, explained_variance, _error_in_share, needs_spread=True)}
 
 
 def scores_for(task: str) -> list[str]:
@@ -217,7 +224,7 @@ class Scoring:
 
     @property
     def score(self) -> Score:
-        return SCORES[self.name]
+        return SCORES.get(self.name) or INNER_SCORES[self.name]
 
     @property
     def counts_hits(self) -> bool:

@@ -116,6 +116,11 @@ class SearchSpec(FitSpec):
         return self.folds.splits if self.folds else None
 
     @property
+    def candidate_count(self) -> int:
+        """How many sets of penalties are scored from the same pass."""
+        return 1
+
+    @property
     def fold_count(self) -> int:
         return len(self.splits.numbers) if self.splits else 1
 
@@ -260,7 +265,8 @@ class Scored:
 
     `refit(alphas)` fits all rows, from whatever the validation has gathered. If that `holds_memory` which the next
     candidate needs, it is called first. `error` is 0 unless rounding may have changed the choice. The scores are
-    `is_suspect` if they met what a huge value in X would cause, which `error` does not count.
+    `is_suspect` if they met what a huge value in X would cause, which `error` does not count. `explained` is
+    the share of each target's held-out variance that the largest alpha explains.
     """
 
     alphas: Array
@@ -271,6 +277,7 @@ class Scored:
     remedy: str
     is_suspect: bool = False
     holds_memory: bool = False
+    explained: Array | None = field(default=None, kw_only=True)
 
 
 class Method(Protocol):

@@ -37,6 +37,7 @@ class Selection:
     error: float
     remedy: str
     is_suspect: bool
+    explained: Array | None
     spread: Callable[[Array], Array] = unchanged
 
 
@@ -95,7 +96,14 @@ def compare(candidates: Iterable[Scored], keep: Callable[[Scored], None] = lambd
         error = max(error, scored.error)
         if (best := _best_of(tables)) == len(tables) - 1:
             selection = Selection(
-                scored.alphas, tables, best, scored.total_weight, 0.0, scored.remedy, scored.is_suspect
+                scored.alphas,
+                tables,
+                best,
+                scored.total_weight,
+                0.0,
+                scored.remedy,
+                scored.is_suspect,
+                scored.explained,
             )
             keep(scored)
         del scored

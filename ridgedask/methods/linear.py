@@ -6,6 +6,8 @@ from functools import partial
 from typing import Any
 
 from ridgedask.errors import MemoryLimitError
+from ridgedask.methods.banded import BandedDual, BandedPrimal
+from ridgedask.methods.banded.standings import BandedSpec
 from ridgedask.methods.base import Fit, FitSpec, Job, Method, Scored, SearchJob, SearchSpec
 from ridgedask.methods.dual import Dual
 from ridgedask.methods.primal import Primal
@@ -29,6 +31,8 @@ FORMS: dict[str, Callable[..., Method]] = {"primal": Primal, "dual": Dual}
 
 
 def _forms(spec: FitSpec) -> dict[str, Callable[..., Any]]:
+    if isinstance(spec, BandedSpec):
+        return {"primal": BandedPrimal, "dual": BandedDual}
     return {"primal": PrimalWithVariances, "dual": DualWithVariances} if spec.variance_option else FORMS
 
 
@@ -71,7 +75,7 @@ class Linear:
         return _forms(job.spec)[job.schedule.form]().fit(job, alphas)
 
     def held_out(self, job: SearchJob) -> Iterator[Scored]:
-        return FORMS[job.schedule.form]().held_out(job)
+        return _forms(job.spec)[job.schedule.form]().held_out(job)
 
 
 def choose_form(spec: FitSpec, planner: Planner) -> Schedule:
@@ -80,13 +84,13 @@ def choose_form(spec: FitSpec, planner: Planner) -> Schedule:
     planner, splits = with_room_for_search(planner, spec), spec.splits
     chosen = _first_that_fits(spec, planner)
     # The dual keeps one block of targets at a time, so with several each fold and the final fit load them anew.
-    loads = 1 if len(chosen.targets) == 2 else 1 + spec.fold_count
+    loads = 1 if len(chosen.targets) == 2 else 1 + (chosen.y_loads if isinstance(spec, BandedSpec) else spec.fold_count)
     return replace(chosen, client_bytes=max(chosen.client_bytes, splits.peak_bytes if splits else 0), y_loads=loads)
 
 
 def with_room_for_search(planner: Planner, spec: SearchSpec) -> Planner:
     """The scores and the splits are held throughout."""
-    planner, splits = planner.keeping(32 * spec.distinct_alphas * planner.shape[2]), spec.splits
+    planner, splits = planner.keeping(40 * spec.distinct_alphas * planner.shape[2]), spec.splits
     return replace(planner.keeping(splits.size_in_bytes), carried=splits.task_bytes) if splits else planner
 
 

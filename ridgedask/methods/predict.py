@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from ridgedask.planning.sweep import Sweep, Workload
 from ridgedask.sources.base import MemorySource, Source
 from ridgedask.sources.dataset import ALL_ZERO, Dataset
 from ridgedask.sources.opening import open_source
+from ridgedask.sources.views.transformed import Zeroed
 
 # With a slab of new rows, this many training rows make a block of the kernel that stays in the cache.
 CACHED_ROWS = 1024
@@ -266,6 +267,21 @@ def streamed_scores(scoring: Scoring, runner: Runner, model: Model, data: Datase
     if flat := scoring.check_spreads(np.concatenate(spreads)):
         warn(flat)
     return np.concatenate(found)
+
+
+def shares_of_r2(masks: Array, runner: Runner, model: Model, data: Dataset) -> Array:
+    """(bands, t), for the bands of features in `masks` (bands, p).
+
+    A band's share is the mean of the variance that it explains alone, and of what it adds to all the others.
+    """
+
+    @cache
+    def explained(kept: bytes) -> Array:
+        x = Zeroed(data.x, np.frombuffer(kept, bool))
+        return streamed_scores(Scoring("explained variance"), runner, model, replace(data, x=x))
+
+    whole = explained(masks.any(axis=0).tobytes())
+    return np.array([(explained(each.tobytes()) + whole - explained((~each).tobytes())) / 2 for each in masks])
 
 
 def mean_score(scores: Array) -> float:

@@ -90,7 +90,18 @@ def model_as_dict(model: "Estimator") -> dict[str, Any]:
         **_kernel_facts(model),
         "intercept": model.intercept_,
     }
-    for name in ("classes", "scoring", "best_score", "alphas", "cv_scores", "gammas", "grid_scores", "intercept_std"):
+    for name in (
+        "classes",
+        "scoring",
+        "best_score",
+        "alphas",
+        "cv_scores",
+        "gammas",
+        "grid_scores",
+        "intercept_std",
+        "band_names",
+        "candidates",
+    ):
         if hasattr(model, f"{name}_"):
             facts[name] = getattr(model, f"{name}_")
     plain = {name: _plain(value) for name, value in facts.items()}
@@ -108,9 +119,19 @@ def model_as_text(model: "Estimator") -> str:
     found = getattr(model, "_variances_", None)
     tables = variance_tables(model, found) if found else _coefficient_table(model)
     parts = [as_text(type(model).__name__, rows), *tables, repr(model.report_)]
-    if hasattr(model, "cv_scores_"):
+    if hasattr(model, "candidates_"):
+        parts.append(_band_table(model))
+    elif hasattr(model, "cv_scores_"):
         parts.append(_validation_table(model))
     return "\n".join(parts)
+
+
+def _band_table(model: "Estimator") -> str:
+    sizes, rows = np.bincount(model.feature_bands_), []
+    for name, size, alphas in zip(model.band_names_.tolist(), sizes, model.alpha_, strict=False):
+        rows.append((repr(name), f"{counted(size, 'feature')}, alpha {_values(alphas[~np.isnan(alphas)])}"))
+    tried = f"{counted(len(model.candidates_), 'candidate')}, each at {counted(len(model.alphas_), 'alpha')}"
+    return as_text(f"Bands: mean {model.scoring_} {np.nanmean(model.best_score_):.8g}, the best of {tried}", rows)
 
 
 def _validation_table(model: "Estimator") -> str:

@@ -1,4 +1,4 @@
-"""The validation curve of a cross-validated model."""
+"""Plots: how a search went, and the shares of R² of a banded model."""
 
 import io
 from pathlib import Path
@@ -65,31 +65,69 @@ def _spreads(by_alpha: Any, by_score: Any, model: "Estimator", alphas: Array) ->
         axes.yaxis.get_major_locator().set_params(integer=True)
 
 
+def _figure(panels: int) -> tuple[Any, Any]:
+    figures = needed("matplotlib.figure", "plot", "A plot")
+    figure = figures.Figure(figsize=(2.5 + 3.5 * panels, 4), dpi=120, layout="constrained")
+    axes = figure.subplots(1, panels, squeeze=False)[0]
+    for each in axes:
+        each.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
+def candidates_figure(model: "Estimator") -> Any:
+    """The best score so far against the number of candidates. It levels off once the search has settled."""
+    figure, (axes,) = _figure(1)
+    best = np.nanmean(np.maximum.accumulate(model.cv_scores_.reshape(len(model.candidates_), -1)), axis=1)
+    axes.plot(np.arange(1, len(best) + 1), best, "o-", color=CURVE, markersize=3, drawstyle="steps-post")
+    axes.set(xlabel="candidates tried", ylabel=f"mean {model.scoring_}", title="Best validation score so far")
+    axes.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
+    return figure
+
+
+def shares_figure(bands: list[str], shares: Array) -> Any:
+    """Each band's mean share of R², and with several targets, how its shares (bands, t) are spread over them."""
+    shares = shares[:, ~np.isnan(shares).any(axis=0)]
+    figure, axes = _figure(1 + (shares.shape[1] > 1))
+    colours = [f"C{each}" for each in range(len(bands))]
+    axes[0].barh(range(len(bands)), shares.sum(axis=1) / max(shares.shape[1], 1), color=colours)
+    axes[0].set_yticks(range(len(bands)), bands, parse_math=False)
+    axes[0].set(xlabel="mean share of R²", title="Each band's share of R²", ylim=(len(bands) - 0.5, -0.5))
+    for spread in axes[1:]:
+        spread.hist(shares.T, min(60, max(shares.shape[1] // 4, 8)), histtype="step", color=colours, log=True)
+        spread.set(xlabel="share of R²", ylabel="targets", title="Over the targets")
+    return figure
+
+
 def validation_figure(model: "Estimator") -> Any:
     """The curve, and with an alpha for each target, the spread of the alphas and of the best scores."""
-    figures = needed("matplotlib.figure", "plot", "A plot")
     alphas, first = np.unique(model.alphas_, return_index=True)
     panels = 1 if model.cv_scores_.ndim == 1 else 3
-    figure = figures.Figure(figsize=(6, 4) if panels == 1 else (13, 4), dpi=120, layout="constrained")
-    axes = figure.subplots(1, panels, squeeze=False)[0]
+    figure, axes = _figure(panels)
     _curve(axes[0], model, alphas, model.cv_scores_[first])
     if panels > 1:
         _spreads(axes[1], axes[2], model, alphas)
-    for each in axes:
-        each.spines[["top", "right"]].set_visible(False)
     return figure
 
 
 def save_validation_plot(model: "Estimator", location: str, overwrite: bool) -> None:
-    path = Path(location).expanduser()
     if not hasattr(model, "cv_scores_"):
         raise InputError("There is no validation curve to plot: this was not fitted with --cv.")
+    check_plot(location, overwrite)
+    save_plot((candidates_figure if hasattr(model, "candidates_") else validation_figure)(model), location)
+
+
+def check_plot(location: str, overwrite: bool) -> None:
+    path = Path(location).expanduser()
     if path.suffix.lower() not in FORMATS:
         raise InputError(f"Cannot draw {location}: the name must end in one of {', '.join(FORMATS)}.")
     if path.exists() and not overwrite:
         raise OutputExistsError(f"{location} already exists. Pass --overwrite to replace it.")
-    picture = io.BytesIO()
-    validation_figure(model).savefig(picture, format=path.suffix[1:].lower())
+    needed("matplotlib.figure", "plot", "A plot")
+
+
+def save_plot(figure: Any, location: str) -> None:
+    path, picture = Path(location).expanduser(), io.BytesIO()
+    figure.savefig(picture, format=path.suffix[1:].lower())
     try:
         path.write_bytes(picture.getvalue())
     except OSError as error:

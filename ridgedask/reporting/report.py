@@ -59,6 +59,7 @@ class Report(Sheet):
     samples_lost: dict[str, int] = field(default_factory=dict)
     y_bytes_read: int = 0
     constant_targets: list[int] = field(default_factory=list)
+    targets_without_signal: int = 0
 
     @property
     def _constant(self) -> Collection[int]:
@@ -94,6 +95,9 @@ class Report(Sheet):
         rows += [("one-hot", f"{name!r}: {listed([*map(repr, levels)])}") for name, levels in self.categories.items()]
         if self.constant_targets:
             rows.append(("constant targets", listed(self.constant_targets)))
+        if self.targets_without_signal:
+            best = "best at the largest alpha, where the fit is no better than a constant"
+            rows.append(("no signal", f"{counted(self.targets_without_signal, 'target')}, {best}"))
         if self.samples_lost:
             lost = ", ".join(f"{count:,} of {role}" for role, count in self.samples_lost.items())
             rows.append(("aligned", f"samples left out: {lost}"))

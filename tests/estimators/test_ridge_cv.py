@@ -278,7 +278,7 @@ def test_an_edge_warns_but_a_tie_or_zero_does_not():
     with pytest.warns(rd.GridEdgeWarning, match=r"smallest in the grid \(100\)"):
         assert "smallest" in rd.RidgeCV([100, 1000]).fit(x, y).report_.warnings[0]
     with pytest.warns(rd.GridEdgeWarning, match="for 1 of 2 targets is the largest"):
-        rd.RidgeCV([1e-3, 1e3], alpha_per_target=True).fit(x, np.c_[y[:, 0], np.cos(np.arange(60))])
+        rd.RidgeCV([1e-3, 10], alpha_per_target=True).fit(x, np.c_[y[:, 0], np.cos(np.arange(60))])
     with pytest.warns(rd.GridEdgeWarning, match="almost a constant. To look further, give a list"):
         rd.RidgeCV("auto").fit(x, y - linear_model.LinearRegression().fit(x, y).predict(x))
     assert not rd.RidgeCV([0, 1000], cv=3).fit(x, y).report_.warnings

@@ -125,6 +125,16 @@ def test_a_saved_dual_form_of_lagged_blocks_opens_whole():
     np.testing.assert_allclose(loaded.coef_, peer.coef_ / scales, rtol=1e-8, atol=1e-14)
 
 
+def test_a_saved_banded_model_opens_whole():
+    """Fitted to hstack({"first": X[:, :1], "rest": X[:, 1:]}), with 3 folds and the candidates below."""
+    loaded = rd.load(SECOND / "banded")
+    assert (loaded.band_names_.tolist(), loaded.candidates_.tolist()) == (["first", "rest"], [[0.5, 0.5], [0.9, 0.1]])
+    for target, alphas, parts in zip(Y.T, loaded.alpha_.T, loaded.predict(X, split=True).T, strict=True):
+        scaled = X / np.sqrt(alphas[[0, 1, 1]])
+        terms = scaled * linear_model.Ridge().fit(scaled, target).coef_
+        np.testing.assert_allclose(parts, np.c_[terms[:, 0], terms[:, 1:].sum(axis=1)], rtol=1e-10)
+
+
 def test_saved_codes_open_whole(tmp_path):
     """Fitted to this table, whose labels would merge as numbers."""
     codes = np.array(["01", "1", "2"])[np.unique(LABELS, return_inverse=True)[1]]

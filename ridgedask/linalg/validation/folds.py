@@ -54,14 +54,14 @@ class PartAccumulator:
 
 @checkpoint_key("SideBySide")
 class SideBySide:
-    """Sends each slab of columns to every one of several accumulators."""
+    """Sends each slab to every one of several accumulators."""
 
     def __init__(self, starts: list[Callable[[slice], Any]], columns: slice) -> None:
         self._accumulators = [start(columns) for start in starts]
 
-    def add(self, x: Array, start: int) -> None:
+    def add(self, x: Array, *others: Any) -> None:
         for each in self._accumulators:
-            each.add(x, start)
+            each.add(x, *others)
 
     def is_finite(self) -> bool:
         return all(each.is_finite() for each in self._accumulators)

@@ -8,9 +8,9 @@ import numpy as np
 from ridgedask.keys import checkpoint_key
 from ridgedask.linalg import blas
 from ridgedask.linalg.dual import BorderedFactor, CompressedSystem, DualSystem, border_space
-from ridgedask.linalg.factors import Factor, SymmetricMatrix
+from ridgedask.linalg.factors import Factor, SymmetricMatrix, probes
 from ridgedask.linalg.moments import Mean, centred
-from ridgedask.linalg.scores import Scoring, alphas_at_once
+from ridgedask.linalg.scores import MomentSums, Scoring, alphas_at_once
 from ridgedask.linalg.systems import ROUNDING
 from ridgedask.linalg.validation.grid import Basis, bases_for, error_in_squares, root_perturbation
 from ridgedask.linalg.validation.leave_one_out import Design, error_in_left_out_squares
@@ -152,6 +152,65 @@ class KernelLeaveOneOut:
                     errors[:, None], self._fold.train, noises[0, :, None], step.sizes[None], noises[1, :, None]
                 )
                 yield step.position, y - errors, error_estimate[0]
+
+
+@checkpoint_key("ComplementaryFolds")
+class ComplementaryFolds:
+    """Folds that each train on all the rows that they do not test. One eigendecomposition serves them all.
+
+    As in leave-one-out, with G the map from y to a, the errors on the rows f are (G_ff)⁻¹ a_f. For k folds that
+    costs (2 + 2 / k) n² t flops for each alpha.
+    """
+
+    def __init__(self, whole: DualSystem, folds: list[Fold], alphas: Array) -> None:
+        self.whole, self._system = Fold(whole.weights, whole.weights, whole.fit_intercept), whole
+        self._tests = [(rows := np.flatnonzero(fold.test), np.sqrt(fold.test[rows])) for fold in folds]
+        self._bases, self._alphas = _bases(whole, alphas), len(alphas)
+
+    @staticmethod
+    def serves(folds: list[Fold], weights: Array) -> bool:
+        return all(np.array_equal(fold.train, np.where(fold.test > 0, 0.0, weights)) for fold in folds)
+
+    def held_out(self, y: Array) -> Iterator[HeldOut]:
+        """For each fold in turn. The sums of the predictions follow from those of the errors."""
+        y = self.whole.centre(y)[0]
+        tested = [roots[:, None] * centred(y[rows], roots**2)[0] for rows, roots in self._tests]
+        sums = np.empty((len(tested), 4, self._alphas, y.shape[1]))
+        for basis in self._bases:
+            for step in _steps(self._system, basis, y):
+                for (rows, roots), own, (squared, total, crossed, moved) in zip(
+                    self._tests, tested, sums[:, :, step.position], strict=True
+                ):
+                    errors, absolute, relative = self._errors(basis, step, rows, roots)
+                    squared[:], total[:] = blas.column_squares(errors), roots @ errors
+                    crossed[:] = np.einsum("ij,ij->j", errors, own)
+                    moved[:] = ROUNDING * (absolute * step.sizes + relative * np.sqrt(squared / np.mean(roots**2)))
+        for (_, roots), own, (squared, total, crossed, moved) in zip(self._tests, tested, sums, strict=True):
+            weight, yy = float(roots @ roots), blas.column_squares(own)
+            ff = yy - 2 * crossed + squared - total**2 / weight
+            yield HeldOut(MomentSums(weight, yy, ff, yy - crossed, squared), error_in_squares(moved, squared))
+
+    @staticmethod
+    def _errors(basis: Basis, step: _Step, rows: Array, roots: Array) -> tuple[Array, float, float]:
+        """One fold's errors (m, t), times the `roots` of its weights, and how far rounding moves them in norm.
+
+        That is in two parts: for each unit of the solution's size, and for each unit of the errors' own.
+        """
+        inner, factor, gain_roots = step.bordered.inner, step.bordered.factor, np.sqrt(step.gains)
+        vectors = basis.vectors[rows]
+        vectors *= gain_roots
+        explained = vectors @ (step.bordered.whitened @ inner.expand(np.eye(inner.rank)))
+        corner = vectors @ vectors.T
+        unbordered = corner.diagonal().copy()
+        # G_ff is singular if only these rows have some unpenalised column. The error estimate then says so.
+        inverse = roots[:, None] * np.linalg.inv(corner - explained @ explained.T + np.diag(ROUNDING * unbordered))
+        vectors *= gain_roots
+        dual = vectors @ step.y
+        blas.add_product(dual.T, step.block_coef.T, (vectors @ step.border).T, -1.0)
+        reach = float(np.sqrt(blas.column_squares(probes(len(rows)).T @ inverse @ vectors) @ basis.exposure))
+        # The fold's own solution is the whole one less G's columns times the errors.
+        exposure = blas.column_squares(vectors) @ (basis.exposure + (factor.slack / step.gains.max()) ** 2) / len(rows)
+        return inverse @ dual, reach, reach * np.sqrt(exposure) + factor.slack * np.linalg.norm(inverse * unbordered)
 
 
 class CompressedFold:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ridgedask.linalg.scores import Scoring
+from ridgedask.linalg.scores import Scoring, explained_variance
 from ridgedask.model import Array
 
 # How far rounding may move the scores of alphas that compete for the win, that of a clear winner, and any other.
@@ -23,9 +23,20 @@ class HeldOut:
 
 
 class Scoreboard:
-    """Mean scores (alphas, t) over `folds` folds, or (alphas, 1) for a score of all targets together."""
+    """Mean scores (alphas, t) over `folds` folds, or (alphas, 1) for a score of all targets together.
 
-    def __init__(self, scoring: Scoring, alphas: int, targets: int, folds: int, per_target: bool) -> None:
+    The scores of alphas that surely lose may be off by `loser_tolerance`.
+    """
+
+    def __init__(
+        self,
+        scoring: Scoring,
+        alphas: int,
+        targets: int,
+        folds: int,
+        per_target: bool,
+        loser_tolerance: float = SCORE_TOLERANCE,
+    ) -> None:
         self._scoring, self._folds, self._per_target = scoring, folds, per_target
         width = 1 if scoring.counts_hits else targets
         self._scores, self._error_estimates, self._scale = (
@@ -33,7 +44,7 @@ class Scoreboard:
             np.zeros((alphas, width)),
             np.zeros(width),
         )
-        self.is_suspect = False
+        self._explained, self._loser_tolerance, self.is_suspect = np.zeros((alphas, width)), loser_tolerance, False
 
     def add(self, targets: slice, held_out: HeldOut, variance: Array) -> None:
         """`variance` (t,) is that of the training targets about their mean, even without an intercept."""
@@ -42,19 +53,24 @@ class Scoreboard:
             sums, np.where(variance > 0, held_out.error_estimate / sums.weight, 0.0), variance
         )
         if self._scoring.counts_hits:
-            error_estimate = error_estimate.max(axis=1, keepdims=True)
-        self.include(targets, score.value(sums), error_estimate, scale)
+            error_estimate, explained = error_estimate.max(axis=1, keepdims=True), np.array(np.nan)
+        else:
+            explained = np.where(sums.yy > 0, explained_variance(sums), np.nan)
+        self.include(targets, score.value(sums), error_estimate, scale, explained)
 
     @property
-    def totals(self) -> tuple[Array, Array, Array]:
+    def totals(self) -> tuple[Array, ...]:
         """All that was added, for another board to `include`."""
-        return self._scores, self._error_estimates, self._scale
+        return self._scores, self._error_estimates, self._scale, self._explained
 
-    def include(self, targets: slice, scores: Array, error_estimates: Array, scale: Array | float) -> None:
+    def include(
+        self, targets: slice, scores: Array, error_estimates: Array, scale: Array | float, explained: Array
+    ) -> None:
         targets = slice(None) if self._scoring.counts_hits else targets
         self._scores[:, targets] += scores
         self._error_estimates[:, targets] += error_estimates
         self._scale[targets] += scale
+        self._explained[:, targets] += explained
 
     def __add__(self, other: "Scoreboard") -> "Scoreboard":
         """The board of both sets of folds."""
@@ -64,6 +80,7 @@ class Scoreboard:
             self._error_estimates + other._error_estimates,
         )
         both._scale, both.is_suspect = self._scale + other._scale, self.is_suspect or other.is_suspect
+        both._explained = self._explained + other._explained
         return both
 
     def _pooled(self, values: Array) -> Array:
@@ -74,6 +91,10 @@ class Scoreboard:
     def scores(self) -> Array:
         """(alphas, t) with an alpha for each target, and otherwise (alphas, 1)."""
         return self._pooled(self._scores)
+
+    def explained(self, alphas: Array) -> Array:
+        """The share of each target's held-out variance that the largest alpha explains. NaN if it has none."""
+        return self._explained[alphas.argmax()] / self._folds
 
     def error_estimate(self, any_could_win: bool = False) -> float:
         """0 if the tolerances surely hold, and otherwise the largest relative error that breaks them."""
@@ -91,4 +112,4 @@ class Scoreboard:
         size = np.maximum(scale, np.abs(scores))
         relative = error_estimates / np.where(size > 0, size, np.inf)
         tolerance = np.where(could_win.sum(axis=0) > 1, CHOICE_TOLERANCE, best_tolerance)
-        return float(relative[relative > np.where(could_win, tolerance, SCORE_TOLERANCE)].max(initial=0.0))
+        return float(relative[relative > np.where(could_win, tolerance, self._loser_tolerance)].max(initial=0.0))

@@ -50,18 +50,18 @@ class ScaledFoldSchedule(Schedule):
     kernels: int = 1
 
 
-def _search_bytes(n: int, spec: SearchSpec, targets: int, compressed: bool) -> int:
+def search_bytes(n: int, spec: SearchSpec, targets: int, compressed: bool) -> int:
     """One fold's blocks of the kernel, its eigenbases, and the predictions for every alpha."""
     matrices, alphas = 40 if compressed else MATRICES["shared"] + spec.eigenbases, spec.distinct_alphas
     grouped = min(alphas, alphas_at_once(targets))
     return 8 * n * (matrices * n + (TARGET_ARRAYS + 2 * alphas + 5 * grouped) * targets)
 
 
-def _has_own_kernels(spec: SearchSpec) -> bool:
+def has_own_kernels(spec: SearchSpec) -> bool:
     return spec.splits is not None and spec.objective.standardize
 
 
-def _plan_scoring(planner: Planner, spec: SearchSpec, size: int, compressed: bool) -> Spread:
+def plan_scoring(planner: Planner, spec: SearchSpec, size: int, compressed: bool) -> Spread:
     """Folds with kernels of their own are scored one after another, so only their targets are spread."""
     n, alphas = planner.shape[0], spec.distinct_alphas
     test = n / max(spec.fold_count, 2) if spec.splits else n
@@ -70,11 +70,11 @@ def _plan_scoring(planner: Planner, spec: SearchSpec, size: int, compressed: boo
     waiting = 8 * n**2 * (IN_FLIGHT * (spec.eigenbases + 1) + 1)
     work = SpreadWork(
         "Scoring the folds" if spec.splits else "Scoring every alpha",
-        1 if _has_own_kernels(spec) else spec.fold_count,
+        spec.candidate_count * (1 if has_own_kernels(spec) else spec.fold_count),
         size,
         item_flops=(4 * alphas if compressed else EIGENBASIS_FLOPS) * train**3,
         target_flops=2 * train * (train + alphas * test) + 300 * alphas * test,
-        call_bytes=lambda width: _search_bytes(n, spec, width, compressed) + waiting + 16 * n * IN_FLIGHT * width,
+        call_bytes=lambda width: search_bytes(n, spec, width, compressed) + waiting + 16 * n * IN_FLIGHT * width,
         shared_bytes=8 * n * (n * (6 if compressed else 1) + size),
         is_divisible=spec.is_separable and not compressed,
     )
@@ -86,11 +86,11 @@ def plan_dual_search(planner: Planner, spec: SearchSpec, size: int) -> Schedule:
     # Each split's training and test weights.
     planner = planner.keeping(16 * n * spec.fold_count if spec.splits else 0)
     plain = plan_dual(planner, spec, size)
-    needed = _search_bytes(n, spec, size, spec.is_orthogonal) + planner.y.decoding_bytes + row_set_bytes(n, spec, size)
+    needed = search_bytes(n, spec, size, spec.is_orthogonal) + planner.y.decoding_bytes + row_set_bytes(n, spec, size)
     cause = f"Cross-validating the {n:,} x {n:,} system"
     plain = replace(plain, client_bytes=max(planner.client_peak(needed, cause, FEWER), plain.client_bytes))
-    plain = replace(plain, spread=_plan_scoring(planner, spec, size, spec.is_orthogonal))
-    if not _has_own_kernels(spec):
+    plain = replace(plain, spread=plan_scoring(planner, spec, size, spec.is_orthogonal))
+    if not has_own_kernels(spec):
         return plain
     count = spec.fold_count + 1
     for rounds in range(1, count + 1):
@@ -113,7 +113,7 @@ def plan_dual_search(planner: Planner, spec: SearchSpec, size: int) -> Schedule:
 
 
 def plan_tiled_dual_search(planner: Planner, spec: SearchSpec, size: int) -> Schedule:
-    own_kernels, folds = _has_own_kernels(spec), spec.fold_count
+    own_kernels, folds = has_own_kernels(spec), spec.fold_count
     held = planner.keeping(8 * planner.shape[0] * (2 * folds + 8 * spec.tiled_alphas * (size + 8)))
     plain = plan_tiled_dual(held, spec, size, triangles=2 + own_kernels)
     passes = repeated(plain.passes, 1 + folds * own_kernels) | {"coefficients": plain.passes["coefficients"]}
@@ -128,7 +128,7 @@ class DualSearch:
 
     def scored(self) -> Scored:
         job, folds = self._job, self._job.fold_weights(self._weights)
-        own_kernels = _has_own_kernels(job.spec)
+        own_kernels = has_own_kernels(job.spec)
         ladders = self._ladders([self._weights, *(train for train, _ in folds if own_kernels)])
         whole = next(ladders)
         alphas = self._grid(whole.state) if job.spec.grid is None else job.spec.grid
@@ -142,7 +142,9 @@ class DualSearch:
             board = self._validate(whole, folds, alphas)
         error_estimates = board.error_to_report(), self._remedy, board.is_suspect
         refit = partial(fit_blocks, job, whole, self._targets)
-        return Scored(alphas, board.scores, refit, float(self._weights.sum()), *error_estimates)
+        return Scored(
+            alphas, board.scores, refit, float(self._weights.sum()), *error_estimates, explained=board.explained(alphas)
+        )
 
     def _ladders(self, weightings: list[Array]) -> Iterator[Ladder[DualStage]]:
         """A kernel with the means and scales of each weighting, as many in a pass as the schedule allows."""
@@ -190,7 +192,7 @@ class DualSearch:
         if job.tiles:
             return False
         try:
-            size = _search_bytes(len(self._used), job.spec, job.blocks[0].stop, compressed=True)
+            size = search_bytes(len(self._used), job.spec, job.blocks[0].stop, compressed=True)
             job.schedule.planner.client_peak(size, "Cross-validating with a QR factor")
         except MemoryLimitError as refused:
             self._remedy = does_not_fit("A further pass", refused)
@@ -202,7 +204,7 @@ class DualSearch:
     ) -> Scoreboard:
         job, board, spread = self._job, self._job.scoreboard(), self._job.schedule.spread
         if isinstance(system, CompressedSystem):
-            spread = _plan_scoring(job.schedule.planner, job.spec, job.blocks[0].stop, compressed=True)
+            spread = plan_scoring(job.schedule.planner, job.spec, job.blocks[0].stop, compressed=True)
         board.is_suspect = may_be_swamped(system.block.values, system.block.penalty == 0)
         pieces = [spread.pieces(block.stop - block.start) for block in job.blocks]
         order = [shifted(piece, block.start) for block, own in zip(job.blocks, pieces, strict=True) for piece in own]
@@ -223,11 +225,11 @@ class DualSearch:
                 _factorised_fold if job.tiles else evaluator_for, system, fold, alphas, job.spec.splits is None
             )
             for index in range(len(pieces)):
-                yield from (Call(_score_fold, evaluator, fold, job.spec.scoring, alphas, y, used) for y in sent(index))
+                yield from (Call(score_fold, evaluator, fold, job.spec.scoring, alphas, y, used) for y in sent(index))
 
 
 @checkpoint_key("score_fold")
-def _score_fold(
+def score_fold(
     evaluator: Evaluator | FactorisedFold, fold: Fold, scoring: Scoring, alphas: Array, y: Array, used: Array
 ) -> tuple[Array, ...]:
     """The totals of one fold's scores for y (n, t), of which the `used` rows count."""

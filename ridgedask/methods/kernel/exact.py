@@ -52,7 +52,8 @@ class ExactKernel:
             # There is room for one kernel's tiles, so the best of several is formed again.
             refit = partial(training.fit, kernel, matrix if len(kernels) == 1 else None)
             del matrix
-            yield Scored(alphas, board.scores, refit, float(training.weights.sum()), error, SEARCH_NEARLY_SINGULAR)
+            found = float(training.weights.sum()), error, SEARCH_NEARLY_SINGULAR
+            yield Scored(alphas, board.scores, refit, *found, explained=board.explained(alphas))
 
 
 class _Training:

@@ -95,7 +95,7 @@ class ByParts:
         """Each part is scored apart, and under imputation each fold too. An automatic grid is the first one found."""
         parts, worst, grid = self._found.parts, None, spec.grid
         sums: list[Any] = [0.0] * len(parts)
-        counts = [0] * len(parts)
+        counts, explained = [0] * len(parts), sums.copy()
         for x, folds, indices in self._searches(spec):
             for index in indices:
                 part = replace(parts[index], data=replace(parts[index].data, x=x))
@@ -104,6 +104,7 @@ class ByParts:
                 sums[index] += np.array(selection.tables) * (
                     selection.total_weight / part.rows if spec.divides_by_rows else 1.0
                 )
+                explained[index] += selection.explained
                 counts[index] += 1
                 grid = selection.alphas
                 worst = max(worst or selection, selection, key=lambda each: (each.error, each.is_suspect))
@@ -111,10 +112,18 @@ class ByParts:
                 kernel.release()
         assert worst is not None
         table = np.concatenate([total / count for total, count in zip(sums, counts, strict=True)], axis=-1)
+        shares = np.concatenate([total / count for total, count in zip(explained, counts, strict=True)])
         for candidate, scores in enumerate(table if spec.per_target else table.mean(axis=-1, keepdims=True)):
             refit = partial(self._refit, spec, kernel, candidate, scores.shape[1] > 1)
             yield Scored(
-                worst.alphas, scores, refit, parts[0].data.x.shape[0], worst.error, worst.remedy, worst.is_suspect
+                worst.alphas,
+                scores,
+                refit,
+                parts[0].data.x.shape[0],
+                worst.error,
+                worst.remedy,
+                worst.is_suspect,
+                explained=shares,
             )
 
     def _searches(self, spec: SearchSpec) -> Iterator[tuple[Source, Folds | None, Sequence[int]]]:

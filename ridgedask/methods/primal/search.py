@@ -48,7 +48,7 @@ from ridgedask.methods.primal.passes import RowPasses, plan_summaries, with_weig
 from ridgedask.methods.primal.solver import PrimalSolver
 from ridgedask.methods.weights import counted_rows
 from ridgedask.model import Array, LinearModel, Objective
-from ridgedask.planning.layout import ROWS, regular_edges, shifted
+from ridgedask.planning.layout import ROWS, USABLE, regular_edges, shifted
 from ridgedask.planning.passes import MATRICES, TARGET_ARRAYS, Planner
 from ridgedask.planning.schedule import FEWER, Schedule, Step, choose_target_blocks, repeated, tiled_search_schedule
 from ridgedask.planning.sparse import SparseCost
@@ -128,10 +128,12 @@ def _plan_folds(planner: Planner, kind: str, spec: SearchSpec, rounds: list[Roun
         needed = 8 * (p + 17) * (p + targets + 4) * summaries + eigenbases + model_bytes * targets * (splits + 1)
         return needed + _solve_bytes(p, targets, kind) + 160 * alphas * targets
 
+    # The scores of every further candidate wait for the later rounds.
+    held = held.keeping(32 * alphas * size * (spec.candidate_count - 1) * (len(rounds) > 1))
     client_bytes = held.client_peak(scoring_bytes(size), f"Cross-validating the {p:,} x {p:,} system", FEWER)
     work = SpreadWork(
         "Scoring the folds",
-        splits,
+        splits * spec.candidate_count,
         size,
         item_flops=(EIGENBASIS_FLOPS + 4 if kind == "gram" else 4 * alphas) * p**3,
         target_flops=(alphas + 4) * p**2 * (3 if spec.scoring.needs_rows else 1),
@@ -139,7 +141,7 @@ def _plan_folds(planner: Planner, kind: str, spec: SearchSpec, rounds: list[Roun
         shared_bytes=8 * (p + 17) * (p + size + 4) * parts,
         prepared_bytes=splits * eigenbases,
         has_later_blocks=blocks > 1,
-        result_bytes=splits * size * (16 * alphas + model_bytes),
+        result_bytes=splits * size * (24 * alphas + model_bytes) * spec.candidate_count,
         is_divisible=kind == "gram" and not spec.scoring.needs_rows,
     )
     spread = plan_spread(planner.resources, work)
@@ -160,9 +162,15 @@ def _plan_leave_one_out(planner: Planner, kind: str, spec: SearchSpec, size: int
     # After a QR pass, up to p rows are set aside and factorised with the complement in full.
     needed = _solve_bytes(p, size, kind) + 8 * p * (spec.eigenbases * p + 2 * spec.distinct_alphas * size)
     needed += 8 * p * (24 * p + 8 * spec.distinct_alphas * size) * (kind == "qr")
+    # Further candidates share the pass, as long as their models take only a part of the room.
+    fit_bytes = 8 * p * (spec.eigenbases * p + spec.distinct_alphas * size) + 160 * spec.distinct_alphas * size
+    room = USABLE * min(planner.resources.limit, planner.resources.client_limit) - held.kept - needed
+    together = int(np.clip(room / 4 // fit_bytes, 1, spec.candidate_count))
+    needed += (together - 1) * fit_bytes
     client_bytes = held.client_peak(needed, f"Leave-one-out with the {p:,} x {p:,} system", FEWER)
     passes = {"summary": Step(plan_summaries(held, kind, size))}
-    passes["scores"] = Step(_scoring_sweep(held, "the leave-one-out errors", spec, size, 1, spec.eigenbases))
+    scoring = _scoring_sweep(held, "the leave-one-out errors", spec, size, together, together * spec.eigenbases)
+    passes["scores"] = Step(scoring, math.ceil(spec.candidate_count / together))
     # The pass scores the rows, so all that is left between the passes is a model for each alpha.
     alphas, bases = spec.distinct_alphas, 8 * p**2 * (spec.eigenbases + 1)
     work = SpreadWork(
@@ -182,11 +190,11 @@ def _plan_leave_one_out(planner: Planner, kind: str, spec: SearchSpec, size: int
 
 def score_from_summaries(job: SearchJob) -> Scored:
     is_auto = job.spec.solver == "auto"
-    ladder = Ladder((job, "qr" if job.spec.is_orthogonal else "gram"), [_plan_qr_search] if is_auto else [])
+    ladder = Ladder((job, "qr" if job.spec.is_orthogonal else "gram"), [plan_qr_search] if is_auto else [])
 
-    def attempt() -> tuple[_Totals, Scoreboard]:
+    def attempt() -> tuple[Totals, Scoreboard]:
         planned_job, kind = ladder.state
-        totals, board = _Totals(planned_job), job.scoreboard()
+        totals, board = Totals(planned_job), job.scoreboard()
         (_score_folds if job.spec.splits else _score_leave_one_out)(planned_job, kind, totals, board)
         return totals, board
 
@@ -198,16 +206,23 @@ def score_from_summaries(job: SearchJob) -> Scored:
         remedy = does_not_fit("A QR pass", ladder.refusal)
         raise MemoryLimitError(f"XᵀX is singular to working precision at the smallest alpha. {remedy}") from None
     error_estimates = board.error_to_report(), ladder.remedy("A QR pass", job.search_remedy), board.is_suspect
-    return Scored(totals.alphas, board.scores, totals.fit, totals.weight, *error_estimates)
+    return Scored(
+        totals.alphas,
+        board.scores,
+        totals.fit,
+        totals.weight,
+        *error_estimates,
+        explained=board.explained(totals.alphas),
+    )
 
 
-def _plan_qr_search(state: tuple[SearchJob, str]) -> Callable[[], tuple[SearchJob, str]]:
+def plan_qr_search(state: tuple[SearchJob, str]) -> Callable[[], tuple[SearchJob, str]]:
     job = state[0]
     schedule = plan_primal_search(job.schedule.planner, job.spec, "qr")
     return lambda: (replace(job, schedule=schedule), "qr")
 
 
-class _Totals:
+class Totals:
     """The summary of all rows, kept for the final fit.
 
     Each block's Xᵀy waits in the memory that its coefficients will take.
@@ -216,21 +231,21 @@ class _Totals:
     alphas: Array
 
     def __init__(self, job: SearchJob) -> None:
-        self._job, self._model = job, job.empty_model()
-        self._summaries: list[Moments] = []
+        self._job, self.model = job, job.empty_model()
+        self.summaries: list[Moments] = []
 
     @property
     def weight(self) -> float:
-        return self._summaries[0].weight
+        return self.summaries[0].weight
 
     def keep(self, block: slice, total: Moments) -> None:
         with_weight(total)
-        if not self._summaries:
+        if not self.summaries:
             self.alphas = self._grid(total) if self._job.spec.grid is None else self._job.spec.grid
-        self._model.coef[:, block] = total.xy
+        self.model.coef[:, block] = total.xy
         # A triangular factor's signs must match its own Qᵀy, whereas any block's XᵀX serves all.
-        xx = self._summaries[0].xx if self._summaries and total.kind == "gram" else total.xx
-        self._summaries.append(replace(total, xx=xx, xy=self._model.coef[:, block]))
+        xx = self.summaries[0].xx if self.summaries and total.kind == "gram" else total.xx
+        self.summaries.append(replace(total, xx=xx, xy=self.model.coef[:, block]))
 
     def _grid(self, total: Moments) -> Array:
         problem = Problem.of(total.as_gram(), self._job.objective)
@@ -238,14 +253,14 @@ class _Totals:
         return automatic_alphas(*spectrum_ends(problem.moments.xx, scales, total.rows), total.rows)
 
     def fit(self, alphas: Array) -> Fit:
-        job, totals = self._job, iter(self._summaries)
+        job, totals = self._job, iter(self.summaries)
         solver = PrimalSolver.of(job, share_factors=len(np.unique(alphas)) > 1)
 
         def fit_block(block: slice) -> Fit:
             passes = RowPasses.of(job, block)
             return solver.solve(next(totals), alphas[block], passes)
 
-        return job.in_blocks(fit_block, self._model)
+        return job.in_blocks(fit_block, self.model)
 
 
 @checkpoint_key("look_up")
@@ -271,6 +286,13 @@ def _by_part(job: SearchJob, round_: Round, block: slice, sweep: Sweep, start: S
     companions = [*work.companions, (_parts_of(job, round_), slice(0, 1), as_vector)]
     parts: Parts = job.runner.reduce(Pass(sweep, work.x, start, companions))
     return parts
+
+
+def parts_of_round(job: SearchJob, round_: Round, block: slice, kind: str) -> Parts:
+    """The pass that gives a summary of each part of the rows."""
+    sweep, sizes = job.schedule.sweep("summary"), (job.data.x.shape[1], block.stop - block.start)
+    start = partial(_start_parts, kind, *sizes, bool(sweep.nonzeros), product=sweep.product)
+    return _by_part(job, round_, block, sweep, start)
 
 
 @checkpoint_key("path_of_split")
@@ -299,20 +321,18 @@ def _score_splits(
     return board.totals, waiting
 
 
-def _calls_for(
-    job: SearchJob, round_: Round, parts: Parts, width: int, alphas: Array, paths: list[Call]
+def calls_for(
+    job: SearchJob, round_: Round, parts: Parts, pieces: list[Call], alphas: Array, paths: list[Call]
 ) -> Iterator[Call]:
     """A call for each piece of a block's targets and each group of splits. Fills `paths`, if calls can share them."""
     spread, counts = job.schedule.spread, np.array([round_.train, round_.test])
-    pieces = spread.pieces(width)
     if not paths and len(job.blocks) * len(pieces) > 1 and next(iter(parts.values())).kind == "gram":
         # The eigenbases depend on X alone. An index takes a copy, which does not keep the other targets in memory.
         narrow = parts.of_targets(np.arange(1))
         for train, test in zip(training_sets(narrow, counts[0]), counts[1], strict=True):
             paths.append(Call(_path_of_split, train, merged(narrow, test), job.objective, alphas))
         del narrow, train
-    for piece in pieces:
-        sent = shared(parts.of_targets(piece))
+    for sent in pieces:
         for group in spread.groups(counts.shape[1]):
             yield Call(_score_splits, sent, counts[:, group], job.objective, job.spec.scoring, alphas, *paths[group])
 
@@ -323,7 +343,9 @@ def _score_block(
     """Empties `parts`, to make room for the further pass."""
     spread, width, waiting = job.schedule.spread, block.stop - block.start, []
     order = [piece for piece in spread.pieces(width) for _ in spread.groups(len(round_.test))]
-    results = job.runner.spread(spread, _calls_for(job, round_, parts, width, alphas, paths), len(order))
+    sent = [shared(parts.of_targets(piece)) for piece in spread.pieces(width)]
+    results = job.runner.spread(spread, calls_for(job, round_, parts, sent, alphas, paths), len(order))
+    del sent
     for piece, (totals, unscored) in zip(order, results, strict=True):
         board.include(shifted(piece, block.start), *totals)
         waiting += unscored
@@ -335,15 +357,12 @@ def _score_block(
             board.add(block, HeldOut(sums, error_estimate), variance)
 
 
-def _score_folds(job: SearchJob, kind: str, totals: _Totals, board: Scoreboard) -> None:
+def _score_folds(job: SearchJob, kind: str, totals: Totals, board: Scoreboard) -> None:
     assert isinstance(job.schedule, FoldSchedule)
     for number, round_ in enumerate(job.schedule.rounds):
         paths: list[Call] = []
         for block in job.blocks:
-            sweep = job.schedule.sweep("summary")
-            sizes = job.data.x.shape[1], block.stop - block.start
-            start = partial(_start_parts, kind, *sizes, bool(sweep.nonzeros), product=sweep.product)
-            parts = _by_part(job, round_, block, sweep, start)
+            parts = parts_of_round(job, round_, block, kind)
             if not number:
                 totals.keep(block, merged(parts, np.ones(round_.parts, dtype=int)))
             _score_block(job, round_, block, parts, totals.alphas, paths, board)
@@ -371,7 +390,7 @@ def _design(problem: Problem, system: RootSystem, rest: Moments, aside: Rows) ->
     return Design(x, y, ones, roots[1:], system.penalty, system.space)
 
 
-def _with_rows_set_aside(
+def with_rows_set_aside(
     job: SearchJob, block: slice, problem: Problem, path: RootPath, alphas: Array, left_out: LeftOut
 ) -> LeftOut:
     aside, y_mean = left_out.aside, problem.moments.y_mean
@@ -385,7 +404,7 @@ def _with_rows_set_aside(
     return left_out + LeftOut(sums, error_estimate, aside)
 
 
-def _all_models(job: SearchJob, problem: Problem, path: GramPath | RootPath) -> Models:
+def all_models(job: SearchJob, problem: Problem, path: GramPath | RootPath) -> Models:
     spread = job.schedule.spread
     if not spread.on_workers:
         return path.models(problem)
@@ -395,7 +414,7 @@ def _all_models(job: SearchJob, problem: Problem, path: GramPath | RootPath) -> 
     return Models(found[0].x_mean, problem.moments.y_mean, np.concatenate([each.coef for each in found], axis=2))
 
 
-def _score_leave_one_out(job: SearchJob, kind: str, totals: _Totals, board: Scoreboard) -> None:
+def _score_leave_one_out(job: SearchJob, kind: str, totals: Totals, board: Scoreboard) -> None:
     path = None
     for block in job.blocks:
         total = RowPasses.of(job, block).summarize(kind, job.schedule.sweep("summary"))
@@ -403,11 +422,11 @@ def _score_leave_one_out(job: SearchJob, kind: str, totals: _Totals, board: Scor
         problem = Problem.of(total, job.objective)
         if path is None or kind == "qr":
             path = path_for(problem, totals.alphas)
-        start = partial(LeaveOneOutScorer, Hat.of(problem, path, _all_models(job, problem, path)), job.spec.scoring)
+        start = partial(LeaveOneOutScorer, Hat.of(problem, path, all_models(job, problem, path)), job.spec.scoring)
         left_out = job.runner.reduce(over_rows(job.schedule.sweep("scores"), job.data, block, start))
         del start
         if isinstance(path, RootPath) and len(left_out.aside.indices):
-            left_out = _with_rows_set_aside(job, block, problem, path, totals.alphas, left_out)
+            left_out = with_rows_set_aside(job, block, problem, path, totals.alphas, left_out)
             board.is_suspect = True
         board.add(block, HeldOut(left_out.sums, left_out.error_estimate), total.y_squares() / total.weight)
 
@@ -463,4 +482,6 @@ def score_by_refits(job: SearchJob) -> Scored:
         del solver
     assert alphas is not None
     error = max(error * (error > 100 * TOLERANCE), board.error_to_report())
-    return Scored(alphas, board.scores, partial(fit_primal, job), 0.0, error, NO_TILED_QR)
+    return Scored(
+        alphas, board.scores, partial(fit_primal, job), 0.0, error, NO_TILED_QR, explained=board.explained(alphas)
+    )

@@ -1,4 +1,4 @@
-"""Views that transpose a source, compute new values from it, fill its gaps, or fingerprint what is read of it."""
+"""Views that transpose a source, compute new values from it, fill its gaps, zero its columns, or fingerprint it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +9,7 @@ from dask.task_spec import List, Task
 
 from ridgedask.linalg.fingerprints import Fingerprint
 from ridgedask.linalg.missing import filled
-from ridgedask.linalg.sparse import Sparse
+from ridgedask.linalg.sparse import Sparse, with_values
 from ridgedask.model import Array, FeatureMap
 from ridgedask.planning.layout import COLUMNS, ROWS, shifted
 from ridgedask.sources.base import Graph, Origins, Patch, Reader, Source, SparseReader
@@ -184,6 +184,38 @@ class Filled(Source):
             self._masked,
             self._keeps_gaps,
         )
+
+
+@dataclass(frozen=True)
+class _ZeroingReader:
+    inner: SparseReader
+    kept: Array
+    first: int
+
+    def read(self, rows: slice, columns: slice) -> Array:
+        return self.inner.read(rows, columns) * self.kept[shifted(columns, -self.first)]
+
+    def counts(self, axis: int, rows: slice, columns: slice) -> Array:
+        return self.inner.counts(axis, rows, columns)
+
+    def read_sparse(self, rows: slice, columns: slice) -> Sparse:
+        slab = self.inner.read_sparse(rows, columns).tocsr()
+        return with_values(slab, slab.data * self.kept[shifted(columns, -self.first)][slab.indices])
+
+
+class Zeroed(Source):
+    """X with zeros outside the columns in the mask `kept` (p,). A gap stays one wherever it is."""
+
+    def __init__(self, inner: Source, kept: Array) -> None:
+        self._inner, self._kept, self.name, self.dtype = inner, kept, inner.name, inner.dtype
+        self.is_local, self.samples, self.schema, layout = inner.is_local, inner.samples, inner.schema, inner.layout
+        self.layout = replace(layout, copy_bytes=layout.copy_bytes + layout.itemsize).offering(layout.nonzeros)
+
+    def origins(self) -> Origins:
+        return {"of": self._inner, "not zeroed": self._kept}
+
+    def window(self, rows: slice, columns: slice, graph: Graph) -> Task:
+        return Task(None, _ZeroingReader, self._inner.window(rows, columns, graph), self._kept[columns], columns.start)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,281 @@
+"""Banded ridge: a penalty for each band of features and each target, and each band's part in the model."""
+
+import numbers
+from copy import copy
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+import dask.array as da
+import numpy as np
+from sklearn.utils import check_random_state
+
+from ridgedask.errors import InputError, RidgeDaskWarning
+from ridgedask.estimators.base import Encoded
+from ridgedask.estimators.linear import LinearEstimator, Regressor
+from ridgedask.estimators.options import flag
+from ridgedask.estimators.predicting import predicted
+from ridgedask.estimators.running import Outcome
+from ridgedask.estimators.search import SEARCH_ATTRIBUTES, Searcher
+from ridgedask.estimators.splits import Splitter
+from ridgedask.graphs.runner import Runner
+from ridgedask.methods.banded.standings import BandedFit, BandedSpec
+from ridgedask.methods.base import FitSpec, SearchSpec
+from ridgedask.methods.predict import mean_score, shares_of_r2
+from ridgedask.model import Array
+from ridgedask.reporting.plan import Plan
+from ridgedask.sources.arrays.named import is_xarray
+from ridgedask.sources.base import Source
+from ridgedask.sources.dask.arrays import as_dask
+from ridgedask.sources.dataset import Dataset, open_features
+from ridgedask.sources.factors import in_order_of
+from ridgedask.sources.labels.features import bands_of
+from ridgedask.sources.request import needed
+from ridgedask.sources.views.transformed import Zeroed
+from ridgedask.units import counted, quoted
+
+# Random weights come from Dirichlet distributions of these concentrations in turn: near a corner, and anywhere.
+CONCENTRATIONS = 0.1, 1.0
+# A weight under this share of its candidate's largest counts as 0, so that no penalty overflows.
+LEAST_WEIGHT = 1e-100
+
+
+class BandedRidgeCV(Regressor, LinearEstimator, Searcher):
+    """Ridge with a penalty for each band of features and each target, chosen by cross-validation.
+
+    Each candidate gives band b a weight γ_b, and so the penalty alpha / γ_b. It is scored at every alpha, and each
+    target takes its best pair. X is read as often as for one candidate.
+
+    Parameters
+    ----------
+    alphas : the grid, or "auto" for 25 values across the spectrum of X.
+    bands : (p,) a label for each feature. By default the bands are the blocks of `hstack`.
+    candidates : weights (k, bands), in the order of `band_names_`, where 0 leaves a band out. Or a number of
+        random ones, of which the first has equal weights.
+    cv : as for `RidgeCV`. None leaves one group out, or one row if there are no groups.
+    scoring : "neg_mean_squared_error", "neg_root_mean_squared_error", "r2" or "pearson".
+    alpha_per_target : choose the penalties for each target, and not one set for all.
+    random_state : picks the random candidates.
+
+    The other parameters are `Ridge`'s, but missing="mean" is refused.
+
+    Attributes
+    ----------
+    alpha_ : the penalties, (bands, t). That of a band that is left out is infinite.
+    band_names_, feature_bands_ : the bands' names, and each feature's position among them (p,). Labels that are
+        numbers are sorted, and others are in the order in which they appear.
+    candidates_, alphas_, scoring_ : the weights (k, bands), the grid and the score that were used.
+    cv_scores_ : each candidate's score at its best alpha, (k,), or (k, t) with penalties for each of several targets.
+    best_score_ : the best of those, a number or (t,).
+
+    The other attributes are `Ridge`'s.
+    """
+
+    _saved = (*LinearEstimator._saved, *SEARCH_ATTRIBUTES, "band_names_", "feature_bands_", "candidates_")
+
+    band_names_: Array
+    feature_bands_: Array
+
+    def __init__(
+        self,
+        alphas: Any = "auto",
+        *,
+        bands: Any = None,
+        candidates: Any = 20,
+        cv: Any = None,
+        scoring: str | None = "neg_mean_squared_error",
+        alpha_per_target: bool = True,
+        random_state: Any = None,
+        fit_intercept: bool = True,
+        solver: str = "auto",
+        standardize: bool = False,
+        penalty_factor: Any = None,
+        form: str = "auto",
+        missing: str = "raise",
+        memory_limit: int | str | None = None,
+        progress: bool | str = "auto",
+    ) -> None:
+        self.alphas = alphas
+        self.bands = bands
+        self.candidates = candidates
+        self.cv = cv
+        self.scoring = scoring
+        self.alpha_per_target = alpha_per_target
+        self.random_state = random_state
+        self.fit_intercept = fit_intercept
+        self.solver = solver
+        self.standardize = standardize
+        self.penalty_factor = penalty_factor
+        self.form = form
+        self.missing = missing
+        self.memory_limit = memory_limit
+        self.progress = progress
+
+    def plan(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Plan:
+        """What `fit` would do, and why. It may scan the weights and groups, but reads no chunk of X."""
+        return self._plan(X, y, sample_weight, groups)
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, checkpoint: Any = None) -> Self:
+        """Choose the penalties, and fit all rows with them. Rows with the same value in `groups` (n,) stay together."""
+        return self._fit(X, y, sample_weight, checkpoint, groups)
+
+    def predict(self, X: Any, *, split: bool = False) -> Any:
+        """As `Ridge.predict`. With `split`, each band's part on a new first axis, without the intercept.
+
+        The parts take a pass each.
+        """
+        if not flag("split", split):
+            return predicted(self, X)
+        parts = [predicted(*self._part(X, band)) for band in range(len(self._fitted_bands()))]
+        if is_xarray(parts[0]):
+            return needed("xarray", "xarray", "A grid").concat(parts, "band").assign_coords(band=self.band_names_)
+        return np.stack(parts)
+
+    def score(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        scoring: str | None = None,
+        per_target: bool = False,
+        split: bool = False,
+    ) -> Any:
+        """As `Ridge.score`. With `split`, each band's share of R²: (bands,), or with `per_target` (bands, t).
+
+        A band's share is f_b·(2 y - f) / y·y, where its part f_b, their sum f, and y are centred on these rows.
+        The shares take up to 2 bands + 1 passes.
+        """
+        if not flag("split", split):
+            return super().score(X, y, sample_weight, scoring=scoring, per_target=per_target)
+        if scoring not in (None, "r2"):
+            raise InputError(f"Only R² splits into the bands' shares, so split cannot go with scoring={scoring!r}.")
+        masks = np.arange(len(self._fitted_bands()))[:, None] == self.feature_bands_
+        shares = self._score_by(partial(shares_of_r2, masks), X, y, sample_weight)
+        return shares if flag("per_target", per_target) else np.array([mean_score(each) for each in shares])
+
+    def _fitted_bands(self) -> Array:
+        self._model()
+        return self.band_names_
+
+    def _part(self, X: Any, band: int) -> tuple[Self, Any]:
+        """This model without its intercept, and X with zeros in every other band."""
+        part, x = copy(self), open_features(X, self._schemas[0])
+        self._check_features(x)
+        # A target that had no values keeps its NaN.
+        part.intercept_, zeroed = (
+            np.where(np.isnan(self.intercept_), np.nan, 0.0),
+            Zeroed(x, self.feature_bands_ == band),
+        )
+        return part, as_dask(zeroed) if isinstance(X, da.Array) else zeroed
+
+    def _check_choices(self) -> str:
+        for name, value in (("missing", "mean"), ("solver", "cg"), ("scoring", "neg_mean_absolute_error")):
+            if isinstance(getattr(self, name), str) and getattr(self, name) == value:
+                instead = {"missing": '"drop"', "solver": '"auto"', "scoring": '"neg_mean_squared_error" or "r2"'}[name]
+                raise InputError(f'BandedRidgeCV does not support {name}="{value}". Use {instead}.')
+        return super()._check_choices()
+
+    def _candidate_count(self) -> int:
+        return (
+            int(self.candidates) if isinstance(self.candidates, numbers.Integral) else len(_as_weights(self.candidates))
+        )
+
+    def _encode(self, data: Dataset, runner: Runner) -> Encoded:
+        names, band_of = _bands(self.bands, data.x)
+        return Encoded(data, data.y, attributes={"band_names_": names, "feature_bands_": band_of})
+
+    def _with_alphas(self, spec: FitSpec, encoded: Encoded, splitter: Splitter) -> FitSpec:
+        search, names = super()._with_alphas(spec, encoded, splitter), encoded.attributes["band_names_"]
+        assert isinstance(search, SearchSpec)
+        if search.grid is not None and not search.grid.all():
+            raise InputError(
+                f"alphas[{search.grid.argmin()}] is 0, at which the bands have no penalty to weigh. Leave it out."
+            )
+        band_of = encoded.attributes["feature_bands_"]
+        if isinstance(self.candidates, numbers.Integral):
+            is_penalised = np.bincount(band_of, spec.objective.penalty_factor, len(names)) > 0
+            candidates = _random_weights(int(self.candidates), is_penalised, self.random_state)
+        else:
+            candidates = _checked_weights(_as_weights(self.candidates), names)
+        candidates[candidates < LEAST_WEIGHT * candidates.max(axis=1, keepdims=True)] = 0.0
+        return BandedSpec(**vars(replace(search, divides_by_rows=False)), band_of=band_of, candidates=candidates)
+
+    def _describe(self, outcome: Outcome, runner: Runner) -> tuple[dict[str, Any], list[RidgeDaskWarning]]:
+        attributes, warnings = super()._describe(outcome, runner)
+        spec, fit, selection = outcome.problem.spec, outcome.fit, outcome.selection
+        assert isinstance(spec, BandedSpec) and isinstance(fit, BandedFit) and selection
+        with np.errstate(divide="ignore"):
+            penalties = selection.alphas[selection.tables[0].argmax(axis=0)] / spec.candidates[fit.winners].T
+        scores = selection.spread(fit.best_scores) if fit.best_scores.shape[1] > 1 else fit.best_scores[:, 0]
+        own = {"alpha_": selection.spread(penalties), "cv_scores_": scores, "candidates_": spec.candidates}
+        return attributes | own, warnings
+
+    def _saved_parameters(self) -> dict[str, Any]:
+        """The labels are saved in the features' order. A generator is not saved, but the weights that it drew are."""
+        own = {"bands": None if self.bands is None else self.band_names_[self.feature_bands_]}
+        return (
+            super()._saved_parameters()
+            | own
+            | ({} if isinstance(self.random_state, numbers.Integral) else {"random_state": None})
+        )
+
+
+def _bands(labels: Any, x: Source) -> tuple[Array, Array]:
+    """The bands' names, and each feature's position among them."""
+    if labels is None:
+        if (found := bands_of(x.schema)) is None:
+            raise InputError(
+                'X has no bands. Join them with hstack({"words": A, "motion": B}), or give `bands`, a label for '
+                "each feature."
+            )
+        return np.array(found[0], object), found[1]
+    values = np.asarray(in_order_of(x.schema, labels, "bands"))
+    if values.shape != (x.shape[1],):
+        raise InputError(f"bands has shape {values.shape}, but X has {x.shape[1]:,} features. Give a label for each.")
+    listed = values.tolist()
+    if blank := [at for at, each in enumerate(listed) if not isinstance(each, str | numbers.Real) or each != each]:
+        raise InputError(f"bands[{blank[0]}] is {listed[blank[0]]!r}, but a band's label must be text or a number.")
+    names = list(dict.fromkeys(listed))
+    is_numeric = not any(isinstance(each, str) for each in names)
+    position = {name: at for at, name in enumerate(sorted(names) if is_numeric else names)}
+    return np.array([*position], None if is_numeric else object), np.array([position[each] for each in listed])
+
+
+def _random_weights(count: int, is_penalised: Array, random_state: Any) -> Array:
+    """(count, bands). A band with no penalised feature has nothing to weigh, so it takes no part in the draw."""
+    if count < 1:
+        raise InputError(f"candidates={count} is too few. Give at least 1, or an array of weights.")
+    try:
+        random = random_state if isinstance(random_state, np.random.Generator) else check_random_state(random_state)
+    except ValueError:
+        raise InputError(f"random_state={random_state!r} is not supported. Give a whole number, or None.") from None
+    weights, bands = np.ones((count, len(is_penalised))), int(is_penalised.sum())
+    if bands:
+        draws = [random.dirichlet(np.full(bands, each), -(-count // len(CONCENTRATIONS))) for each in CONCENTRATIONS]
+        weights[:, is_penalised] = np.stack(draws, axis=1).reshape(-1, bands)[:count]
+        weights[0, is_penalised] = 1 / bands
+    return weights
+
+
+def _as_weights(candidates: Any) -> Array:
+    try:
+        weights = np.array(candidates, np.float64)
+    except (TypeError, ValueError):
+        weights = np.empty(0)
+    if weights.ndim != 2 or not weights.size:
+        raise InputError(f"candidates must be a whole number, or an array of weights (k, bands), not {candidates!r}.")
+    return weights
+
+
+def _checked_weights(weights: Array, names: Array) -> Array:
+    if weights.shape[1] != len(names):
+        raise InputError(
+            f"candidates has shape {weights.shape}, but X has {counted(len(names), 'band')}: "
+            f"{quoted([*map(str, names)])}. Give each candidate a weight for each."
+        )
+    if len(bad := np.flatnonzero(~((np.isfinite(weights) & (weights >= 0)).all(axis=1) & weights.any(axis=1)))):
+        raise InputError(
+            f"candidates[{bad[0]}] is {weights[bad[0]].tolist()}, but weights must be finite, >= 0 and not all 0."
+        )
+    return weights
