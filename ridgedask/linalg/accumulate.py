@@ -21,9 +21,8 @@ class SlabBuffer:
     def __init__(self) -> None:
         self._memory = np.empty(0)
 
-    @property
-    def is_empty(self) -> bool:
-        return not self._memory.size
+    def release(self) -> None:
+        self._memory = np.empty(0)
 
     def take_like(self, block: Array) -> Array:
         return self.take(len(block), block.shape[1], runs_down_columns(block))

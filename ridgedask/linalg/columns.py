@@ -10,7 +10,17 @@ from scipy.sparse import issparse
 from ridgedask.keys import checkpoint_key
 from ridgedask.linalg import blas
 from ridgedask.linalg.accumulate import SlabBuffer
-from ridgedask.linalg.integers import MOST_VECTORS, ScaledIntegers, shift_to_mean, small_integers, times
+from ridgedask.linalg.integers import (
+    MOST_VECTORS,
+    VALUES_PER_EXCEPTION,
+    Fractions,
+    ScaledIntegers,
+    add_fractions,
+    seems_whole,
+    shift_to_mean,
+    split_integers,
+    times,
+)
 from ridgedask.linalg.moments import Mean, centre
 from ridgedask.linalg.products import Float64Product, SparseProduct, SymmetricProduct
 from ridgedask.linalg.sparse import Sparse, crowded_columns, dense_spans, scaled_rows, with_values
@@ -115,22 +125,40 @@ def scaled_dense(x: Array, columns: Array, view: ColumnView, buffer: SlabBuffer)
     return ScaledColumns(z, mean, scales, squares * scales**2, columns[variance == 0], block, columns)
 
 
-def _scaled_integers(whole: Array, columns: Array, view: ColumnView) -> ScaledColumns:
-    """The same for an int16 copy of them, which is changed in place."""
-    mean, weights = shift_to_mean(whole, view.weights), view.weights / view.weights.max()
-    squares = variance = times(whole.T, weights, power=2) / weights.sum() - mean.remainder**2
+def _scaled_integers(whole: Array, fractions: Fractions, columns: Array, view: ColumnView) -> ScaledColumns:
+    """The same for an int16 copy of them and its fractions, which are changed in place. None is in the block."""
+    mean, shares = shift_to_mean(whole, view.weights), view.weights / view.weights.max()
+    shares /= shares.sum()
+    rows, values = fractions.rows, fractions.values
+    mean = Mean(mean.shift, mean.remainder + fractions.T.times(shares, len(columns)))
+    # (w + f)² = w² + f (2 w + f)
+    gains = replace(fractions, values=values * (2 * whole[rows, fractions.columns] + values))
+    squares = variance = times(whole.T, shares, power=2) + gains.T.times(shares, len(columns)) - mean.remainder**2
     if not view.objective.fit_intercept:
         whole += mean.shift.astype(np.int16)
         squares, mean = variance + mean.value**2, Mean.zero(len(columns))
-    whole[~view.used] = 0
+    whole[~view.used] = values[~view.used[rows]] = 0
     penalty = view.objective.penalty(variance, columns)  # type: ignore[arg-type]
-    apart = np.flatnonzero(np.isin(columns, view.block)) if len(view.block) else view.block
-    values = whole[:, apart] - np.outer(view.used, mean.remainder[apart])
-    block = Block(columns[apart], mean.value[apart], penalty[apart], values)
     scales = 1.0 / np.sqrt(np.where(penalty > 0, penalty, 1.0))
-    scales[apart] = whole[:, apart] = 0
-    z, offsets = ScaledIntegers(whole, np.ones(len(whole)), scales), mean.remainder * scales
+    block = Block(columns[:0], scales[:0], scales[:0], np.empty((len(whole), 0)))
+    z, offsets = ScaledIntegers(whole, fractions, np.ones(len(whole)), scales), mean.remainder * scales
     return ScaledColumns(z, mean, scales, squares * scales**2, columns[variance == 0], block, columns, offsets)
+
+
+def _integer_groups(x: Array, columns: Array, view: ColumnView) -> list[ScaledColumns]:
+    """A few columns that need float64, such as covariates, and then the integers. Empty if more than a few need it."""
+    if (split := split_integers(x, view.weights)) is None:
+        return []
+    whole, fractions, fits = split
+    del split
+    fits &= ~np.isin(columns, view.block)
+    if fits.all():
+        return [_scaled_integers(whole, fractions, columns, view)]
+    if np.count_nonzero(~fits) * VALUES_PER_EXCEPTION > len(fits):
+        return []
+    whole, fractions = whole[:, fits], fractions.within(fits)
+    others = scaled_dense(x[:, ~fits], columns[~fits], view, SlabBuffer())
+    return [others, _scaled_integers(whole, fractions, columns[fits], view)]
 
 
 def _scaled_sparse(lines: Sparse, columns: Array, view: ColumnView) -> ScaledColumns:
@@ -154,7 +182,7 @@ def _scaled_sparse(lines: Sparse, columns: Array, view: ColumnView) -> ScaledCol
 def _scaled_groups(
     x: Array | Sparse, start: int | Array, view: ColumnView, buffer: SlabBuffer, in_integers: bool
 ) -> Iterator[ScaledColumns]:
-    """One group if x is dense. For CSC, the columns that must be dense, then the others.
+    """The columns that must be dense float64, then those that are integers or sparse.
 
     `start` is the index in X of the first column, or of every column if they are not consecutive.
     """
@@ -162,9 +190,10 @@ def _scaled_groups(
     if not issparse(x):
         # Only the float64 route notices a variance that underflows, which in integers takes a vanishing weight.
         in_integers &= view.weights[view.weights > 0].min() > 1e-250 * view.weights.max()
-        # The plan has room for integers in place of the float64 slab, but not beside it.
-        whole = small_integers(x) if in_integers and buffer.is_empty else None
-        yield scaled_dense(x, columns, view, buffer) if whole is None else _scaled_integers(whole, columns, view)
+        if in_integers := in_integers and seems_whole(x):
+            buffer.release()  # The plan has room for integers in place of the float64 slab, but not beside it.
+        groups = _integer_groups(x, columns, view) if in_integers else []
+        yield from groups or [scaled_dense(x, columns, view, buffer)]
         return
     lines: Sparse = x.T
     # The dense slabs also find the values whose squares underflow.
@@ -271,6 +300,7 @@ class KernelAccumulator:
         if scaled.offsets is not None:
             if isinstance(scaled.z, ScaledIntegers):
                 self._product.add(scaled.z.whole.T)
+                add_fractions(self._matrix, scaled.z.whole, scaled.z.fractions)
             else:
                 SparseProduct(self._matrix).add(scaled.z.T)
             self._centring += scaled.z @ scaled.offsets - (scaled.offsets @ scaled.offsets / 2) * self._view.used

@@ -3,25 +3,29 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from ridgedask.linalg import blas, native, threads
 from ridgedask.linalg.moments import Mean
-from ridgedask.linalg.products import ProductCost, SymmetricProduct
+from ridgedask.linalg.products import ProductCost, SparseProduct, SymmetricProduct
 from ridgedask.model import Array
 
 # With more vectors than this, a float64 copy and BLAS are faster than a product for each.
 MOST_VECTORS = 4
 # c/integers.c: its panels fit the caches up to this many steps, and below the least, 16-bit halves beat bytes.
 MOST_STEPS, LEAST_STEPS = 512, 64
-# It pads the side by less than this.
-PADDING = 192
+# It pads the side by less than this, and copies up to SPAN rows at a time to multiply them by fractions.
+PADDING, SPAN = 192, 64
 # c/levels.c takes lines in groups, with a table for every four. Filling the tables pays only from this side.
 GROUP, LEAST_TABLE_SIDE = 32, 1000
 # With more than one exception in this many values, BLAS is nearly as fast.
 VALUES_PER_EXCEPTION = 16
+# The weighted square of a smaller fraction might underflow, which only the float64 route notices.
+SMALLEST_FRACTION = 1e-20
 
 
 def small_integers(x: Array) -> Array | None:
@@ -32,6 +36,63 @@ def small_integers(x: Array) -> Array | None:
         return None
     whole = x.astype(np.int16)
     return whole if (whole == x).all() else None
+
+
+@dataclass(frozen=True)
+class Fractions:
+    """What a few cells of a matrix hold beyond their nearest whole number, as gaps do that were filled with means."""
+
+    rows: Array
+    columns: Array
+    values: Array
+
+    @property
+    def T(self) -> "Fractions":
+        return Fractions(self.columns, self.rows, self.values)
+
+    def within(self, columns: Array) -> "Fractions":
+        """Those in the columns that a mask keeps."""
+        kept = columns[self.columns]
+        return Fractions(self.rows[kept], (np.cumsum(columns) - 1)[self.columns[kept]], self.values[kept])
+
+    def times(self, vector: Array, length: int) -> Array:
+        return np.bincount(self.rows, self.values * vector[self.columns], length)
+
+
+def seems_whole(x: Array) -> bool:
+    """Whether `split_integers` is worth trying, to judge by about a thousand values."""
+    sample = x[:: len(x) // 32 + 1, :: x.shape[1] // 32 + 1]
+    return x.itemsize == 1 or bool(np.mean((sample != np.rint(sample)) | (np.abs(sample) > 255)) <= 1 / 8)
+
+
+def split_integers(x: Array, weights: Array) -> tuple[Array, Fractions, Array] | None:
+    """x (m, c) as contiguous int16 plus fractions, and a mask (c,) of the columns for which that holds and is safe.
+
+    None if over one value in VALUES_PER_EXCEPTION is a fraction. It takes under 8 bytes a value at its peak.
+    """
+    with np.errstate(invalid="ignore"):
+        whole, width = x.astype(np.int16), x.shape[1]
+        if x.itemsize == 1:
+            return whole, Fractions(np.empty(0, np.intp), np.empty(0, np.intp), np.empty(0)), np.ones(width, bool)
+        order: Any = "F" if whole.flags.f_contiguous else "C"
+        differs = (whole != x).ravel(order)
+        if np.count_nonzero(differs) * VALUES_PER_EXCEPTION > x.size:
+            return None
+        rows, columns = np.unravel_index(np.flatnonzero(differs), x.shape, order)
+        values = x[rows, columns].astype(np.float64)
+        # This leaves out NaN too. Only the native library multiplies fractions.
+        is_good = (np.abs(values) <= 255) & bool(native.library())
+        whole[rows, columns] = nearest = np.rint(values)
+        values -= nearest
+    is_good &= np.abs(values) > SMALLEST_FRACTION
+    fits = (
+        (np.bincount(columns[~is_good], minlength=width) == 0)
+        & (whole.min(axis=0) >= -255)
+        & (whole.max(axis=0) <= 255)
+    )
+    # With half of its weight on whole numbers, a column's deviation is not far below its mean's distance from one.
+    fits &= np.bincount(columns, weights[rows], width) <= weights.sum() / 2
+    return whole, Fractions(rows, columns, values), fits
 
 
 def times(whole: Array, vector: Array, power: int = 1) -> Array:
@@ -62,20 +123,22 @@ def shift_to_mean(whole: Array, weights: Array) -> Mean:
 
 @dataclass(frozen=True)
 class ScaledIntegers:
-    """diag(left) whole diag(right), for contiguous int16 `whole` (m, c)."""
+    """diag(left) (whole + fractions) diag(right), for contiguous int16 `whole` (m, c)."""
 
     whole: Array
+    fractions: Fractions
     left: Array
     right: Array
 
     @property
     def T(self) -> "ScaledIntegers":
-        return ScaledIntegers(self.whole.T, self.right, self.left)
+        return ScaledIntegers(self.whole.T, self.fractions.T, self.right, self.left)
 
     def __matmul__(self, other: Array) -> Array:
         """For other (c,) or (c, t). Costs 2 m c t flops."""
         if other.ndim == 1:
-            return self.left * times(self.whole, self.right * other)
+            other = self.right * other
+            return self.left * (times(self.whole, other) + self.fractions.times(other, len(self.left)))
         return np.column_stack([self @ vector for vector in other.T])
 
 
@@ -125,6 +188,28 @@ class NativeIntegerProduct(SymmetricProduct):
 
         for span in blas.spans(len(slab), most_steps * per_word):
             multiply(slab[span])
+
+
+def add_fractions(total: Array, whole: Array, fractions: Fractions) -> None:
+    """Add (W + F)(W + F)ᵀ - W Wᵀ to the lower triangle of total (m, m), for int16 W (m, c) and its fractions F.
+
+    Costs 2 m flops for each fraction.
+    """
+    if not len(fractions.values):
+        return
+    library, side = native.library(), len(total)
+    assert library and total.flags.f_contiguous and whole.dtype == np.int16 and len(whole) == side
+    by_row = csr_array((fractions.values, (fractions.rows, fractions.columns)), whole.shape)
+    SparseProduct(total).add(by_row.T.tocsr())
+    places = (each.astype(np.int64) for each in (by_row.indptr, by_row.indices))
+    given: tuple[Any, ...] = whole, *whole.shape, *_strides(whole), *places, by_row.data, total
+
+    def add(is_mirrored: bool, *share: int) -> None:
+        library.call("add_fractions", *given, is_mirrored, np.zeros((whole.shape[1], SPAN), np.int32), *share)
+
+    # In two rounds, so that no two threads write to one place.
+    for is_mirrored in (False, True):
+        _in_shares(side, partial(add, is_mirrored))
 
 
 class TableProduct(SymmetricProduct):

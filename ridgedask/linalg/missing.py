@@ -10,9 +10,14 @@ import numpy as np
 
 from ridgedask.errors import InputError, NonFiniteCell
 from ridgedask.keys import checkpoint_key
-from ridgedask.linalg import blas
+from ridgedask.linalg import blas, native
 from ridgedask.linalg.moments import Mean, Moments
 from ridgedask.model import Array
+
+
+def _native_for(x: Array) -> native.Library | None:
+    """c/gaps.c takes float32 whose columns are contiguous, as genotypes are."""
+    return native.library() if x.dtype == np.float32 and x.strides[0] == 4 and x.flags.aligned else None
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,10 @@ class Observed:
             rows = slice(None) if own.all() else np.flatnonzero(own)
             if own.any():
                 shift[index] = np.nan_to_num(np.fmax.reduce(x[rows], axis=0))
+                if library := _native_for(x):
+                    found = shift[index], sums[index], weight[index]
+                    library.call("sum_observed", x, *x.shape, x.strides[1] // 4, own.astype(np.float64), *found)
+                    continue
                 shifted, absent = np.subtract(x[rows], shift[index], dtype=np.float64), gaps[rows]
                 np.copyto(shifted, 0.0, where=absent)
                 sums[index] = own[rows] @ shifted
@@ -121,9 +130,14 @@ class ColumnCensus(Tally):
 
 def filled(x: Array, means: Array, keeps_gaps: bool) -> Array:
     """A float64 copy with the means (p,) in its gaps. A column whose mean is NaN is set aside, as zeros."""
-    values = x.astype(np.float64)
-    if not keeps_gaps:
-        np.copyto(values, means, where=np.isnan(x))
+    if keeps_gaps:
+        values = x.astype(np.float64)
+    elif library := _native_for(x):
+        values = np.empty(x.shape, order="F")
+        assert means.shape == x.shape[1:]
+        library.call("fill_gaps", x, *x.shape, x.strides[1] // 4, np.ascontiguousarray(means, np.float64), values)
+    else:
+        np.copyto(values := x.astype(np.float64), means, where=np.isnan(x))
     values[:, np.isnan(means)] = 0.0
     return values
 

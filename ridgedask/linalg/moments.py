@@ -10,7 +10,7 @@ from ridgedask.keys import checkpoint_key
 from ridgedask.linalg import blas, native
 from ridgedask.model import Array
 
-# Narrower rows would leave the native loop's vectors empty.
+# Shorter lines would leave the native loop's vectors empty.
 NATIVE_WIDTH = 8
 
 
@@ -58,15 +58,16 @@ def centre(rows: Array, weights: Array | None, out: Array) -> Mean:
     shift = rows[0 if weights is None else weights.argmax()].astype(np.float64)
     weights = np.ones(len(rows)) if weights is None else np.ascontiguousarray(weights, np.float64)
     weight = float(weights.sum()) or 1.0
-    library = native.library()
-    if library and out.strides[1:] == (8,) and rows.shape[1] >= NATIVE_WIDTH:
+    library, along = native.library(), int(out.strides[1:] == (8,))
+    if library and out.ndim == 2 and out.strides[along] == 8 and rows.shape[along] >= NATIVE_WIDTH:
         assert out.shape == rows.shape and out.dtype == np.float64 and len(weights) == len(rows)
         # Rows that came from another worker may be unaligned or packed anew, and must still give the same bits.
-        if not (rows.dtype in (np.float32, np.float64) and rows.strides[1] == rows.itemsize and rows.flags.aligned):
+        if not (rows.dtype in (np.float32, np.float64) and rows.strides[along] == rows.itemsize and rows.flags.aligned):
             np.copyto(out, rows)
             rows = out
-        remainder, matrices = np.zeros(len(shift)), (out, out.strides[0], rows, rows.strides[0], rows.itemsize)
-        library.call("centre_rows", *matrices, *rows.shape, shift, weights, weight, remainder)
+        remainder, matrices = np.zeros(len(shift)), (out, out.strides[1 - along], rows, rows.strides[1 - along])
+        name = "centre_rows" if along else "centre_columns"
+        library.call(name, *matrices, rows.itemsize, *rows.shape, shift, weights, weight, remainder)
     else:
         np.copyto(out, rows)
         out -= shift

@@ -50,7 +50,7 @@ def test_the_dual_of_bytes_is_exact(multiplied, kind, order, intercept, is_weigh
 @pytest.mark.parametrize(
     ("model", "columns"),
     [
-        (rd.Ridge(penalty_factor=np.r_[0, np.ones(299)]), 300),
+        (rd.Ridge(penalty_factor=np.r_[0, np.ones(299)]), 295),  # The slab of five that holds it is float64.
         (rd.RidgeCV(cv=3), 300),
         (rd.RidgeCV(), 300),
         (rd.Ridge(standardize=True), 0),

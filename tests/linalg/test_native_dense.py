@@ -65,11 +65,12 @@ def test_a_bad_value_is_found_even_in_a_row_of_no_weight(bad, column):
 
 
 @pytest.mark.usefixtures("each_instruction_set")
-@given(st.integers(1, 60), st.integers(1, 70), DTYPES, st.sampled_from(["rows", "window", "reversed"]), st.booleans())
+@given(st.integers(1, 60), st.integers(1, 70), DTYPES, LAYOUTS, st.booleans())
 def test_centring_agrees_with_numpy_and_zeroes_a_constant_column(rows, columns, dtype, layout, is_weighted):
     random = np.random.default_rng([rows, columns])
     x, weights = matrix(random, rows, columns, dtype, layout), random.random(2 * rows)[::2] if is_weighted else None
-    x[:, columns // 2], wider = x[0, 0], np.full((rows, columns + 1), np.nan)
+    x = x if x.flags.writeable else x.copy()
+    x[:, columns // 2], wider = x[0, 0], np.full((rows, columns + 1), np.nan, order="F" if "column" in layout else "C")
     mean, expected = centre(x, weights, wider[:, 1:]), np.average(x.astype(float), axis=0, weights=weights)
     np.testing.assert_allclose(mean.value, expected, rtol=0, atol=1e-12)
     np.testing.assert_allclose(wider[:, 1:], x - expected, rtol=0, atol=1e-12)

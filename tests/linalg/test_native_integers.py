@@ -1,6 +1,7 @@
 """The native products of bytes: exact on integers, and as accurate as BLAS on scaled and imputed genotypes."""
 
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,8 +11,9 @@ from hypothesis import strategies as st
 
 import ridgedask as rd
 from ridgedask.linalg import blas, integers, native, threads
-from ridgedask.linalg.columns import CoefficientAccumulator, ColumnView
+from ridgedask.linalg.columns import CoefficientAccumulator, ColumnView, KernelAccumulator
 from ridgedask.linalg.integers import NativeIntegerProduct, TableProduct, small_integers, times
+from ridgedask.linalg.missing import Observed, filled
 from ridgedask.model import Objective
 from ridgedask.planning import sweep
 from tests.support.reference import relative_error, svd_ridge
@@ -79,9 +81,63 @@ def test_one_other_float_is_noticed(value):
     assert small_integers(x) is None
 
 
+@given(
+    samples=st.integers(20, 600),
+    gaps=st.sampled_from([0, 0.002, 0.04, 0.2]),
+    other=st.sampled_from([(0, 1), (0.3, 1e-9), (1e9, 1), (2, 1e-12), (0, 1e-30), (300, 0), (65_536, 0), (0.7, 0)]),
+    layout=st.sampled_from(LAYOUTS),
+    options=st.tuples(st.booleans(), st.booleans(), st.booleans()),
+)
+def test_filled_gaps_and_a_covariate_cost_no_accuracy(called, monkeypatch, samples, gaps, other, layout, options):
+    monkeypatch.setattr(threads, "allowed", lambda: 2)
+    (intercept, is_weighted, has_block), random = options, np.random.default_rng(samples)
+    x = genotypes((samples, 80), gaps)
+    x = np.where(x < 0, np.ma.masked_less(x, 0).mean(axis=0), x)
+    x[:, 7], x[3, 8], x[:, 9] = random.normal(*other, samples), other[0], 2.0
+    x[5, 9] -= 1e-9
+    weights = np.r_[0, random.lognormal(0, 2, samples - 1)] if is_weighted else np.ones(samples)
+    objective = Objective(fit_intercept=intercept, standardize=False, penalty_factor=None)
+    view = ColumnView(objective, weights, weights > 0, np.array([7, 8, 30][: 3 * has_block], int))
+    exact = x.astype(np.longdouble) - x[1]
+    exact -= weights @ exact / weights.sum()
+    variances, z = weights @ exact**2 / weights.sum(), (exact if intercept else x) * view.used[:, None]
+    z[:, view.block] = 0
+    called.clear()
+    kernel = KernelAccumulator(view, False, slice(0, 80), product=NativeIntegerProduct)
+    kernel.add(layout(x), 0)
+    expected = z.astype(float) @ z.astype(float).T
+    np.testing.assert_allclose(np.tril(kernel.result().matrix), np.tril(expected), rtol=0, atol=1e-14 * expected.max())
+    assert "add_fractions" in called or gaps > 0.002
+    # Standardising would show any variance that had lost its digits.
+    view, dual = replace(view, objective=replace(objective, standardize=True)), random.standard_normal((samples, 1))
+    coefficients = CoefficientAccumulator(view, dual, False, slice(0, 80))
+    coefficients.add(layout(x), 0)
+    varying = variances > 0
+    assert coefficients.result().constant.tolist() == np.flatnonzero(~varying).tolist()
+    errors = coefficients.result().coef[varying, 0] * variances[varying] - z.T[varying] @ dual[:, 0]
+    assert (np.abs(errors) <= 1e-12 * np.abs(z.T[varying]) @ np.abs(dual[:, 0])).all()
+
+
+@given(rows=st.integers(1, 70), columns=st.integers(1, 9), gaps=st.sampled_from([0, 0.1, 0.9]))
+def test_the_means_of_float32_columns_fill_their_gaps(called, rows, columns, gaps):
+    random = np.random.default_rng(rows)
+    x = random.normal(1e4, 1, (columns, rows + 3)).astype("f4")[:, 2:-1].T
+    x[:, 0], weights = 0.1, random.integers(0, 3, (rows, 2)) / 3
+    x[random.random(x.shape) < gaps] = np.nan
+    observed, totals = Observed.of(x, np.isnan(x), weights), weights.T @ ~np.isnan(x)
+    np.testing.assert_allclose(observed.weight, totals, rtol=1e-14)
+    expected = weights.T @ np.nan_to_num(x) / np.where(totals > 0, totals, np.nan)
+    np.testing.assert_allclose(observed.means, expected, rtol=1e-14)
+    assert not observed.mean.remainder[:, 0].any()
+    x[0, -1], means = -np.inf, random.standard_normal(columns)
+    np.testing.assert_array_equal(filled(x, means, False), np.where(np.isnan(x), means, x))
+    assert "fill_gaps" in called
+
+
 def test_dosages_among_whole_numbers_need_no_more_than_the_float64_slab():
     x, dual = genotypes((600, 2000)).astype("f4"), np.random.default_rng(1).standard_normal((600, 1))
-    x[-1, 999] = 0.98
+    x[:, 500:1000] += 0.25
+    x[::20, 1000:] = 0.98
     objective = Objective(fit_intercept=True, standardize=False, penalty_factor=None)
     view = ColumnView(objective, np.ones(600), np.ones(600, bool), np.empty(0, int))
     accumulator = CoefficientAccumulator(view, dual, False, slice(0, 2000))
@@ -165,7 +221,7 @@ def test_fits_of_bytes(called, monkeypatch, kind, shape, order, intercept, is_we
         ((600, 130), 0, rd.RidgeCV(cv=3, standardize=True), "integers"),
         ((600, 130), 0, rd.RidgeCV(), "integers"),
         ((40, 300), 0.01, rd.Ridge(missing="mean", standardize=True), "levels"),
-        ((40, 300), 0.01, rd.RidgeCV(cv=3, missing="mean"), "levels"),
+        ((40, 300), 0.01, rd.RidgeCV(cv=3, missing="mean"), "integers"),
         ((40, 300), 0, rd.RidgeCV(cv=3, standardize=True), "levels"),
     ],
 )

@@ -151,3 +151,22 @@ void centre_rows(char *out, int64_t out_step, const char *start, int64_t step, i
     for (int64_t row = 0; row < rows; row++)
         for (int64_t j = 0; j < columns; j++) ((double *)(out + row * out_step))[j] -= remainder[j];
 }
+
+/* The same, if the values of a column lie side by side in both. Each column is finished while it is in the cache. */
+void centre_columns(char *out, int64_t out_step, const char *start, int64_t step, int64_t itemsize, int64_t rows,
+                    int64_t columns, const double *shift, const double *weights, double weight, double *remainder) {
+    for (int64_t j = 0; j < columns; j++, start += step) {
+        double *to = (double *)(out + j * out_step), sum = 0, first = shift[j];
+        doubles sums = {0};
+        int64_t row = 0;
+        for (; row + DOUBLES <= rows; row += DOUBLES) {
+            doubles values = vector_at(start + row * itemsize, itemsize) - first;
+            *(doubles *)(to + row) = values;
+            sums += *(const doubles *)(weights + row) * values;
+        }
+        for (; row < rows; row++) sum += weights[row] * (to[row] = value_at(start + row * itemsize, itemsize) - first);
+        for (int lane = 0; lane < DOUBLES; lane++) sum += sums[lane];
+        remainder[j] = sum /= weight;
+        for (row = 0; row < rows; row++) to[row] -= sum;
+    }
+}

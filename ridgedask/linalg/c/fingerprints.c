@@ -4,10 +4,6 @@
 /* So many independent sums hide the time that each addition takes. */
 enum { TOGETHER = 4, BYTES_AHEAD = 2048 };
 
-typedef int32_t widened __attribute__((vector_size(VECTOR_BYTES / 2)));
-
-typedef int64_t masks __attribute__((vector_size(VECTOR_BYTES)));
-
 /* A gap counts as 0. It is found by its bits, since GCC 12 crashes on comparing vectors wider than the processor's. */
 static inline doubles without_gaps(doubles values) {
     masks is_finite = (((masks)values & INT64_MAX) - 0x7ff0000000000000) >> 63;
@@ -15,7 +11,6 @@ static inline doubles without_gaps(doubles values) {
 }
 
 #define FROM_FLOATS(at) without_gaps((doubles)LANES(at))
-#define FROM_INTEGERS(at) __builtin_convertvector((widened)LANES(at), doubles)
 
 /* Adds values @ factors to sums, if the values of each row lie side by side, and the rows `step` values apart. */
 #define BY_ROWS(name, type, load)                                                                                    \

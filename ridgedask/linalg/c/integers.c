@@ -98,6 +98,41 @@ void multiply_integers(const int32_t *tall, const int32_t *wide, const double *a
     }
 }
 
+/* The sums for a span of rows stay in registers, and that span of the whole slab in the second-level cache. */
+enum { SPAN = 8 * DOUBLES };
+
+/* The lower triangle of the column-major total += W Fᵀ, or if `is_mirrored`, F Wᵀ, for every `shares`-th span of W's
+ * rows. W is `whole` (side, width), whose strides count values, and `span` has room for SPAN of its rows. F has the
+ * `fractions` of each row from its `starts`, in their `columns`. */
+void add_fractions(const int16_t *whole, int64_t side, int64_t width, int64_t row_stride, int64_t stride,
+                   const int64_t *starts, const int64_t *columns, const double *fractions, double *total,
+                   int64_t is_mirrored, int32_t *span, int64_t share, int64_t shares) {
+    for (int64_t top = share * SPAN; top < side; top += shares * SPAN) {
+        int64_t count = side - top < SPAN ? side - top : SPAN;
+        for (int64_t j = 0; j < width; j++) {
+            __builtin_prefetch(whole + (top + SPAN - 1) * row_stride + (j + 16) * stride);
+            for (int64_t k = 0; k < count; k++) span[j * SPAN + k] = whole[(top + k) * row_stride + j * stride];
+        }
+        for (int64_t i = is_mirrored ? top : 0; i < (is_mirrored ? side : top + count); i++) {
+            if (starts[i] == starts[i + 1]) continue;
+            if (!is_mirrored)
+                for (int k = 0; k <= SPAN; k += 8) __builtin_prefetch(total + (i + 8) * side + top + k, 1);
+            doubles parts[SPAN / DOUBLES] = {0};
+            for (int64_t at = starts[i]; at < starts[i + 1]; at++)
+#pragma GCC unroll 8
+                for (int v = 0; v < SPAN / DOUBLES; v++)
+                    parts[v] += fractions[at] * FROM_INTEGERS(span + columns[at] * SPAN + v * DOUBLES);
+            double sums[SPAN];
+#pragma GCC unroll 8
+            for (int v = 0; v < SPAN / DOUBLES; v++) ((doubles *)sums)[v] = parts[v];
+            if (is_mirrored)
+                for (int64_t k = 0; k < count && top + k <= i; k++) total[(top + k) * side + i] += sums[k];
+            else
+                for (int64_t k = i > top ? i - top : 0; k < count; k++) total[i * side + top + k] += sums[k];
+        }
+    }
+}
+
 /* Separate sums, enough to hide the time that an addition takes. */
 enum { LANES = 4 * DOUBLES };
 

@@ -10,6 +10,8 @@
 enum { DOUBLES = VECTOR_BYTES / sizeof(double) };
 
 typedef double doubles __attribute__((vector_size(VECTOR_BYTES), aligned(8), may_alias));
+typedef int32_t widened __attribute__((vector_size(VECTOR_BYTES / 2)));
+typedef int64_t masks __attribute__((vector_size(VECTOR_BYTES)));
 
 /* Fills a vector of DOUBLES lanes from narrower values. The compiler makes one widening instruction of it. */
 #if VECTOR_BYTES == 32
@@ -17,3 +19,4 @@ typedef double doubles __attribute__((vector_size(VECTOR_BYTES), aligned(8), may
 #else
 #define LANES(at) {(at)[0], (at)[1], (at)[2], (at)[3], (at)[4], (at)[5], (at)[6], (at)[7]}
 #endif
+#define FROM_INTEGERS(at) __builtin_convertvector((widened)LANES(at), doubles)

@@ -47,9 +47,11 @@ def _byte_products(x: Layout, objective: Objective) -> list[type[SymmetricProduc
     """The products that may beat float64 BLAS on an X that is stored as bytes."""
     if not x.holds_bytes:
         return []
-    if objective.scales_columns or x.itemsize > 4:  # Imputed values come as float64.
+    if objective.scales_columns:
         return [TableProduct] if native.library() and x.shape[ROWS] >= integers.LEAST_TABLE_SIDE else []
-    return [NativeIntegerProduct, IntegerProduct] if native.library() else [IntegerProduct]
+    if native.library():
+        return [NativeIntegerProduct, IntegerProduct]
+    return [IntegerProduct] * (x.itemsize <= 4)  # Imputed values come as float64, and need the library.
 
 
 def plan_kernel(planner: Planner, objective: Objective, is_root: bool, block: int, count: int = 1) -> Sweep:

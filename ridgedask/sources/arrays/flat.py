@@ -248,6 +248,14 @@ class _Reader:
     def _writer(self, target: Array, box: Box) -> Take:
         summed = self.conversion.sum_axis
 
+        def take_masked(part: Box, values: Array) -> None:
+            """Straight into the target, so the only copy is a mask, of a byte a value."""
+            out = target[relative(part, box)]
+            for piece in split_box(all_of(values.shape), row_major(values.shape), 4 * CONVERTED_AT_ONCE):
+                out[piece] = values[piece]
+                for marker in self.conversion.missing:
+                    np.copyto(out[piece], np.nan, where=values[piece] == marker)
+
         def take(part: Box, values: Array) -> None:
             for piece in split_box(part, row_major(values.shape), CONVERTED_AT_ONCE) if self.conversion else [part]:
                 place = list(relative(piece, box))
@@ -257,7 +265,7 @@ class _Reader:
                     is_first, place[summed] = not place[summed].start, slice(0, 1)
                     target[tuple(place)] += self.conversion.apply(values[relative(piece, part)], self.dtype, is_first)
 
-        return take
+        return take_masked if self.conversion.missing and not replace(self.conversion, missing=()) else take
 
 
 class Flattened(Source):

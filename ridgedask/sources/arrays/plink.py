@@ -66,8 +66,9 @@ class Bed(Boxed):
 
 def _decode(counts: Array, box: Box, part: Box, packed: Array) -> None:
     """Write the counts of a `part` of the bytes in `box`. With "clip", NumPy writes them in place."""
+    out = counts[relative(part, box)]
     for span in spans(len(packed), DECODED_AT_ONCE // packed.shape[1] + 1):
-        COUNTS.take(packed[span], axis=0, out=counts[relative(part, box)][span], mode="clip")
+        COUNTS.take(packed[span], axis=0, out=out[span], mode="clip")
 
 
 def bed_named(value: Any) -> str:

@@ -10,6 +10,7 @@ from dask.task_spec import List, Task
 from scipy import sparse
 
 from ridgedask.errors import InputError
+from ridgedask.linalg.integers import VALUES_PER_EXCEPTION
 from ridgedask.linalg.sparse import FASTER_DENSE, Sparse
 from ridgedask.model import Array
 from ridgedask.planning.layout import (
@@ -164,7 +165,11 @@ class Concatenated(Source):
         unsendable = any(each.is_local and each.layout.access == "store" for each in parts)
         self.is_local = unsendable or all(each.is_local for each in parts)
         layouts = [each.layout for each in self._parts]
-        self.layout = _with_lags(_layout(layouts, axis, self.dtype.itemsize), layouts, axis)
+        layout = _with_lags(_layout(layouts, axis, self.dtype.itemsize), layouts, axis)
+        # A few covariates do not cost genotypes their faster products.
+        others = sum(each.shape[axis] for each in self._parts if not each.layout.holds_bytes)
+        were_bytes = others * VALUES_PER_EXCEPTION < layout.shape[axis]
+        self.layout = replace(layout, were_bytes=were_bytes).offering(layout.nonzeros)
 
     def origins(self) -> Origins:
         return {"side by side" if self._axis else "one below another": self._parts}

@@ -98,6 +98,13 @@ def test_integer_products_are_planned_and_a_missing_call_is_refused_with_its_pla
         model.fit(write_plink("a", counts), y)
 
 
+def test_gaps_and_a_covariate_keep_the_integer_products():
+    counts, age, y = random_counts(40, 300, 0.02), np.linspace(20, 70, 40), noise(40)
+    model = rd.Ridge(missing="mean").fit(rd.hstack([age, write_plink("a", counts)]), y)
+    assert relative_error(model.coef_, svd_ridge(np.column_stack([age, imputed(counts)]), y, 1.0)[0]) < 1e-10
+    assert "exact integers" in " ".join(str(model.plan_).split()) or not native.library()
+
+
 @pytest.mark.slow
 def test_a_file_larger_than_the_limit_streams():
     write_plink("a", np.zeros((200, 1)))
