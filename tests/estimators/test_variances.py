@@ -233,6 +233,17 @@ def test_least_squares_and_dependent_columns_have_the_deviations_of_the_least_no
         np.testing.assert_allclose(model.coef_std_, np.sqrt(variance) * np.linalg.norm(inverse, axis=1), rtol=1e-8)
 
 
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("unit", [1e-100, 1e100])
+def test_units_change_nothing(form, unit):
+    x, y = problem(TALL)
+    plain, scaled = (rd.Ridge("reml", form=form, uncertainty=True).fit(x * each, y / each**0.75) for each in (1, unit))
+    np.testing.assert_allclose(scaled.alpha_, plain.alpha_ * unit**2, rtol=1e-9)
+    np.testing.assert_allclose(scaled.coef_std_, plain.coef_std_ / unit**1.75, rtol=1e-9)
+    expected = plain.predict(x, return_std=True)[1] / unit**0.75
+    np.testing.assert_allclose(scaled.predict(x * unit, return_std=True)[1], expected, rtol=1e-9)
+
+
 @pytest.mark.parametrize("solver", ["auto", "qr"])
 def test_summaries_count_the_rows_of_positive_weight(solver, tmp_path):
     (x, y), weights = problem(TALL), np.arange(60) % 4 / 2

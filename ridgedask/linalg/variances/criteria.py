@@ -133,7 +133,7 @@ def best_alphas(spectrum: Spectrum, criterion: str) -> tuple[Array, Array]:
     return alphas, edges
 
 
-@np.errstate(divide="ignore", invalid="ignore")
+@np.errstate(divide="ignore", invalid="ignore", over="ignore")
 def statistics(spectrum: Spectrum, alphas: Array, signal: float) -> dict[str, Array]:
     """The fields of `statistics_` (t,). `signal` sums each penalised feature's variance over its penalty."""
     residuals, contrasts, total = _Residuals(spectrum, alphas), spectrum.rows - spectrum.fixed, spectrum.total

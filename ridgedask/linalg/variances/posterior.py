@@ -82,8 +82,9 @@ class Posterior:
             squares = squares + np.einsum("ij,ij->i", along, along @ self.crossed[:rank] - 2 * loadings[:, :rank])
         if not self.is_dual:
             return of_fixed[:, None] + np.square(remaining) @ gains
-        priors = 1 / np.where(alphas > 0, alphas, np.inf)
-        explained = np.square(remaining) @ np.where(alphas > 0, -priors * gains, gains**2)
+        # The loadings are products of two rows of X, so their plain squares could leave float64's range.
+        priors, unit = 1 / np.where(alphas > 0, alphas, np.inf), self.values.max(initial=0.0) or 1.0
+        explained = np.square(remaining / np.sqrt(unit)) @ (unit * gains * np.where(alphas > 0, -priors, gains))
         return of_fixed[:, None] + np.maximum(np.outer(squares, priors) + explained, 0.0)
 
     def crossed_by(self, loadings: Array, means: Array, scales: Array) -> Array:

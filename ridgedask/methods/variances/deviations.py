@@ -146,7 +146,8 @@ def with_deviations(
     if duals := [each for each in found.posteriors if each.is_dual]:
         assert reading
         duals, training = _in_a_pass(duals, alphas, variances, *reading)
-    variances *= found["residual_variance"]
+    deviations = np.sqrt(variances, out=variances)
+    deviations *= np.sqrt(found["residual_variance"])
     return replace(
-        found, posteriors=(*posteriors, *duals), deviations=np.sqrt(variances, out=variances), training=training
+        found, posteriors=(*posteriors, *duals), deviations=deviations, training=training
     )

@@ -58,7 +58,7 @@ class _Predictor:
         fitted, variances = sums[:, :count] + self.linear.intercept, np.full((len(sums), count), np.nan)
         for each, total in self._parts(sums):
             variances[:, each.targets] = each.variances_from(total, self.found["alpha"][each.targets])
-        return np.hstack([fitted, np.sqrt(variances * self.found["residual_variance"])])
+        return np.hstack([fitted, np.sqrt(variances) * np.sqrt(self.found["residual_variance"])])
 
 
 class _ByRows:
