@@ -143,7 +143,7 @@ def bed_fit(folder):
 
 def large(options, shape=LARGE):
     """Run once, whatever the repeats."""
-    n, p = (200, 1000) if options.toy else shape
+    n, p = (320, 500) if options.toy else shape
     with data.scratch(n * p / 4) as folder:
         pool, y = write_bed(folder, n, p)
         (ours,) = compare(folder, {"REML": ("reml.bed_fit", {})}, 1).values()
