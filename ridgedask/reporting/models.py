@@ -21,7 +21,7 @@ def _values(values: Any) -> str:
     values = np.ravel(values)
     if len(values) <= 6:
         return ", ".join(f"{each:.6g}" for each in values)
-    least, median, most = np.nanpercentile(values, [0, 50, 100])
+    least, median, most = np.nanmin(values), np.nanmedian(values), np.nanmax(values)
     return f"{len(values):,} values from {least:.6g} to {most:.6g}, median {median:.6g}"
 
 

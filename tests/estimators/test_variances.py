@@ -328,6 +328,17 @@ def test_what_has_no_tiled_or_iterative_form_is_refused_by_name(options, name, s
         rd.Ridge(**options, solver="cg").fit(x, y)
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::ridgedask.GridEdgeWarning")
+def test_coefficients_may_be_lazy_unless_they_have_deviations():
+    (x, y), factors = problem((20, 4000), 300), np.arange(4000) > 0
+    lazy, held = (rd.Ridge("reml", penalty_factor=factors, memory_limit=each).fit(x, y) for each in ("8MiB", None))
+    assert isinstance(lazy.coef_, da.Array)
+    np.testing.assert_allclose(lazy.predict(x, fixed_effects=False), x[:, 1:] @ held.coef_[:, 1:].T, atol=1e-6)
+    with pytest.raises(rd.MemoryLimitError, match="needs a memory limit of"):
+        lazy.set_params(uncertainty=True).plan(x, y)
+
+
 def test_other_mistakes_are_explained():
     x, y = problem(TALL, 1)
     model = rd.Ridge("reml", uncertainty=True).fit(x, y[:, 0])

@@ -148,6 +148,4 @@ def with_deviations(
         duals, training = _in_a_pass(duals, alphas, variances, *reading)
     deviations = np.sqrt(variances, out=variances)
     deviations *= np.sqrt(found["residual_variance"])
-    return replace(
-        found, posteriors=(*posteriors, *duals), deviations=deviations, training=training
-    )
+    return replace(found, posteriors=(*posteriors, *duals), deviations=deviations, training=training)

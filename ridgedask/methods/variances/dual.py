@@ -51,8 +51,7 @@ class DualWithVariances:
         (n, p, t), planner = planner.shape, planner.keeping(FIGURE_BYTES * planner.shape[2])
         if not spec.uncertainty:
             return Dual().plan(planner.keeping(8 * n**2 * has_many_targets(n, t)), spec)
-        if planner.is_lazy:
-            raise MemoryLimitError("uncertainty=True holds a deviation for each coefficient, so neither can be lazy.")
+        # This counts twice the coefficients' size, so it never fits where they would be lazy.
         kept = dual_posterior_bytes(spec, (n, p, t), spec.parts)
         plain = Dual().plan(planner.keeping(kept), spec)
         passes = plain.passes | {"deviations": Step(plan_deviations(plain.planner, spec, spec.parts))}
