@@ -231,7 +231,7 @@ def write_chosen(
     for name, values in {"score": best, "alpha": getattr(model, "alpha_", getattr(model, "alpha", None))}.items():
         if (location := locations[name]) is not None:
             destination = Destination(location, overwrite, options, grid=True)
-            if np.ndim(values) == 2:
+            if np.asarray(values).ndim == 2:
                 destination.per_band(model, np.asarray(values), name)
                 continue
             destination.per_target(model, np.broadcast_to(np.asarray(values, float), count), name, marked=True)
