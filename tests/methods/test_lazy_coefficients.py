@@ -85,20 +85,26 @@ def test_it_predicts_in_the_cheaper_order(monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::ridgedask.GridEdgeWarning")
-@pytest.mark.parametrize(("kind", "standardize"), [("Ridge", True), ("RidgeCV", False)])
+@pytest.mark.parametrize(("kind", "standardize"), [("Ridge", True), ("RidgeCV", False), ("BandedRidgeCV", False)])
 def test_lagged_blocks_in_memory_with_every_option(kind, standardize, monkeypatch, tmp_path):
     """One column swamps the kernel, and one is unpenalised."""
     values, y = random_problem(16, 1000, targets=150, offset=100.0)
     values[:, 0] *= 1e9
     x = rd.lagged(rd.hstack({"a": values[:, :300], "b": values[:, 300:]}), [0, 2], groups=np.arange(16) // 8)
     options = {"standardize": standardize, "penalty_factor": np.r_[np.full(1998, 2.0), 0, 1]}
-    options |= {"Ridge": {"alpha": 30.0}, "RidgeCV": {"alphas": [30.0, 3e3], "cv": 2, "alpha_per_target": True}}[kind]
+    options |= {"alpha": 30.0} if kind == "Ridge" else {"alphas": [30.0, 3e3], "cv": 2, "alpha_per_target": True}
+    options |= {"candidates": [[0.9, 0.1], [0.0, 1.0]]} if kind == "BandedRidgeCV" else {}
     lazy, held = (getattr(rd, kind)(memory_limit=each, **options).fit(x, y, np.arange(16.0)) for each in (LIMIT, None))
     assert isinstance(lazy.coef_, da.Array) and isinstance(held.coef_, np.ndarray)
     lazy.save(tmp_path / "model")
     loaded, orders = rd.load(tmp_path / "model"), orders_of_products(monkeypatch)
     for each in (lazy.set_params(memory_limit=None), loaded):
         assert relative_error(each.predict(x).compute(), held.predict(x).compute()) <= 1e-8
+    if kind == "BandedRidgeCV":
+        assert 0 < np.isinf(loaded.alpha_[0]).sum() < 150
+        parts = (each.predict(x, split=True).compute().reshape(2, -1) for each in (loaded, held))
+        assert relative_error(*parts) <= 1e-8
+        np.testing.assert_allclose(loaded.score(x, y, split=True), held.score(x, y, split=True), rtol=1e-8)
     assert set(orders) == {"kernel"}
     assert relative_error(loaded.coef_.compute(), held.coef_) <= 1e-8
 
@@ -120,7 +126,7 @@ def test_coefficients_that_are_smaller_than_x_are_saved_themselves(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["Ridge", "RidgeCV"])
+@pytest.mark.parametrize("kind", ["Ridge", "RidgeCV", "BandedRidgeCV"])
 def test_an_encoding_model_of_a_whole_brain_plans_within_8_gib(kind):
     words, motion, y = (np.broadcast_to(np.float32(1), (3600, width)) for width in (1705, 6555, 84_038))
     runs, options = np.arange(3600) // 300, {"alphas": np.logspace(1, 20, 20), "alpha_per_target": True}

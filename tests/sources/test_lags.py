@@ -123,6 +123,20 @@ def test_the_dual_reads_each_chunk_once_a_pass(limit, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::ridgedask.GridEdgeWarning")
+def test_bands_share_their_reads_too(tmp_path, finely_cut):
+    stored, reads = counted(tmp_path / "x", X[:, :4], (9, 2))
+    x, options = (
+        rd.lagged(rd.hstack({"a": stored, "b": X[:, 4:]}), LAGS, groups=RUNS),
+        {"form": "dual", "random_state": 0},
+    )
+    model = rd.BandedRidgeCV([1.0, 30.0], candidates=3, **options).fit(x, Y, groups=RUNS)
+    assert set(reads.values()) == {2}
+    plain = rd.BandedRidgeCV([1.0, 30.0], bands=[*"aaaabb"] * len(LAGS), candidates=3, **options)
+    assert relative_error(model.coef_, plain.fit(DESIGN, Y, groups=RUNS).coef_) <= 1e-8
+
+
+@pytest.mark.slow
 def test_lazy_coefficients_of_a_lagged_store(tmp_path):
     x, y = random_problem(12, 2000, targets=40)
     model = rd.Ridge(memory_limit="2MiB").fit(rd.lagged(write(tmp_path / "x", x, (12, 200)), [2, 0, -1]), y)
