@@ -90,7 +90,8 @@ class _Opening:
     """Finds the input that each flag speaks of. A table's own `OpenTable` then chooses its rows and columns."""
 
     def __init__(self, flags: Opener, like: tuple[Any, Any]) -> None:
-        self.flags, self.like = flags, (unlagged(like[0]), like[1])
+        self.flags = flags
+        self.like: tuple[Any, Any] = unlagged(like[0]), like[1]
         # For --lags: where the rows that are used lie among those of X, if some may be left out between them.
         self.positions: Array | None = None
         # With --band, X is the first of the model's named blocks, and `like` holds only what belongs to that.
