@@ -11,6 +11,7 @@ from sklearn.model_selection import KFold
 import ridgedask as rd
 from ridgedask.graphs import calls
 from ridgedask.graphs.calls import Call, shared
+from ridgedask.graphs.cluster import Cluster
 from ridgedask.graphs.executors import active_executor
 from ridgedask.graphs.runner import Progress, Runner
 from ridgedask.linalg.validation import folds, kernel_folds
@@ -18,6 +19,7 @@ from ridgedask.methods import dual
 from ridgedask.methods.primal import search as primal_search
 from ridgedask.planning import spread
 from ridgedask.planning.layout import Resources
+from tests.estimators import test_banded
 from tests.methods.test_checkpoints import interrupt, outcome
 from tests.support.checks import assert_exact
 from tests.support.reference import random_problem
@@ -68,15 +70,14 @@ def test_the_workers_give_the_scores_of_refits(name, client, long_scoring, tmp_p
 
 
 @pytest.mark.parametrize("name", ["primal", "dual"])
-@pytest.mark.slow
-def test_finished_calls_are_not_made_again(name, anywhere, long_scoring, tmp_path, monkeypatch):
+def test_finished_calls_are_not_made_again(name, long_scoring, tmp_path, monkeypatch):
     in_two_blocks(monkeypatch)
     (model, arrays), started, start = search_for(name, tmp_path), [], Call.start
     monkeypatch.setattr(Call, "start", lambda call, *rest: started.append(call.function.__name__) or start(call, *rest))
 
     def scored_in(**checkpoint):
         started.clear()
-        return outcome(model.fit(*arrays, **checkpoint)), sum(each.startswith("_score") for each in started)
+        return outcome(model.fit(*arrays, **checkpoint)), sum("score_" in each for each in started)
 
     expected, whole = scored_in()
     # The first result is that of the pass.
@@ -84,6 +85,30 @@ def test_finished_calls_are_not_made_again(name, anywhere, long_scoring, tmp_pat
     found, left = scored_in(checkpoint=tmp_path / "kept")
     np.testing.assert_equal(found, expected)
     assert left == whole - 1 > 0
+
+
+@pytest.mark.parametrize("form", ["primal", "dual"])
+def test_the_workers_score_bands_and_finished_candidates_are_kept(form, client, long_scoring, tmp_path, monkeypatch):
+    x, y, bands = test_banded.problem()
+    candidates, kept, sent, submit = test_banded.CANDIDATES[:2], tmp_path / "kept", [], Cluster.submit
+    model, arrays = rd.BandedRidgeCV(GRID, bands=bands, candidates=candidates, cv=3, form=form), (x, y)
+
+    def noting(executor, graph, *rest):
+        sent.extend(task.args[2].__name__ for (name, _), task in graph.tasks.items() if name.startswith("call"))
+        return submit(executor, graph, *rest)
+
+    def scored_in(**checkpoint):
+        sent.clear()
+        return outcome(model.fit(*arrays, **checkpoint)), sum("score_" in each for each in sent)
+
+    monkeypatch.setattr(Cluster, "submit", noting)
+    expected, whole = scored_in()
+    test_banded.assert_matches(model, x, y, bands, list(KFold(3).split(x)))
+    # The pass, and then the first of the two candidates.
+    assert interrupt(model, arrays, kept, 1 + whole // 2)
+    found, left = scored_in(checkpoint=kept)
+    np.testing.assert_equal(found, expected)
+    assert left == whole / 2 > 0
 
 
 def test_a_kept_call_is_not_taken_for_one_on_other_folds(long_scoring, tmp_path):

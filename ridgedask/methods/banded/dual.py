@@ -84,7 +84,7 @@ def plan_banded_dual(planner: Planner, spec: BandedSpec) -> Schedule:
             block = min(spec.unpenalised + bands * n, p)
             peak = max(peak, _room_for_block(held, spec, True, block, size))
             passes["qr"] = _plan_kernels(held, spec, True, block, views)
-        spread = plan_scoring(held, spec, size, spec.is_orthogonal)
+        spread = plan_scoring(held, spec, size, spec.is_orthogonal, bands * views)
         return replace(plain, passes=passes, client_bytes=max(peak, plain.client_bytes), spread=spread)
 
     # Several blocks of targets are loaded anew for each decomposition.
@@ -193,7 +193,8 @@ class BandedDualSearch(DualSearch):
         """Each decomposition serves every block of targets in turn. With `together`, it also serves every fold."""
         job, spec, spread = self._job, self._job.spec, self._job.schedule.spread
         if kernels[0].is_root:
-            spread = plan_scoring(job.schedule.planner, spec, job.blocks[0].stop, compressed=True)
+            count = len(kernels) * spec.candidates.shape[1]
+            spread = plan_scoring(job.schedule.planner, spec, job.blocks[0].stop, True, count)
         width = min(spread.width or job.blocks[0].stop, job.blocks[0].stop if together else FOLD_TARGETS)
         pieces = [between(regular_edges(block.stop - block.start, width)) for block in job.blocks]
         order = [shifted(piece, block.start) for block, own in zip(job.blocks, pieces, strict=True) for piece in own]

@@ -61,13 +61,16 @@ def has_own_kernels(spec: SearchSpec) -> bool:
     return spec.splits is not None and spec.objective.standardize
 
 
-def plan_scoring(planner: Planner, spec: SearchSpec, size: int, compressed: bool) -> Spread:
-    """Folds with kernels of their own are scored one after another, so only their targets are spread."""
+def plan_scoring(planner: Planner, spec: SearchSpec, size: int, compressed: bool, kernels: int = 1) -> Spread:
+    """Folds with kernels of their own are scored one after another, so only their targets are spread.
+
+    The calls share this many `kernels`.
+    """
     n, alphas = planner.shape[0], spec.distinct_alphas
     test = n / max(spec.fold_count, 2) if spec.splits else n
     train = n - test if spec.splits else n
-    # A worker also has the eigenbases and the targets of the calls that wait, and a copy of the system.
-    waiting = 8 * n**2 * (IN_FLIGHT * (spec.eigenbases + 1) + 1)
+    # A worker also has the eigenbases and the targets of the calls that wait, and a copy of the kernels.
+    waiting = 8 * n**2 * (IN_FLIGHT * (spec.eigenbases + 1) + kernels)
     work = SpreadWork(
         "Scoring the folds" if spec.splits else "Scoring every alpha",
         spec.candidate_count * (1 if has_own_kernels(spec) else spec.fold_count),
@@ -75,7 +78,7 @@ def plan_scoring(planner: Planner, spec: SearchSpec, size: int, compressed: bool
         item_flops=(4 * alphas if compressed else EIGENBASIS_FLOPS) * train**3,
         target_flops=2 * train * (train + alphas * test) + 300 * alphas * test,
         call_bytes=lambda width: search_bytes(n, spec, width, compressed) + waiting + 16 * n * IN_FLIGHT * width,
-        shared_bytes=8 * n * (n * (6 if compressed else 1) + size),
+        shared_bytes=8 * n * (n * kernels * (6 if compressed else 1) + size),
         is_divisible=spec.is_separable and not compressed,
     )
     return plan_spread(planner.resources, work)
