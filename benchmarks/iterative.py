@@ -218,7 +218,7 @@ def genotypes(options):
 def from_a_store(folder, times, solver):
     """The limit leaves no room to keep any of X, so each pass reads all of it."""
     y = np.tile(np.load(folder / "y.npy"), times)
-    model = rd.Ridge(times * ALPHA, solver=solver, memory_limit="320MiB", progress=False)
+    model = rd.Ridge(times * ALPHA, solver=solver, memory_limit="448MiB", progress=False)
     return lambda: model.fit(folder / ("X" if times == 1 else "longer"), y)
 
 
@@ -235,7 +235,7 @@ def rows(options):
     errors = {label: error(each.coef, expected) for label, each in results.items()}
     shown = {label: f"{errors[label]:.0e}, {each.seconds / each.passes:.3g}" for label, each in results.items()}
     is_right = max(errors.values()) <= TOLERANCE
-    _report("text from zarr, with a limit of 320 MiB", results, shown, is_right, "error, and seconds for a pass")
+    _report("text from zarr, with a limit of 448 MiB", results, shown, is_right, "error, and seconds for a pass")
 
 
 if __name__ == "__main__":

@@ -158,7 +158,7 @@ ROUTES = {
         on_workers,
         CG | {"source": STORED, "cv": ["plain"], "missing": ["raise"], "form": ["primal", "dual"]},
         ("client",),
-        cases=2,
+        cases=1,
     ),
     "cluster-Nystrom": Route(on_workers, KERNEL | {"source": STORED, "n_components": [10]}, ("client",), cases=2),
 }

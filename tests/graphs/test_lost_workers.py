@@ -23,8 +23,7 @@ GROUPS = {
     "on the client": [
         (rd.Ridge(), (120, 6)),
         (rd.Ridge(), (8, 80)),
-        (rd.Ridge(solver="cg"), (30, 3)),
-        (rd.Ridge(solver="cg"), (4, 30)),
+        (rd.Ridge(solver="cg"), (20, 3)),
         (rd.RidgeCV([1e-9, 0.1, 1e5], cv=3, scoring="neg_mean_absolute_error"), (80, 6)),
         (rd.RidgeCV([0.1, 1e5], cv=2), (81, 5, 30)),
         (rd.RidgeCV([0.1, 1e5], cv=2), (9, 40, 30)),

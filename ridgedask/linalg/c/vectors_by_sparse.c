@@ -8,7 +8,7 @@
 typedef double four __attribute__((vector_size(32), aligned(1), may_alias));
 
 /* A strip of up to MOST groups of four stays in registers. Rows are fetched AHEAD non-zeros before they are needed. */
-enum { MOST = 8, AHEAD = 12 };
+enum { MOST = 8, AHEAD = 32 };
 
 #define INLINE static inline __attribute__((always_inline))
 

@@ -125,7 +125,8 @@ def _plan_block(planner: Planner, spec: FitSpec, axis: int, rank: int, most: int
         result_line_bytes=16 * (folds + 1) * bool(search) if is_primal else 16 * (2 * folds + targets),
         shared_bytes=3 * (vectors + 8 * side * folds) * planner.resources.is_cluster,
         client_bytes=held,
-        scratch_bytes=vectors + 128 * side,
+        # A slab's moments and their merging. A sparse pass has room for those anyway.
+        scratch_bytes=vectors + 128 * side * (not planner.x.nonzeros),
     )
     sweep, runs, line_bytes = _holding(planner, axis, work, targets, SparseCost(2 * width, line))
     again, steps = _timed(with_held(sweep, runs), planner, width), expected_steps(n, p)
