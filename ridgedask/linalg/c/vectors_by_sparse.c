@@ -82,3 +82,37 @@ int sparse_add_transposed(int64_t lines, int64_t width, const int32_t *pointers,
     multiply((Operands){lines, width, pointers, indices, values, by_line, by_index}, 1);
     return 0;
 }
+
+/* For one vector, both in one reading of the slab: by_line += slab by_index, then total += slabᵀ (weights by_line).
+ * `weights` may be null. Loads are what limits it, so indices and values are loaded in twos. */
+int sparse_round_trip(int64_t lines, int64_t width, const int32_t *pointers, const int32_t *indices,
+                      const double *values, double *by_line, const double *by_index, const double *weights,
+                      double *total) {
+    (void)width;
+    typedef double two __attribute__((vector_size(16), aligned(1), may_alias));
+    typedef uint64_t two_indices __attribute__((aligned(1), may_alias));
+    for (int64_t line = 0; line < lines; line++) {
+        int64_t at, stop = pointers[line + 1];
+        two sums[2] = {0};
+        for (at = pointers[line]; at + 4 <= stop; at += 4) {
+            __builtin_prefetch(values + at + 256);
+            __builtin_prefetch(indices + at + 256);
+            for (int k = 0; k < 2; k++) {
+                uint64_t both = ((const two_indices *)(indices + at))[k];
+                sums[k] += ((const two *)(values + at))[k] * (two){by_index[(uint32_t)both], by_index[both >> 32]};
+            }
+        }
+        double sum = (sums[0] + sums[1])[0] + (sums[0] + sums[1])[1];
+        for (; at < stop; at++) sum += values[at] * by_index[indices[at]];
+        double factor = (by_line[line] += sum) * (weights ? weights[line] : 1.0);
+        for (at = pointers[line]; at + 4 <= stop; at += 4)
+            for (int k = 0; k < 2; k++) {
+                uint64_t both = ((const two_indices *)(indices + at))[k];
+                two terms = ((const two *)(values + at))[k] * factor;
+                total[(uint32_t)both] += terms[0];
+                total[both >> 32] += terms[1];
+            }
+        for (; at < stop; at++) total[indices[at]] += values[at] * factor;
+    }
+    return 0;
+}

@@ -28,14 +28,14 @@ CACHED_VALUES, LEAST_LINES = 2**16, 16
 Slab = Any
 
 
-def _sparse_kernel(name: str, lines: Slab, by_line: Array, by_index: Array) -> bool:
-    """False if the native library cannot do it. The array that it writes to must be C-ordered."""
+def _sparse_kernel(name: str, lines: Slab, by_line: Array, by_index: Array, *others: Array | None) -> bool:
+    """False if the native library cannot do it. The arrays that it writes to must be C-ordered."""
     if not (issparse(lines) and lines.indices.dtype == lines.indptr.dtype == np.int32 and (found := native.library())):
         return False
     assert lines.format == "csr" and lines.shape == (len(by_line), len(by_index))
     assert by_line.shape[1] == by_index.shape[1] and lines.dtype == by_line.dtype == by_index.dtype == np.float64
-    arrays = lines.indptr, lines.indices, lines.data, by_line, by_index
-    found.call(name, *by_line.shape, *(np.require(each, requirements=["C", "A"]) for each in arrays))
+    arrays = lines.indptr, lines.indices, lines.data, by_line, by_index, *others
+    found.call(name, *by_line.shape, *(each if each is None else np.require(each, None, ["C", "A"]) for each in arrays))
     return True
 
 
@@ -49,6 +49,13 @@ def add_transposed(total: Array, lines: Slab, factors: Array) -> None:
     """C-ordered total (breadth, k) += linesᵀ @ factors (m, k)."""
     if not _sparse_kernel("sparse_add_transposed", lines, factors, total):
         total += lines.T @ factors
+
+
+def add_round_trip(total: Array, lines: Slab, vectors: Array, values: Array, weights: Array | None) -> None:
+    """values (m, k) += lines @ vectors, and then total += linesᵀ @ (weights * values). Both must be C-ordered."""
+    if vectors.shape[1] > 1 or not _sparse_kernel("sparse_round_trip", lines, values, vectors, weights, total):
+        values += times(lines, vectors)
+        add_transposed(total, lines, values if weights is None else weights * values)
 
 
 def dense_columns(x: Slab, columns: Array) -> Array:
@@ -183,11 +190,12 @@ class _Product(_Lines):
         self._sums = np.zeros((len(vectors) + 3, len(folds)))
 
     def _add(self, lines: Slab, values: Array, weights: Array | None) -> None:
-        weighted = values
-        if weights is not None:
-            weighted = values * (weights if weights.shape[1] == 1 else weights.take(self._folds, axis=1))
-        add_transposed(self._sums[:-3], lines, weighted)
+        """`values` (m, k) holds what U has besides L V."""
+        if weights is not None and weights.shape[1] > 1:
+            weights = weights.take(self._folds, axis=1)
+        add_round_trip(self._sums[:-3], lines, self._vectors, values, weights)
         if self._measures:
+            weighted = values if weights is None else weights * values
             self._sums[-3:] += weighted.sum(axis=0), (weighted * values).sum(axis=0), blas.column_squares(weighted)
 
     def result(self) -> Array:
@@ -212,8 +220,7 @@ class RowProduct(_Product):
 
     def add(self, x: Slab, weights: Array | None, y: Array | None = None) -> None:
         for span, lines in self._pieces(x, self._shift, True):
-            values = times(lines, self._vectors)
-            values += self._offsets
+            values = np.full((lines.shape[0], len(self._offsets)), self._offsets)
             if y is not None and self._y:
                 values -= self._y.scaled(y[span]).take(self._targets, axis=1)
             self._add(lines, values, None if weights is None else weights[span])
@@ -222,7 +229,7 @@ class RowProduct(_Product):
 class ColumnProduct(_Product):
     def add(self, x: Slab, first: int, table: Array) -> None:
         for weights, lines in self._columns(x, table):
-            self._add(lines, times(lines, self._vectors), weights)
+            self._add(lines, np.zeros((len(weights), len(self._folds))), weights)
 
 
 class ColumnCoefficients(_Lines):
