@@ -78,7 +78,7 @@ def test_folds_in_blocks_of_any_size(form, n, p, cv, scoring, monkeypatch):
         monkeypatch.setattr(schedule, "_plan_block", lambda *given, most=most: block(*given[:-1], most))
         model = rd.RidgeCV(alphas, cv=cv, scoring=scoring, alpha_per_target=True, solver="cg").fit(x, y)
         np.testing.assert_allclose(model.cv_scores_, expected, rtol=1e-8)
-        assert relative_error(model.coef_, svd_ridge(x, y, model.alpha_)[0]) <= model.report_.error <= 1e-9
+        assert relative_error(model.coef_, svd_ridge(x, y, model.alpha_)[0]) <= model.report_.error <= 1e-8
 
 
 @pytest.mark.slow
@@ -97,6 +97,16 @@ def test_public_data_against_the_direct_solver(name, alpha):
     )
     np.testing.assert_allclose(found.cv_scores_, direct.cv_scores_, rtol=1e-8)
     assert relative_error(found.coef_, direct.coef_) <= found.report_.error <= 1e-8
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("form", ["primal", "dual"])
+def test_lags_of_a_store_with_gaps_filled(form, tmp_path):
+    x, y = random_problem(40, 5)
+    x[7, 2] = np.nan
+    lagged = rd.lagged(write(tmp_path / "x", x, (15, 3)), [0, 2, -1])
+    found, direct = (rd.Ridge(solver=each, form=form, missing="mean").fit(lagged, y) for each in ("cg", "auto"))
+    assert relative_error(found.coef_, direct.coef_) <= found.report_.error
 
 
 def test_the_preconditioner_and_finished_columns_save_work(monkeypatch):
@@ -228,7 +238,7 @@ def test_progress_shows_the_bound_falling(monkeypatch):
     monkeypatch.setattr(Progress, "begin", lambda self, name, size: names.append(name))
     model = rd.Ridge(solver="cg", progress=False).fit(*random_problem(60, 20))
     bounds = [float(each) for each in re.findall(r"error under (\S+)", " ".join(names))]
-    assert len(names) == model.report_.passes and bounds[0] > 1e-2 and bounds[-1] < 1e-9
+    assert len(names) == model.report_.passes and bounds[0] > 1e-2 and bounds[-1] <= 1e-9
     assert "relative error at most" in repr(model.report_)
 
 

@@ -15,7 +15,7 @@ from ridgedask.linalg.iterative.slabs import Targets
 from ridgedask.linalg.iterative.steps import Iterate, Stopping, solve, strong_factors
 from ridgedask.linalg.iterative.systems import Columns, Models, System
 from ridgedask.linalg.validation.grid import alphas_near
-from ridgedask.linalg.validation.selection import SCORE_TOLERANCE, HeldOut, Scoreboard
+from ridgedask.linalg.validation.selection import CHOICE_TOLERANCE, SCORE_TOLERANCE, HeldOut, Scoreboard
 from ridgedask.methods.base import TOLERANCE, Fit, Job, Scored, SearchJob
 from ridgedask.methods.iterative.passes import ByColumns, ByRows
 from ridgedask.methods.iterative.schedule import IterativeSchedule
@@ -27,8 +27,8 @@ from ridgedask.sources.dataset import ALL_ZERO, checked_weights
 from ridgedask.sources.log import Logged, ReadLog
 from ridgedask.sources.views.transformed import Mapped
 
-# The bound that is aimed for. Counts of hits change only where a decision is that close to a tie, so they need less.
-WANTED, WANTED_FOR_HITS = TOLERANCE / 10, SCORE_TOLERANCE
+# The bound that ends the final fit. The iteration aims at a quarter of it.
+WANTED = 0.4 * TOLERANCE
 # A checkpoint passes over iterates if writing every one would take more than this share of the time.
 WRITING_SHARE = 0.2
 STALLED = (
@@ -130,12 +130,14 @@ class IterativeSolver:
             train, test = (counted_rows(job.data, each, job.labels).weights for each in counts)
             error = max(error, self._score_folds(job, train, test, grid, board))
         error = max(error * (error > SCORE_TOLERANCE), board.error_to_report())
-        return Scored(grid, board.scores, self.fit, whole.weight, error, STALLED)
+        return Scored(grid, board.scores, self.fit, whole.weight, error, STALLED, explained=board.explained(grid))
 
     def _score_folds(self, job: SearchJob, train: Any, test: Any, grid: Array, board: Scoreboard) -> float:
         """Add the folds that have these weights to the board. Returns the worst bound."""
         system, scoring, error = self._passes.system(train), job.spec.scoring, 0.0
-        stopping = Stopping(WANTED_FOR_HITS if scoring.counts_hits else WANTED, 1.0, self._schedule.patience)
+        # A count of hits changes only where a decision is that close to a tie.
+        wanted = SCORE_TOLERANCE if scoring.counts_hits else CHOICE_TOLERANCE
+        stopping = Stopping(wanted, 1.0, self._schedule.patience)
         for y in map(self._targets, job.blocks):
             found, count = [], len(y.units)
             for alphas in (grid[span] for span in spans(len(grid), self._schedule.alphas)):
