@@ -35,7 +35,9 @@ def _run(*names: str, **keywords: Any) -> Any:
 
 Text = str | None
 Texts = list[str] | None
-Features = Annotated[str, Argument(metavar="X", help="An array, samples x features, or a table: a path, URL or glob.")]
+Features = Annotated[
+    str, Argument(metavar="X", help="An array (samples x features), table or .bed: path, URL or glob.")
+]
 Targets = Annotated[Text, Argument(metavar="Y", help="An array or table with a row for each sample. Or use --target.")]
 Model = Annotated[str, Argument(metavar="MODEL", help="A saved model.")]
 
