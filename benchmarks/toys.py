@@ -17,7 +17,7 @@ RUNS = [
     "traits --only wide",
     "plink --only gaps",
     "sparse",
-    "iterative --only text rows --no-peers",
+    "iterative --only text",
     "resuming",
     "scale",
     "projection",

@@ -233,6 +233,19 @@ def test_a_checkpoint_resumes_from_the_last_iterate(form, n, p, tmp_path, monkey
             assert model.report_.passes <= whole - after + 2
 
 
+@pytest.mark.slow
+def test_the_automatic_grid_and_a_final_fit_that_stalls(tiled, monkeypatch):
+    x, y = random_problem(30, 10)
+    monkeypatch.setattr(iterative, "_direct_seconds", lambda *_: 100.0)
+    monkeypatch.setattr(solver, "TOLERANCE", 0.0)
+    model = rd.RidgeCV("auto", cv=2).fit(x, y)
+    np.testing.assert_allclose(model.alphas_, np.logspace(-1, 3.5, 10))
+    expected = refit_scores(x, y, model.alphas_, list(KFold(2).split(x)), "r2").mean(axis=1)
+    np.testing.assert_allclose(model.cv_scores_, expected, rtol=1e-8)
+    assert model.report_.steps == ["cg", "tiled cholesky"]
+    assert relative_error(model.coef_, svd_ridge(x, y, model.alpha_)[0]) <= 1e-8
+
+
 def test_progress_shows_the_bound_falling(monkeypatch):
     names = []
     monkeypatch.setattr(Progress, "begin", lambda self, name, size: names.append(name))
@@ -246,7 +259,7 @@ def test_progress_shows_the_bound_falling(monkeypatch):
 def test_classes_from_a_sparse_store_through_the_command(client, tmp_path):
     x, y = sparse_problem(90, 40, 0.2, targets=3)
     labels, paths = (y - y.mean(axis=0)).argmax(axis=1), [write_group(tmp_path / "x", sp.csr_array(x), 999)]
-    flags = ["--classify", "--cv", "2", "--alphas", "auto", "--solver", "cg", "--scheduler", client.scheduler.address]
+    flags = ["--classify", "--cv", "2", "--alphas", "300", "--solver", "cg", "--scheduler", client.scheduler.address]
     facts("fit", *paths, write(tmp_path / "y", labels), *flags, "-o", tmp_path / "model")
     found = rd.load(tmp_path / "model")
     direct = rd.RidgeClassifierCV(found.alphas_, cv=2).fit(x, labels)

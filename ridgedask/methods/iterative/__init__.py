@@ -21,8 +21,10 @@ from ridgedask.planning.passes import Planner
 from ridgedask.planning.schedule import Schedule, planned
 from ridgedask.planning.sweep import FLOPS
 
-# A direct fit is much slower if it takes this many times as long. One that takes under these seconds never is.
-MUCH_SLOWER, LEAST_SECONDS = 3, 2.0
+# Tiles give way if they would take this many times as long, and a central fit gets a note at the second ratio.
+MUCH_SLOWER, FAR_SLOWER = 3, 5
+# A direct fit that takes under these seconds is never compared.
+LEAST_SECONDS = 2.0
 # The residual must fall to a tenth about this many times. With tiles to fall back to, it gets their time for that.
 DECADES, LEAST_PATIENCE = 10, 30
 
@@ -70,7 +72,7 @@ def _instead_if_faster(planner: Planner, spec: FitSpec, direct: Schedule) -> Sch
         schedule = plan_iterations(spec, planner)
     except MemoryLimitError:
         return direct
-    if (ratio := seconds / schedule.seconds) < MUCH_SLOWER:
+    if (ratio := seconds / schedule.seconds) < (MUCH_SLOWER if direct.tiling else FAR_SLOWER):
         return direct
     if direct.tiling is None:
         note = (

@@ -19,6 +19,8 @@ from ridgedask.units import counted, format_bytes
 
 # Arrays with a column for each system that the client holds at its peak, and vectors (p,) or (n,) for each fold.
 SYSTEM_ARRAYS, FOLD_VECTORS = 9, 8
+# The Python objects around each fold's arrays, which outweigh those when X is small.
+FOLD_BYTES = 2**15
 # The ranks of the preconditioner's low-rank part. The first that fits is taken.
 RANKS = (32, 8, 0)
 # Approximate times on one core: to convert a dense value or fetch a non-zero, to multiply a non-zero by one vector and
@@ -113,6 +115,7 @@ def _plan_block(planner: Planner, spec: FitSpec, axis: int, rank: int, most: int
     widest = max(width, rank, free)
     held = 8 * (folds + 1) * (FOLD_VECTORS * max(side, p) + side * free + MATRICES["qr"] * free**2)
     held += 8 * side * (SYSTEM_ARRAYS * widest + rank) + 8 * (p + 4) * (t + targets * (targets < t or not is_primal))
+    held += FOLD_BYTES * (folds + 1)
     client_bytes = planner.client_peak(held, f"Iterating on {counted(width, 'vector')} of {side:,} values", FEWER)
     vectors, line = 8 * (side + 3) * widest, 96 * widest + 32 * folds
     work = Workload(
