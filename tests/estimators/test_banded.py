@@ -1,5 +1,7 @@
 """Banded ridge, against a refit for every candidate, alpha and fold."""
 
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +11,8 @@ from sklearn.base import clone
 from sklearn.model_selection import KFold, LeaveOneGroupOut, ShuffleSplit, TimeSeriesSplit
 
 import ridgedask as rd
+from ridgedask.graphs.calls import Call
+from ridgedask.planning import spread
 from ridgedask.linalg.validation import kernel_folds
 from ridgedask.methods import banded, linear
 from ridgedask.methods.primal import search as primal_search
@@ -142,6 +146,63 @@ def test_one_decomposition_serves_all_folds_unless_one_alone_has_an_unpenalised_
     primal = clone(model).set_params(form="primal").fit(x, y, groups=GROUPS)
     assert model.report_.passes == 2
     np.testing.assert_allclose(model.cv_scores_, primal.cv_scores_, rtol=1e-8)
+
+
+def test_alphas_far_above_the_spectrum_keep_their_digits():
+    """The scores differ from those of a constant only by about 1 / alpha, so that difference is what is compared."""
+    (x, y, bands), alphas = problem(30), np.logspace(6, 12, 7)
+    y = np.random.default_rng(1).standard_normal((24, 12))
+    model = rd.BandedRidgeCV(alphas, bands=bands, candidates=[[1, 1, 1]]).fit(x, y, groups=GROUPS)
+    scores = refit_scores(x, y, [*alphas, 1e30], by_groups(GROUPS), model.scoring)
+    np.testing.assert_allclose(model.best_score_ - scores[-1], scores[:-1].max(axis=0) - scores[-1], 1e-7, 1e-14)
+
+
+@pytest.mark.parametrize(("form", "cv"), [("primal", 4), ("primal", None), ("dual", 4), ("dual", None)])
+def test_the_workers_score_the_candidates(form, cv, client, tmp_path, monkeypatch):
+    for name, value in {"CALL_SECONDS": 1e-12, "SECONDS_PER_SLOT": 0, "LEAST_GAIN": 0}.items():
+        monkeypatch.setattr(spread, name, value)
+    x, y, bands = problem()
+    model = rd.BandedRidgeCV(ALPHAS, bands=bands, candidates=CANDIDATES, cv=cv, form=form)
+    assert "runs on the workers" in " ".join(model.fit(write(tmp_path / "x", x, (11, 7)), y).plan_.notes)
+    assert_matches(model, x, y, bands, cv and by_groups(GROUPS))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("form", FORMS)
+def test_a_checkpoint_keeps_the_finished_candidates(form, tmp_path, monkeypatch):
+    monkeypatch.setattr(spread, "LONG_SECONDS", 0)
+    (x, y, bands), started, start = problem(), [], Call.start
+
+    def counted(call, *arguments):
+        if call.function.__name__ in ("_score_splits", "_score_folds"):
+            started.append(call.function)
+            if len(started) == 3:
+                raise KeyboardInterrupt
+        return start(call, *arguments)
+
+    monkeypatch.setattr(Call, "start", counted)
+    model = rd.BandedRidgeCV(ALPHAS, bands=bands, candidates=CANDIDATES, cv=4, form=form)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(x, y, checkpoint=tmp_path / "work")
+    model.fit(x, y, checkpoint=tmp_path / "work")
+    assert len(started) == len(CANDIDATES) + 1
+    assert_matches(model, x, y, bands, by_groups(GROUPS))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [((400, 60), {"cv": 4}), ((200, 40), {}), ((100, 300), {"cv": 4}), ((80, 200), {"cv": 3, "standardize": True})],
+)
+def test_the_memory_limit_holds(shape, options):
+    (x, y, bands), limit = problem(shape[1], 1200, shape[0]), 6 * 2**20
+    model = rd.BandedRidgeCV(np.logspace(0, 12, 13), bands=bands, candidates=CANDIDATES[:3], memory_limit=limit, **options)
+    tracemalloc.start()
+    try:
+        assert model.fit(x, y).plan_.target_blocks > 1
+        assert tracemalloc.get_traced_memory()[1] <= limit
+    finally:
+        tracemalloc.stop()
 
 
 @pytest.mark.parametrize("form", FORMS)

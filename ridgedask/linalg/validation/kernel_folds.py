@@ -17,6 +17,8 @@ from ridgedask.linalg.validation.leave_one_out import Design, error_in_left_out_
 from ridgedask.linalg.validation.selection import HeldOut
 from ridgedask.model import Array
 
+SERIES_TERMS = 4
+
 
 @checkpoint_key("Fold")
 @dataclass(frozen=True)
@@ -154,6 +156,22 @@ class KernelLeaveOneOut:
                 yield step.position, y - errors, error_estimate[0]
 
 
+def _at_each_alpha(basis: Basis, vectors: Array, y: Array) -> Iterator[Array]:
+    """vectors (m, rank) @ diag(gains) @ y (rank, t), for each of the basis's alphas.
+
+    A gain is q / (1 + q) = q - q² + ..., where q falls as 1 / alpha. So all the alphas that lie far above the spectrum
+    share the few products that this series needs.
+    """
+    largest, powers, growth = basis.gains.max(axis=1), np.arange(1, SERIES_TERMS + 1), basis.eigenbasis.growth
+    is_far = largest**SERIES_TERMS < blas.EPS
+    is_far &= is_far.sum() > SERIES_TERMS
+    terms = np.empty((SERIES_TERMS * is_far.any(), len(vectors), y.shape[1]))
+    for power, term in zip(powers, terms, strict=False):
+        np.matmul(vectors * (growth.min() / growth) ** power, y, out=term)
+    for gains, gain, by_series in zip(basis.gains, largest, is_far, strict=True):
+        yield np.tensordot(-((gain / (gain - 1)) ** powers), terms, 1) if by_series else (vectors * gains) @ y
+
+
 @checkpoint_key("ComplementaryFolds")
 class ComplementaryFolds:
     """Folds that each train on all the rows that they do not test. One eigendecomposition serves them all.
@@ -174,27 +192,26 @@ class ComplementaryFolds:
     def held_out(self, y: Array) -> Iterator[HeldOut]:
         """For each fold in turn. The sums of the predictions follow from those of the errors."""
         y = self.whole.centre(y)[0]
-        tested = [roots[:, None] * centred(y[rows], roots**2)[0] for rows, roots in self._tests]
-        sums = np.empty((len(tested), 4, self._alphas, y.shape[1]))
-        for basis in self._bases:
-            for step in _steps(self._system, basis, y):
-                for (rows, roots), own, (squared, total, crossed, moved) in zip(
-                    self._tests, tested, sums[:, :, step.position], strict=True
-                ):
-                    errors, absolute, relative = self._errors(basis, step, rows, roots)
-                    squared[:], total[:] = blas.column_squares(errors), roots @ errors
-                    crossed[:] = np.einsum("ij,ij->j", errors, own)
-                    moved[:] = ROUNDING * (absolute * step.sizes + relative * np.sqrt(squared / np.mean(roots**2)))
-        for (_, roots), own, (squared, total, crossed, moved) in zip(self._tests, tested, sums, strict=True):
-            weight, yy = float(roots @ roots), blas.column_squares(own)
-            ff = yy - 2 * crossed + squared - total**2 / weight
-            yield HeldOut(MomentSums(weight, yy, ff, yy - crossed, squared), error_in_squares(moved, squared))
+        solved = [(basis, list(_steps(self._system, basis, y))) for basis in self._bases]
+        for rows, roots in self._tests:
+            tested, weight = roots[:, None] * centred(y[rows], roots**2)[0], float(roots @ roots)
+            squared, total, crossed, moved = np.empty((4, self._alphas, y.shape[1]))
+            for basis, steps in solved:
+                for step, dual in zip(steps, _at_each_alpha(basis, basis.vectors[rows], steps[0].y), strict=True):
+                    (errors, absolute, relative), at = self._errors(basis, step, rows, roots, dual), step.position
+                    squared[at], total[at] = blas.column_squares(errors), roots @ errors
+                    crossed[at] = np.einsum("ij,ij->j", errors, tested)
+                    moved[at] = absolute * step.sizes + relative * np.sqrt(squared[at] * len(rows) / weight)
+            yy = blas.column_squares(tested)
+            sums = MomentSums(weight, yy, yy - 2 * crossed + squared - total**2 / weight, yy - crossed, squared)
+            yield HeldOut(sums, error_in_squares(ROUNDING * moved, squared))
 
     @staticmethod
-    def _errors(basis: Basis, step: _Step, rows: Array, roots: Array) -> tuple[Array, float, float]:
+    def _errors(basis: Basis, step: _Step, rows: Array, roots: Array, dual: Array) -> tuple[Array, float, float]:
         """One fold's errors (m, t), times the `roots` of its weights, and how far rounding moves them in norm.
 
-        That is in two parts: for each unit of the solution's size, and for each unit of the errors' own.
+        That is in two parts: for each unit of the solution's size, and for each unit of the errors' own. `dual` (m, t)
+        is a_f before the border's fit is taken out of it.
         """
         inner, factor, gain_roots = step.bordered.inner, step.bordered.factor, np.sqrt(step.gains)
         vectors = basis.vectors[rows]
@@ -205,7 +222,6 @@ class ComplementaryFolds:
         # G_ff is singular if only these rows have some unpenalised column. The error estimate then says so.
         inverse = roots[:, None] * np.linalg.inv(corner - explained @ explained.T + np.diag(ROUNDING * unbordered))
         vectors *= gain_roots
-        dual = vectors @ step.y
         blas.add_product(dual.T, step.block_coef.T, (vectors @ step.border).T, -1.0)
         reach = float(np.sqrt(blas.column_squares(probes(len(rows)).T @ inverse @ vectors) @ basis.exposure))
         # The fold's own solution is the whole one less G's columns times the errors.
