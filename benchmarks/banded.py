@@ -16,12 +16,15 @@ from benchmarks.answers import CHECKED_TARGETS, TOLERANCE
 from benchmarks.cluster import watched, workers
 from benchmarks.harness import MIB, OURS, arguments, compare, memory, print_table
 
-LIMIT = "2GiB"
+LIMIT, LEAN_LIMIT = "2GiB", "224MiB"
 
 
 @dataclass(frozen=True)
 class Case:
-    """`decades` are the ends of the grid of 20 alphas. `batches` are himalaya's alphas and targets at a time."""
+    """`decades` are the ends of the grid of 20 alphas. `batches` are himalaya's alphas and targets at a time.
+
+    Larger batches made it no faster, and took nearly three times the memory.
+    """
 
     rows: int
     widths: tuple[int, ...]
@@ -85,8 +88,8 @@ def _model(case, **options):
     )
 
 
-def ours(folder, case):
-    model, (x, y) = _model(Case(**case)), _loaded(folder)
+def ours(folder, case, memory_limit=None):
+    model, (x, y) = _model(Case(**case), memory_limit=memory_limit), _loaded(folder)
     return lambda: model.fit(x, y).coef_
 
 
@@ -148,11 +151,13 @@ def beside_himalaya(name, case, folder, options):
     contenders = {OURS: ("banded.ours", {"case": vars(fewer)})}
     for dtype in () if options.no_peers else ("float64", "float32") if name == "wide" else ("float64",):
         contenders[f"himalaya, {dtype}"] = "banded.himalaya", {"case": vars(fewer), "dtype": dtype}
+    if name == "tall":  # A limit takes the targets in blocks, as himalaya's batches do.
+        contenders[f"{OURS}, a limit of {LEAN_LIMIT}"] = "banded.ours", {"case": vars(fewer), "memory_limit": LEAN_LIMIT}
     if fewer != case:
         contenders[f"{OURS}, all {case.candidates} candidates"] = "banded.ours", {"case": vars(case)}
     results, rows = compare(folder, contenders, options.repeats), []
     first = results[OURS]
-    gaps = {label: _gaps(each.coef, first.coef) for label, each in results.items() if "himalaya" in label}
+    gaps = {label: _gaps(each.coef, first.coef) for label, each in results.items() if "himalaya" in label or "limit" in label}
     for label, each in results.items():
         gap = f"{np.median(gaps[label]):.0e} (at most {gaps[label].max():.0e})" if label in gaps else ""
         ratios = f"{each.seconds / first.seconds:.3g}", each.peak // MIB, f"{each.peak / max(first.peak, 1):.2g}"

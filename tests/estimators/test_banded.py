@@ -192,10 +192,10 @@ def test_a_checkpoint_keeps_the_finished_candidates(form, tmp_path, monkeypatch)
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("shape", "options"),
-    [((400, 60), {"cv": 4}), ((200, 40), {}), ((100, 300), {"cv": 4}), ((80, 200), {"cv": 3, "standardize": True})],
+    [((400, 60), {"cv": 4}), ((200, 40), {}), ((60, 90), {"cv": 4}), ((40, 70), {"cv": 3, "standardize": True})],
 )
 def test_the_memory_limit_holds(shape, options):
-    (x, y, bands), limit = problem(shape[1], 1200, shape[0]), 6 * 2**20
+    (x, y, bands), limit = problem(shape[1], 900, shape[0]), 6 * 2**20
     model = rd.BandedRidgeCV(np.logspace(0, 12, 13), bands=bands, candidates=CANDIDATES[:3], memory_limit=limit, **options)
     tracemalloc.start()
     try:

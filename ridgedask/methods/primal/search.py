@@ -113,14 +113,19 @@ def _scoring_sweep(planner: Planner, name: str, spec: SearchSpec, size: int, set
     return planner.by_rows(replace(work, **held), size, sparse)  # type: ignore[arg-type]
 
 
+def _keeps_paths(spec: SearchSpec, blocks: int) -> bool:
+    """Whether each split's eigenbases stay from one block of targets to the next. Those of several candidates do not."""
+    return blocks > 1 and spec.candidate_count == 1
+
+
 def _plan_folds(planner: Planner, kind: str, spec: SearchSpec, rounds: list[Round], size: int) -> Schedule:
     _, p, t = planner.shape
     edges, parts, splits = regular_edges(t, size), max(r.parts for r in rounds), max(len(r.train) for r in rounds)
     blocks, repeats = len(edges) - 1, len(rounds) * (len(edges) - 1)
-    # Blocks of targets share each split's eigenbases, so those stay from pass to pass.
     eigenbases = 16 * p**2 * spec.eigenbases * (kind == "gram")
     bookkeeping = sum(each.size_in_bytes for each in rounds) + OBJECT_BYTES * (parts + splits * spec.scoring.needs_rows)
-    held = planner.keeping(_totals_bytes(p, kind, blocks) + bookkeeping + (splits * eigenbases if blocks > 1 else 0))
+    is_kept = _keeps_paths(spec, blocks)
+    held = planner.keeping(_totals_bytes(p, kind, blocks) + bookkeeping + splits * eigenbases * is_kept)
     alphas, summaries = spec.distinct_alphas, parts + math.ceil(math.log2(splits)) + 2
     model_bytes = 8 * p * alphas * spec.scoring.needs_rows
 
@@ -140,7 +145,7 @@ def _plan_folds(planner: Planner, kind: str, spec: SearchSpec, rounds: list[Roun
         call_bytes=scoring_bytes,
         shared_bytes=8 * (p + 17) * (p + size + 4) * parts,
         prepared_bytes=splits * eigenbases,
-        has_later_blocks=blocks > 1,
+        has_later_blocks=is_kept,
         result_bytes=splits * size * (24 * alphas + model_bytes) * spec.candidate_count,
         is_divisible=kind == "gram" and not spec.scoring.needs_rows,
     )
@@ -326,7 +331,8 @@ def calls_for(
 ) -> Iterator[Call]:
     """A call for each piece of a block's targets and each group of splits. Fills `paths`, if calls can share them."""
     spread, counts = job.schedule.spread, np.array([round_.train, round_.test])
-    if not paths and len(job.blocks) * len(pieces) > 1 and next(iter(parts.values())).kind == "gram":
+    is_reused = len(pieces) > 1 or _keeps_paths(job.spec, len(job.blocks))
+    if not paths and is_reused and next(iter(parts.values())).kind == "gram":
         # The eigenbases depend on X alone. An index takes a copy, which does not keep the other targets in memory.
         narrow = parts.of_targets(np.arange(1))
         for train, test in zip(training_sets(narrow, counts[0]), counts[1], strict=True):
