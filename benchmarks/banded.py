@@ -152,12 +152,19 @@ def beside_himalaya(name, case, folder, options):
     for dtype in () if options.no_peers else ("float64", "float32") if name == "wide" else ("float64",):
         contenders[f"himalaya, {dtype}"] = "banded.himalaya", {"case": vars(fewer), "dtype": dtype}
     if name == "tall":  # A limit takes the targets in blocks, as himalaya's batches do.
-        contenders[f"{OURS}, a limit of {LEAN_LIMIT}"] = "banded.ours", {"case": vars(fewer), "memory_limit": LEAN_LIMIT}
+        contenders[f"{OURS}, a limit of {LEAN_LIMIT}"] = (
+            "banded.ours",
+            {"case": vars(fewer), "memory_limit": LEAN_LIMIT},
+        )
     if fewer != case:
         contenders[f"{OURS}, all {case.candidates} candidates"] = "banded.ours", {"case": vars(case)}
     results, rows = compare(folder, contenders, options.repeats), []
     first = results[OURS]
-    gaps = {label: _gaps(each.coef, first.coef) for label, each in results.items() if "himalaya" in label or "limit" in label}
+    gaps = {
+        label: _gaps(each.coef, first.coef)
+        for label, each in results.items()
+        if "himalaya" in label or "limit" in label
+    }
     for label, each in results.items():
         gap = f"{np.median(gaps[label]):.0e} (at most {gaps[label].max():.0e})" if label in gaps else ""
         ratios = f"{each.seconds / first.seconds:.3g}", each.peak // MIB, f"{each.peak / max(first.peak, 1):.2g}"

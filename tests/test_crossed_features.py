@@ -75,6 +75,7 @@ CHOICES = {
     "kernel": [None],
     "n_components": [None],
     "uncertainty": [False],
+    "band_weights": [None],
 }
 
 
@@ -144,6 +145,10 @@ ROUTES = {
         lambda model, case: model.coef_std_.all(),
         {"uncertainty": [True], "cv": ["plain"], "targets": KERNEL["targets"]},
     ),
+    "bands": Route(
+        lambda model, case: model.alpha_.shape == (2, 2),
+        {"band_weights": [(1.0, 1e-3)], "targets": ["numbers"], "cv": [3, None], "missing": ["raise", "drop"]},
+    ),
     "kernel": Route(kernel_in("memory"), KERNEL, ("small_tiles",)),
     "kernel in tiles": Route(kernel_in("scratch"), KERNEL, ("tiled",), cases=6),
     "Nystrom": Route(
@@ -208,6 +213,9 @@ def estimator(case):
         plain, search = (rd.RidgeClassifier, rd.RidgeClassifierCV) if is_classifier else (rd.Ridge, rd.RidgeCV)
         options |= {"form": case.form, "solver": case.solver, "standardize": case.standardize}
         options |= {"penalty_factor": penalty_factor(case)}
+    if case.band_weights:
+        search = rd.BandedRidgeCV
+        options |= {"bands": np.arange(case.shape[1]) % 2, "candidates": [case.band_weights], "alpha_per_target": False}
     if case.cv == "plain":
         return plain(ALPHAS[0], **options | ({"uncertainty": True} if case.uncertainty else {}))
     # A classifier would stratify a number of folds.
@@ -228,6 +236,7 @@ def solve(case, x, y, weights, alpha, train, scaled_by):
     else:
         if case.penalised != "evenly":
             penalty = penalty_factor(case)
+        penalty = penalty / np.resize(case.band_weights or 1.0, len(penalty))
         if case.standardize:
             penalty = penalty * np.cov(x[scaled_by].T, aweights=weights[scaled_by], ddof=0).diagonal()
     return qr_ridge(x[train], y[train], alpha, weights[train], penalty, case.fit_intercept)(x)
@@ -307,7 +316,7 @@ def test_every_combination_matches_brute_force_or_is_refused(route, choices, req
     if case.cv != "plain":
         trains = case.cv and training_masks(case, kept)
         scores = [brute_force_score(case, x, y, weights, each, trains) for each in ALPHAS]
-        np.testing.assert_allclose(model.cv_scores_, scores, rtol=1e-8)
+        np.testing.assert_allclose(model.cv_scores_, [max(scores)] if case.band_weights else scores, rtol=1e-8)
         alpha = ALPHAS[np.argmax(scores)]
     if case.uncertainty:
         options = weights, penalty_factor(case), case.standardize, case.fit_intercept

@@ -95,8 +95,8 @@ class _Opening:
         # For --lags: where the rows that are used lie among those of X, if some may be left out between them.
         self.positions: Array | None = None
         # With --band, X is the first of the model's named blocks, and `like` holds only what belongs to that.
-        names = getattr(self.like[0], "names", None) or ()
-        self.blocks: dict[str, Any] = dict(zip(names, self.like[0].parts, strict=True)) if names else {}
+        names, parts = (getattr(self.like[0], each, None) or () for each in ("names", "parts"))
+        self.blocks: dict[str, Any] = dict(zip(names, parts, strict=False))
         if flags.band and like[0]:
             self.like = unlagged(next(iter(self.blocks.values()), None)), like[1]
         self.tables: dict[str, OpenTable] = {}

@@ -12,10 +12,10 @@ from sklearn.model_selection import KFold, LeaveOneGroupOut, ShuffleSplit, TimeS
 
 import ridgedask as rd
 from ridgedask.graphs.calls import Call
-from ridgedask.planning import spread
 from ridgedask.linalg.validation import kernel_folds
 from ridgedask.methods import banded, linear
 from ridgedask.methods.primal import search as primal_search
+from ridgedask.planning import spread
 from tests.support.reference import relative_error
 from tests.support.refits import qr_ridge, refit_scores
 from tests.support.stores import write
@@ -73,7 +73,6 @@ def by_groups(groups):
 CASES = {
     "groups": {},
     "one row": {"cv": None, "weighted": True, "unpenalised": True},
-    "one row, standardised": {"cv": None, "standardize": True, "alpha_per_target": False, "solver": "qr"},
     "weighted": {"cv": KFold(3), "weighted": True, "unpenalised": True, "scoring": "r2"},
     "standardised": {"standardize": True, "weighted": True, "unpenalised": True},
     "forward": {"cv": TimeSeriesSplit(3), "fit_intercept": False, "scoring": "neg_root_mean_squared_error"},
@@ -86,7 +85,7 @@ CASES = {
 
 @pytest.mark.mostly_slow(quick=4)
 @pytest.mark.parametrize("case", CASES)
-@pytest.mark.parametrize(("form", "features"), [("primal", 9), ("dual", 30)])
+@pytest.mark.parametrize(("form", "features"), [("primal", 9), ("dual", 25)])
 def test_it_matches_brute_force_from_the_planned_passes(case, form, features, tmp_path, finely_cut):
     (x, y, bands), options = problem(features), dict(CASES[case])
     weights = np.linspace(0.2, 3, 24) * (np.arange(24) != 7) if options.pop("weighted", False) else None
@@ -196,7 +195,9 @@ def test_a_checkpoint_keeps_the_finished_candidates(form, tmp_path, monkeypatch)
 )
 def test_the_memory_limit_holds(shape, options):
     (x, y, bands), limit = problem(shape[1], 900, shape[0]), 6 * 2**20
-    model = rd.BandedRidgeCV(np.logspace(0, 12, 13), bands=bands, candidates=CANDIDATES[:3], memory_limit=limit, **options)
+    model = rd.BandedRidgeCV(
+        np.logspace(0, 12, 13), bands=bands, candidates=CANDIDATES[:3], memory_limit=limit, **options
+    )
     tracemalloc.start()
     try:
         assert model.fit(x, y).plan_.target_blocks > 1

@@ -75,7 +75,10 @@ def plan_banded_dual(planner: Planner, spec: BandedSpec) -> Schedule:
 
     def schedule(size: int) -> Schedule:
         plain = plan_dual(held.keeping(16 * n * size), spec, size)
-        needed = search_bytes(n, spec, min(size, FOLD_TARGETS), spec.is_orthogonal) + 8 * n * (TARGET_ARRAYS + spec.eigenbases) * size
+        needed = (
+            search_bytes(n, spec, min(size, FOLD_TARGETS), spec.is_orthogonal)
+            + 8 * n * (TARGET_ARRAYS + spec.eigenbases) * size
+        )
         peak = held.client_peak(
             needed + planner.y.decoding_bytes, f"Cross-validating {bands} kernels of {n:,} x {n:,}", FEWER
         )

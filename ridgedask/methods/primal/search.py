@@ -114,7 +114,7 @@ def _scoring_sweep(planner: Planner, name: str, spec: SearchSpec, size: int, set
 
 
 def _keeps_paths(spec: SearchSpec, blocks: int) -> bool:
-    """Whether each split's eigenbases stay from one block of targets to the next. Those of several candidates do not."""
+    """Whether each split's eigenbases stay from block to block. Those of several candidates are too many."""
     return blocks > 1 and spec.candidate_count == 1
 
 
