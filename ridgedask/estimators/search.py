@@ -152,7 +152,7 @@ def _worse_than_the_mean(r2: float, cv: Any) -> RidgeDaskWarning:
 def _shrunk_away(outcome: Outcome) -> Array:
     """A mask of the targets whose own best alpha is the largest, where their fit is already as good as a constant."""
     spec, selection = outcome.problem.spec, outcome.selection
-    assert isinstance(spec, SearchSpec) and selection and selection.explained is not None
+    assert isinstance(spec, SearchSpec) and selection
     scores = selection.tables[selection.best][np.argsort(selection.alphas)]
     if not spec.per_target:
         return np.zeros(1, bool)

@@ -277,7 +277,7 @@ class Scored:
     remedy: str
     is_suspect: bool = False
     holds_memory: bool = False
-    explained: Array | None = field(default=None, kw_only=True)
+    explained: Array = field(kw_only=True)
 
 
 class Method(Protocol):

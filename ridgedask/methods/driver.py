@@ -37,7 +37,7 @@ class Selection:
     error: float
     remedy: str
     is_suspect: bool
-    explained: Array | None
+    explained: Array
     spread: Callable[[Array], Array] = unchanged
 
 
