@@ -78,7 +78,7 @@ def relative_gradient(folder, solution):
 
 
 def _measure(label, folder):
-    rd.Ridge().fit(*rd.open_table(Path(folder) / "_first", target="rating"))  # Imports are not timed.
+    rd.Ridge().fit(*rd.open_table(Path(folder).with_name("first"), target="rating"))  # Imports are not timed.
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before, start = memory("VmRSS"), time.perf_counter()
     solution = CONTENDERS[label](Path(folder))
@@ -90,11 +90,13 @@ def run(name, options):
     if options.toy:
         files, rows, group, width = 2, rows // 200, group // 200, 16
     n, p, runs = files * rows, width + len(LEVELS), {label: [] for label in CONTENDERS}
-    with data.scratch(4 * n * width) as folder:
+    with data.scratch(4 * n * width) as scratch:
+        folder, first = scratch / "table", scratch / "first"
+        folder.mkdir()
+        first.mkdir()
         write(folder, files, rows, group, width)
+        write(first, 1, 50, 50, 2)
         size = sum(path.stat().st_size for path in folder.iterdir())
-        (folder / "_first").mkdir()
-        write(folder / "_first", 1, 50, 50, 2)
         os.sync()
         for label in [*CONTENDERS] * options.repeats:
             command = [sys.executable, "-m", "benchmarks.tables", "measure", label, str(folder)]
