@@ -93,7 +93,8 @@ def mice(options):
         and not subprocess.run(["Rscript", "-e", "library(rrBLUP)"], capture_output=True).returncode
     )
     table = pd.read_csv(MICE / "mice_pheno.csv")[: 150 if options.toy else None]
-    x, rows = np.asarray(rd.open_array(MICE / "mice.bed")[: len(table), : 500 if options.toy else None], float), []
+    x = np.asarray(rd.open_array(MICE / "mice.bed")[: len(table), : 500 if options.toy else None], float)
+    rows, gaps = [], []
     with data.scratch(x.nbytes) as folder:
         x.T.tofile(folder / "X.bin")
         pd.DataFrame({"y": table["Obesity.BMI"], "male": 1 * (table.GENDER == "M")}).to_csv(folder / "y.csv")
@@ -104,12 +105,13 @@ def mice(options):
             if has_r and not options.toy:
                 command = ["Rscript", folder / "solve.R", folder, str(with_std)]
                 seconds, alpha = map(float, subprocess.check_output(command).split())
-                theirs = [f"{seconds:.3g}", f"{seconds / ours.seconds:.3g}", f"{abs(ours.alpha / alpha - 1):.0e}"]
-                if not abs(ours.alpha / alpha - 1) < 1e-5:
-                    sys.exit(f"Our alpha is {ours.alpha}, but rrBLUP's is {alpha}.")
+                gaps.append(abs(ours.alpha / alpha - 1))
+                theirs = [f"{seconds:.3g}", f"{seconds / ours.seconds:.3g}", f"{gaps[-1]:.0e}"]
             rows.append([label, ours.timing, *theirs])
     header = ["", "ridgedask, seconds", "rrBLUP, seconds", "rrBLUP over ridgedask", "alphas differ by"]
     print_table(f"mice: {x.shape[0]:,} x {x.shape[1]:,}", header, rows)
+    if not all(each < 1e-5 for each in gaps):
+        sys.exit("Our alpha is not rrBLUP's.")
 
 
 def write_bed(folder, n, p):

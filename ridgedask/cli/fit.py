@@ -112,13 +112,8 @@ class Choice:
         if self.balance_classes:
             settings = settings | {"class_weight": "balanced"}
         if self.cv is None:
-            values = (
-                [1.0]
-                if self.alpha is None
-                else [self.alpha]
-                if self.alpha in CRITERIA
-                else numbers("--alpha", self.alpha)
-            )
+            alpha = "1" if self.alpha is None else self.alpha
+            values = [alpha] if alpha in CRITERIA else numbers("--alpha", alpha)
             settings = settings | ({"uncertainty": True} if self.uncertainty else {})
             return (rd.RidgeClassifier if self.classify else plain)(values if values[1:] else values[0], **settings)
         if self.cv != "loo" and not self.cv.isdecimal():

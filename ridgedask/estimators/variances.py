@@ -23,19 +23,21 @@ from ridgedask.methods.base import FitSpec
 from ridgedask.methods.variances.predictions import UncertainModel
 from ridgedask.methods.variances.results import STATISTICS, Statistics, Variances
 from ridgedask.model import Array
+from ridgedask.reporting.plan import Plan
 from ridgedask.reporting.sheet import listed
 from ridgedask.sources.base import Source
 from ridgedask.sources.dask.arrays import as_dask
 from ridgedask.sources.dataset import open_features
-from ridgedask.sources.labels.schema import Schema
+from ridgedask.sources.labels.schema import Schema, Schemas
 from ridgedask.sources.views.columns import with_columns
 from ridgedask.sources.views.rows import selected
 
 NEEDS_UNCERTAINTY = "it was not fitted with uncertainty=True"
 AT_ZERO = (
-    "zero: X fits y exactly, or so nearly that no residual variance can be told from it. The model is practically that "
-    "of alpha=0, and its heritability and deviations are not to be relied on. With more samples than features, "
-    'solver="qr" resolves smaller residuals.'
+    "zero: it leaves no residual variance. The model is practically that of alpha=0, and its heritability and "
+    'deviations are not to be relied on. With more samples than features, X fits y all but exactly, and solver="qr" '
+    "resolves smaller residuals. With fewer, X can fit any y, and GCV often prefers that where REML does not. Both are "
+    "also drawn there by repeated rows, and by data that was centred and then fitted without an intercept."
 )
 AT_INFINITY = (
     "infinity: the penalised features explain no more than noise would. The model has a huge alpha, so those "
@@ -78,6 +80,8 @@ class _Repeatable:
 class MixedModel(LinearEstimator):
     """The part of `Ridge` that reads it as y = F b + X w + e, with fixed effects F and random coefficients w."""
 
+    _saved = (*LinearEstimator._saved, "_fixed_columns_")
+
     uncertainty: bool
     _variances_: Variances | None
 
@@ -95,6 +99,15 @@ class MixedModel(LinearEstimator):
 
     def _with_alphas(self, spec: FitSpec, encoded: Encoded, splitter: Splitter) -> FitSpec:
         return replace(spec, alphas=self._alphas(encoded.data.y.shape[1], encoded.data.y.schema))
+
+    def _unpenalised(self) -> Array | None:
+        factors = penalty_factors(self.penalty_factor, self._schemas[0])
+        return None if factors is None else np.flatnonzero(factors == 0)
+
+    def _describe_input(self, features: int, schemas: Schemas, plan: Plan | None) -> None:
+        super()._describe_input(features, schemas, plan)
+        # The parameter may be changed after the fit, and must not change its predictions then.
+        self._fixed_columns_ = self._unpenalised()
 
     def _found(self, attribute: str, reason: str, has_it: Callable[[Variances], object]) -> Variances:
         found: Variances | None = getattr(self, "_variances_", None)
@@ -151,12 +164,14 @@ class MixedModel(LinearEstimator):
         return model._predicted_with_std(X) if flag("return_std", return_std) else predicted(model, X)
 
     def _penalised(self) -> Array:
-        """A mask of the columns."""
+        """A mask of the columns. A model of format version 1 has only its parameter to tell them by."""
         self._model()
-        factors = penalty_factors(self.penalty_factor, self._schemas[0])
-        if factors is not None and not factors.any():
+        kept = np.ones(self.n_features_in_, bool)
+        if (fixed := self._fixed_columns_ if "_fixed_columns_" in vars(self) else self._unpenalised()) is not None:
+            kept[fixed] = False
+        if not kept.any():
             raise InputError("Every penalty factor is 0, so fixed_effects=False would leave nothing to predict with.")
-        return np.ones(self.n_features_in_, bool) if factors is None else factors > 0
+        return kept
 
     def _without_fixed_effects(self) -> Self:
         """A stand-in, for predictions only, that has only the penalised columns and an intercept of 0."""
@@ -188,9 +203,8 @@ class MixedModel(LinearEstimator):
         if not found or not found.posteriors:
             raise InputError(f"This model cannot give deviations, since {NEEDS_UNCERTAINTY}. Fit it again with that.")
         self._check_features(x := open_features(X, self._schemas[0]))
-        return UncertainModel(
-            linear, found, getattr(self, "missing_", "raise"), getattr(self, "feature_means_", None)
-        ), x
+        missing, means = getattr(self, "missing_", "raise"), getattr(self, "feature_means_", None)
+        return UncertainModel(linear, found, missing, means), x
 
     @contextmanager
     def _streamed_with_std(self, X: Any) -> Iterator[Predictions]:

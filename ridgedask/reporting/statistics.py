@@ -55,4 +55,6 @@ def variance_tables(model: Any, found: Variances) -> list[str]:
         ]
         if count > MOST_TABLES:
             tables.append(f"`ridgedask coef` writes the coefficients of all {counted(count, 'target')}.")
+    if found.training:
+        tables.append("The deviations of predictions need the training X, so the saved model holds a copy of it.")
     return tables

@@ -95,6 +95,7 @@ def test_crossed_options_match_the_dense_model(number, tmp_path):
     model = rd.Ridge(**case, penalty_factor=factors).fit(x, y, None if weights.all() else weights)
     plain = rd.Ridge(**case | {"alpha": 3.0, "uncertainty": False}, penalty_factor=factors).fit(x, y, weights)
     assert model.report_.passes == plain.report_.passes + (model.uncertainty and model.form_ == "dual")
+    assert model.report_.rank == plain.report_.rank
     assert model.plan_.passes - plain.plan_.passes == model.report_.passes - plain.report_.passes
     if number % 4 == 0:
         model.save(tmp_path / "model")
@@ -106,7 +107,9 @@ def test_crossed_options_match_the_dense_model(number, tmp_path):
 
 
 @pytest.mark.parametrize("size", [1, 2, 9, 10, 11, 75])
-def test_the_band_gives_the_eigenvalues_and_the_rotated_targets(size, monkeypatch):
+@pytest.mark.parametrize("in_cache", [0, 100])
+def test_the_band_gives_the_eigenvalues_and_the_rotated_targets(size, in_cache, monkeypatch):
+    monkeypatch.setattr(eigen, "LARGEST_IN_CACHE", in_cache)
     monkeypatch.setattr(eigen, "STRIP", 20)
     random = np.random.default_rng(size)
     root, targets = random.standard_normal((size, size + 1)), random.standard_normal((size, 3))
@@ -188,9 +191,36 @@ def test_optima_at_zero_and_at_infinity_are_explained(form, criterion):
     assert model.statistics_.heritability[1] < 1e-7 and "infinity" in model.report_.warnings[0]
     np.testing.assert_allclose(model.predict(x)[:, 1:], np.tile([4, 7], (len(x), 1)))
     assert model.intercept_std_[1:] == pytest.approx([noise.std(ddof=1) / np.sqrt(len(x)), 0], rel=1e-5)
-    with pytest.warns(rd.GridEdgeWarning, match=f"by {criterion.upper()} is zero: X fits y exactly"):
+    with pytest.warns(rd.GridEdgeWarning, match=f"by {criterion.upper()} is zero: it leaves no residual variance"):
         model = rd.Ridge(criterion, form=form).fit(x, x.sum(axis=1))
     np.testing.assert_allclose(model.coef_, 1, rtol=1e-6)
+
+
+def test_a_repeated_row_draws_gcv_to_zero_with_more_features_than_samples():
+    x, y = (np.vstack([each, each[:1]]) for each in problem(WIDE, 1))
+    with pytest.warns(rd.GridEdgeWarning, match="by GCV is zero.*repeated rows"):
+        model = rd.Ridge("gcv").fit(x, y)
+    assert model.report_.rank == rd.Ridge().fit(x, y).report_.rank == 39
+    np.testing.assert_allclose(model.predict(x), y[:, 0], atol=1e-5)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_fixed_effects_that_leave_nothing_give_no_heritability_in_silence(form):
+    x, y = problem(TALL, 1)
+    model = rd.Ridge("reml", form=form, penalty_factor=np.arange(9) > 1)
+    with pytest.warns(rd.RidgeDaskWarning, match="may be off by|is zero"):
+        model.fit(x, 0.3 * x[:, 0] + x[:, 1])
+    with pytest.warns(rd.GridEdgeWarning, match="is infinity"):
+        model.fit(1e6 * np.tile(x[:, :2], 5)[:, :9], y)
+    assert model.statistics_.heritability < 1e-7
+
+
+def test_the_fixed_columns_are_those_of_the_fit(tmp_path):
+    (x, y), factors = problem(TALL), np.arange(9) > 1
+    model = rd.Ridge(penalty_factor=factors).fit(x, y).set_params(penalty_factor=None)
+    model.save(tmp_path / "model")
+    for each in (model, rd.load(tmp_path / "model")):
+        np.testing.assert_allclose(each.predict(x, fixed_effects=False), x @ (model.coef_ * factors).T)
 
 
 def test_a_nearly_perfect_fit_says_that_a_summary_of_squares_has_lost_its_digits():

@@ -123,11 +123,14 @@ def _best_in_group(spectrum: Spectrum, criterion: str) -> tuple[Array, Array]:
 
 
 @np.errstate(divide="ignore", invalid="ignore")
-def best_alphas(spectrum: Spectrum, criterion: str) -> tuple[Array, Array]:
-    """Each target's alpha (t,), and its edge (t,): -1 if the optimum is at zero, 1 if at infinity, and otherwise 0."""
+def best_alphas(spectrum: Spectrum, criterion: str, signal: float) -> tuple[Array, Array]:
+    """Each target's alpha (t,), and its edge (t,): -1 if the optimum is at zero, 1 if at infinity, and otherwise 0.
+
+    Where the penalised features add nothing to the fixed effects, only their `signal` says what a huge alpha is.
+    """
     count = len(spectrum.total)
     if not len(spectrum.values):
-        return np.full(count, BEYOND), np.ones(count)
+        return np.full(count, BEYOND * (signal or 1.0)), np.ones(count)
     groups = blas.spans(count, max(GROUP_VALUES // (len(spectrum.values) + 64), 1))
     alphas, edges = np.hstack([_best_in_group(spectrum.for_targets(each), criterion) for each in groups])
     return alphas, edges

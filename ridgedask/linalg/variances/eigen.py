@@ -13,6 +13,8 @@ from ridgedask.model import Array
 
 # A symmetric update takes this many columns at a time. Threaded BLAS crashes on a whole large one.
 STRIP = 512
+# LAPACK's own reduction reads the matrix once for each column, so it is the faster only while that stays in the cache.
+LARGEST_IN_CACHE = 2500
 
 
 def _times(left: Array, right: Array) -> Array:
@@ -65,15 +67,14 @@ def eigenvalues_and_vectors(lower: Array, vectors: Array) -> Array:
     return values
 
 
-def eigenvalues_rotating(lower: Array, targets: Array, shift: float) -> Array:
-    """The eigenvalues (m,) of a lower triangle (m, m). Overwrites targets (m, t) with their coordinates along the
-    eigenvectors, which are never formed. Adding `shift` to the diagonal must make the matrix positive definite.
-
-    Matrix products take it to a band, in 4 m³ / 3 flops. The SVD of the band's Cholesky factor then takes O(m² (t +
-    width)), because LAPACK can apply that SVD's rotations to the targets alone.
-    """
-    if not (size := len(lower)):
-        return np.empty(0)
+def _to_band(lower: Array, targets: Array) -> int:
+    """Reduce a lower triangle (m, m) to a band, and rotate targets (m, t) alike. Gives the band's width."""
+    size = len(lower)
+    if 1 < size <= LARGEST_IN_CACHE:
+        (diagonal, beside, scales), work = np.empty((3, size)), np.empty(64 * max(targets.shape))
+        blas.call_lapack("dsytrd", b"L", size, lower, diagonal, beside, scales, work, len(work))
+        blas.call_lapack("dormtr", b"L", b"L", b"T", *targets.shape, lower, scales, targets, work, len(work))
+        return 1
     # A wider band makes the products faster and the rotations slower.
     width = min(8 * math.ceil(math.sqrt(size) / 20), size - 1)
     for first in range(0, size - width - 1, max(width, 1)):
@@ -82,6 +83,19 @@ def eigenvalues_rotating(lower: Array, targets: Array, shift: float) -> Array:
         lower[rest, panel][: len(reflectors.upper)] = reflectors.upper
         reflectors.rotate(targets[rest])
         reflectors.rotate_symmetric(lower[rest, rest])
+    return width
+
+
+def eigenvalues_rotating(lower: Array, targets: Array, shift: float) -> Array:
+    """The eigenvalues (m,) of a lower triangle (m, m). Overwrites targets (m, t) with their coordinates along the
+    eigenvectors, which are never formed. Adding `shift` to the diagonal must make the matrix positive definite.
+
+    Taking it to a band costs 4 m³ / 3 flops. The SVD of the band's Cholesky factor then takes O(m² (t + width)),
+    because LAPACK can apply that SVD's rotations to the targets alone.
+    """
+    if not (size := len(lower)):
+        return np.empty(0)
+    width = _to_band(lower, targets)
     band, unused = np.zeros((width + 1, size), order="F"), np.empty((1, 1))
     for offset in range(width + 1):
         band[offset, : size - offset] = lower.diagonal(-offset)

@@ -83,9 +83,18 @@ def fit_blocks(job: Job, ladder: Ladder[DualStage], targets: Callable[[int], Arr
 
 
 def solve_dual(
-    job: Job, ladder: Ladder[DualStage], y: Array, alphas: Array, coef: Coefficients, targets: slice
+    job: Job,
+    ladder: Ladder[DualStage],
+    y: Array,
+    alphas: Array,
+    coef: Coefficients,
+    targets: slice,
+    rank: int | None = None,
 ) -> Diagnostics:
-    """Fill these targets of `coef` from their y (n, t), from the first stage that is accurate enough."""
+    """Fill these targets of `coef` from their y (n, t), from the first stage that is accurate enough.
+
+    A caller that knows X's `rank` at the present stage spares a factorisation.
+    """
     view, y_mean = ladder.state.view, np.zeros(len(alphas))
     spreads = spreads_of(y[view.used])
     if job.objective.fit_intercept and not view.is_shared:
@@ -104,8 +113,9 @@ def solve_dual(
     diagnostics, block_coef = ladder.climb(attempt, lambda found: found[0].error <= TOLERANCE)
     coef.finish(ladder.state.system.block.columns, block_coef, units)
     coef.intercept[targets] = coef.intercept[targets] * units + y_mean
-    # Where the targets have different rows, this is the rank of the first one's.
-    rank = next(ladder.state.by_rows(y))[1].system.rank(alphas.max())
+    if rank is None or ladder.state.view is not view:
+        # Where the targets have different rows, this is the rank of the first one's.
+        rank = next(ladder.state.by_rows(y))[1].system.rank(alphas.max())
     return replace(diagnostics, rank=rank, spreads=spreads)
 
 

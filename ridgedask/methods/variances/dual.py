@@ -55,8 +55,8 @@ class DualWithVariances:
         kept = dual_posterior_bytes(spec, (n, p, t), spec.parts)
         plain = Dual().plan(planner.keeping(kept), spec)
         passes = plain.passes | {"deviations": Step(plan_deviations(plain.planner, spec, spec.parts))}
-        reading = "Until the model is saved, the deviations of its predictions read this X again."
-        return replace(plain, passes=passes, notes=[*plain.notes, f"{kept_note(kept)} {reading}"])
+        copying = f"The deviations of predictions read this X again, so saving the model copies its {n * p:,} values."
+        return replace(plain, passes=passes, notes=[*plain.notes, f"{kept_note(kept)} {copying}"])
 
     def fit(self, job: Job, alphas: Array) -> Fit:
         weights, targets, coef = job.load_weights(), target_loader(job), coefficients_for(job)
@@ -65,7 +65,7 @@ class DualWithVariances:
         for index, block in enumerate(job.blocks):
             found = estimation.of(targets(index), alphas[block])
             parts.append((found, np.arange(block.start, block.stop)))
-            diagnostics.append(solve_dual(job, ladder, targets(index), found["alpha"], coef, block))
+            diagnostics.append(solve_dual(job, ladder, targets(index), found["alpha"], coef, block, estimation.rank))
         return Fit(coef.model(), reduce(add, diagnostics), variances=Variances.joined(parts, len(alphas)))
 
 
@@ -79,11 +79,15 @@ class _Decomposed:
 
 
 class _Estimation:
-    """Finds the variances of one block of targets after another. Those with the same rows share their eigenvectors."""
+    """Finds the variances of one block of targets after another. Those with the same rows share their eigenvectors.
+
+    `rank` is X's on the rows of the latest block's first set of targets.
+    """
 
     def __init__(self, job: Job, ladder: Ladder[DualStage]) -> None:
         self._job, self._ladder = job, ladder
         self._kept: dict[bytes, _Decomposed] = {}
+        self.rank: int | None = None
 
     def of(self, y: Array, alphas: Array) -> Variances:
         """For y (n, t), from the first stage that is accurate enough. A later block keeps the first one's stage."""
@@ -107,7 +111,7 @@ class _Estimation:
         return True
 
     def _attempt(self, y: Array, alphas: Array, earlier: dict[bytes, _Decomposed]) -> Variances:
-        self._kept, parts = dict(earlier), []
+        self._kept, self.rank, parts = dict(earlier), None, []
         for targets, stage in self._ladder.state.by_rows(y):
             parts.append((self._on_rows(stage, y[np.ix_(stage.view.used, targets)], alphas[targets]), targets))
             del stage
@@ -124,11 +128,15 @@ class _Estimation:
         if contrasts.left is not None and (spec.uncertainty or spec.row_sets == 1):
             self._kept[key] = decomposed
         # The eigenvectors of zero mix with the next ones, and so take up a little of a y that X fits exactly.
-        mixing = noise_level(*y.shape) + contrasts.error(np.zeros(1))
-        noise, sizes = min(mixing[0], 1e-7) ** 2 * blas.column_squares(y), (len(y), contrasts.fixed)
-        spectrum = Spectrum.of(contrasts.values, rotated, np.zeros(len(alphas)), noise, *sizes)
+        mixing = min(noise_level(*y.shape) + contrasts.error(np.zeros(1))[0], 1e-7)
+        squares, outside = blas.column_squares(y), np.zeros(len(alphas))
+        spectrum = Spectrum.of(contrasts.values, rotated, outside, mixing**2 * squares, len(y), contrasts.fixed)
         found = Variances.of(spectrum, spec.criterion, alphas, decomposed.signal)
         found["error"][:] = np.inf if decomposed.is_swamped else contrasts.error(found["alpha"])
+        # Where the fixed effects explain nearly all of y, the contrasts are a small difference.
+        found["error"][:] += ROUNDING * np.sqrt(squares / np.where(spectrum.total > 0, spectrum.total, np.inf))
+        if self.rank is None:
+            self.rank = len(spectrum.values) + contrasts.fixed - spec.objective.fit_intercept
         if not spec.uncertainty:
             return found
         assert contrasts.left is not None

@@ -16,7 +16,7 @@ from ridgedask.graphs.runner import Runner
 from ridgedask.linalg import blas
 from ridgedask.linalg.predictions import unchanged
 from ridgedask.linalg.variances.posterior import Posterior
-from ridgedask.methods.variances.results import Variances
+from ridgedask.methods.variances.results import READING_FLOPS, Variances
 from ridgedask.model import Array, LinearModel
 from ridgedask.planning.layout import COLUMNS, ROWS, USABLE, Resources, between, cuts
 from ridgedask.planning.sweep import Workload, plan_sweep
@@ -121,8 +121,17 @@ class UncertainModel:
         held = 2 * self.linear.coef.nbytes + sum(each.size for each in self.found.posteriors)
         gains = 48 * max(len(each.values) * len(each.targets) for each in self.found.posteriors)
         if training is None:
-            work = Workload(name, ROWS, 2 * (p + t) * width, 32 * (p + width) + 64 * t, 0, 16 * t)
-            x, work = self._filled(x), replace(work, shared_bytes=held, scratch_bytes=gains + 8 * p * t)
+            work = Workload(
+                name,
+                ROWS,
+                line_flops=2 * (p + t) * width,
+                slab_line_bytes=32 * (p + width) + 64 * t,
+                result_line_bytes=16 * t,
+                shared_bytes=held,
+                merge_flops=READING_FLOPS * p * width,
+                scratch_bytes=gains + 8 * p * t,
+            )
+            x = self._filled(x)
             yield x.whole[ROWS], Pass(plan_sweep(x.layout, resources, work), x, partial(_ByRows, predictor))
             return
         n, layout = training.shape[COLUMNS], training.layout

@@ -17,6 +17,9 @@ from ridgedask.units import counted, format_bytes
 VARIANCE_TOLERANCE = 1e-6
 # What each target's figures take, with the copies that are made while they are joined.
 FIGURE_BYTES = 256
+# A task reads all the eigenvectors however few its lines are, and each value takes as long as this many flops.
+# Counted as its overhead, that makes its run long enough for BLAS to reach its speed.
+READING_FLOPS = 32
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,7 @@ class Variances:
                     f"{counted(spectrum.rows, 'sample')} for {counted(spectrum.fixed, 'fixed effect')}. Use fewer "
                     "covariates, or give alpha a number."
                 )
-            alphas, edges = best_alphas(spectrum, criterion)
+            alphas, edges = best_alphas(spectrum, criterion, signal)
         found = statistics(spectrum, alphas, signal) | {"alpha": alphas, "edge": edges, "error": np.zeros(len(alphas))}
         return cls(criterion, np.array([found[name] for name in FIGURES]))
 
