@@ -14,8 +14,6 @@ RUNS = [
     "banded --only tall wide --no-peers",
     "aligning",
     "reml",
-    "traits --only wide",
-    "plink --only gaps",
     "sparse",
     "iterative --only text",
     "resuming",
