@@ -129,14 +129,16 @@ class Opener:
                 raise InputError(f"--band needs a name of its own for each band, and {name!r} is empty or taken.")
         return {name: locations[0] for name, locations in found.items()}
 
-    def array(self, location: str | list[str], **options: Any) -> Any:
-        return rd.open_array(location, storage_options=self.options, missing_chunks=self.missing_chunks, **options)
+    def array(self, location: str, **options: Any) -> Any:
+        """Commas may join several .bed files. In any other name, a comma is part of the name."""
+        beds = re.split(r"(?<=\.bed),", location)
+        source = beds if beds[1:] else location
+        return rd.open_array(source, storage_options=self.options, missing_chunks=self.missing_chunks, **options)
 
     def features_array(self, location: str) -> Any:
         markers = self.missing_value and numbers("--missing-value", self.missing_value)
         axes = {"sample_dim": _axis(self.sample_dim), "sum_axis": _axis(self.sum_axis)}
-        beds = re.split(r"(?<=\.bed),", location)
-        return self.array(beds if beds[1:] else location, transpose=self.transpose, missing_value=markers, **axes)
+        return self.array(location, transpose=self.transpose, missing_value=markers, **axes)
 
     def numbers_or_array(self, flag: str, text: str) -> Any:
         try:

@@ -250,6 +250,10 @@ def test_from_chromosomes_and_a_fam_to_effects_and_predictions_by_the_command():
     expected = np.linalg.solve(design.T @ design + np.diag([0, 0, *[1] * 30]), design.T @ y[1:])
     np.testing.assert_allclose(effects.PHENO, expected[1:], rtol=1e-8)
 
+    banded = "--band", "rest=chr2.bed,chr10.bed", "--id", "IID", "--missing", "drop", "--candidates", "1"
+    assert attempt("fit", "chr1.bed", "a.fam", *banded, "-o", "bands.zarr", "-q").status == 0
+    assert rd.load("bands.zarr").coef_frame().index.tolist() == [row[1] for row in bim_rows(30)]
+
     run("fit", "chr*.bed", "a.fam", *beside[2:], "-o", "model.zarr", "-q")
     run("predict", "model.zarr", write_plink("all", counts)[:-4], "--id", "IID", "-o", "out.csv")
     found, (coef, intercept) = pd.read_csv("out.csv"), svd_ridge(counts[1:], y[1:], 1.0)
