@@ -214,7 +214,8 @@ class DualSolution(DualProgress):
         # Rounding in Zᵀa, in y - B v and in Bᵀa: the errors of a QR solve, which refinement leaves.
         border_norms = blas.column_norms(system.border, np.sqrt(system.weights))
         terms = self._y_norms[targets] + blas.column_norms(block_coef, border_norms)
-        floor = system.unit * blas.column_norms(dual, row_norms)
+        coef_rounding = blas.column_norms(dual, row_norms)
+        floor = system.unit * coef_rounding
         floor += response(1.0 / np.sqrt(rows * system.weights)) * terms
         if system.block.columns.size:
             floor += response(np.zeros(rows), blas.column_norms(system.border)) * blas.column_norms(dual)
@@ -228,7 +229,19 @@ class DualSolution(DualProgress):
         least = 1e-8 * self._y_norms[targets] * np.sqrt(system.weights @ row_norms**2) / (system.weights @ scales**2)
         size = np.maximum(system.size(dual, block_coef), system.unit * least)
         size = np.where(size > 0, size, np.inf)
-        self.error[targets], self.floor[targets] = ROUNDING * error / size, ROUNDING * floor / size
+        floor = np.maximum(floor / size, self._largest_row_error(row_norms, coef_rounding, targets, system.weights))
+        self.error[targets], self.floor[targets] = ROUNDING * error / size, ROUNDING * floor
+
+    def _largest_row_error(self, row_norms: Array, coef_rounding: Array, targets: Array, weights: Array) -> Array:
+        """The relative error (t,) of the largest row's prediction, in units of ROUNDING.
+
+        A row with one huge cell multiplies the rounding of a tiny coefficient, which the norm of w does not show.
+        Centring spreads such a cell over all rows, so only a fit with no intercept has a row that stands out this far.
+        """
+        largest, y_sizes = row_norms.max(), self._y_norms[targets] / np.sqrt(weights.sum())
+        excess = largest / np.median(row_norms[row_norms > 0]) if largest > 0 else 0.0
+        error: Array = np.minimum(excess, largest * (coef_rounding / np.where(y_sizes > 0, y_sizes, np.inf)))
+        return error
 
 
 class SharedSolution(DualProgress):

@@ -74,6 +74,15 @@ def test_one_huge_cell_does_no_harm_to_a_plain_fit(shape):
     assert_allclose(rd.Ridge().fit(x, y).coef_, exact_ridge(x, y, 1.0)[0], rtol=1e-8)
 
 
+@pytest.mark.parametrize("size", [1e12, 1e26])
+def test_the_row_of_a_huge_cell_is_predicted_without_an_intercept(size):
+    """That cell's coefficient is tiny, so w can be right in norm while the row's prediction is far off."""
+    x, y = problem((24, 50), (17, 2), size)
+    coef = exact_ridge(x, y, 1.0, fit_intercept=False)[0]
+    assert_allclose(rd.Ridge(fit_intercept=False).fit(x, y).predict(x), x @ coef, rtol=1e-8)
+    assert 'solver="auto"' in messages_of(rd.Ridge(fit_intercept=False, solver="cholesky").fit, x, y)
+
+
 def test_coefficients_that_underflow_are_reported():
     x, y = problem((60, 5))
     with pytest.raises(rd.InputError, match="products of X and y underflow"):
