@@ -12,7 +12,7 @@ from ridgedask.cli.inputs import FIRST_BAND, Opener, flag_for, lag_list, pairs_o
 from ridgedask.errors import InputError, warn
 from ridgedask.model import Array
 from ridgedask.sources.base import Source
-from ridgedask.sources.combining import aligned_array, alignments_of, opened_to_align, required_ids, run_edges
+from ridgedask.sources.combining import aligned_array, alignments_of, groups_of, opened_to_align, required_ids
 from ridgedask.sources.dataset import open_aligned, open_features
 from ridgedask.sources.factors import in_order_of
 from ridgedask.sources.labels.features import table_columns, unlagged
@@ -200,18 +200,18 @@ class _Opening:
             self.positions = np.flatnonzero(kept)
         return kept
 
-    def _runs(self, x: Any, groups: Any) -> Array:
-        """The number of each row's run. Rows that were left out end one, or a lag would reach the wrong row."""
-        edges = run_edges(open_source(x, "X"), groups)
-        if self.positions is not None and len(
-            holes := np.setdiff1d(np.flatnonzero(np.diff(self.positions) > 1) + 1, edges)
-        ):
+    def _lag_groups(self, x: Any, groups: Any) -> Array:
+        """Each row's group. Where rows were left out a new one begins, or a lag would reach the wrong row."""
+        labels = groups_of(open_source(x, "X"), groups).of(slice(0, x.shape[0]))
+        if self.positions is None:
+            return labels
+        is_after_hole = np.diff(self.positions) > 1
+        if holes := int(np.count_nonzero(is_after_hole & (np.diff(labels) == 0))):
             warn(
-                f"--where or --id left out rows of X in {counted(len(holes), 'place')} within a run, and no lag "
+                f"--where or --id left out rows of X in {counted(holes, 'place')} within a run, and no lag "
                 "reaches across those. To keep their history, call ridgedask.lagged before ridgedask.align."
             )
-            edges = np.union1d(edges, holes)
-        return np.repeat(np.arange(len(edges) - 1), np.diff(edges))
+        return labels + len(labels) * np.append(0, np.cumsum(is_after_hole))
 
     def _copied(self) -> dict[str, Any]:
         flags, copied = self.flags, {}
@@ -330,7 +330,7 @@ class _Opening:
         return joined, None if penalised is None else np.append(penalised, np.ones(joined.shape[1] - len(penalised)))
 
     def _lagged(self, x: Any, groups: Any) -> Any:
-        return rd.lagged(x, lag_list(self.flags.lags), groups=self._runs(x, groups)) if self.flags.lags else x
+        return rd.lagged(x, lag_list(self.flags.lags), groups=self._lag_groups(x, groups)) if self.flags.lags else x
 
     def _features(
         self, holder: "OpenTable | None", covariates: list[str], categorical: list[str], groups: Any

@@ -42,24 +42,30 @@ class Pass:
         pace = sweep.slab, sweep.concurrency, sweep.blas_threads, sweep.nonzeros
         return Run(sweep.axis, inside(sweep.panels, lines), breadth, *pace)
 
+    def _beside(self, graph: Graph, lines: slice) -> Any:
+        companions = [
+            each
+            and Task(None, Companion, each.window(lines, columns, graph), columns, check, each.layout.decoding_bytes)
+            for each, columns, check in self.companions
+        ]
+        return List(*companions) if companions else ()
+
     def add_task(self, graph: Graph, lines: slice, start: Any) -> TaskRef:
         """Add the task for a run of `lines`. `start` is `self.start`, or a reference to a shared copy of it."""
         run, held = self.run(lines), self.held.get((lines.start, lines.stop))
         sweep, (rows, columns) = self.sweep, run.window(lines)
         if sweep.lagging:
             offsets = sweep.lagging.offsets(lines.start)
-            readers = List(*(self.x.window(rows, shifted(lines, offset), graph) for offset in offsets))
-            task, size = sum_of_lags if sweep.sums_lags else each_lag, self.x.size_of(rows, columns) * len(offsets)
-            return graph.add("accumulate", task, start, run, readers, offsets, size=size)
-        companions = [
-            each
-            and Task(None, Companion, each.window(lines, columns, graph), columns, check, each.layout.decoding_bytes)
-            for each, columns, check in self.companions
-        ]
+            spans, size = [shifted(lines, offset) for offset in offsets], self.x.size_of(rows, columns) * len(offsets)
+            given = start, run, List(*(self.x.window(rows, span, graph) for span in spans)), offsets
+            if not sweep.sums_lags:
+                return graph.add("accumulate", each_lag, *given, size=size)
+            beside = List(*(self._beside(graph, span) for span in spans))
+            return graph.add("accumulate", sum_of_lags, *given, beside, size=size)
+        companions = self._beside(graph, lines)
         # Dask places the tasks of one name alike, and only those whose run is held should follow their data.
         name, x = ("accumulate", self.x.window(rows, columns, graph)) if held is None else ("reuse", held)
-        arguments = start, run, x, List(*companions) if companions else ()
-        return graph.add(name, accumulate, *arguments, size=self.x.size_of(rows, columns))
+        return graph.add(name, accumulate, start, run, x, companions, size=self.x.size_of(rows, columns))
 
 
 def as_it_is(block: Array, row: int) -> Array:

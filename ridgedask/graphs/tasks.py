@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -116,37 +116,45 @@ def _in_turn(run: Run) -> Iterator[ReadLog]:
         yield log
 
 
-def sum_of_lags(start: Start, run: Run, readers: Sequence[Reader], offsets: Sequence[int]) -> Logged:
-    """One result for a run of stored columns, whose lags lie at these `offsets` in X."""
+def sum_of_lags(
+    start: Start, run: Run, readers: Sequence[Reader], offsets: Sequence[int], companions: Sequence[Sequence[Companion]]
+) -> Logged:
+    """One result for a run of stored columns. Each lag has a reader, an offset in X, and its own companions."""
     with _in_turn(run) as log:
         accumulator = start(shifted(run.lines, offsets[0]))
+        moved = [replace(run, panels=run.panels + offset) for offset in offsets]
+        blocks = [_read_beside(*each) for each in zip(moved, companions, strict=True)]
         for lines in between(run.panels):
             with sharing_reads():
-                for x, offset in zip(readers, offsets, strict=True):
-                    _add_panel(accumulator, run, x, shifted(lines, offset), [])
+                for own, x, offset, beside in zip(moved, readers, offsets, blocks, strict=True):
+                    _add_panel(accumulator, own, x, shifted(lines, offset), beside)
         return Logged(accumulator.result(), log)
 
 
 def each_lag(start: Start, run: Run, readers: Sequence[Reader], offsets: Sequence[int]) -> Logged:
-    """A result for each lag of one panel. Each accumulator has `take_over`, so that the sums are held only once."""
+    """A result for each lag of one panel. An accumulator whose sums are large has `take_over`, to hold them once."""
     results, earlier = [], None
     with _in_turn(run) as log, sharing_reads():
         for x, offset in zip(readers, offsets, strict=True):
             accumulator = start(lines := shifted(run.lines, offset))
-            if earlier:
+            if hasattr(earlier, "take_over"):
                 accumulator.take_over(earlier)
             _add_panel(earlier := accumulator, run, x, lines, [])
             results.append(accumulator.result())
         return Logged(results, log)
 
 
+def _read_beside(run: Run, companions: Sequence[Companion | None]) -> list[Any]:
+    return [each and each.check(each.reader.read(run.lines, each.columns), run.lines.start) for each in companions]
+
+
 def accumulate(start: Start, run: Run, x: Reader, companions: Sequence[Companion | None]) -> Logged:
     with _in_turn(run) as log:
-        accumulator, whole, spares = start(run.lines), run.lines, getattr(_thread, "spares", [])
+        accumulator, spares = start(run.lines), getattr(_thread, "spares", [])
         # The plan has room to decode X or a companion, but not both.
         if any(each and each.decoding_bytes >= LARGE_BYTES for each in companions):
             spares.clear()
-        blocks = [each and each.check(each.reader.read(whole, each.columns), whole.start) for each in companions]
+        blocks = _read_beside(run, companions)
         with reusing(spares):
             for lines in between(run.panels):
                 _add_panel(accumulator, run, x, lines, blocks)

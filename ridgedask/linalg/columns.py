@@ -366,22 +366,27 @@ class CoefficientAccumulator:
             self._add(scaled)
 
     def _add(self, scaled: ScaledColumns) -> None:
-        run, first, used = self._run, int(scaled.columns[0]) - self._first, self._view.used
+        run, first = self._run, int(scaled.columns[0]) - self._first
         is_in_place = scaled.offsets is None and scaled.columns[-1] - scaled.columns[0] < len(scaled.columns)
         if is_in_place:
             coef = np.matmul(scaled.z.T, self._dual, out=run.coef[first : first + len(scaled.columns)])
         else:
             coef = scaled.z.T @ self._dual
         if scaled.offsets is not None:
-            coef -= np.outer(scaled.offsets, used @ self._dual)
+            coef -= np.outer(scaled.offsets, self._view.used @ self._dual)
+        self._finish(scaled, coef)
+        if not is_in_place:
+            run.coef[scaled.columns - self._first] = coef
+
+    def _finish(self, scaled: ScaledColumns, coef: Array) -> None:
+        """Bring Zᵀa (c, t) to the user's units, in place, and add its part of the sums."""
+        run, used = self._run, self._view.used
         self._view.weigh(coef, scaled.columns)
         if run.fitted is not None:
             run.fitted += scaled.z @ coef
             if scaled.offsets is not None:
                 run.fitted[used] -= scaled.offsets @ coef
         coef *= scaled.scales[:, None]
-        if not is_in_place:
-            run.coef[scaled.columns - self._first] = coef
         run.mean_term += scaled.mean.value @ coef
         self._is_constant[scaled.constant - self._first] = True
         self._is_finite &= bool(np.isfinite(scaled.squares).all())

@@ -4,6 +4,7 @@ Such a summary is of [X with its gaps filled | a mask for each column with gaps]
 and the summaries of separate rows still add up to that of one fit.
 """
 
+from bisect import bisect
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -86,15 +87,18 @@ class Tally:
     def __init__(self, rows_differ: bool) -> None:
         self._rows_differ = rows_differ
         self._by_column, self._observed, self._by_row = list[Array](), list[Observed](), list[Array]()
+        self._starts: list[int] = []
 
-    def take(self, part: Census) -> None:
+    def take(self, part: Census, start: int = 0) -> None:
+        """Blocks side by side may come in any order, with the column at which they `start`."""
         if self._rows_differ:
             self._by_column = [sum(self._by_column, part.by_column)]
             self._observed = [sum(self._observed, part.observed)]
             self._by_row.append(part.by_row)
         else:
-            self._by_column.append(part.by_column)
-            self._observed.append(part.observed)
+            self._starts.insert(place := bisect(self._starts, start), start)
+            self._by_column.insert(place, part.by_column)
+            self._observed.insert(place, part.observed)
             self._by_row = [sum(self._by_row, part.by_row)]
 
     def is_finite(self) -> bool:

@@ -106,7 +106,7 @@ def _first_that_fits(spec: FitSpec, planner: Planner) -> Schedule:
     if form == "dual" and is_large:
         # Coefficients that are held do not depend on an array that its owner may change.
         options += [(True, held, form, reason)] * (planner.x.access == "memory")
-        held = replace(planner.keeping(8 * (n + 4) * t), is_lazy=True)
+        held = replace(planner.keeping((12 * n + 32) * t), is_lazy=True)
         options.append((False, held, form, reason))
     if not planner.x.mapped_width:
         options.append((True, held, form, reason))

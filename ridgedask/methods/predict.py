@@ -45,9 +45,10 @@ class LinearCost:
 
     def by_columns(self, x: Layout, targets: int) -> Workload | None:
         n, p = x.shape
-        work = Workload("predictions", COLUMNS, 2 * n * targets, 8 * n, 16 * n * targets)
+        work = Workload("predictions", COLUMNS, 2 * n * targets, 8 * n, 16 * n * targets, in_any_order=True)
         if self.lazy:
-            return replace(work, input_line_bytes=32 * targets, scratch_bytes=3 * self.lazy.chunk_bytes)
+            chunks = 3 * self.lazy.chunk_bytes
+            return replace(work, input_line_bytes=32 * targets, scratch_bytes=chunks, lag_bytes=chunks)
         return None if x.access == "memory" else replace(work, shared_bytes=8 * p * targets)
 
 
@@ -91,16 +92,19 @@ class DualCost:
 
     def by_rows(self, p: int, targets: int) -> Workload:
         form, n, bands = self.form, self.form.shape[ROWS], len(self.form.weights.band_weights)
+        is_refined = form.weights.residue is not None
+        columns = form.step if is_refined else min(form.step, len(form.weights.columns))
         return Workload(
             "predictions",
             ROWS,
-            line_flops=2 * n * (p + bands * targets),
+            line_flops=2 * p * targets if is_refined else 2 * n * (p + bands * targets),
             slab_line_bytes=8 * (p + (bands + 1) * n + 3 * (targets + form.step)),
-            shared_bytes=8 * n * targets + form.x_bytes * (self.is_cluster and form.checksums is not None),
+            shared_bytes=(12 if is_refined else 8) * n * targets
+            + form.x_bytes * (self.is_cluster and form.checksums is not None),
             # Each task checks and scales all of X, however few its rows.
-            merge_flops=100 * n * p,
+            merge_flops=(100 + 6 * targets * is_refined) * n * p,
             slab_factor=4,
-            scratch_bytes=VALUE_BYTES * n * form.step + 32 * min(form.step, len(form.weights.columns)) * targets,
+            scratch_bytes=VALUE_BYTES * n * form.step + 32 * columns * targets,
         )
 
     def sparse(self, breadth: int, targets: int) -> None:
@@ -120,7 +124,8 @@ def _along_the_better_axis(
 ) -> Sweep:
     """By columns where that is much faster, as for a wide store whose chunks hold whole columns.
 
-    For a dual form the axis is also the order of its products, so the one with fewer flops is taken.
+    For a dual form the axis is also the order of its products, so the one with fewer flops is taken. A refined one
+    would compute its coefficients again for each slab of rows.
     """
     work, sparse, by_columns = model.by_columns(x, t), model.sparse(x.shape[ROWS], t), None
     if work and isinstance(model, LinearCost) and model.lazy:
@@ -135,7 +140,7 @@ def _along_the_better_axis(
         return by_columns
     if work and by_columns and isinstance(model, DualCost):
         n, p = x.shape
-        is_cheaper = p * work.line_flops < n * model.by_rows(p, t).line_flops
+        is_cheaper = model.form.weights.residue is not None or p * work.line_flops < n * model.by_rows(p, t).line_flops
         return by_columns if is_cheaper or 2 * by_columns.bytes_read < sweep.bytes_read else sweep
     return by_columns if by_columns and by_columns.seconds < 0.7 * sweep.seconds else sweep
 

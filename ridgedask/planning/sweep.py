@@ -53,7 +53,8 @@ class Workload:
     slab_factor: int = 1
     scratch_bytes: float = 0.0  # whatever else a task holds
     in_any_order: bool = False  # whether a pass by columns may take its slabs out of order: see `Sweep.lagging`
-    lag_line_bytes: float = 0.0  # what each further lag then adds to `result_line_bytes`
+    lag_bytes: float = 0.0  # what each further lag then adds to a task
+    lag_line_bytes: float = 0.0  # and to `result_line_bytes`
 
 
 @dataclass(frozen=True)
@@ -277,11 +278,15 @@ def _lagged_reads(layout: Layout, lagging: Lagging, cuts: Array, panel: int) -> 
 
 def _plan_all_lags_at_once(layout: Layout, lagging: Lagging, resources: Resources, work: Workload) -> Sweep:
     """A pass along the stored columns. Its tasks hold each panel of those whole, with any rows that are dropped."""
-    stored, sums_lags = lagging.stored(layout), not work.result_line_bytes
+    stored, sums_lags, further = lagging.stored(layout), not work.result_line_bytes, max(lagging.counts) - 1
     work = replace(
         work,
         line_flops=work.line_flops * layout.shape[1] / stored.shape[1],
-        result_line_bytes=work.result_line_bytes + work.lag_line_bytes * (max(lagging.counts) - 1),
+        result_line_bytes=work.result_line_bytes + work.lag_line_bytes * further,
+        input_line_bytes=work.input_line_bytes * (further + 1),
+        # Results that come apart for each lag also wait to be fetched.
+        result_bytes=work.result_bytes + work.lag_bytes * further * (not sums_lags),
+        scratch_bytes=work.scratch_bytes + work.lag_bytes * further * sums_lags,
     )
     held = stored.copy_bytes * (lagging.rows / stored.shape[ROWS])
     sweep = plan_sweep(replace(stored, copy_bytes=held), resources, work)

@@ -21,7 +21,7 @@ from ridgedask.sources.labels.samples import Ids, Samples, align_hint, check_sam
 from ridgedask.sources.opening import open_source, suits
 from ridgedask.sources.request import Use
 from ridgedask.sources.views.concatenation import Concatenated
-from ridgedask.sources.views.lags import Lagged
+from ridgedask.sources.views.lags import Groups, Lagged
 from ridgedask.sources.views.rows import Alignment
 from ridgedask.units import quoted
 
@@ -174,14 +174,14 @@ def _other_blocks(role: str, found: str, like: Blocks) -> InputError:
 def lagged(X: Any, lags: Sequence[int], *, groups: Any = None) -> da.Array:
     """X (n, p) at each of several lags, side by side, as a Dask array (n, p x lags). X is neither read nor copied.
 
-    Row i of lag k is row i - k of X, or zeros if that is outside X or in another run. A model records its lags, and
+    Row i of lag k is row i - k of X, or zeros if that is outside X or in another group. A model records its lags, and
     refuses others at `predict` and `score`.
 
     Parameters
     ----------
     X : anything that `fit` takes as X. A 1-D array is one column.
     lags : whole numbers of rows, in the order of their blocks of columns. A negative one looks ahead.
-    groups : (n,) labels, which are read now. A run is a stretch of consecutive rows with one label.
+    groups : (n,) labels, which are read now. Give each run or recording its own.
     """
     try:
         found = tuple(map(operator.index, lags))
@@ -194,7 +194,7 @@ def lagged(X: Any, lags: Sequence[int], *, groups: Any = None) -> da.Array:
     inner = open_source(X, "X of lagged")
     if not all(inner.shape):
         raise InputError(f"X of lagged has the shape {inner.shape}, but it needs at least one row and one column.")
-    view = Lagged(inner, found, runs := run_edges(inner, groups))
+    view = Lagged(inner, found, runs := groups_of(inner, groups))
 
     def anew(use: Use) -> Source:
         if suits(view.schema, use):
@@ -204,13 +204,14 @@ def lagged(X: Any, lags: Sequence[int], *, groups: Any = None) -> da.Array:
     return as_dask(view, anew)
 
 
-def run_edges(x: Source, groups: Any) -> Array:
-    """The boundaries of the stretches of rows of `x` that have one label in `groups`."""
+def groups_of(x: Source, groups: Any) -> Groups:
+    """Reads a label for each row of `x`. With None, all rows are one group."""
     if groups is None:
-        return np.array([0, x.shape[ROWS]])
+        return Groups(np.array([0, x.shape[ROWS]]), np.zeros(1, np.intp))
     source = open_column(groups, "groups", x, numeric=False)
     labels = as_dask(source).compute(scheduler="threads" if source.is_local else None).ravel()
     is_blank = labels != labels if labels.dtype != object else np.frompyfunc(is_absent, 1, 1)(labels).astype(bool)
     if is_blank.any():
         raise InputError(f"groups has no label at row {is_blank.argmax():,} (counting from 0). Give every row one.")
-    return np.concatenate([[0], np.flatnonzero(labels[1:] != labels[:-1]) + 1, [len(labels)]])
+    edges, numbers = np.r_[0, np.flatnonzero(labels[1:] != labels[:-1]) + 1, len(labels)], dict[Any, int]()
+    return Groups(edges, np.array([numbers.setdefault(each, len(numbers)) for each in labels[edges[:-1]].tolist()]))

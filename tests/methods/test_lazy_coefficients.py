@@ -10,7 +10,9 @@ from sklearn import linear_model
 
 import ridgedask as rd
 from ridgedask.linalg.dual_weights import DualWeights
+from ridgedask.methods.dual.form import DualRows
 from tests.support.command import facts, run
+from tests.support.lags import by_hand
 from tests.support.reference import random_problem, relative_error, svd_ridge
 from tests.support.stores import write
 
@@ -85,10 +87,18 @@ def test_it_predicts_in_the_cheaper_order(monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::ridgedask.GridEdgeWarning")
-@pytest.mark.parametrize(("kind", "standardize"), [("Ridge", True), ("RidgeCV", False), ("BandedRidgeCV", False)])
-def test_lagged_blocks_in_memory_with_every_option(kind, standardize, monkeypatch, tmp_path):
-    """One column swamps the kernel, and one is unpenalised."""
-    values, y = random_problem(16, 1000, targets=150, offset=100.0)
+@pytest.mark.parametrize(
+    ("kind", "standardize", "offset", "order"),
+    [
+        ("Ridge", True, 1e4, "kernel"),
+        ("RidgeCV", False, 1e4, "coefficients"),
+        ("BandedRidgeCV", False, 1e4, "coefficients"),
+        ("BandedRidgeCV", False, 0.0, "kernel"),
+    ],
+)
+def test_lagged_blocks_in_memory_with_every_option(kind, standardize, offset, order, monkeypatch, tmp_path):
+    """One column swamps the kernel, and one is unpenalised. A fit that is refined does not predict by the kernel."""
+    values, y = random_problem(16, 1000, targets=150, offset=offset)
     values[:, 0] *= 1e9
     x = rd.lagged(rd.hstack({"a": values[:, :300], "b": values[:, 300:]}), [0, 2], groups=np.arange(16) // 8)
     options = {"standardize": standardize, "penalty_factor": np.r_[np.full(1998, 2.0), 0, 1]}
@@ -105,8 +115,25 @@ def test_lagged_blocks_in_memory_with_every_option(kind, standardize, monkeypatc
         parts = (each.predict(x, split=True).compute().reshape(2, -1) for each in (loaded, held))
         assert relative_error(*parts) <= 1e-8
         np.testing.assert_allclose(loaded.score(x, y, split=True), held.score(x, y, split=True), rtol=1e-8)
-    assert set(orders) == {"kernel"}
+    assert set(orders) == {order}
     assert relative_error(loaded.coef_.compute(), held.coef_) <= 1e-8
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_it_keeps_what_refinement_gained(is_stored, tmp_path):
+    """The lags' zeros lie far from the other values, so the sums that give the coefficients cancel."""
+    values, weights, runs = X[:, :3000] + 1e5, np.arange(12.0), np.arange(12) // 6
+    x = rd.lagged(write(tmp_path / "x", values, (12, 500)) if is_stored else values, [0, 2], groups=runs)
+    model, design = rd.Ridge(memory_limit=LIMIT).fit(x, Y, weights), by_hand(values, [0, 2], runs)
+    assert isinstance(model.coef_, da.Array) and "refinement" in model.report_.steps
+    coef, intercept = svd_ridge(design, Y, 1.0, weights)
+    model.set_params(memory_limit=None).save(tmp_path / "model")
+    found = [each.predict(x).compute() for each in (model, rd.load(tmp_path / "model"))]
+    if not is_stored:
+        found.append(DualRows(model._model().dual, slice(0, 40), model.intercept_).predict(design))
+    for each in found:
+        assert relative_error(each, design @ coef.T + intercept) <= 1e-9
 
 
 @pytest.mark.slow

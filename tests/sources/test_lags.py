@@ -118,8 +118,35 @@ def test_the_dual_reads_each_chunk_once_a_pass(limit, tmp_path):
     assert (model.form_, isinstance(model.coef_, da.Array)) == ("dual", bool(limit))
     assert len(reads) == stored.nchunks and set(reads.values()) == {model.plan_.passes}
     assert reads.total() == model.plan_.chunk_reads
-    if not limit:
-        assert_exact(model, by_hand(x, range(-5, 45))[rows], y[rows])
+    design = by_hand(x, range(-5, 45))[rows]
+    if limit:
+        model.save(tmp_path / "model")
+        model = rd.load(tmp_path / "model").set_params(memory_limit=None)
+    coef, intercept = svd_ridge(design, y[rows], 1.0)
+    assert relative_error(np.asarray(model.coef_), coef) <= 1e-8
+    reads.clear()
+    assert relative_error(model.predict(lagged).compute(), design @ coef.T + intercept) <= 1e-8
+    assert model.score(lagged, y[rows]) > 0.99 and max(reads.values()) <= 4
+
+
+@pytest.mark.slow
+def test_gaps_deviations_and_predictions_by_columns_share_their_reads(tmp_path):
+    (x, y), lags = random_problem(30, 24), range(-2, 8)
+    x[7, 13] = np.nan
+    stored, reads = counted(tmp_path / "x", x, (30, 4))
+    lagged, design = rd.lagged(stored, lags), by_hand(x, lags)
+    # The dual meets these unpenalised columns out of order.
+    options = {"missing": "mean", "uncertainty": True, "penalty_factor": ~np.isin(np.arange(240), [9, 26]) * 1.0}
+    model, plain = (rd.Ridge(**options).fit(each, y) for each in (lagged, design))
+    assert set(reads.values()) == {4}
+    assert relative_error(model.coef_, plain.coef_) <= 1e-8 and relative_error(model.coef_std_, plain.coef_std_) <= 1e-8
+    assert relative_error(model.predict(lagged).compute(), plain.predict(design)) <= 1e-8
+    assert set(reads.values()) == {5}
+
+
+def test_a_lag_passes_over_another_group():
+    x = rd.lagged(np.arange(1.0, 7), [1, 2, -3], groups=[*"aabaab"])
+    assert x.compute().T.tolist() == [[0, 1, 0, 0, 4, 0], [0, 0, 0, 2, 0, 0], [4, 5, 6, 0, 0, 0]]
 
 
 @pytest.mark.slow
@@ -134,13 +161,6 @@ def test_bands_share_their_reads_too(tmp_path, finely_cut):
     assert set(reads.values()) == {2}
     plain = rd.BandedRidgeCV([1.0, 30.0], bands=[*"aaaabb"] * len(LAGS), candidates=3, **options)
     assert relative_error(model.coef_, plain.fit(DESIGN, Y, groups=RUNS).coef_) <= 1e-8
-
-
-@pytest.mark.slow
-def test_lazy_coefficients_of_a_lagged_store(tmp_path):
-    x, y = random_problem(12, 2000, targets=40)
-    model = rd.Ridge(memory_limit="2MiB").fit(rd.lagged(write(tmp_path / "x", x, (12, 200)), [2, 0, -1]), y)
-    assert relative_error(model.coef_.compute(), svd_ridge(by_hand(x, [2, 0, -1]), y, 1.0)[0]) <= 1e-8
 
 
 @pytest.mark.slow

@@ -125,6 +125,14 @@ def test_a_saved_dual_form_of_lagged_blocks_opens_whole():
     np.testing.assert_allclose(loaded.coef_, peer.coef_ / scales, rtol=1e-8, atol=1e-14)
 
 
+def test_a_saved_dual_form_that_was_refined_opens_whole():
+    """Fitted to these lags, with lazy coefficients."""
+    values, y = np.sin(np.arange(240.0).reshape(6, 40) ** 2) + 3e4, np.cos(np.arange(72).reshape(6, 12) ** 2)
+    design = by_hand(values, [0, 3])
+    found = rd.load(SECOND / "ridge-dual-form-refined").predict(rd.lagged(values, [0, 3]))
+    np.testing.assert_allclose(found, linear_model.Ridge(solver="svd").fit(design, y).predict(design), atol=1e-9)
+
+
 def test_a_saved_banded_model_opens_whole():
     """Fitted to hstack({"first": X[:, :1], "rest": X[:, 1:]}), with 3 folds and the candidates below."""
     loaded = rd.load(SECOND / "banded")

@@ -8,8 +8,8 @@ import numpy as np
 
 from ridgedask.graphs.passes import Pass, deferred
 from ridgedask.keys import checkpoint_key
-from ridgedask.linalg.columns import BandedView, CoefficientAccumulator, CoefficientRun, ColumnView
-from ridgedask.linalg.dual_weights import DualWeights
+from ridgedask.linalg.columns import BandedView, CoefficientAccumulator, CoefficientRun, ColumnView, scaled_dense
+from ridgedask.linalg.dual_weights import DualWeights, add_precisely, precise_product
 from ridgedask.linalg.predictions import unchanged
 from ridgedask.methods.base import Job
 from ridgedask.methods.dual.form import DualForm, changed, checksum_of
@@ -21,17 +21,21 @@ from ridgedask.planning.sweep import Sweep, Workload
 
 
 def plan_coefficients(planner: Planner, fitted: int, client_bytes: float) -> Sweep:
-    """For `fitted` targets at a time. Lazy ones come with all targets, and leave room for whatever uses them."""
-    n, targets = planner.x.shape[ROWS], planner.shape[2] if planner.is_lazy else fitted
+    """For `fitted` targets at a time.
+
+    Lazy coefficients of a stored X are computed again in the same runs, for all targets, and beside whatever uses them.
+    """
+    is_repeated = planner.is_lazy and planner.x.access != "memory"
+    n, targets = planner.x.shape[ROWS], planner.shape[2] if is_repeated else fitted
     work = Workload(
         "the coefficients",
         COLUMNS,
         line_flops=n * (4 * targets + 50),
-        slab_line_bytes=8 * n + 128,
+        slab_line_bytes=(64 if planner.is_lazy else 8) * n + 128,
         result_bytes=16 * n * fitted,
         # A constant column also gives its index.
-        result_line_bytes=64 * targets if planner.is_lazy else 8 * targets + 8,
-        shared_bytes=8 * n * (targets if planner.resources.is_cluster else fitted),
+        result_line_bytes=64 * targets if is_repeated else (16 if planner.is_lazy else 8) * targets + 8,
+        shared_bytes=n * (12 * targets if is_repeated and planner.resources.is_cluster else 8 * fitted),
         # Each block of targets, and each refinement, notes the constant columns at a bit each.
         client_bytes=client_bytes + planner.shape[1] / 8 * (planner.shape[2] / fitted + 2),
         in_any_order=True,
@@ -96,6 +100,14 @@ class _Checksummed(CoefficientAccumulator):
         return run, self._checksum
 
 
+@checkpoint_key("PreciselyChecksummed")
+class _PreciselyChecksummed(_Checksummed):
+    def add(self, x: Array, start: int) -> None:
+        scaled = scaled_dense(x, np.arange(start, start + x.shape[1]), self._view, self._buffer)
+        self._finish(scaled, precise_product(x, scaled, self._view.used, self._dual))
+        self._checksum = checksum_of(x, self._checksum)
+
+
 @checkpoint_key("Recomputed", weights="expansions")
 class _Recomputed:
     def __init__(self, weights: DualWeights, checksums: dict[int, int], name: str, columns: slice) -> None:
@@ -118,7 +130,7 @@ class _Recomputed:
 
 
 class LazyCoefficients(Coefficients):
-    """Keeps the dual coefficients (n, t) instead. Summing their steps costs the rounding that a QR solve has.
+    """Keeps the dual coefficients (n, t) instead, and their residue once any target is refined.
 
     The views of its blocks of targets must centre and scale the columns alike.
     """
@@ -126,6 +138,7 @@ class LazyCoefficients(Coefficients):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         self._dual, self._mean_term = np.zeros(job.data.y.shape), np.zeros(len(self.intercept))
+        self._residue: Array | None = None
         # For each block of targets, by its first: its view, and the columns and values of its primal block.
         self._views: dict[int, ColumnView] = {}
         self._apart: dict[int, tuple[Array, Array]] = {}
@@ -142,9 +155,18 @@ class LazyCoefficients(Coefficients):
 
     def step(self, view: ColumnView, dual: Array, with_fitted: bool, client_bytes: float) -> Pass:
         self._views[self._targets.start] = view
-        self._dual[:, self._targets] += dual
+        if with_fitted and self._residue is None:
+            self._residue = np.zeros(self._dual.shape, np.float32)
+        if self._residue is None:
+            self._dual[:, self._targets] += dual
+        else:
+            if view.objective.fit_intercept:
+                # This leaves Zᵀ dual as it is, and makes it independent of how the means of X are rounded.
+                dual -= np.outer(view.weights / view.weights.sum(), dual.sum(axis=0))
+            add_precisely(self._dual[:, self._targets], self._residue[:, self._targets], dual)
         cuts = self._sweep.runs, self._sweep.panels, self._sweep.slab
-        return Pass(self._sweep, self._job.data.x, partial(_Checksummed, cuts, view, dual, with_fitted))
+        kind = _Checksummed if self._residue is None else _PreciselyChecksummed
+        return Pass(self._sweep, self._job.data.x, partial(kind, cuts, view, dual, with_fitted))
 
     def take(self, columns: slice, result: Any) -> CoefficientRun:
         run: CoefficientRun
@@ -167,7 +189,7 @@ class LazyCoefficients(Coefficients):
             values[columns.searchsorted(own), first : first + block.shape[1]] = block
         if isinstance(view, BandedView):
             view = replace(view, band_weights=np.hstack([each.band_weights for each in views]))
-        return DualWeights(view, self._dual, self._mean_term, columns, values)
+        return DualWeights(view, self._dual, self._mean_term, columns, values, self._residue)
 
     def model(self) -> LinearModel:
         x = self._job.data.x

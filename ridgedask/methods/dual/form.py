@@ -23,7 +23,7 @@ from ridgedask.sources.views.transformed import Transposed
 from ridgedask.storage.records import Streamed
 
 # What reading, checking and scaling a slab of X takes for each of its values.
-VALUE_BYTES = 64
+VALUE_BYTES = 96
 PREFIX = "dual_form-"
 
 
@@ -67,8 +67,7 @@ class DualForm:
     @property
     def is_smaller(self) -> bool:
         """Whether it takes less room than its coefficients."""
-        dual = self.weights.dual
-        return self.x_bytes + dual.nbytes + self.weights.values.nbytes < 8 * self.shape[1] * dual.shape[1]
+        return self.x_bytes + self.weights.nbytes < 8 * self.shape[1] * len(self.weights.mean_term)
 
     def _spans(self) -> list[slice]:
         return between(regular_edges(self.shape[1], self.step))
@@ -112,7 +111,7 @@ class DualForm:
         view = ColumnView(objective, own["weights"], own["used"], own["columns"][:0])
         if "band_of" in own:
             view = BandedView(**vars(view), band_of=own["band_of"], band_weights=own["band_weights"])
-        weights = DualWeights(view, own["dual"], own["mean_term"], own["columns"], own["values"])
+        weights = DualWeights(view, own["dual"], own["mean_term"], own["columns"], own["values"], own.get("residue"))
         x = Transposed(open_source(own["x"], "The model's X"))
         return cls(weights, x.standalone_reader(*x.whole), x.shape, x.dtype, values["step"])
 

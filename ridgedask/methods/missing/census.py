@@ -54,6 +54,9 @@ def plan_census(planner: Planner, weightings: int, counts_rows: bool) -> Sweep:
         n * per_row,
         per_column,
         shared_bytes=16 * n * weightings,
+        in_any_order=True,
+        lag_bytes=n * per_row,
+        lag_line_bytes=per_column,
     )
     options = []
     with suppress(MemoryLimitError):
@@ -81,8 +84,8 @@ def census_of_features(data: Dataset, runner: Runner, counts_rows: bool) -> Cens
     else:
         values = runner.load(weights, columns, _checked) if weights else np.ones((x.shape[ROWS], 1))
         work = Pass(sweep, x, partial(ColumnCensus, row_type, values))
-    for _, part in runner.stream(work):
-        tally.take(part)
+    for lines, part in runner.stream(work):
+        tally.take(part, lines.start)
     return tally.result()
 
 

@@ -36,16 +36,20 @@ def dual_posterior_bytes(spec: FitSpec, shape: tuple[int, int, int], parts: int)
 def plan_deviations(planner: Planner, spec: FitSpec, parts: int) -> Sweep:
     """The planner must already keep the posteriors, of which a worker needs its own copy."""
     n, _, t = planner.shape
+    sums, line = 8 * parts * n * (spec.unpenalised + 2), 8 * (t + 2 * parts + 1)
     work = Workload(
         "the standard deviations",
         COLUMNS,
         line_flops=2 * n * (parts * n + t),
         slab_line_bytes=48 * n + 32 * t,
-        result_bytes=8 * parts * n * (spec.unpenalised + 2),
-        result_line_bytes=8 * (t + 2 * parts + 1),
+        result_bytes=sums,
+        result_line_bytes=line,
         shared_bytes=8 * parts * n**2 * planner.resources.is_cluster,
         scratch_bytes=48 * n * t,
         slab_factor=2,
+        in_any_order=True,
+        lag_bytes=sums,
+        lag_line_bytes=line,
     )
     return planner.sweep(work)
 

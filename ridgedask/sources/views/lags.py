@@ -35,18 +35,39 @@ def sharing_reads() -> Iterator[None]:
 
 
 @dataclass(frozen=True)
+class Groups:
+    """Runs of consecutive rows between `edges`, and the number of each run's group among the `labels`."""
+
+    edges: Array
+    labels: Array
+
+    def of(self, rows: slice) -> Array:
+        return np.repeat(self.around(rows).labels, np.diff(inside(self.edges, rows)))
+
+    def around(self, rows: slice) -> "Groups":
+        runs = overlapping(self.edges, rows)
+        return Groups(self.edges[runs.start : runs.stop + 1], self.labels[runs.start : runs.stop])
+
+    def longest(self) -> int:
+        """The most rows from the first of a group to its last."""
+        _, first, group = np.unique(self.labels, return_index=True, return_inverse=True)
+        return int((self.edges[1:] - self.edges[first][group]).max())
+
+
+@dataclass(frozen=True)
 class _Shifts:
-    """`runs` bound the runs of rows that a window touches. Its lags reach `before` and `after` rows beyond it."""
+    """The lags of a window reach `before` and `after` rows beyond it, and `groups` covers those."""
 
     lags: tuple[int, ...]
     width: int
-    runs: Array
+    groups: Groups
     before: int
     after: int
 
     def reached(self, rows: slice) -> slice:
         """The inner rows behind `rows`."""
-        return slice(max(rows.start - self.before, int(self.runs[0])), min(rows.stop + self.after, int(self.runs[-1])))
+        first, stop = self.groups.edges[[0, -1]].tolist()
+        return slice(max(rows.start - self.before, first), min(rows.stop + self.after, stop))
 
     def parts(self, columns: slice) -> list[tuple[slice, list[int]]]:
         """The inner columns behind `columns`, in order, each span with the lags that take it."""
@@ -56,10 +77,12 @@ class _Shifts:
 
     def moves(self, rows: slice, lags: list[int]) -> Iterator[tuple[Array, int]]:
         """For each lag, which of the rows have a value, and what to add to find those among the rows `reached`."""
-        positions = np.arange(rows.start, rows.stop)
-        run, first = self.runs.searchsorted(positions, "right"), self.reached(rows).start
-        since, until = positions - self.runs[run - 1], self.runs[run] - positions
-        return ((np.flatnonzero((lag <= since) & (-lag < until)), rows.start - lag - first) for lag in lags)
+        labels = self.groups.of(reached := self.reached(rows))
+        own = labels[shifted(rows, -reached.start)]
+        for lag in lags:
+            offset = rows.start - lag - reached.start
+            first, stop = (min(max(each, 0), len(own)) for each in (-offset, len(labels) - offset))
+            yield first + np.flatnonzero(own[first:stop] == labels[first + offset : stop + offset]), offset
 
 
 class _Reader:
@@ -156,23 +179,24 @@ def _layout(inner: Layout, count: int, before: int, after: int) -> Layout:
 
 
 class Lagged(Source):
-    """Row i of lag k is the inner row i - k, or zeros unless the two lie in one run. `runs` are their boundaries."""
+    """Row i of lag k is the inner row i - k, or zeros unless the two lie in one group."""
 
-    def __init__(self, inner: Source, lags: tuple[int, ...], runs: Array) -> None:
+    def __init__(self, inner: Source, lags: tuple[int, ...], groups: Groups) -> None:
         self._inner, self.name, self.dtype, self.is_local = inner, inner.name, inner.dtype, inner.is_local
         self.samples, self.schema = inner.samples, Lags(lags, inner.shape[COLUMNS], inner.schema)
-        # A lag as long as every run gives only zeros, and needs no rows.
-        reaching = [0, *(lag for lag in lags if abs(lag) < np.diff(runs).max())]
-        self._shifts = _Shifts(lags, inner.shape[COLUMNS], runs, max(reaching), -min(reaching))
+        # A lag as long as every group gives only zeros, and needs no rows.
+        longest = groups.longest()
+        reaching = [0, *(lag for lag in lags if abs(lag) < longest)]
+        self._shifts = _Shifts(lags, inner.shape[COLUMNS], groups, max(reaching), -min(reaching))
         self.layout = _layout(inner.layout, len(lags), self._shifts.before, self._shifts.after)
 
     def origins(self) -> Origins:
-        return {"of": self._inner, "lags": self._shifts.lags, "runs": self._shifts.runs}
+        return {"of": self._inner, "lags": self._shifts.lags, **vars(self._shifts.groups)}
 
     def window(self, rows: slice, columns: slice, graph: Graph) -> Task:
-        inner, runs = self._inner, overlapping(self._shifts.runs, rows)
-        shifts = replace(self._shifts, runs=self._shifts.runs[runs.start : runs.stop + 1])
-        reached, spans = shifts.reached(rows), [span for span, _ in shifts.parts(columns)]
+        inner, reached = self._inner, self._shifts.reached(rows)
+        shifts = replace(self._shifts, groups=self._shifts.groups.around(reached))
+        spans = [span for span, _ in shifts.parts(columns)]
         spans = [inner.whole[COLUMNS]] if inner.whole[COLUMNS] in spans else spans
         inners = List(*(inner.window(reached, span, graph) for span in spans))
         source = id(self), self.dtype, inner.layout.access == "store"
