@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 import shutil
 
 import dask.array as da
@@ -389,3 +390,6 @@ def test_twenty_thousand_genotypes_are_planned_centrally_within_16_gib():
     x = np.broadcast_to(np.int8(0), (20_000, 200_000))
     plan = rd.Ridge("reml", memory_limit="16GiB").plan(x, np.zeros(len(x)))
     assert (plan.form, plan.passes, plan.tiles_in) == ("dual", 2, None)
+    # Each task of the deviations reads 3 GB of eigenvectors, which is only worth it for hundreds of columns.
+    plan = rd.Ridge("reml", uncertainty=True, memory_limit="18GiB").plan(x, np.zeros(len(x)))
+    assert int(re.search(r"deviations: ([\d,]+) tasks", repr(plan))[1].replace(",", "")) < 1000

@@ -17,7 +17,7 @@ from ridgedask.linalg.columns import ColumnView, scaled_dense
 from ridgedask.linalg.variances.posterior import Posterior
 from ridgedask.methods.base import FitSpec, planner_for
 from ridgedask.methods.kernel.rows import row_checksums
-from ridgedask.methods.variances.results import Variances
+from ridgedask.methods.variances.results import READING_FLOPS, Variances
 from ridgedask.model import Array, Objective
 from ridgedask.planning.layout import COLUMNS
 from ridgedask.planning.passes import Planner
@@ -46,6 +46,7 @@ def plan_deviations(planner: Planner, spec: FitSpec, parts: int) -> Sweep:
         result_line_bytes=line,
         shared_bytes=8 * parts * n**2 * planner.resources.is_cluster,
         scratch_bytes=48 * n * t,
+        merge_flops=READING_FLOPS * parts * n**2,
         slab_factor=2,
         in_any_order=True,
         lag_bytes=sums,
