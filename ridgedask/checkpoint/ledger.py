@@ -7,6 +7,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import fields
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,7 @@ from ridgedask.model import Array
 from ridgedask.sources.base import Source
 from ridgedask.sources.failures import describe
 from ridgedask.sources.log import Logged, ReadLog
+from ridgedask.sources.views.transformed import Filled
 
 logger = logging.getLogger("ridgedask")
 # These names, and the fields of the records, are part of the stored format.
@@ -98,6 +100,13 @@ def _call_as_key(value: Any) -> Any:
     return value.key
 
 
+def _start_as_key(work: Pass) -> Any:
+    """Earlier releases summed a sparse X with filled gaps in dense slabs. The sums are the same, so the key is too."""
+    was_dense = isinstance(work.x, Filled) and "is_sparse" in getattr(work.start, "keywords", ())
+    start: Any = work.start
+    return partial(start, is_sparse=False) if was_dense else start
+
+
 def resume_from(folder: CheckpointFolder, options: dict[str, Any], inputs: dict[str, Source], runner: Runner) -> None:
     """Make the runner's passes keep their results in the folder, and skip what it holds already."""
     earlier, roles = folder.header(), {id(source): role for role, source in inputs.items()}
@@ -131,7 +140,7 @@ def resume_from(folder: CheckpointFolder, options: dict[str, Any], inputs: dict[
         if isinstance(work, Call):
             return _StoredLedger(folder, _call_as_key(work), inherited)
         beside = [(source, columns) for source, columns, _ in work.companions]
-        given = {"axis": work.sweep.axis, "x": work.x, "start": work.start, "beside": beside}
+        given = {"axis": work.sweep.axis, "x": work.x, "start": _start_as_key(work), "beside": beside}
         # A pass that takes all lags at once counts its lines in another way.
         key = digest_of(given | ({"lags": work.sweep.lagging.stretches} if work.sweep.lagging else {}), stand_in)
         ledger = _StoredLedger(folder, key, folder.starts())

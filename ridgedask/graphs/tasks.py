@@ -33,7 +33,7 @@ class Accumulator(Protocol):
     """What a task feeds its slabs to.
 
     By rows it calls `add(slab, *companions)`, and by columns `add(slab, first_column, *companions)`. Each companion,
-    such as y or the weights, is cut to the slab's lines.
+    such as y or the weights, is cut to the slab's lines. Sparse slabs hold NaN only if it has a true `takes_gaps`.
     """
 
     add: Callable[..., None]
@@ -172,24 +172,24 @@ def _dense_slabs(run: Run, x: Reader, lines: slice) -> Iterator[tuple[slice, Arr
         yield shifted(span, lines.start), panel[span] if run.axis == ROWS else panel[:, span]
 
 
-def _sparse_slabs(run: Run, x: Any, lines: slice) -> Iterator[tuple[slice, Sparse]]:
+def _sparse_slabs(run: Run, x: Any, lines: slice, takes_gaps: bool) -> Iterator[tuple[slice, Sparse]]:
     """Rows come as CSR, and columns as CSC."""
     for span in spans_holding(x.counts(run.axis, *run.window(lines)), run.nonzeros, run.slab):
         window = run.window(shifted(span, lines.start))
         slab = x.read_sparse(*window).asformat("csr" if run.axis == ROWS else "csc")
         # A sparse product may skip a value, so its result would not show it.
-        if not np.isfinite(slab.data).all():
+        if not (is_fine := ~np.isinf(slab.data) if takes_gaps else np.isfinite(slab.data)).all():
             entries = slab.tocoo()
-            first = int(np.argmin(np.isfinite(entries.data)))
+            first = int(np.argmin(is_fine))
             row, column = (int(each[first]) + side.start for each, side in zip(entries.coords, window, strict=True))
             refuse_non_finite(entries.data[first].reshape(1, 1), "X", row, column)
         yield window[run.axis], slab
         del slab
 
 
-def _slabs(run: Run, x: Reader | HeldRun, lines: slice) -> Iterator[tuple[slice, Any]]:
+def _slabs(run: Run, x: Reader | HeldRun, lines: slice, takes_gaps: bool = False) -> Iterator[tuple[slice, Any]]:
     if not isinstance(x, HeldRun):
-        return (_sparse_slabs if run.nonzeros else _dense_slabs)(run, x, lines)
+        return _sparse_slabs(run, x, lines, takes_gaps) if run.nonzeros else _dense_slabs(run, x, lines)
     record(x.panels[lines.start].log)
     return iter(x.panels[lines.start].value)
 
@@ -213,7 +213,7 @@ def hold(run: Run, x: Reader, most_bytes: float) -> HeldRun | None:
 
 def _add_panel(accumulator: Accumulator, run: Run, x: Reader, lines: slice, blocks: list[Any]) -> None:
     stop = getattr(_thread, "stop", None)
-    for span, slab in _slabs(run, x, lines):
+    for span, slab in _slabs(run, x, lines, getattr(accumulator, "takes_gaps", False)):
         if stop is not None and stop.is_set():
             raise CancelledError
         beside = (None if block is None else block[shifted(span, -run.lines.start)] for block in blocks)

@@ -6,13 +6,16 @@ and the summaries of separate rows still add up to that of one fit.
 
 from bisect import bisect
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
+from scipy.sparse import coo_array, issparse
 
 from ridgedask.errors import InputError, NonFiniteCell
 from ridgedask.keys import checkpoint_key
 from ridgedask.linalg import blas, native
 from ridgedask.linalg.moments import Mean, Moments
+from ridgedask.linalg.sparse import Sparse, with_values
 from ridgedask.model import Array
 
 
@@ -47,6 +50,20 @@ class Observed:
                 weight[index] = own[rows] @ shifted
         return cls(weight, Mean(shift, sums / np.where(weight > 0, weight, 1.0)))
 
+    @classmethod
+    def of_entries(cls, entries: Sparse, gaps: Array, weights: Array) -> "Observed":
+        """The same for a COO matrix. The shift is 0 for a column in which a row with weight stores nothing."""
+        total = partial(np.bincount, entries.col, minlength=entries.shape[1])
+        weight, shift, sums = np.zeros((3, weights.shape[1], entries.shape[1]))
+        for index, own in enumerate(weights.T):
+            stored = own[entries.row]
+            has_zeros, seen = total(stored > 0) < np.count_nonzero(own), stored * ~gaps
+            is_shift = (seen > 0) & ~has_zeros[entries.col]
+            shift[index, entries.col[is_shift]] = entries.data[is_shift]
+            sums[index] = total(seen * np.where(gaps, 0.0, entries.data - shift[index, entries.col]))
+            weight[index] = total(seen) + has_zeros * np.maximum(own.sum() - total(stored), 0.0)
+        return cls(weight, Mean(shift, sums / np.where(weight > 0, weight, 1.0)))
+
     def __add__(self, other: "Observed") -> "Observed":
         weight = self.weight + other.weight
         share = other.weight / np.where(weight > 0, weight, 1.0)
@@ -72,7 +89,13 @@ class Census:
     by_row: Array
 
     @classmethod
-    def of(cls, x: Array, weights: Array, corner: tuple[int, int], row_type: type | None) -> "Census":
+    def of(cls, x: Array | Sparse, weights: Array, corner: tuple[int, int], row_type: type | None) -> "Census":
+        if issparse(x):
+            entries = coo_array(x)
+            gaps = np.isnan(entries.data)
+            in_rows, by_column = (np.bincount(entries.coords[axis][gaps], minlength=x.shape[axis]) for axis in (0, 1))
+            by_row: Array = np.empty(0) if row_type is None else in_rows.astype(row_type)
+            return cls(by_column, Observed.of_entries(entries, gaps, weights), by_row)
         if np.isinf(x).any():
             row, column = np.argwhere(np.isinf(x))[0] + corner
             raise NonFiniteCell("X", "infinity", row, int(column)).error()
@@ -83,6 +106,8 @@ class Census:
 
 class Tally:
     """Gathers the censuses of blocks that lie one below the other, or else side by side."""
+
+    takes_gaps = True
 
     def __init__(self, rows_differ: bool) -> None:
         self._rows_differ = rows_differ
@@ -102,7 +127,7 @@ class Tally:
             self._by_row = [sum(self._by_row, part.by_row)]
 
     def is_finite(self) -> bool:
-        """`Census.of` has already refused any infinity."""
+        """Any infinity has already been refused."""
         return True
 
     def result(self) -> Census:
@@ -118,8 +143,9 @@ class RowCensus(Tally):
         self._row_type, self._next = row_type, rows.start
 
     def add(self, x: Array, weights: Array | None) -> None:
-        self.take(Census.of(x, np.ones((len(x), 1)) if weights is None else weights, (self._next, 0), self._row_type))
-        self._next += len(x)
+        weights = np.ones((x.shape[0], 1)) if weights is None else weights
+        self.take(Census.of(x, weights, (self._next, 0), self._row_type))
+        self._next += len(weights)
 
 
 @checkpoint_key("ColumnCensus")
@@ -144,6 +170,13 @@ def filled(x: Array, means: Array, keeps_gaps: bool) -> Array:
         np.copyto(values := x.astype(np.float64), means, where=np.isnan(x))
     values[:, np.isnan(means)] = 0.0
     return values
+
+
+def filled_entries(x: Sparse, means: Array, keeps_gaps: bool) -> Sparse:
+    """The same for CSR or CSC. Only a stored value can be a gap, so nothing fills in."""
+    own = means[x.indices] if x.format == "csr" else np.repeat(means, np.diff(x.indptr))
+    values = x.data if keeps_gaps else np.where(np.isnan(x.data), own, x.data)
+    return with_values(x, np.where(np.isnan(own), 0.0, values))
 
 
 def row_sets(y: Array) -> list[tuple[Array, Array]]:

@@ -53,8 +53,8 @@ def dense_spans(x: Sparse, lines: int, breadth: int) -> Iterator[slice]:
 
 
 def shifted_columns(x: Sparse, shift: Array) -> Sparse:
-    """x - shift for CSR (m, p), which fills the columns whose shift (p,) is not zero."""
-    rows, columns = x.shape[0], np.flatnonzero(shift).astype(x.indices.dtype)
+    """x - shift for x (m, p), in the same format. That fills the columns whose shift (p,) is not zero."""
+    rows, columns = x.shape[0], np.flatnonzero(shift != 0).astype(x.indices.dtype)
     if not len(columns):
         return x
     pointers = len(columns) * np.arange(rows + 1, dtype=columns.dtype)

@@ -16,7 +16,8 @@ from ridgedask.graphs.runner import Progress
 from ridgedask.linalg.iterative import slabs
 from ridgedask.methods import iterative
 from ridgedask.methods.iterative import schedule, solver
-from ridgedask.planning import sparse
+from ridgedask.planning import sparse, sweep
+from ridgedask.sources.sparse.compressed import EntryReader
 from tests.methods.test_checkpoints import interrupt, outcome
 from tests.support import hard, shared
 from tests.support.checks import assert_exact, peak_of, wait_until
@@ -210,6 +211,16 @@ def test_a_sparse_matrix_is_not_copied_or_changed(monkeypatch):
     assert np.array_equal(x.data, before) and np.abs(model.coef_ - 1).max() < 0.1
 
 
+@pytest.mark.slow
+def test_a_run_with_most_of_the_non_zeros_is_held_too(monkeypatch):
+    (x, y), reads, read = sparse_problem(200, 900), [], EntryReader.read_sparse
+    x[:, :200] = random_problem(200, 200, offset=9.0)[0]
+    monkeypatch.setattr(sweep, "run_count", lambda *_: 3)
+    monkeypatch.setattr(EntryReader, "read_sparse", lambda *given: reads.append(given) or read(*given))
+    assert_exact(rd.Ridge(1e3, solver="cg").fit(sp.csr_array(x), y), x, y)
+    assert len(reads) == 3 + 1
+
+
 def test_data_that_changes_is_refused_if_it_is_read_again(monkeypatch, many_waves):
     (x, y), random = random_problem(40, 6), np.random.default_rng(0)
     restless = da.from_array(x, 20).map_blocks(lambda block: block + random.random(block.shape), meta=x[:0])
@@ -257,9 +268,9 @@ def test_progress_shows_the_bound_falling(monkeypatch):
 
 @pytest.mark.slow
 def test_classes_from_a_sparse_store_through_the_command(client, tmp_path):
-    x, y = sparse_problem(90, 40, 0.2, targets=3)
+    x, y = sparse_problem(60, 8, 0.4, targets=3)
     labels, paths = (y - y.mean(axis=0)).argmax(axis=1), [write_group(tmp_path / "x", sp.csr_array(x), 999)]
-    flags = ["--classify", "--cv", "2", "--alphas", "300", "--solver", "cg", "--scheduler", client.scheduler.address]
+    flags = ["--classify", "--cv", "2", "--alphas", "3e4", "--solver", "cg", "--scheduler", client.scheduler.address]
     facts("fit", *paths, write(tmp_path / "y", labels), *flags, "-o", tmp_path / "model")
     found = rd.load(tmp_path / "model")
     direct = rd.RidgeClassifierCV(found.alphas_, cv=2).fit(x, labels)

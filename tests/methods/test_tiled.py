@@ -168,7 +168,7 @@ def test_a_disk_that_is_too_small_is_refused_before_any_read(tmp_path, monkeypat
     stored, reads = counted(tmp_path / "x", x, (100, 100))
     monkeypatch.setattr(shutil, "disk_usage", lambda path: namedtuple("Usage", "free")(2**20))
     with pytest.raises(rd.MemoryLimitError, match=r"tiles of the 700 x 700 matrix take .* room for 1.00? MiB.*TMPDIR"):
-        rd.Ridge(0, memory_limit="8MiB").fit(stored, y)
+        rd.Ridge(solver="cholesky", memory_limit="8MiB").fit(stored, y)
     assert not reads
 
 

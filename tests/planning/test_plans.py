@@ -61,7 +61,7 @@ def test_a_refusal_names_a_limit_that_works(shape, chunks, targets, options, cau
 
 
 def test_what_outgrows_the_limit_is_tiled_or_lazy():
-    assert plan_for((20_000, 20_000), (100, 100), alpha=0, memory_limit="128MiB").tiles_in == "scratch"
+    assert plan_for((20_000, 20_000), (100, 100), solver="cholesky", memory_limit="128MiB").tiles_in == "scratch"
     assert "lazy array" in plan_for((100, 10**6), (100, 1000), 100, memory_limit="32MiB").notes[-1]
 
 

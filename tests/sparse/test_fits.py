@@ -10,6 +10,7 @@ from sklearn.model_selection import KFold
 from zarr.storage import ZipStore
 
 import ridgedask as rd
+from ridgedask.sources.sparse.compressed import EntryReader
 from tests.support.checks import assert_exact
 from tests.support.command import facts, run
 from tests.support.reference import relative_error, svd_ridge
@@ -174,16 +175,25 @@ def test_summaries_of_sparse_and_dense_batches_add():
     assert_exact(rd.Ridge().fit(x[:300], y[:300]).partial_fit(sp.csc_array(x[300:]), y[300:]), x, y)
 
 
+@pytest.mark.filterwarnings("ignore::ridgedask.RidgeDaskWarning")
 @pytest.mark.parametrize("form", SHAPES)
 @pytest.mark.parametrize("missing", ["drop", "mean"])
-def test_gaps(form, missing):
+@pytest.mark.parametrize("solver", ["auto", "cg"])
+def test_gaps_are_found_and_filled_without_expanding(form, missing, solver, monkeypatch):
+    """Column 2 is empty, column 4 is constant apart from its gaps, and row 0 has no weight."""
     x, y = sparse_problem(*SHAPES[form])
-    x[5::11, 3] = np.nan
-    model, rows = rd.Ridge(missing=missing).fit(sp.csr_array(x), y), ~np.isnan(x[:, 3])
-    if missing == "drop":
-        assert_exact(model, x[rows], y[rows])
-    else:
-        assert_exact(model, np.nan_to_num(x, nan=x[rows, 3].mean()), y)
+    x[:, 2], x[1:, 4], x[5::11, 3], x[7::13, 4] = np.nan, 0.1, np.nan, np.nan
+    weights, model = np.arange(len(x)) % 3 * 0.7, rd.Ridge(missing=missing, solver=solver, standardize=True)
+    dense = rd.Ridge(missing=missing, standardize=True).fit(x, y, weights)
+    monkeypatch.setattr(EntryReader, "read", None)
+    model.fit(given := (sp.csr_array if form == "primal" else sp.csc_array)(x), y, weights)
+    assert relative_error(model.coef_, dense.coef_) < 1e-8 and model.report_.gaps == dense.report_.gaps
+    assert 4 in model.report_.constant_columns
+    np.testing.assert_allclose(model.predict(given), dense.predict(x), rtol=1e-7)
+    assert model.score(given, y) == pytest.approx(dense.score(x, y))
+    given.data[-1] = np.inf
+    with pytest.raises(rd.InputError, match="X contains infinity at row"):
+        model.fit(given, y)
 
 
 @pytest.mark.parametrize("form", SHAPES)

@@ -7,10 +7,13 @@ from functools import partial
 
 import numpy as np
 import pytest
+from scipy.sparse import csr_array
 
 import ridgedask as rd
 from ridgedask.checkpoint import digests
 from ridgedask.keys import KEYS, checkpoint_key
+from ridgedask.planning import sparse
+from tests.methods.test_checkpoints import interrupt
 from tests.storage.test_saved_checkpoints import SAVED, X, Y
 from tests.support.stores import write
 
@@ -53,6 +56,18 @@ def test_all_that_a_pass_is_given_declares_its_key(tmp_path, monkeypatch):
     ours = {code for code in met if code.__module__.startswith("ridgedask.")}
     assert len(ours) > 25
     assert ours - KEYS.keys() == set()
+
+
+@pytest.mark.filterwarnings("ignore::ridgedask.RidgeDaskWarning")
+@pytest.mark.parametrize("model", [rd.Ridge(missing="mean"), rd.RidgeCV(ALPHAS, cv=2, missing="mean")])
+def test_dense_sums_of_a_sparse_matrix_with_gaps_are_taken_up(model, tmp_path, monkeypatch, caplog):
+    """Earlier releases expanded such a matrix."""
+    arrays, after = (csr_array(GAPPY_X), Y), 2 + hasattr(model, "cv")
+    with monkeypatch.context() as patch:
+        patch.setattr(sparse, "_plan", lambda *_: None)
+        assert interrupt(model, arrays, tmp_path / "saved", after)
+    model.fit(*arrays, checkpoint=tmp_path / "saved")
+    assert caplog.text.count("Resuming") == caplog.text.count("from the non-zeros") == after
 
 
 def test_renamed_code_keeps_its_digest(monkeypatch):

@@ -161,7 +161,7 @@ class _Lines:
 
     def _pieces(self, x: Slab, shift: Array | None, by_rows: bool) -> Iterator[tuple[slice, Slab]]:
         if issparse(x):
-            slab = x if shift is None else shifted_columns(x.tocsr(), shift).asformat(x.format)
+            slab = x if shift is None else shifted_columns(x, shift)
             yield slice(None), slab if by_rows else slab.T
             return
         lines = x if by_rows else x.T

@@ -76,13 +76,13 @@ def _instead_if_faster(planner: Planner, spec: FitSpec, direct: Schedule) -> Sch
         return direct
     if direct.tiling is None:
         note = (
-            f'solver="cg" may be about {ratio:.0f} times as fast, unless alpha is tiny. partial_fit cannot follow it.'
+            f'solver="cg" may be about {ratio:,.0f} times as fast, unless alpha is tiny. partial_fit cannot follow it.'
         )
         return replace(direct, notes=[*direct.notes, note])
     affordable = ratio * expected_steps(*planner.shape[:2]) / DECADES
     return replace(
         schedule,
-        reason=f"conjugate gradients should be about {ratio:.0f} times as fast as tiles, which follow if they stall",
+        reason=f"conjugate gradients should be about {ratio:,.0f} times as fast as tiles, which follow if they stall",
         patience=int(np.clip(affordable, LEAST_PATIENCE, PATIENCE)),
         falls_back=True,
     )

@@ -16,6 +16,7 @@ from ridgedask.methods.base import planner_for
 from ridgedask.model import Array
 from ridgedask.planning.layout import COLUMNS, ROWS
 from ridgedask.planning.passes import Planner
+from ridgedask.planning.sparse import SparseCost
 from ridgedask.planning.sweep import Sweep, Workload
 from ridgedask.sources.base import Source
 from ridgedask.sources.dataset import Dataset, checked_weights
@@ -58,11 +59,11 @@ def plan_census(planner: Planner, weightings: int, counts_rows: bool) -> Sweep:
         lag_bytes=n * per_row,
         lag_line_bytes=per_column,
     )
-    options = []
+    options, sparse = [], SparseCost(30 * weightings, 64 + 4 * per_column)
     with suppress(MemoryLimitError):
-        options += [planner.sweep(by_columns)] if n < p else []
+        options += [planner.sweep(by_columns, sparse)] if n < p else []
     try:
-        options.append(planner.by_rows(by_rows, 0))
+        options.append(planner.by_rows(by_rows, 0, sparse))
     except MemoryLimitError:
         if not options:
             raise

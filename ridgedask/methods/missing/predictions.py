@@ -13,6 +13,7 @@ from ridgedask.errors import InputError
 from ridgedask.graphs.passes import Pass
 from ridgedask.graphs.runner import Runner
 from ridgedask.graphs.tasks import Start
+from ridgedask.linalg.sparse import with_values
 from ridgedask.methods.missing.parts import Rule, complete_data
 from ridgedask.methods.predict import Model, prediction_pass
 from ridgedask.model import Array, LinearModel
@@ -26,15 +27,21 @@ from ridgedask.sources.views.transformed import Filled
 class _Blanking:
     """Hands its slabs on with zeros in their gaps. Without `has_gaps`, X is known to have none, and is not searched."""
 
+    takes_gaps = True
+
     def __init__(self, start: Start, by_rows: bool, empty: Array, has_gaps: bool, lines: slice) -> None:
         self._inner, self._by_rows, self._empty, self._has_gaps = start(lines), by_rows, empty, has_gaps
         self._incomplete: list[Array] = []
 
-    def add(self, x: Array, *others: Any) -> None:
-        gaps = np.isnan(x) if self._has_gaps and not issparse(x) else np.zeros((x.shape[0], 1), bool)
-        found: Any = gaps.any(axis=1)
+    def add(self, x: Any, *others: Any) -> None:
+        found: Any = np.zeros(x.shape[0], bool)
+        if self._has_gaps and (gaps := np.isnan(x.data if issparse(x) else x)).any():
+            if issparse(x):
+                found[x.tocoo().row[gaps]], x = True, with_values(x, np.where(gaps, 0.0, x.data))
+            else:
+                found, x = gaps.any(axis=1), np.where(gaps, 0.0, x)
         self._incomplete = [*self._incomplete, found] if self._by_rows else [reduce(or_, self._incomplete, found)]
-        self._inner.add(np.where(gaps, 0.0, x) if found.any() else x, *others)
+        self._inner.add(x, *others)
 
     def is_finite(self) -> bool:
         return bool(self._inner.is_finite())

@@ -275,7 +275,7 @@ def _look_up(table: Array, rows: slice, columns: slice, labels: Array) -> Array:
 
 @checkpoint_key("start_parts")
 def _start_parts(
-    kind: str, features: int, targets: int, is_sparse: bool, rows: slice, product: type[SymmetricProduct]
+    kind: str, features: int, targets: int, rows: slice, is_sparse: bool, product: type[SymmetricProduct]
 ) -> PartAccumulator:
     return PartAccumulator(partial(summary_accumulator, kind, features, targets, SlabBuffer(), is_sparse, product))
 
@@ -296,7 +296,7 @@ def _by_part(job: SearchJob, round_: Round, block: slice, sweep: Sweep, start: S
 def parts_of_round(job: SearchJob, round_: Round, block: slice, kind: str) -> Parts:
     """The pass that gives a summary of each part of the rows."""
     sweep, sizes = job.schedule.sweep("summary"), (job.data.x.shape[1], block.stop - block.start)
-    start = partial(_start_parts, kind, *sizes, bool(sweep.nonzeros), product=sweep.product)
+    start = partial(_start_parts, kind, *sizes, is_sparse=bool(sweep.nonzeros), product=sweep.product)
     return _by_part(job, round_, block, sweep, start)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from dask.task_spec import List, Task
 
 from ridgedask.linalg.fingerprints import Fingerprint
-from ridgedask.linalg.missing import filled
+from ridgedask.linalg.missing import filled, filled_entries
 from ridgedask.linalg.sparse import Sparse, with_values
 from ridgedask.model import Array, FeatureMap
 from ridgedask.planning.layout import COLUMNS, ROWS, shifted
@@ -129,7 +129,7 @@ class Featurised(Source):
 
 @dataclass(frozen=True)
 class FilledReader:
-    inner: Reader
+    inner: Any
     means: Array
     first: int
     masked: Array
@@ -147,6 +147,13 @@ class FilledReader:
         x = self.inner.read(rows, own)
         values = filled(x, self.means[shifted(own, -self.first)], self.keeps_gaps)
         return np.hstack([values, np.isnan(x[:, self.masked])]) if len(self.masked) else values
+
+    def counts(self, axis: int, rows: slice, columns: slice) -> Any:
+        return self.inner.counts(axis, rows, columns)
+
+    def read_sparse(self, rows: slice, columns: slice) -> Sparse:
+        slab = self.inner.read_sparse(rows, columns)
+        return filled_entries(slab, self.means[shifted(columns, -self.first)], self.keeps_gaps)
 
 
 class Filled(Source):
@@ -168,7 +175,7 @@ class Filled(Source):
         edges = layout.edges[ROWS], columns
         self.layout = replace(
             layout, edges=edges, itemsize=8, copy_bytes=layout.copy_bytes + copies, were_bytes=layout.holds_bytes
-        )
+        ).offering(None if len(self._masked) else layout.nonzeros)
 
     def origins(self) -> Origins:
         return {"of": self._inner, "means": self._means, "masked": self._masked, "keeps gaps": self._keeps_gaps}
