@@ -1,4 +1,7 @@
-"""Banded ridge beside himalaya on the same candidates, and with 50,000 targets on one worker and on two."""
+"""Banded ridge beside himalaya on the same candidates, and with 50,000 targets on one worker and on two.
+
+himalaya takes most of a minute for each candidate of the tall case. `--peer-candidates 3 --repeats 1` shortens that.
+"""
 
 import sys
 import warnings
@@ -88,8 +91,8 @@ def _model(case, **options):
     )
 
 
-def ours(folder, case, memory_limit=None):
-    model, (x, y) = _model(Case(**case), memory_limit=memory_limit), _loaded(folder)
+def ours(folder, case, limit=None):
+    model, (x, y) = _model(Case(**case), memory_limit=limit), _loaded(folder)
     return lambda: model.fit(x, y).coef_
 
 
@@ -149,13 +152,10 @@ def beside_himalaya(name, case, folder, options):
     """Returns the error of our answer."""
     fewer = replace(case, candidates=min(int(options.peer_candidates) or case.candidates, case.candidates))
     contenders = {OURS: ("banded.ours", {"case": vars(fewer)})}
+    if name == "tall":  # A limit takes the targets in blocks, as himalaya's batches do.
+        contenders[f"{OURS}, a limit of {LEAN_LIMIT}"] = "banded.ours", {"case": vars(fewer), "limit": LEAN_LIMIT}
     for dtype in () if options.no_peers else ("float64", "float32") if name == "wide" else ("float64",):
         contenders[f"himalaya, {dtype}"] = "banded.himalaya", {"case": vars(fewer), "dtype": dtype}
-    if name == "tall":  # A limit takes the targets in blocks, as himalaya's batches do.
-        contenders[f"{OURS}, a limit of {LEAN_LIMIT}"] = (
-            "banded.ours",
-            {"case": vars(fewer), "memory_limit": LEAN_LIMIT},
-        )
     if fewer != case:
         contenders[f"{OURS}, all {case.candidates} candidates"] = "banded.ours", {"case": vars(case)}
     results, rows = compare(folder, contenders, options.repeats), []
@@ -204,10 +204,8 @@ if __name__ == "__main__":
             4 * case.rows * (case.targets + sum(case.widths)) + 8 * case.targets * sum(case.widths)
         ) as folder:
             write(folder, case)
-            if (
-                not (on_workers if name == "many-targets" else beside_himalaya)(name, case, folder, options)
-                <= TOLERANCE
-            ):
-                wrong.append(name)
+            error = (on_workers if name == "many-targets" else beside_himalaya)(name, case, folder, options)
+        if not error <= TOLERANCE:
+            wrong.append(name)
     if wrong:
         sys.exit(f"These answers fail their check: {', '.join(wrong)}.")

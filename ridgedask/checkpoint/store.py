@@ -6,7 +6,7 @@ import re
 import uuid
 import zipfile
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -25,10 +25,14 @@ _PARTIAL = re.compile(r"[0-9a-f]{32}\.partial")
 
 @dataclass(frozen=True)
 class Header:
-    """A digest of each input and option, and the windows of each input whose values are in its digest."""
+    """A digest of each input and option, and the windows of each input whose values are in its digest.
+
+    `seed` is for the random draws of a fit that was given none.
+    """
 
     identity: dict[str, str]
     windows: dict[str, list[list[int]]]
+    seed: int | None = None
 
 
 class CheckpointFolder:
@@ -37,13 +41,21 @@ class CheckpointFolder:
     def __init__(self, location: Location, storage_options: StorageOptions = None, outlives_fit: bool = False) -> None:
         self._place, self.outlives_fit = Place(location, storage_options), outlives_fit
         self.name, self._files, self._root = self._place.name, self._place.files, self._place.root
+        self._seed: int | None = None
 
     def _damaged(self, name: str, error: Exception) -> StoreError:
         return StoreError(
             f"{name} in the checkpoint {self.name} is damaged ({describe(error)}). Remove it to start again."
         )
 
+    def seed(self, fresh: int) -> int:
+        """The seed of the fit that began this checkpoint. A new checkpoint keeps the `fresh` one."""
+        header = self.header()
+        self._seed = fresh if header is None or header.seed is None else header.seed
+        return self._seed
+
     def begin(self, header: Header) -> None:
+        header = replace(header, seed=self._seed)
         document = {"format_version": CHECKPOINT_VERSION, "kind": "checkpoint"} | asdict(header)
         with explained("use the checkpoint", self.name):
             self._files.makedirs(self._root, exist_ok=True)
@@ -67,7 +79,7 @@ class CheckpointFolder:
                     role: [[int(top), int(bottom), int(left), int(right)] for top, bottom, left, right in each]
                     for role, each in dict(header["windows"]).items()
                 }
-                return Header(dict(header["identity"]), windows)
+                return Header(dict(header["identity"]), windows, header.get("seed"))
         except (ValueError, LookupError, TypeError) as error:
             raise self._damaged(HEADER, error) from None
         raise StoreError(f"The checkpoint {self.name} was written by a newer ridgedask. Upgrade to resume it.")

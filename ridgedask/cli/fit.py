@@ -265,11 +265,12 @@ def _banded(
     """Banded ridge always searches, so it needs no --cv. Its seed is fixed, so that a command can resume."""
     import numpy as np
 
-    clashes = ["alpha", "classify", "kernel", "summaries", *["bands"] * bool(given["band"])]
-    for name in clashes + ["alpha_per_target"] * given["shared_alpha"]:
-        if given[name]:
-            other = "--shared-alpha" if name == "alpha_per_target" else "--band" if given["band"] else "--bands"
-            raise InputError(f"{flag_for(name).replace('ies', 'y')} cannot go with {other}, so leave one of them out.")
+    clashes = ["alpha", "classify", "kernel", "uncertainty", "summaries", *["bands"] * bool(given["band"])]
+    for name in filter(given.get, clashes):
+        flag, other = "--summary" if name == "summaries" else flag_for(name), "--band" if given["band"] else "--bands"
+        raise InputError(f"{flag} cannot go with {other}, so leave one of them out.")
+    if given["alpha_per_target"] and given["shared_alpha"]:
+        raise InputError("--alpha-per-target cannot go with --shared-alpha, so leave one of them out.")
     options = replace(choice, cv=choice.cv or "loo", random_state=None).estimator(settings, kernel).get_params()
     options |= {"alpha_per_target": not given["shared_alpha"], "random_state": choice.random_state or 0}
     if labels := given["bands"]:

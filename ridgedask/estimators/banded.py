@@ -15,7 +15,7 @@ from ridgedask.estimators.base import Encoded
 from ridgedask.estimators.linear import LinearEstimator, Regressor
 from ridgedask.estimators.options import flag
 from ridgedask.estimators.predicting import predicted
-from ridgedask.estimators.running import Outcome
+from ridgedask.estimators.running import Outcome, folder_for
 from ridgedask.estimators.search import SEARCH_ATTRIBUTES, Searcher
 from ridgedask.estimators.splits import Splitter
 from ridgedask.graphs.runner import Runner
@@ -38,6 +38,12 @@ from ridgedask.units import counted, quoted
 CONCENTRATIONS = 0.1, 1.0
 # A weight under this share of its candidate's largest counts as 0, so that no penalty overflows.
 LEAST_WEIGHT = 1e-100
+# An option, a value that RidgeCV takes but banded ridge does not, and one that works.
+UNSUPPORTED = (
+    ("missing", "mean", "drop"),
+    ("solver", "cg", "auto"),
+    ("scoring", "neg_mean_absolute_error", "neg_mean_squared_error"),
+)
 
 
 class BandedRidgeCV(Regressor, LinearEstimator, Searcher):
@@ -55,7 +61,7 @@ class BandedRidgeCV(Regressor, LinearEstimator, Searcher):
     cv : as for `RidgeCV`. None leaves one group out, or one row if there are no groups.
     scoring : "neg_mean_squared_error", "neg_root_mean_squared_error", "r2" or "pearson".
     alpha_per_target : choose the penalties for each target, and not one set for all.
-    random_state : picks the random candidates.
+    random_state : picks the random candidates. With None, a fit that resumes from a checkpoint has the same ones again.
 
     The other parameters are `Ridge`'s, but missing="mean" is refused.
 
@@ -75,6 +81,8 @@ class BandedRidgeCV(Regressor, LinearEstimator, Searcher):
 
     band_names_: Array
     feature_bands_: Array
+    # What the checkpoint, if there is one, puts in place of random_state=None.
+    _seed: int | None = None
 
     def __init__(
         self,
@@ -117,7 +125,9 @@ class BandedRidgeCV(Regressor, LinearEstimator, Searcher):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, checkpoint: Any = None) -> Self:
         """Choose the penalties, and fit all rows with them. Rows with the same value in `groups` (n,) stay together."""
-        return self._fit(X, y, sample_weight, checkpoint, groups)
+        folder = folder_for(checkpoint)
+        self._seed = folder.seed(check_random_state(None).randint(2**31)) if folder else None
+        return self._fit(X, y, sample_weight, folder, groups)
 
     def predict(self, X: Any, *, split: bool = False) -> Any:
         """As `Ridge.predict`. With `split`, each band's part on a new first axis, without the intercept.
@@ -126,7 +136,8 @@ class BandedRidgeCV(Regressor, LinearEstimator, Searcher):
         """
         if not flag("split", split):
             return predicted(self, X)
-        parts = [predicted(*self._part(X, band)) for band in range(len(self._fitted_bands()))]
+        self._model()
+        parts = [predicted(*self._part(X, band)) for band in range(len(self.band_names_))]
         if is_xarray(parts[0]):
             return needed("xarray", "xarray", "A grid").concat(parts, "band").assign_coords(band=self.band_names_)
         return np.stack(parts)
@@ -150,36 +161,29 @@ class BandedRidgeCV(Regressor, LinearEstimator, Searcher):
             return super().score(X, y, sample_weight, scoring=scoring, per_target=per_target)
         if scoring not in (None, "r2"):
             raise InputError(f"Only R² splits into the bands' shares, so split cannot go with scoring={scoring!r}.")
-        masks = np.arange(len(self._fitted_bands()))[:, None] == self.feature_bands_
+        self._model()
+        masks = np.arange(len(self.band_names_))[:, None] == self.feature_bands_
         shares = self._score_by(partial(shares_of_r2, masks), X, y, sample_weight)
         return shares if flag("per_target", per_target) else np.array([mean_score(each) for each in shares])
-
-    def _fitted_bands(self) -> Array:
-        self._model()
-        return self.band_names_
 
     def _part(self, X: Any, band: int) -> tuple[Self, Any]:
         """This model without its intercept, and X with zeros in every other band."""
         part, x = copy(self), open_features(X, self._schemas[0])
         self._check_features(x)
         # A target that had no values keeps its NaN.
-        part.intercept_, zeroed = (
-            np.where(np.isnan(self.intercept_), np.nan, 0.0),
-            Zeroed(x, self.feature_bands_ == band),
-        )
+        part.intercept_ = np.where(np.isnan(self.intercept_), np.nan, 0.0)
+        zeroed = Zeroed(x, self.feature_bands_ == band)
         return part, as_dask(zeroed) if isinstance(X, da.Array) else zeroed
 
     def _check_choices(self) -> str:
-        for name, value in (("missing", "mean"), ("solver", "cg"), ("scoring", "neg_mean_absolute_error")):
+        for name, value, instead in UNSUPPORTED:
             if isinstance(getattr(self, name), str) and getattr(self, name) == value:
-                instead = {"missing": '"drop"', "solver": '"auto"', "scoring": '"neg_mean_squared_error" or "r2"'}[name]
-                raise InputError(f'BandedRidgeCV does not support {name}="{value}". Use {instead}.')
+                raise InputError(f'BandedRidgeCV does not support {name}="{value}". Use "{instead}".')
         return super()._check_choices()
 
     def _candidate_count(self) -> int:
-        return (
-            int(self.candidates) if isinstance(self.candidates, numbers.Integral) else len(_as_weights(self.candidates))
-        )
+        given = self.candidates
+        return int(given) if isinstance(given, numbers.Integral) else len(_as_weights(given))
 
     def _encode(self, data: Dataset, runner: Runner) -> Encoded:
         names, band_of = _bands(self.bands, data.x)
@@ -195,7 +199,8 @@ class BandedRidgeCV(Regressor, LinearEstimator, Searcher):
         band_of = encoded.attributes["feature_bands_"]
         if isinstance(self.candidates, numbers.Integral):
             is_penalised = np.bincount(band_of, spec.objective.penalty_factor, len(names)) > 0
-            candidates = _random_weights(int(self.candidates), is_penalised, self.random_state)
+            seed = self._seed if self.random_state is None else self.random_state
+            candidates = _random_weights(int(self.candidates), is_penalised, seed)
         else:
             candidates = _checked_weights(_as_weights(self.candidates), names)
         candidates[candidates < LEAST_WEIGHT * candidates.max(axis=1, keepdims=True)] = 0.0
@@ -213,12 +218,9 @@ class BandedRidgeCV(Regressor, LinearEstimator, Searcher):
 
     def _saved_parameters(self) -> dict[str, Any]:
         """The labels are saved in the features' order. A generator is not saved, but the weights that it drew are."""
-        own = {"bands": None if self.bands is None else self.band_names_[self.feature_bands_]}
-        return (
-            super()._saved_parameters()
-            | own
-            | ({} if isinstance(self.random_state, numbers.Integral) else {"random_state": None})
-        )
+        labels = None if self.bands is None else self.band_names_[self.feature_bands_]
+        seed = self.random_state if isinstance(self.random_state, numbers.Integral) else None
+        return super()._saved_parameters() | {"bands": labels, "random_state": seed}
 
 
 def _bands(labels: Any, x: Source) -> tuple[Array, Array]:

@@ -154,13 +154,12 @@ def solve_lower(lower: Array, right: Array, transpose: bool = False) -> Array:
     return solution
 
 
-def multiply_by_lower(lower: Array, right: Array, factor: float) -> Array:
-    """factor * lower @ right, for right (p, t). Costs p² t flops."""
+def multiply_by_lower(lower: Array, right: Array, factor: float) -> None:
+    """Overwrite right (p, t), which is column-major, with factor * lower @ right. Costs p² t flops."""
     if 0 < len(lower) * right.size < BRIEF_FLOPS:
-        return np.asarray(dtrmm(factor, lower, right, lower=True))
-    product = np.array(right, dtype=np.float64, order="F")
-    _call("dtrmm", b"L", b"L", b"N", b"N", *product.shape, float(factor), lower, product)
-    return product
+        right[:] = dtrmm(factor, lower, right, lower=True)
+    else:
+        _call("dtrmm", b"L", b"L", b"N", b"N", *right.shape, float(factor), lower, right)
 
 
 def divide_by_lower(rows: Array, lower: Array, transpose: bool) -> None:

@@ -82,6 +82,7 @@ def test_labels_covariates_lags_and_shared_penalties():
         (["--band", "X=sound.npy"], "'X' is empty or taken"),
         (["--band", "s=sound.npy", "--classify"], "--classify cannot go with --band"),
         (["--band", "s=sound.npy", "--alpha", "1"], "--alpha cannot go with --band"),
+        (["--band", "s=sound.npy", "--uncertainty"], "--uncertainty cannot go with --band"),
         (["--candidates", "5"], "--candidates needs --band"),
     ],
 )

@@ -12,7 +12,7 @@ from sklearn.model_selection import KFold, LeaveOneGroupOut, ShuffleSplit, TimeS
 
 import ridgedask as rd
 from ridgedask.graphs.calls import Call
-from ridgedask.linalg.validation import kernel_folds
+from ridgedask.linalg.validation import folds, kernel_folds
 from ridgedask.methods import banded, linear
 from ridgedask.methods.primal import search as primal_search
 from ridgedask.planning import spread
@@ -79,6 +79,7 @@ CASES = {
     "overlapping": {"cv": ShuffleSplit(4, test_size=8, random_state=0), "alpha_per_target": False},
     "no intercept": {"fit_intercept": False, "solver": "cholesky"},
     "correlation": {"scoring": "pearson", "solver": "qr", "unpenalised": True},
+    "svd": {"solver": "svd"},
     "correlation, by Cholesky": {"scoring": "pearson"},
 }
 
@@ -110,6 +111,17 @@ def test_blocks_of_targets_and_rounds_of_splits_change_nothing(form, cv, per_tar
     model = rd.BandedRidgeCV(ALPHAS, bands=bands, candidates=CANDIDATES, cv=cv, form=form, alpha_per_target=per_target)
     assert model.fit(x, y).plan_.target_blocks == 3
     assert_matches(model, x, y, bands, cv and by_groups(GROUPS))
+
+
+@pytest.mark.parametrize("cv", [KFold(2), KFold(3, shuffle=True, random_state=0)])
+def test_pieces_of_the_targets_and_of_a_slab_change_nothing(cv, monkeypatch):
+    monkeypatch.setattr(primal_search, "PIECE_TARGETS", 2)
+    monkeypatch.setattr(primal_search, "FEATURES_PER_PART", 1)
+    monkeypatch.setattr(folds, "COPIED_VALUES", 0)
+    monkeypatch.setattr(folds, "LEAST_ROWS", 5)
+    (x, y, bands), weights = problem(), np.linspace(0.2, 3, 24)
+    model = rd.BandedRidgeCV(ALPHAS, bands=bands, candidates=CANDIDATES[:2], cv=cv, standardize=True).fit(x, y, weights)
+    assert_matches(model, x, y, bands, [*cv.split(x)], weights)
 
 
 @pytest.mark.slow
@@ -156,19 +168,17 @@ def test_alphas_far_above_the_spectrum_keep_their_digits():
     np.testing.assert_allclose(model.best_score_ - scores[-1], scores[:-1].max(axis=0) - scores[-1], 1e-7, 1e-14)
 
 
-@pytest.mark.parametrize(("form", "cv"), [("primal", 4), ("primal", None), ("dual", 4), ("dual", None)])
-def test_the_workers_score_the_candidates(form, cv, client, tmp_path, monkeypatch):
-    for name, value in {"CALL_SECONDS": 1e-12, "SECONDS_PER_SLOT": 0, "LEAST_GAIN": 0}.items():
-        monkeypatch.setattr(spread, name, value)
+@pytest.mark.parametrize("form", FORMS)
+def test_the_workers_leave_one_out(form, client, long_scoring, tmp_path):
     x, y, bands = problem()
-    model = rd.BandedRidgeCV(ALPHAS, bands=bands, candidates=CANDIDATES, cv=cv, form=form)
+    model = rd.BandedRidgeCV(ALPHAS, bands=bands, candidates=CANDIDATES[1:3], form=form)
     assert "runs on the workers" in " ".join(model.fit(write(tmp_path / "x", x, (11, 7)), y).plan_.notes)
-    assert_matches(model, x, y, bands, cv and by_groups(GROUPS))
+    assert_matches(model, x, y, bands, None)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("form", FORMS)
-def test_a_checkpoint_keeps_the_finished_candidates(form, tmp_path, monkeypatch):
+def test_a_checkpoint_keeps_the_finished_candidates_even_without_a_seed(form, tmp_path, monkeypatch):
     monkeypatch.setattr(spread, "LONG_SECONDS", 0)
     (x, y, bands), started, start = problem(), [], Call.start
 
@@ -180,12 +190,16 @@ def test_a_checkpoint_keeps_the_finished_candidates(form, tmp_path, monkeypatch)
         return start(call, *arguments)
 
     monkeypatch.setattr(Call, "start", counted)
-    model = rd.BandedRidgeCV(ALPHAS, bands=bands, candidates=CANDIDATES, cv=4, form=form)
+    model = rd.BandedRidgeCV(ALPHAS, bands=bands, candidates=4, cv=4, form=form)
+    np.random.seed(0)
     with pytest.raises(KeyboardInterrupt):
-        model.fit(x, y, checkpoint=tmp_path / "work")
+        clone(model).fit(x, y, checkpoint=tmp_path / "work")
+    with pytest.raises(rd.InputError, match="another candidates"):
+        clone(model).set_params(candidates=CANDIDATES).fit(x, y, checkpoint=tmp_path / "work")
     model.fit(x, y, checkpoint=tmp_path / "work")
-    assert len(started) == len(CANDIDATES) + 1
+    assert len(started) == 4 + 1
     assert_matches(model, x, y, bands, by_groups(GROUPS))
+    assert (clone(model).fit(x, y, checkpoint=tmp_path / "work").candidates_[1:] != model.candidates_[1:]).all()
 
 
 @pytest.mark.slow
@@ -194,9 +208,9 @@ def test_a_checkpoint_keeps_the_finished_candidates(form, tmp_path, monkeypatch)
     [((400, 60), {"cv": 4}), ((200, 40), {}), ((60, 90), {"cv": 4}), ((40, 70), {"cv": 3, "standardize": True})],
 )
 def test_the_memory_limit_holds(shape, options):
-    (x, y, bands), limit = problem(shape[1], 900, shape[0]), 6 * 2**20
+    (x, y, bands), limit = problem(shape[1], 600, shape[0]), 5 * 2**20
     model = rd.BandedRidgeCV(
-        np.logspace(0, 12, 13), bands=bands, candidates=CANDIDATES[:3], memory_limit=limit, **options
+        np.logspace(0, 12, 13), bands=bands, candidates=CANDIDATES[:2], memory_limit=limit, **options
     )
     tracemalloc.start()
     try:

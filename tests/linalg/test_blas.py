@@ -132,4 +132,6 @@ def test_only_a_large_factorisation_is_held_to_one_thread(monkeypatch):
 def test_multiply_by_lower(side):
     random = np.random.default_rng(0)
     lower, right = np.asfortranarray(random.random((side, side))), random.random((side, 200))
-    np.testing.assert_allclose(blas.multiply_by_lower(lower, right, 2), 2 * np.tril(lower) @ right, rtol=1e-12)
+    product = np.array(right, order="F")
+    blas.multiply_by_lower(lower, product, 2)
+    np.testing.assert_allclose(product, 2 * np.tril(lower) @ right, rtol=1e-12)

@@ -18,6 +18,10 @@ from ridgedask.linalg.validation.grid import Basis, bases_for, error_in_squares,
 from ridgedask.linalg.validation.selection import HeldOut
 from ridgedask.model import Array
 
+# A slab is long enough for all its parts. One part's rows are copied only this many values of y at a time, though in
+# no fewer rows than BLAS needs to reach its speed.
+COPIED_VALUES, LEAST_ROWS = 2**19, 256
+
 
 class Parts(dict[int, Any]):
     """Values that merge, for each part (a set of rows that all splits treat alike). Empty parts are absent."""
@@ -39,11 +43,14 @@ class PartAccumulator:
 
     def add(self, x: Array, y: Array, weights: Array | None, parts: Array) -> None:
         self._latest = np.flatnonzero(np.bincount(parts)).tolist()
+        step = max(LEAST_ROWS, COPIED_VALUES // y.shape[1])
         for part in self._latest:
-            rows = slice(None) if len(self._latest) == 1 else np.flatnonzero(parts == part)
             if part not in self._accumulators:
                 self._accumulators[part] = self._start()
-            self._accumulators[part].add(x[rows], y[rows], None if weights is None else weights[rows])
+            own = np.flatnonzero(parts == part)
+            for span in blas.spans(len(own), step):
+                rows = span if len(own) == len(y) else own[span]
+                self._accumulators[part].add(x[rows], y[rows], None if weights is None else weights[rows])
 
     def is_finite(self) -> bool:
         return all(self._accumulators[part].is_finite() for part in self._latest)
@@ -166,7 +173,7 @@ class GramPath:
             gap = (test.x_mean[problem.active] - train.x_mean) @ basis.vectors
             fy[at] = gains @ (rotated * (test.xy[problem.active].T @ basis.vectors).T)
             bias[at] = (test.y_mean - train.y_mean) - (gains * gap) @ rotated
-            ff[at] = [_quadratic(half, each[:, None] * rotated) for each in gains]
+            ff[at] = _quadratic_forms(half, gains, rotated)
             terms[at] = basis.term_sizes(rotated)
             reach = gains**2 @ (basis.exposure * (2 * np.abs(half.diagonal()) + test.weight * gap**2))
             perturbation[at] = ROUNDING * np.sqrt(reach)[:, None] * (basis.sizes(rotated) + np.sqrt(train.y_squares()))
@@ -183,8 +190,15 @@ def _half(matrix: Array) -> Array:
     return half
 
 
-def _quadratic(half: Array, columns: Array) -> Array:
-    return np.einsum("ij,ij->j", columns, blas.multiply_by_lower(half, columns, 2.0))
+def _quadratic_forms(half: Array, gains: Array, rotated: Array) -> Array:
+    """vᵀ (half + halfᵀ) v (alphas, t), for v = gains * rotated. The alphas share two arrays, to spare page faults."""
+    forms = np.empty((len(gains), rotated.shape[1]))
+    columns, product = np.empty(rotated.shape, order="F"), np.empty(rotated.shape, order="F")
+    for position, each in enumerate(gains):
+        product[:] = np.multiply(each[:, None], rotated, out=columns)
+        blas.multiply_by_lower(half, product, 2.0)
+        forms[position] = np.einsum("ij,ij->j", columns, product)
+    return forms
 
 
 class RootPath:

@@ -61,10 +61,9 @@ def _plan_kernels(planner: Planner, spec: BandedSpec, is_root: bool, block: int,
 def _room_for_block(planner: Planner, spec: BandedSpec, is_root: bool, block: int, targets: int) -> int:
     """The peak with `block` columns kept apart. After a QR pass, each winner keeps its design until the last pass."""
     n, winners = planner.shape[0], min(spec.candidate_count, targets)
-    designs = 8 * n * (2 * n + block) * winners * is_root + 8 * n * block * (
-        1 + spec.fold_count * has_own_kernels(spec)
-    )
-    return planner.keeping(designs).solve(n + block, targets, "qr" if is_root else "shared")
+    designs = 8 * n * (2 * n + block) * winners * is_root
+    blocks = 8 * n * block * (1 + spec.fold_count * has_own_kernels(spec))
+    return planner.keeping(designs + blocks).solve(n + block, targets, "qr" if is_root else "shared")
 
 
 def plan_banded_dual(planner: Planner, spec: BandedSpec) -> Schedule:
@@ -168,10 +167,10 @@ class BandedDualSearch(DualSearch):
         may_share = _shares_decompositions(spec) and ComplementaryFolds.serves(folds, self._weights[used])
 
         def attempt() -> bool:
-            """A fold that alone has some unpenalised column, say, needs its own decomposition, but no further pass."""
+            """If one decomposition for all folds leaves doubt, one for each fold is tried before any further pass."""
             block, kernels = ladder.state.system.block, ladder.state.kernels
             standings.is_suspect = may_be_swamped(block.values, block.penalty == 0)
-            ways = [True] * (may_share and not kernels[0].is_root) + [False]
+            ways = [True, False] if may_share and not kernels[0].is_root else [False]
             boards = (self._boards(kernels, folds, alphas, standings.pending, together) for together in ways)
             return any(standings.take(each, lambda: alphas) for each in boards)
 
@@ -202,10 +201,8 @@ class BandedDualSearch(DualSearch):
         pieces = [between(regular_edges(block.stop - block.start, width)) for block in job.blocks]
         order = [shifted(piece, block.start) for block, own in zip(job.blocks, pieces, strict=True) for piece in own]
         order *= 1 if together else len(folds)
-        sent, sent_kernels = (
-            lru_cache(1)(lambda at: [shared(self._targets(at)[:, each]) for each in pieces[at]]),
-            [*map(shared, kernels)],
-        )
+        sent = lru_cache(1)(lambda index: [shared(self._targets(index)[:, piece]) for piece in pieces[index]])
+        sent_kernels = [*map(shared, kernels)]
 
         def calls_for(function: Callable[..., tuple[Array, ...]], *first: object) -> Iterator[Call]:
             for index in range(len(pieces)):

@@ -39,12 +39,14 @@ from ridgedask.sources.views.columns import Targets
 
 def score_candidates(job: BandedJob) -> Scored:
     """From XᵀX, and then from QR factors for the candidates that rounding leaves in doubt."""
-    standings, totals, stages = Standings(job), None, [plan_qr_search] * (job.spec.solver == "auto")
+    standings, totals, stages = Standings(job), None, [plan_qr_search] if job.spec.solver == "auto" else []
     ladder: Ladder[Any] = Ladder((job, "qr" if job.spec.is_orthogonal else "gram"), stages)
 
     def attempt() -> bool:
         nonlocal totals
-        (planned, kind), grid, totals = ladder.state, totals.alphas if totals else job.spec.grid, None
+        planned, kind = ladder.state
+        # A second attempt keeps the grid of the first, and lets its summaries go.
+        grid, totals = totals.alphas if totals else job.spec.grid, None
         totals = kept = Totals(replace(planned, spec=replace(job.spec.weighted(job.spec.heaviest), grid=grid)))
         boards = _by_folds if job.spec.splits else _leaving_one_out
         return standings.take(boards(planned, kind, kept, standings), lambda: kept.alphas)
@@ -101,14 +103,14 @@ def _leaving_one_out(job: BandedJob, kind: str, totals: Totals, standings: Stand
 def _score_left_out(
     job: BandedJob, block: slice, total: Moments, alphas: Array, standings: Standings, candidates: list[int]
 ) -> Boards:
-    starts: list[Start] = []
-    problem_of = lambda candidate: Problem.of(total, job.spec.weighted(job.spec.candidates[candidate]).objective)  # noqa: E731
-    for problem in map(problem_of, candidates):
+    def problem_of(candidate: int) -> Problem:
+        return Problem.of(total, job.spec.weighted(job.spec.candidates[candidate]).objective)
+
+    def start_for(problem: Problem) -> Start:
         path = path_for(problem, alphas)
-        starts.append(
-            partial(LeaveOneOutScorer, Hat.of(problem, path, all_models(job, problem, path)), job.spec.scoring)
-        )
-    del problem, path
+        return partial(LeaveOneOutScorer, Hat.of(problem, path, all_models(job, problem, path)), job.spec.scoring)
+
+    starts = [start_for(problem_of(each)) for each in candidates]
     found = job.runner.reduce(over_rows(job.schedule.sweep("scores"), job.data, block, partial(SideBySide, starts)))
     del starts
     for index, candidate in enumerate(candidates):
@@ -122,7 +124,10 @@ def _score_left_out(
 
 def _fit_winners(job: BandedJob, totals: Totals, winners: Array, alphas: Array) -> Fit:
     """In each block, the targets that chose the same candidate are fitted together."""
-    model, spreads, found = totals.model, np.empty(len(alphas)), []
+    model, spreads, found, rank = totals.model, np.empty(len(alphas)), [], 0
+    if (first := totals.summaries[0]).kind == "qr" and first.xx.any():
+        # The rank of X, and not of a winner that leaves bands out, which would look as if columns had been lost.
+        rank = Problem.of(first, job.spec.weighted(job.spec.heaviest).objective).system().rank(alphas.max()) or 0
     for block, total in zip(job.blocks, totals.summaries, strict=True):
         for winner in np.unique(winners[block]):
             own = np.flatnonzero(winners[block] == winner)
@@ -133,5 +138,6 @@ def _fit_winners(job: BandedJob, totals: Totals, winners: Array, alphas: Array) 
             model.coef[:, targets], model.intercept[targets] = fit.model.coef, fit.model.intercept
             spreads[targets] = fit.diagnostics.spreads
             found.append(fit.diagnostics)
+            rank = max(rank, fit.diagnostics.rank or 0)
             del fit
-    return Fit(model, replace(reduce(add, found), spreads=spreads, rank=max(each.rank or 0 for each in found)))
+    return Fit(model, replace(reduce(add, found), spreads=spreads, rank=rank))

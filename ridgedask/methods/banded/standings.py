@@ -30,11 +30,11 @@ class BandedSpec(SearchSpec):
 
     @property
     def heaviest(self) -> Array:
-        """Each band's largest weight. Their spectrum reaches as high as any candidate's, so it gives the grid."""
+        """Each band's largest weight. The automatic grid is made for these, since no candidate needs larger alphas."""
         return self.candidates.max(axis=0)
 
     def weighted(self, weights: Array) -> "BandedSpec":
-        """With the penalties of these `weights` (bands,). A weight of 0 gives an infinite one, but 0 stays 0."""
+        """With the penalties divided by `weights` (bands,). Unpenalised columns stay so even at a weight of 0."""
         objective, own = self.objective, weights[self.band_of]
         factors = np.ones(len(own)) if objective.penalty_factor is None else objective.penalty_factor
         factors = np.divide(factors, own, out=np.where(factors > 0, np.inf, 0.0), where=own > 0)
@@ -66,7 +66,7 @@ class BandedFit(Fit):
 
 
 def with_room_for_standings(planner: Planner, spec: BandedSpec) -> Planner:
-    """Those are held throughout, as are a few copies of a candidate's penalties."""
+    """The standings are held throughout, as are a few copies of a candidate's penalties."""
     _, p, t = planner.shape
     return planner.keeping(8 * t * (spec.candidate_count + 2 * spec.distinct_alphas + 8) * spec.per_target + 40 * p)
 

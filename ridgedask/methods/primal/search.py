@@ -61,6 +61,9 @@ from ridgedask.sources.views.transformed import Mapped
 MOST_PARTS = 256
 # The Python objects around one summary or one split's models, which outweigh the numbers when p is small.
 OBJECT_BYTES = 4096
+# Many targets are scored this many at a time, to save memory. The splits then share no merges, which costs little only
+# if there are this many features for each part.
+PIECE_TARGETS, FEATURES_PER_PART = 512, 64
 
 
 @dataclass(frozen=True)
@@ -313,7 +316,20 @@ def _score_splits(
 
     For a score that needs the rows, it gives each split's error estimate, variance and models instead.
     """
-    board, waiting = Scoreboard(scoring, len(alphas), len(next(iter(parts.values())).yy), 1, True), []
+    first = next(iter(parts.values()))
+    (features, targets), waiting = first.xy.shape, []
+    board = Scoreboard(scoring, len(alphas), targets, 1, True)
+    is_large = targets > 2 * PIECE_TARGETS and features >= FEATURES_PER_PART * len(parts)
+    if is_large and first.kind == "gram" and not scoring.needs_rows:
+        narrow = parts.of_targets(slice(1))
+        for split, own in enumerate(np.hsplit(counts, counts.shape[1])):
+            sets = (merged(narrow, each) for each in own[:, 0])
+            shared_path = paths[split] if paths else _path_of_split(next(sets), next(sets), objective, alphas)
+            for piece in blas.spans(targets, PIECE_TARGETS):
+                totals, _ = _score_splits(parts.of_targets(piece), own, objective, scoring, alphas, shared_path)
+                board.include(piece, *totals)
+            del shared_path
+        return board.totals, []
     for split, train in enumerate(training_sets(parts, counts[0])):
         problem, test = Problem.of(train, objective), merged(parts, counts[1, split])
         path = paths[split] if paths else path_for(problem, alphas, test)
