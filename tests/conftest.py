@@ -14,6 +14,7 @@ from hypothesis import HealthCheck, settings
 import hatch_build
 from ridgedask.errors import MemoryLimitError
 from ridgedask.linalg import native
+from ridgedask.methods import iterative
 from ridgedask.methods.dual import Dual
 from ridgedask.methods.kernel import schedule as kernel_schedule
 from ridgedask.methods.primal import Primal
@@ -161,6 +162,8 @@ def tiled(monkeypatch, small_tiles):
     for form in (Primal, Dual):
         monkeypatch.setattr(form, "plan", partialmethod(only_in_tiles, form.plan))
     monkeypatch.setattr(kernel_schedule, "plan_tiles", plan_tiles)
+    # Otherwise "auto" might prefer conjugate gradients.
+    monkeypatch.setattr(iterative, "_direct_seconds", lambda *_: 0.0)
 
 
 @pytest.fixture(params=["memory", "scratch", "workers"])
