@@ -1,16 +1,20 @@
 """BLAS thread limits that may overlap in time."""
 
+import operator
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import scipy.linalg  # noqa: F401  SciPy's own BLAS must be loaded before the controller looks.
 from threadpoolctl import ThreadpoolController
 
 # Threaded OpenBLAS crashes in symmetric products and factorisations from about 16,000 columns.
 LARGEST_THREADED = 8192
+
+T = TypeVar("T")
 
 _lock = threading.Lock()
 _requests: list[int] = []
@@ -54,6 +58,17 @@ def allowed() -> int:
     """The threads that the running task may use for work of its own, in place of BLAS's."""
     with _lock:
         return min(_requests, default=1)
+
+
+def side_by_side(calls: Sequence[Callable[[], T]], count: int, threads: int) -> list[T]:
+    """The results of `calls`, of which `count` run at a time and divide `threads` among them.
+
+    That beats threaded BLAS where NumPy's calls alternate with SciPy's: each has a BLAS whose idle threads spin.
+    """
+    if count <= 1:
+        return [call() for call in calls]
+    with blas_threads(threads // count), ThreadPoolExecutor(count) as pool:
+        return list(pool.map(operator.call, calls))
 
 
 def threads_safe_for(size: int) -> AbstractContextManager[None]:

@@ -51,7 +51,7 @@ class SpreadWork:
 
 @dataclass(frozen=True)
 class Spread:
-    """Calls that run in the client, one at a time, unless they are `on_workers`.
+    """Calls that run in the client, one at a time, each with `client_threads` of its own, unless they are `on_workers`.
 
     There, a call takes up to `width` targets and `items_per_call` items, and each worker needs `peak_bytes`.
     Of those, it holds `kept_bytes` during the passes too.
@@ -68,6 +68,7 @@ class Spread:
     in_flight: int = 1
     peak_bytes: int = 0
     kept_bytes: float = 0.0
+    client_threads: int = 1
 
     def pieces(self, targets: int) -> list[slice]:
         """The targets of a block that each call takes."""
@@ -87,7 +88,8 @@ def plan_spread(resources: Resources, work: SpreadWork) -> Spread:
     """On the workers, if there are any, the work is worth sending, and they have room for it."""
     target_flops = work.targets * work.target_flops
     seconds = work.items * (work.item_flops + target_flops) / FLOPS
-    here = Spread(work.name, is_long=seconds >= min(LONG_SECONDS, LONG_ITEM_SECONDS * work.items))
+    is_long = seconds >= min(LONG_SECONDS, LONG_ITEM_SECONDS * work.items)
+    here = Spread(work.name, is_long, client_threads=resources.client_threads)
     if not resources.is_cluster:
         return here
     slots = resources.processes * resources.threads

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from ridgedask.linalg.factors import Factor, SymmetricMatrix, probes
 from ridgedask.linalg.moments import Mean, centred
 from ridgedask.linalg.scores import MomentSums, Scoring, alphas_at_once
 from ridgedask.linalg.systems import ROUNDING
+from ridgedask.linalg.threads import side_by_side
 from ridgedask.linalg.validation.grid import Basis, bases_for, error_in_squares, root_perturbation
 from ridgedask.linalg.validation.leave_one_out import Design, error_in_left_out_squares
 from ridgedask.linalg.validation.selection import HeldOut
@@ -189,22 +191,26 @@ class ComplementaryFolds:
     def serves(folds: list[Fold], weights: Array) -> bool:
         return all(np.array_equal(fold.train, np.where(fold.test > 0, 0.0, weights)) for fold in folds)
 
-    def held_out(self, y: Array) -> Iterator[HeldOut]:
-        """For each fold in turn. The sums of the predictions follow from those of the errors."""
+    def held_out(self, y: Array, threads: int) -> list[HeldOut]:
+        """For each fold. At most half of them run at a time, so that their arrays stay small beside y's."""
         y = self.whole.centre(y)[0]
         solved = [(basis, list(_steps(self._system, basis, y))) for basis in self._bases]
-        for rows, roots in self._tests:
-            tested, weight = roots[:, None] * centred(y[rows], roots**2)[0], float(roots @ roots)
-            squared, total, crossed, moved = np.empty((4, self._alphas, y.shape[1]))
-            for basis, steps in solved:
-                for step, dual in zip(steps, _at_each_alpha(basis, basis.vectors[rows], steps[0].y), strict=True):
-                    (errors, absolute, relative), at = self._errors(basis, step, rows, roots, dual), step.position
-                    squared[at], total[at] = blas.column_squares(errors), roots @ errors
-                    crossed[at] = np.einsum("ij,ij->j", errors, tested)
-                    moved[at] = absolute * step.sizes + relative * np.sqrt(squared[at] * len(rows) / weight)
-            yy = blas.column_squares(tested)
-            sums = MomentSums(weight, yy, yy - 2 * crossed + squared - total**2 / weight, yy - crossed, squared)
-            yield HeldOut(sums, error_in_squares(ROUNDING * moved, squared))
+        calls = [partial(self._one_fold, solved, y, *test) for test in self._tests]
+        return side_by_side(calls, min(threads, len(calls) // 2), threads)
+
+    def _one_fold(self, solved: list[tuple[Basis, list[_Step]]], y: Array, rows: Array, roots: Array) -> HeldOut:
+        """The sums of the predictions follow from those of the errors."""
+        tested, weight = roots[:, None] * centred(y[rows], roots**2)[0], float(roots @ roots)
+        squared, total, crossed, moved = np.empty((4, self._alphas, y.shape[1]))
+        for basis, steps in solved:
+            for step, dual in zip(steps, _at_each_alpha(basis, basis.vectors[rows], steps[0].y), strict=True):
+                (errors, absolute, relative), at = self._errors(basis, step, rows, roots, dual), step.position
+                squared[at], total[at] = blas.column_squares(errors), roots @ errors
+                crossed[at] = np.einsum("ij,ij->j", errors, tested)
+                moved[at] = absolute * step.sizes + relative * np.sqrt(squared[at] * len(rows) / weight)
+        yy = blas.column_squares(tested)
+        sums = MomentSums(weight, yy, yy - 2 * crossed + squared - total**2 / weight, yy - crossed, squared)
+        return HeldOut(sums, error_in_squares(ROUNDING * moved, squared))
 
     @staticmethod
     def _errors(basis: Basis, step: _Step, rows: Array, roots: Array, dual: Array) -> tuple[Array, float, float]:

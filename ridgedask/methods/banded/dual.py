@@ -145,12 +145,12 @@ def _plan_next_stage(job: BandedJob, is_root: bool, stage: _Stage) -> Callable[[
 
 @checkpoint_key("score_complementary_folds")
 def _score_folds(
-    evaluator: ComplementaryFolds, scoring: Scoring, alphas: Array, y: Array, used: Array
+    evaluator: ComplementaryFolds, threads: int, scoring: Scoring, alphas: Array, y: Array, used: Array
 ) -> tuple[Array, ...]:
     """The totals of all the folds' scores for y (n, t), of which the `used` rows count."""
     board, y = Scoreboard(scoring, len(alphas), y.shape[1], 1, True), y[used]
     variance = evaluator.whole.variance(y)
-    for held_out in evaluator.held_out(y):
+    for held_out in evaluator.held_out(y, threads):
         board.add(slice(None), held_out, variance)
     return board.totals
 
@@ -212,7 +212,9 @@ class BandedDualSearch(DualSearch):
             for weights in spec.candidates[candidates]:
                 system = Call(BandKernels.system, sent_kernels[0], weights)
                 if together:
-                    yield from calls_for(_score_folds, Call(ComplementaryFolds, system, folds, alphas))
+                    evaluator = Call(ComplementaryFolds, system, folds, alphas)
+                    yield from calls_for(_score_folds, evaluator, spread.client_threads)
+                    del evaluator
                 for number, fold in enumerate([] if together else folds):
                     if len(kernels) > 1:
                         system = Call(BandKernels.system, sent_kernels[1 + number], weights)

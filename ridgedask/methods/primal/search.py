@@ -26,6 +26,7 @@ from ridgedask.linalg.primal import Problem
 from ridgedask.linalg.products import SymmetricProduct
 from ridgedask.linalg.scores import Scoring, alphas_at_once
 from ridgedask.linalg.systems import RootSystem
+from ridgedask.linalg.threads import side_by_side
 from ridgedask.linalg.validation.folds import (
     FoldScorer,
     GramPath,
@@ -310,25 +311,29 @@ def _path_of_split(train: Moments, test: Moments, objective: Objective, alphas: 
 
 @checkpoint_key("score_splits")
 def _score_splits(
-    parts: Parts, counts: Array, objective: Objective, scoring: Scoring, alphas: Array, *paths: GramPath
+    parts: Parts, counts: Array, objective: Objective, scoring: Scoring, alphas: Array, threads: int, *paths: GramPath
 ) -> tuple[tuple[Array, ...], list[tuple[Array, Array, Models]]]:
     """The totals of the scores of some splits, whose `counts` (2, splits, parts) give their training and test sets.
 
     For a score that needs the rows, it gives each split's error estimate, variance and models instead.
+    Many targets are scored in pieces, on up to `threads` threads.
     """
     first = next(iter(parts.values()))
     (features, targets), waiting = first.xy.shape, []
     board = Scoreboard(scoring, len(alphas), targets, 1, True)
     is_large = targets > 2 * PIECE_TARGETS and features >= FEATURES_PER_PART * len(parts)
     if is_large and first.kind == "gram" and not scoring.needs_rows:
-        narrow = parts.of_targets(slice(1))
+        narrow, pieces = parts.of_targets(slice(1)), list(blas.spans(targets, PIECE_TARGETS))
+        # Each piece merges an XᵀX of its own, and together they must hold no more than all the targets would.
+        together = min(threads, (features + targets) // (features + PIECE_TARGETS))
         for split, own in enumerate(np.hsplit(counts, counts.shape[1])):
             sets = (merged(narrow, each) for each in own[:, 0])
             shared_path = paths[split] if paths else _path_of_split(next(sets), next(sets), objective, alphas)
-            for piece in blas.spans(targets, PIECE_TARGETS):
-                totals, _ = _score_splits(parts.of_targets(piece), own, objective, scoring, alphas, shared_path)
+            rest = own, objective, scoring, alphas, 1, shared_path
+            calls = [partial(_score_splits, parts.of_targets(piece), *rest) for piece in pieces]
+            for piece, (totals, _) in zip(pieces, side_by_side(calls, together, threads), strict=True):
                 board.include(piece, *totals)
-            del shared_path
+            del shared_path, rest, calls
         return board.totals, []
     for split, train in enumerate(training_sets(parts, counts[0])):
         problem, test = Problem.of(train, objective), merged(parts, counts[1, split])
@@ -354,9 +359,10 @@ def calls_for(
         for train, test in zip(training_sets(narrow, counts[0]), counts[1], strict=True):
             paths.append(Call(_path_of_split, train, merged(narrow, test), job.objective, alphas))
         del narrow, train
+    options = job.objective, job.spec.scoring, alphas, spread.client_threads
     for sent in pieces:
         for group in spread.groups(counts.shape[1]):
-            yield Call(_score_splits, sent, counts[:, group], job.objective, job.spec.scoring, alphas, *paths[group])
+            yield Call(_score_splits, sent, counts[:, group], *options, *paths[group])
 
 
 def _score_block(
