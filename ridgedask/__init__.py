@@ -1,4 +1,12 @@
-"""Exact ridge regression on data larger than memory."""
+"""Exact ridge regression on data larger than memory.
+
+Start with `Ridge`, or with `RidgeCV` to have alpha chosen. They work as in scikit-learn, but X and y may also be paths
+or URLs, which are read in chunks, on local threads or on the active Dask cluster. `RidgeClassifier`, `KernelRidge`
+and `BandedRidgeCV` fit related models. `open_array` and `open_table` open data that needs options, and `align`,
+`hstack` and `lagged` combine it. An estimator's `plan` says what a fit would cost, and `load` opens a saved model.
+
+In the docstrings, X has n samples (rows) and p features, and y has t targets. A "pass" is one read of all of X.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

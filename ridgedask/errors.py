@@ -38,14 +38,17 @@ class StoreError(RidgeDaskError, OSError, ValueError):
 
 # With MemoryError second, Python refuses the `__new__` by which Dask unpickles an error.
 class MemoryLimitError(MemoryError, RidgeDaskError):
-    """The work cannot be done within the memory limit. Its `args` are the reasons, each with its text."""
+    """The work cannot be done within the memory limit.
+
+    Its `args` are the reasons, and the message joins them.
+    """
 
     def __str__(self) -> str:
         return " ".join(map(str, self.args))
 
 
 class SingularError(RidgeDaskError, ValueError):
-    """The named solver cannot factorise this problem."""
+    """The solver cannot factorise this problem, since its matrix is singular to within rounding."""
 
 
 class ClusterError(RidgeDaskError, RuntimeError):
@@ -53,7 +56,7 @@ class ClusterError(RidgeDaskError, RuntimeError):
 
 
 class MissingExtraError(RidgeDaskError, ImportError):
-    """An optional library is needed, and is not installed."""
+    """An optional library is needed and is not installed, so the message says how to install it."""
 
 
 class RidgeDaskWarning(UserWarning):
@@ -69,11 +72,16 @@ class MissingChunkWarning(RidgeDaskWarning):
 
 
 class GridEdgeWarning(RidgeDaskWarning):
-    """The best alpha is the smallest or the largest that was tried."""
+    """The best alpha or gamma is the smallest or the largest that was tried."""
 
 
 class UnseenLevelWarning(RidgeDaskWarning):
     """A categorical column has a level that the model was not fitted on."""
+
+
+def how_to_install(extra: str) -> str:
+    """No package of this name is published, so the command installs from a clone."""
+    return f'To install it, run this in your clone of ridgedask: pip install ".[{extra}]"'
 
 
 def warn(message: str, category: type[Warning] = RidgeDaskWarning) -> None:

@@ -21,7 +21,27 @@ ESTIMATORS = {
 
 
 def load(path: Location, *, storage_options: StorageOptions = None) -> Any:
-    """The estimator or Summary saved at a path or URL, after checking it against its checksums."""
+    """Open an estimator or a `Summary` that `save` wrote, and check it against its checksums.
+
+    Parameters
+    ----------
+    path : path or URL
+        Where it was saved. Nothing there is unpickled.
+    storage_options : dict, default=None
+        Options that fsspec needs to open a URL, such as credentials.
+
+    Returns
+    -------
+    estimator or Summary
+        The fitted estimator, or the summary.
+
+    Examples
+    --------
+    >>> import ridgedask as rd
+    >>> rd.Ridge(2.0).fit([[0], [1], [2]], [1, 3, 5]).save("model.zarr")
+    >>> rd.load("model.zarr")
+    Ridge(alpha=2.0)
+    """
     record = read_record(path, storage_options)
     name = record.values.get("estimator", record.kind)
     if record.kind != "summary" and name not in ESTIMATORS:

@@ -25,9 +25,9 @@ from ridgedask.units import counted
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Summary:
-    """All that a ridge fit needs from some rows, in p² + p t numbers. Made by `summarize` and `load`.
+    """All that a ridge fit needs from some rows, in about p² + p t numbers, as given by `summarize`.
 
-    `a + b` summarises the rows of both, and `Ridge.fit_summary` solves with any alpha or penalty.
+    `a + b` is the summary of the rows of both, and `Ridge.fit_summary` solves a summary with any alpha or penalty.
     """
 
     _moments: Moments
@@ -37,23 +37,27 @@ class Summary:
 
     @property
     def kind(self) -> str:
-        """ "gram" for XᵀX, or "qr" for a triangular factor, which keeps twice the digits."""
+        """What is held: "gram" for XᵀX, or "qr" for a triangular factor, which keeps twice the digits."""
         return self._moments.kind
 
     @property
     def n_samples(self) -> int:
+        """The number of rows that were summarised."""
         return self._moments.rows
 
     @property
     def n_features(self) -> int:
+        """The number of features."""
         return len(self._gaps.in_features if self._gaps else self._moments.xy)
 
     @property
     def n_targets(self) -> int:
+        """The number of targets."""
         return int(self._moments.xy.shape[1])
 
     @property
     def total_weight(self) -> float:
+        """The sum of the rows' weights."""
         return float(self._moments.weight)
 
     def __add__(self, other: "Summary") -> "Summary":
@@ -87,7 +91,18 @@ class Summary:
         return self if isinstance(other, int) and other == 0 else NotImplemented
 
     def select(self, features: Any) -> "Summary":
-        """The summary of X[:, features], for a slice, a mask or indices. Named features keep their names."""
+        """Keep some of the features, without reading the data again.
+
+        Parameters
+        ----------
+        features : slice, mask or indices
+            The features to keep. Named features keep their names.
+
+        Returns
+        -------
+        Summary
+            The summary of ``X[:, features]``.
+        """
         try:
             columns = np.arange(self.n_features)[features if isinstance(features, slice) else np.asarray(features)]
         except IndexError:
@@ -103,7 +118,17 @@ class Summary:
         return Summary(moments, self._y_is_vector, schemas, gaps)
 
     def save(self, path: Location, *, overwrite: bool = False, storage_options: StorageOptions = None) -> None:
-        """Write a zarr group that `load` reads. With `overwrite`, it replaces a summary and nothing else."""
+        """Write the summary as a zarr group, which `load` opens.
+
+        Parameters
+        ----------
+        path : path or URL
+            Where to write it.
+        overwrite : bool, default=False
+            Whether to replace a summary that is already there. Nothing else is ever replaced.
+        storage_options : dict, default=None
+            Options that fsspec needs to open a URL, such as credentials.
+        """
         moments = self._moments
         values = {"kind": self.kind, "n_samples": self.n_samples, "total_weight": self.total_weight}
         arrays = {"xx": moments.xx, "xy": moments.xy, "yy": moments.yy}
@@ -171,10 +196,36 @@ def summarize(
     memory_limit: int | str | None = None,
     progress: bool | str = "auto",
 ) -> Summary:
-    """Read X (n, p) and y (n,) or (n, t) once. Costs n p² flops.
+    """Read the data once, and keep all that is needed to fit it with any alpha.
 
-    solver="qr" or "svd" keeps a triangular factor instead of XᵀX, for ill-conditioned data. `missing` is as for
-    `Ridge`, and summaries still add up to that of one fit.
+    It costs n p² flops and one pass over X. A rule for gaps takes a further pass to find them.
+
+    Parameters
+    ----------
+    X, y : array-like or path
+        The features (n, p) and the targets (n,) or (n, t), in any form that `Ridge.fit` takes.
+    sample_weight : array-like or path of shape (n,), default=None
+        A weight >= 0 for each row.
+    solver : {"auto", "cholesky", "qr", "svd"}, default="auto"
+        "qr" and "svd" keep a triangular factor in place of XᵀX, which is more accurate on ill-conditioned data.
+    missing : {"raise", "drop", "mean"}, default="raise"
+        What NaN does, as in `Ridge`. Summaries with the same rule still add up to the summary of all their rows.
+    memory_limit : int or str, default=None
+        The working memory of each process, as in `Ridge`.
+    progress : bool or "auto", default="auto"
+        Whether to show a progress bar, as in `Ridge`.
+
+    Returns
+    -------
+    Summary
+        Add it to others, save it, or give it to `Ridge.fit_summary`.
+
+    Examples
+    --------
+    >>> import ridgedask as rd
+    >>> summary = rd.summarize([[0], [1]], [1, 3]) + rd.summarize([[2]], [5])
+    >>> rd.Ridge(2.0).fit_summary(summary).coef_
+    array([1.])
     """
     kind, data = kind_for(solver), open_dataset(X, y, sample_weight, allow_weightless=True)
     with running(data.sources, memory_limit, progress) as runner:

@@ -21,14 +21,36 @@ PLACES = {
 
 @dataclass(frozen=True, repr=False)
 class Plan(Sheet):
-    """The passes of a fit that needs no escalation. What cannot be known without reading is None.
+    """What a fit will do and what it will cost, as given by an estimator's `plan` and `plan_`.
 
-    `passes` counts them, and `pass_details` has a line for each kind, which names any product for XᵀX or XXᵀ.
-    `chunk_reads` and `bytes_read` count X, decoded, over all passes, and `y_bytes_read` any y, weights and groups
-    that are not in memory. `peak_bytes` is for a process that reads, and `central_bytes` for the one that solves;
-    on local threads they are the same process.
-    A matrix that is cut into tiles has them in "memory", a "scratch" folder or the "workers": `tile_bytes` in
-    all, at most `tile_size` on a side.
+    Print it to read it. A fit that finds it needs more accuracy takes further passes, which only its `Report` counts.
+    An attribute that cannot be known without reading X is None.
+
+    Attributes
+    ----------
+    form, reason : str
+        "primal" (a p x p system) or "dual" (an n x n system), and why that form was chosen.
+    source, runs_on : str
+        Descriptions of X, and of the threads or the cluster that will do the work.
+    n_samples, n_features, n_targets : int
+        The size of the problem.
+    target_blocks : int
+        The number of blocks in which the targets are taken, so that they fit the memory limit.
+    passes, tasks : int
+        The numbers of passes over X, and of tasks.
+    pass_details, notes : list of str
+        A line for each kind of pass, which names the routine that forms XᵀX or XXᵀ, and any remarks or advice.
+    chunk_reads, bytes_read : int
+        The chunks and the decoded bytes of X that all the passes read.
+    y_bytes_read : int
+        The bytes read of any y, weights and groups that are not in memory.
+    memory_limit, peak_bytes, central_bytes : int
+        In bytes, the limit for each process, the most that a process needs to read, and the most that yours needs to
+        solve. Without a cluster, your process does both.
+    tiles_in : {"memory", "scratch", "workers"} or None
+        Where the matrix is kept if it is cut into tiles: in your process, in a scratch folder, or on the workers.
+    tile_size, tile_bytes, factorizations : int or None
+        With tiles, the longest side of one, the bytes of all, and the number of Cholesky factorisations.
     """
 
     form: str | None

@@ -32,13 +32,37 @@ class Effort:
 
 @dataclass(frozen=True, repr=False)
 class Report(Sheet):
-    """`steps` lists the factorisations and refinements in order, and `solver` names the one that was kept.
+    """What a fit did and how far it can be trusted, as given by an estimator's `report_`.
 
-    `error` estimates the relative error of the worst target's coefficients. `condition` is that of the
-    scaled matrix that was factorised, and `rank` that of X, centred if there is an intercept. Tiles and
-    float32 products tell only a full rank, and an exact kernel fit none, so it may be None.
-    After conjugate gradients, `error` and `condition` are upper bounds, and `rank` is None.
-    `chunk_reads` and `bytes_read` count X, and `y_bytes_read` any y, weights and groups that are not in memory.
+    Attributes
+    ----------
+    form, solver : str
+        "primal" or "dual", and the solver whose result was kept.
+    steps, warnings : list of str
+        The factorisations and refinements in order, and the text of the fit's warnings.
+    error : float
+        An estimate of the relative error of the worst target's coefficients. For "cg" it is an upper bound.
+    condition : float
+        An estimate of the condition number of the scaled matrix that was factorised. For "cg" it is an upper bound.
+    rank : int or None
+        The rank of X, centred if there is an intercept. It is None where the fit cannot tell: after "cg" or an exact
+        kernel fit, and if X may be rank-deficient after a fit in tiles or from float32 products.
+    constant_columns, constant_targets : list of int
+        The positions of the features and of the targets that do not vary.
+    targets_without_signal : int
+        With an alpha for each target, how many did best at the largest alpha, and no better there than a constant.
+    n_samples, passes : int
+        The numbers of rows that were used, and of passes over X.
+    chunk_reads, bytes_read, y_bytes_read : int
+        The chunks and the bytes read of X, and the bytes read of any y, weights and groups that are not in memory.
+    seconds : float
+        How long the work took.
+    categories : dict of str to list of str
+        The levels of each one-hot encoded column.
+    gaps : dict of str to int
+        Unless missing="raise", counts of the NaN in X and y, and of the rows and columns that were left out for them.
+    samples_lost : dict of str to int
+        How many samples of each input `align` left out.
     """
 
     form: str
@@ -107,6 +131,7 @@ class Report(Sheet):
 
 
 def _list_constant_columns(report: Report) -> list[int]:
+    """The positions of the features that do not vary."""
     held = report._constant
     vars(report)["constant_columns"] = held = held if isinstance(held, list) else list(held)
     return held

@@ -40,13 +40,30 @@ class Sheet(ABC):
     def _rows(self) -> Rows: ...
 
     def to_dict(self) -> dict[str, Any]:
-        """The fields, as values that JSON can hold. An infinite estimate becomes None."""
+        """Give the attributes as values that JSON can hold.
+
+        Returns
+        -------
+        dict
+            Each attribute by its name. A number that is not finite becomes None.
+        """
         fields = asdict(self)  # type: ignore[call-overload]
         return {name: json_number(value) if isinstance(value, float) else value for name, value in fields.items()}
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> Self:
-        """A field that a later release added only informs, so it is left out."""
+        """Rebuild the object from what `to_dict` gave, as `load` does.
+
+        Parameters
+        ----------
+        fields : dict
+            The attributes by name. One that a later release added only informs, so it is left out.
+
+        Returns
+        -------
+        Plan or Report
+            An object of this class.
+        """
         return cls(**{name: each for name, each in fields.items() if name in vars(cls)["__dataclass_fields__"]})
 
     def __repr__(self) -> str:

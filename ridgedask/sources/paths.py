@@ -15,7 +15,7 @@ from typing import Any
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
-from ridgedask.errors import PathNotFoundError, StoreError, warn
+from ridgedask.errors import PathNotFoundError, StoreError, how_to_install, warn
 from ridgedask.sources.failures import describe, explained, redacted, retried
 from ridgedask.units import quoted
 
@@ -30,7 +30,7 @@ def is_url(location: Location) -> bool:
 
 def cannot_open(location: Location, error: Exception) -> StoreError:
     lacks_s3 = isinstance(error, ImportError) and re.search(r"\bs3a?://", os.fspath(location))
-    cause = "S3 needs s3fs. Install it with: pip install 'ridgedask[s3]'" if lacks_s3 else describe(error)
+    cause = f"S3 needs s3fs. {how_to_install('s3')}" if lacks_s3 else describe(error)
     return StoreError(f"Cannot open {redacted(location)}. {cause}")
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
-from ridgedask.errors import MissingExtraError
+from ridgedask.errors import MissingExtraError, how_to_install
 from ridgedask.sources.labels.schema import Schema
 from ridgedask.sources.paths import StorageOptions
 
@@ -43,8 +43,7 @@ class Request:
 
 
 def missing_extra(library: str | None, extra: str, purpose: str) -> MissingExtraError:
-    message = f"{purpose} needs {library}. Install it with: pip install 'ridgedask[{extra}]'"
-    return MissingExtraError(message, name=library)
+    return MissingExtraError(f"{purpose} needs {library}. {how_to_install(extra)}", name=library)
 
 
 def needed(module: str, extra: str, purpose: str) -> Any:

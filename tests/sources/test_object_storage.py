@@ -167,5 +167,5 @@ def test_without_s3fs_the_message_gives_the_command(s3, monkeypatch):
         *(lambda path=path: s3.open(path) for path in ("x", "x.npy", "x*")),
         lambda: rd.load(s3.url, storage_options=s3.options),
     ):
-        with pytest.raises(rd.StoreError, match=r"pip install 'ridgedask\[s3\]'"):
+        with pytest.raises(rd.StoreError, match=r'pip install "\.\[s3\]"'):
             call()

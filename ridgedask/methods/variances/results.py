@@ -24,14 +24,25 @@ READING_FLOPS = 32
 
 @dataclass(frozen=True)
 class Statistics:
-    """Each is a number for a 1-D y, and otherwise (t,). n counts a target's rows of positive weight.
+    """The fit read as a mixed model, as given by `Ridge.statistics_`.
 
-    edf : the effective degrees of freedom, with the fixed effects.
-    residual_variance : RSS / (n - edf), which at REML's optimum is its estimate of σ².
-    coef_variance : σ² / alpha, the prior variance of a coefficient whose penalty factor is 1.
-    heritability : Vg / (Vg + σ²), where Vg sums each penalised coefficient's prior variance times its feature's.
-    log_likelihood : the restricted one, of orthonormal contrasts of the weighted rows, at this alpha's best σ².
-    gcv : n RSS / (n - edf)².
+    Each attribute is a number for a 1-D y, and otherwise has shape (t,). Here n counts a target's rows of positive
+    weight, RSS is the weighted sum of squared residuals, and σ² is the residual variance.
+
+    Attributes
+    ----------
+    edf : float or ndarray
+        The effective degrees of freedom, including the intercept and the unpenalised features.
+    residual_variance : float or ndarray
+        RSS / (n - edf), which at REML's optimum is its estimate of σ².
+    coef_variance : float or ndarray
+        σ² / alpha, the prior variance of a coefficient whose penalty factor is 1.
+    heritability : float or ndarray
+        Vg / (Vg + σ²), where Vg sums each penalised coefficient's prior variance times its feature's variance.
+    log_likelihood : float or ndarray
+        The restricted log-likelihood, of orthonormal contrasts of the weighted rows, at this alpha's best σ².
+    gcv : float or ndarray
+        The criterion of generalised cross-validation, n RSS / (n - edf)².
     """
 
     edf: Any

@@ -35,19 +35,46 @@ def open_table(
     read_options: Mapping[str, Any] | None = None,
     id: str | None = None,
 ) -> tuple[Any, Any]:
-    """Open CSV or Parquet (a file, folder, pattern, URL or list of them), or a data frame, as Dask arrays X and y.
+    """Open CSV, Parquet or a data frame as lazy Dask arrays X and y.
 
-    A column of lists gives a feature for each entry, and a column of text one for each level. `X.column(name)` is
-    any other column, for weights or groups.
+    A column of text gives a one-hot feature for each of its values, which are called levels. A column of lists gives a
+    feature for each entry. Opening reads a CSV file twice, to split it and to check every cell.
 
-    target: a column's name, or a list of names. With None, y is None.
-    features: the columns to use. By default, all but the targets and those in `drop`.
-    categorical: columns to one-hot encode whatever they hold, or a dict from each to its levels.
-    rows: the rows to keep, as a slice, a mask, indices, or a dict such as {"split": "train"}.
-    storage_options: passed to fsspec, for a URL.
-    read_options: for CSV, any of sep, skip, header, encoding, decimal_separator, thousands, nullstr, quote, escape,
-        comment and max_line_size.
-    id: the column of sample IDs, for `align`. It is no feature, and with it a table need have none.
+    Parameters
+    ----------
+    source : path, URL or data frame
+        A file, a folder, a glob or a list of files, or a frame of pandas, Dask, polars or Arrow.
+    target : str, list of str or None
+        The column or columns that make y.
+    features : list of str, default=None
+        The columns that make X. None takes all but the targets, `id` and those in `drop`.
+    drop : str or list of str, default=None
+        Columns to leave out of X.
+    categorical : list of str or dict, default=None
+        Columns to one-hot encode whatever they hold, or a dict from each such column to its levels.
+    rows : slice, mask, indices or dict, default=None
+        The rows to keep. A dict such as {"split": "train"} picks them by value.
+    storage_options : dict, default=None
+        Options that fsspec needs to open a URL, such as credentials.
+    read_options : dict, default=None
+        How a CSV file is written: any of sep, skip, header, encoding, decimal_separator, thousands, nullstr, quote,
+        escape, comment and max_line_size.
+    id : str, default=None
+        The column of sample IDs, for `align`. It is not a feature, and a table that has it may have no features.
+
+    Returns
+    -------
+    X : dask.array.Array of shape (n, p)
+        The features. `X.column(name)` gives any column of the same rows, for weights or groups.
+    y : dask.array.Array of shape (n,) or (n, t), or None
+        The targets, or None if `target` is None.
+
+    Examples
+    --------
+    >>> import pandas as pd, ridgedask as rd
+    >>> pd.DataFrame({"city": ["Lima", "Oslo", "Oslo"], "price": [2, 7, 8]}).to_csv("flats.csv", index=False)
+    >>> rd.Ridge().fit(*rd.open_table("flats.csv", target="price")).coef_names_.tolist()
+    ['city=Lima', 'city=Oslo']
     """
     with needing_tables("A table"):
         from ridgedask.sources.tables.choosing import OpenTable, refuse_unused_categorical

@@ -166,7 +166,7 @@ def test_files_that_cannot_be_used_say_why(tmp_path):
 def test_without_h5py_the_message_gives_the_command(tmp_path, monkeypatch):
     path = hdf5(tmp_path / "x.h5", np.eye(2))
     monkeypatch.setitem(sys.modules, "h5py", None)
-    with pytest.raises(rd.MissingExtraError, match=r"pip install 'ridgedask\[hdf5\]'"):
+    with pytest.raises(rd.MissingExtraError, match=r'pip install "\.\[hdf5\]"'):
         rd.open_array(path)
 
 

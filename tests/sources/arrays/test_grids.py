@@ -211,7 +211,7 @@ def test_without_xarray_the_message_gives_the_command(tmp_path, monkeypatch):
     paths = [given(route, X, tmp_path) for route in FILES]
     monkeypatch.setitem(sys.modules, "xarray", None)
     for path in paths:
-        with pytest.raises(rd.MissingExtraError, match=r"pip install 'ridgedask\[xarray\]'"):
+        with pytest.raises(rd.MissingExtraError, match=r'pip install "\.\[xarray\]"'):
             rd.open_array(path)
 
 

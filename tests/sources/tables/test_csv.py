@@ -225,7 +225,7 @@ def test_an_absent_library_gives_the_install_command(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
     monkeypatch.delattr(pa, "parquet")
     monkeypatch.delitem(sys.modules, delimited.__name__)
-    with pytest.raises(rd.MissingExtraError, match=r"needs pyarrow.*pip install 'ridgedask\[tables\]'"):
+    with pytest.raises(rd.MissingExtraError, match=r'needs pyarrow.*pip install "\.\[tables\]"'):
         opened(tmp_path, CLEAN)
 
 

@@ -96,7 +96,7 @@ def test_numbers_need_no_pyarrow():
         "ridgedask.Ridge().fit(frame.assign(c='x'), frame['a'])"
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert done.stdout == "a b\n" and "pip install 'ridgedask[tables]'" in done.stderr
+    assert done.stdout == "a b\n" and 'pip install ".[tables]"' in done.stderr
 
 
 def test_a_slice_of_blocks_is_refused_if_its_table_differs_from_the_models():
