@@ -43,7 +43,7 @@ if TYPE_CHECKING:
     from ridgedask.sources.opening import open_array
     from ridgedask.sources.tables.opening import open_table
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Loaded on first use, so that neither `--help` nor a worker imports scikit-learn.
 _HOMES = {

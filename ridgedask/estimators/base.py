@@ -303,6 +303,23 @@ class Estimator(BaseEstimator, ABC):
         self._model()
         save_estimator(self, path, overwrite, storage_options)
 
+    def to_sklearn(self) -> Any:
+        """Convert the model to a fitted scikit-learn estimator that predicts the same.
+
+        The result takes an array of the encoded features, in the order of `coef_names_`. A linear one converts to
+        ONNX with skl2onnx. It is meant for predicting: fitting it again would not repeat `standardize`,
+        `penalty_factor` or bands. Lazy coefficients and a kernel's training rows are read into memory.
+
+        Returns
+        -------
+        sklearn.base.BaseEstimator
+            A `Ridge`, `RidgeClassifier` or `KernelRidge`. A kernel's intercept is added by a
+            `TransformedTargetRegressor`. If gaps must be filled or empty columns skipped, a `Pipeline` does that first.
+        """
+        from ridgedask.estimators.exporting import as_sklearn
+
+        return as_sklearn(self)
+
     @classmethod
     def _own_class(cls) -> Any:
         """A user's subclass is saved, and resumed, as the estimator that it extends."""

@@ -104,3 +104,29 @@ def test_a_fit_that_fails_leaves_the_earlier_model():
     with pytest.raises(rd.InputError):
         model.fit(np.full((30, 2), np.nan), y)
     assert_exact(model, x, y)
+
+
+def test_glmnets_lambda_converts_to_alpha_as_the_docs_say():
+    """Each intercept and coefficients are what glmnet 5.0 gives with alpha=0, lambda=20 and thresh=1e-28."""
+    rows = np.arange(1, 41)
+    x = (rows[:, None] ** 2 * np.arange(3, 7) % 41).astype(float)
+    y, weights, factors = x @ [1, -2, 0, 3] + rows**3 % 101, 1 + rows % 3, np.array([0, 1, 1, 4])
+    deviation = np.sqrt(np.cov(y, aweights=weights, ddof=0))
+    cases = [
+        (
+            rd.Ridge(40 * 20 / y.std(), standardize=True).fit(x, y),
+            [71.2567968836, 0.054297320901, -1.09472662443, -0.299371050199, 2.13337123745],
+        ),
+        (
+            rd.Ridge(weights.sum() * 20 / deviation, standardize=True, penalty_factor=factors / factors.mean()).fit(
+                x, y, weights
+            ),
+            [82.4648123293, 0.210730209943, -0.960931968476, -0.389125355452, 1.20384846377],
+        ),
+        (
+            rd.Ridge(40 * 20 / np.sqrt(np.mean(y**2)), fit_intercept=False).fit(x, y),
+            [0, 1.34188241781, -1.90443763595, 0.216852248141, 4.3272457074],
+        ),
+    ]
+    for model, expected in cases:
+        np.testing.assert_allclose(np.r_[model.intercept_, model.coef_], expected, rtol=1e-9)
