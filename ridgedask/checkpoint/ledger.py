@@ -25,7 +25,7 @@ from ridgedask.linalg.fingerprints import Fingerprint
 from ridgedask.linalg.gradient import LongSum
 from ridgedask.linalg.missing import Census, Observed
 from ridgedask.linalg.moments import GramMoments, Mean, QRMoments
-from ridgedask.linalg.scores import ErrorSums, HitSums
+from ridgedask.linalg.scores import ClassSums, ErrorSums, HitSums
 from ridgedask.linalg.validation.folds import Parts
 from ridgedask.linalg.validation.leave_one_out import LeftOut, Rows
 from ridgedask.model import Array
@@ -41,6 +41,7 @@ MAPPINGS: dict[str, Any] = {"dict": dict, "parts": Parts}
 RECORDS: dict[str, Any] = {
     "block": Block,
     "census": Census,
+    "classes": ClassSums,
     "coefficients": CoefficientRun,
     "columns": ColumnFacts,
     "diagonal": DiagonalMoments,

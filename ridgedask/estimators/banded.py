@@ -59,7 +59,7 @@ class BandedRidgeCV(Regressor, LinearEstimator, Searcher):
     candidates : weights (k, bands), in the order of `band_names_`, where 0 leaves a band out. Or a number of
         random ones, of which the first has equal weights.
     cv : as for `RidgeCV`. None leaves one group out, or one row if there are no groups.
-    scoring : "neg_mean_squared_error", "neg_root_mean_squared_error", "r2" or "pearson".
+    scoring : "neg_mean_squared_error", "neg_root_mean_squared_error", "r2", "explained_variance" or "pearson".
     alpha_per_target : choose the penalties for each target, and not one set for all.
     random_state : picks the random candidates. With None, a fit that resumes from a checkpoint has the same ones again.
 

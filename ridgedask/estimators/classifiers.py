@@ -16,7 +16,7 @@ from ridgedask.estimators.predicting import Finish, predicted
 from ridgedask.estimators.search import SEARCH_ATTRIBUTES, Searcher
 from ridgedask.graphs.runner import Runner
 from ridgedask.linalg.predictions import decided, decided_or_blank, first_column, unchanged
-from ridgedask.linalg.scores import Scoring, scores_for
+from ridgedask.linalg.scores import NEVER, TOP_K, Scoring, scores_for
 from ridgedask.methods.predict import Model, linear_model, streamed_scores
 from ridgedask.model import Array, LinearModel
 from ridgedask.reporting.plan import Plan
@@ -42,7 +42,7 @@ def _with_unseen(model: LinearModel, count: int) -> LinearModel:
     coef, intercept = model.coef, model.intercept
     if len(intercept) == 1:
         coef, intercept = np.hstack([-coef, coef]), np.append(-intercept, intercept)
-    return LinearModel(np.pad(coef, ((0, 0), (0, count))), np.append(intercept, np.full(count, -1e300)))
+    return LinearModel(np.pad(coef, ((0, 0), (0, count))), np.append(intercept, np.full(count, NEVER)))
 
 
 class Classifier(ClassifierMixin, LinearEstimator):
@@ -79,9 +79,11 @@ class Classifier(ClassifierMixin, LinearEstimator):
         )
 
     def _scoring(self, name: Any, is_multilabel: bool) -> Scoring:
-        one_of("scoring", name, scores_for("classes"))
-        if is_multilabel and name not in scores_for("multilabel"):
-            raise InputError(f'{name} is undefined for a multilabel y. Use scoring="accuracy".')
+        if isinstance(name, str) and name.lower() == TOP_K.lower():
+            raise InputError(f'scoring="{name}" needs a number in its name, as in "top_5_accuracy".')
+        family = one_of("scoring", Scoring(name).family if isinstance(name, str) else name, scores_for("classes"))
+        if is_multilabel and family not in scores_for("multilabel"):
+            raise InputError(f'{name} is undefined for a multilabel y. Use scoring="accuracy" or "f1_macro".')
         return Scoring(name, is_multilabel)
 
     def _finish(self) -> Finish:
@@ -97,13 +99,15 @@ class Classifier(ClassifierMixin, LinearEstimator):
     ) -> Any:
         """Streams X and y.
 
-        scoring: "accuracy" (the default), "balanced_accuracy", or "neg_mean_squared_error" of the decision
-        values against ±1, which alone has a value `per_target`.
+        scoring: "accuracy" (the default), "balanced_accuracy", "f1_macro", "top_5_accuracy" (with any number for 5),
+        or "neg_mean_squared_error" of the decision values against ±1, which alone has a value `per_target`.
         """
         model, data = self._model(), open_dataset(X, y, sample_weight, numeric=False, like=self._schemas)
         score = self._scoring(self._default_scoring if scoring is None else scoring, self.multilabel_)
         if flag("per_target", per_target) and score.counts_hits:
             raise InputError(f"{score.name} is one number for all classes, so per_target does not apply.")
+        if idle := score.check_classes(len(self.classes_)):
+            warn(idle, RidgeDaskWarning)
         self._check_features(data.x)
         expected = len(self.classes_) if self.multilabel_ else 1
         if data.y.shape[1] != expected:
@@ -191,8 +195,8 @@ class RidgeClassifierCV(Classifier, Searcher):
 
     Parameters
     ----------
-    scoring : "accuracy" (the default on folds), "balanced_accuracy", or "neg_mean_squared_error" against
-        the ±1 targets (the default for leave-one-out).
+    scoring : a name that `score` takes. The default is "accuracy" on folds, and for leave-one-out
+        "neg_mean_squared_error" against the ±1 targets.
     cv : as in `RidgeCV`, but a number of folds is stratified by class.
 
     The other parameters and the attributes are those of `RidgeClassifier` and `RidgeCV`.

@@ -40,7 +40,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, Estimator):
     ) -> Any:
         """The mean score over the targets, or with `per_target` an array (t,). Streams X and y.
 
-        scoring: "r2" (the default), "neg_mean_squared_error", "neg_root_mean_squared_error",
+        scoring: "r2" (the default), "explained_variance", "neg_mean_squared_error", "neg_root_mean_squared_error",
         "neg_mean_absolute_error" or "pearson".
         """
         per_target, score = (

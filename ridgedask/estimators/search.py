@@ -79,6 +79,8 @@ class Searcher(Estimator):
     def _with_alphas(self, spec: FitSpec, encoded: Encoded, splitter: Splitter) -> FitSpec:
         is_multilabel = bool(encoded.attributes.get("multilabel_"))
         scoring = None if self.scoring is None else self._scoring(self.scoring, is_multilabel)
+        if scoring and scoring.top and (idle := scoring.check_classes(len(encoded.attributes["classes_"]))):
+            raise InputError(f"{idle} Use a smaller number.")
         folds = splitter.folds(encoded.data.x, encoded.labels, encoded.strata)
         return SearchSpec(
             **vars(spec),

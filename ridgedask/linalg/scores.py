@@ -1,5 +1,6 @@
 """Scores from sums that merge, so that any of them can be streamed."""
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,6 +17,10 @@ from ridgedask.units import counted
 LEAST_SPREAD = 1e-150
 # About this many predictions of each row are scored at a time, since each takes several temporaries.
 SCORED_AT_ONCE = 1024
+# The decision value of a class that a model has not seen.
+NEVER = -1e300
+# Stands for top_1_accuracy, top_2_accuracy and so on.
+TOP_K = "top_K_accuracy"
 ScoreError = tuple[Array, Array | float]
 
 
@@ -100,13 +105,18 @@ class HitSums:
     hits: Array
 
     @classmethod
-    def of(cls, is_multilabel: bool, y: Array, fitted: Array, weights: Array | None) -> "HitSums":
-        """From ±1 targets (m, t) and decision values (m, t) or (m, alphas, t)."""
+    def of(cls, is_multilabel: bool, y: Array, fitted: Array, weights: Array | None, top: int = 0) -> "HitSums":
+        """From ±1 targets (m, t) and decision values (m, t) or (m, alphas, t).
+
+        With `top`, a row is right if its class is among that many with the highest values.
+        """
         weights = np.ones(len(y)) if weights is None else weights
         by_row = fitted.reshape(len(y), -1, y.shape[1])
         if is_multilabel or y.shape[1] == 1:
-            right = ((by_row > 0) == (y[:, None] > 0)).all(axis=2)
+            right = ((by_row > 0) == (y[:, None] > 0)).all(axis=2) | (top > 1)
             members = np.ones((len(y), 1)) if is_multilabel else np.hstack([y < 0, y > 0])
+        elif top:
+            right, members = _is_among_top(top, y.argmax(axis=1), by_row), y > 0
         else:
             right, members = by_row.argmax(axis=2) == y.argmax(axis=1)[:, None], y > 0
         members = members * weights[:, None]
@@ -124,6 +134,52 @@ class HitSums:
         return HitSums(self.totals + other.totals, self.hits + other.hits)
 
 
+def _is_among_top(top: int, classes: Array, values: Array) -> Array:
+    """(m, alphas), for values (m, alphas, t). As in scikit-learn, the later of two equal classes ranks higher."""
+    classes = classes[:, None, None]
+    own = np.take_along_axis(values, classes, axis=2)
+    ahead = np.where(np.arange(values.shape[2]) > classes, values >= own, values > own)
+    return (np.count_nonzero(ahead, axis=2) < top) & (own[..., 0] > NEVER)
+
+
+@dataclass(frozen=True)
+class ClassSums(HitSums):
+    """Also the weight of the rows for which each class was predicted. Each label of a multilabel y is a class."""
+
+    predicted: Array
+    is_multilabel: bool
+    row_weight: float
+
+    @classmethod
+    def counted(cls, is_multilabel: bool, y: Array, fitted: Array, weights: Array | None) -> "ClassSums":
+        weights = np.ones(len(y)) if weights is None else weights
+        by_row = fitted.reshape(len(y), -1, y.shape[1])
+        if is_multilabel:
+            members, chosen = y > 0, by_row > 0
+        elif y.shape[1] == 1:
+            members, chosen = np.hstack([y < 0, y > 0]), np.concatenate([by_row <= 0, by_row > 0], axis=2)
+        else:
+            members, chosen = y > 0, by_row.argmax(axis=2)[..., None] == np.arange(y.shape[1])
+        shape = *fitted.shape[1:-1], -1
+        hits, predicted = (
+            np.tensordot(weights, each, 1).reshape(shape) for each in (chosen & members[:, None], chosen)
+        )
+        return cls(weights @ members, hits, predicted, is_multilabel, float(weights.sum()))
+
+    @staticmethod
+    def joined(parts: list[Any]) -> "ClassSums":
+        hits, predicted = (np.vstack([getattr(each, name) for each in parts]) for name in ("hits", "predicted"))
+        return replace(parts[0], hits=hits, predicted=predicted)
+
+    @property
+    def weight(self) -> float:
+        return self.row_weight
+
+    def __add__(self, other: Any) -> "ClassSums":
+        names = "totals", "hits", "predicted", "row_weight"
+        return replace(self, **{name: getattr(self, name) + getattr(other, name) for name in names})
+
+
 def _r2(sums: MomentSums) -> Array:
     """As in scikit-learn, a constant target scores 1 if it is predicted exactly and 0 otherwise."""
     return 1.0 - np.divide(sums.squared, sums.yy, out=(sums.squared > 0).astype(float), where=sums.yy > 0)
@@ -134,10 +190,26 @@ def explained_variance(sums: MomentSums) -> Array:
     return (2 * sums.fy - sums.ff) / np.where(sums.yy > 0, sums.yy, np.inf)
 
 
+def _explained_variance_score(sums: MomentSums) -> Array:
+    """As in scikit-learn, a constant target scores 1 if its predictions are constant too."""
+    return np.where(sums.yy > 0, explained_variance(sums), sums.ff <= 0)
+
+
 def _pearson(sums: MomentSums) -> Array:
     """A constant target or prediction scores 0."""
     scale = np.sqrt(np.maximum(sums.yy, 0.0)) * np.sqrt(np.maximum(sums.ff, 0.0))
     return np.clip(np.divide(sums.fy, scale, out=np.zeros(scale.shape), where=scale > 0), -1.0, 1.0)
+
+
+def _accuracy(sums: HitSums) -> Array:
+    return sums.hits.sum(axis=-1, keepdims=True) / sums.weight
+
+
+def _f1_macro(sums: ClassSums) -> Array:
+    """The mean F1 of the classes that are present or predicted, or of all the labels of a multilabel y."""
+    sizes = sums.totals + sums.predicted
+    f1 = np.divide(2 * sums.hits, sizes, out=np.zeros(sizes.shape), where=sizes > 0)
+    return np.mean(f1, axis=-1, keepdims=True, where=(sizes > 0) | sums.is_multilabel)
 
 
 def _balanced_accuracy(sums: HitSums) -> Array:
@@ -190,13 +262,11 @@ class Score:
 
 SCORES = {
     "r2": Score(MomentSums, _r2, _error_in_share, needs_spread=True),
-    "accuracy": Score(
-        HitSums,
-        lambda sums: sums.hits.sum(axis=-1, keepdims=True) / sums.weight,
-        _error_in_hits,
-        ("classes", "multilabel"),
-    ),
+    "explained_variance": Score(MomentSums, _explained_variance_score, _error_in_share, needs_spread=True),
+    "accuracy": Score(HitSums, _accuracy, _error_in_hits, ("classes", "multilabel")),
     "balanced_accuracy": Score(HitSums, _balanced_accuracy, _error_in_hits, ("classes",)),
+    "f1_macro": Score(ClassSums, _f1_macro, _error_in_hits, ("classes", "multilabel")),
+    TOP_K: Score(HitSums, _accuracy, _error_in_hits, ("classes",)),
     "neg_mean_squared_error": Score(
         MomentSums, lambda sums: -sums.squared / sums.weight, _error_in_square, ("regression", "classes", "multilabel")
     ),
@@ -224,11 +294,22 @@ class Scoring:
 
     @property
     def score(self) -> Score:
-        return SCORES.get(self.name) or INNER_SCORES[self.name]
+        return SCORES.get(self.family) or INNER_SCORES[self.name]
+
+    @property
+    def top(self) -> int:
+        """The K of top_K_accuracy, and otherwise 0."""
+        found = re.fullmatch("top_([1-9][0-9]{0,17})_accuracy", self.name)
+        return int(found[1]) if found else 0
+
+    @property
+    def family(self) -> str:
+        """Its name in `SCORES`."""
+        return TOP_K if self.top else self.name
 
     @property
     def counts_hits(self) -> bool:
-        return self.score.needs is HitSums
+        return issubclass(self.score.needs, HitSums)
 
     @property
     def needs_rows(self) -> bool:
@@ -242,12 +323,19 @@ class Scoring:
                 f"A target varies so little that the squares for {self.name} underflow float64. Scale y up."
             )
         count = np.count_nonzero(spreads == 0)
-        if self.name != "r2" or not count:
+        name = {"r2": "R²", "explained_variance": self.name}.get(self.name)
+        if not name or not count:
             return None
         return (
-            f"y has {counted(int(count), 'constant target')}, for which R² is undefined. As in scikit-learn, such a "
+            f"y has {counted(int(count), 'constant target')}, for which {name} is undefined. As in scikit-learn, such a "
             "target scores 1 if it is predicted exactly, and otherwise 0, which distorts the mean score."
         )
+
+    def check_classes(self, count: int) -> str | None:
+        """Says so if the score is the same for any model of `count` classes."""
+        if self.top < count:
+            return None
+        return f"With only {count} classes, every one is among the top {self.top}, so {self.name} tells nothing."
 
     def to_score(self, model: LinearModel) -> LinearModel:
         """A model with the same score. At a large alpha, the intercept would round a correlation away."""
@@ -260,8 +348,10 @@ class Scoring:
 
     @checkpoint_key("measure")
     def measure(self, y: Array, fitted: Array, weights: Array | None) -> Any:
+        if self.score.needs is ClassSums:
+            return ClassSums.counted(self.is_multilabel, y, fitted, weights)
         if self.counts_hits:
-            return HitSums.of(self.is_multilabel, y, fitted, weights)
+            return HitSums.of(self.is_multilabel, y, fitted, weights, self.top)
         return ErrorSums.of(y, fitted, weights)
 
     def measure_about(self, mean: Mean, y: Array, groups: Iterable[Array], weights: Array | None) -> Any:
@@ -270,6 +360,7 @@ class Scoring:
         They come as (m, some alphas, t), for one group of alphas after another.
         """
         if self.counts_hits:
-            return HitSums.joined([self.measure(y, fitted + mean.value, weights) for fitted in groups])
+            parts = [self.measure(y, fitted + mean.value, weights) for fitted in groups]
+            return parts[0].joined(parts)
         y = mean.subtract_from(y)
         return ErrorSums.joined([self.measure(y, fitted, weights) for fitted in groups])
