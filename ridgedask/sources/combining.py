@@ -18,7 +18,7 @@ from ridgedask.sources.dataset import check_sample_dims, open_column
 from ridgedask.sources.labels.features import Blocks, unlagged
 from ridgedask.sources.labels.pairing import ABSENT, REPEATED, TEXT, as_text, is_absent, located
 from ridgedask.sources.labels.samples import Ids, Samples, align_hint, check_same_samples, side_by_side
-from ridgedask.sources.opening import open_source, suits
+from ridgedask.sources.opening import open_source, opened_array, suits
 from ridgedask.sources.request import Use
 from ridgedask.sources.views.concatenation import Concatenated
 from ridgedask.sources.views.lags import Groups, Lagged
@@ -55,7 +55,7 @@ def aligned_array(value: Any, source: Source, alignment: Alignment) -> Any:
     # A table's array stays one, so that it can give other columns.
     if isinstance(value, da.Array) and hasattr(value, "aligned"):
         return value.aligned(alignment)
-    return as_dask(alignment.applied(source), partial(_aligned_anew, value, source, alignment))
+    return opened_array(alignment.applied(source), partial(_aligned_anew, value, source, alignment))
 
 
 def _aligned_anew(value: Any, first: Source, alignment: Alignment, use: Use) -> Source:
@@ -123,7 +123,7 @@ def hstack(blocks: Sequence[Any] | Mapping[str, Any]) -> da.Array:
         raise InputError(f"The names of hstack's blocks must be text, and not empty, but one is {odd[0]!r}.")
     given = tuple(blocks.values() if isinstance(blocks, Mapping) else blocks)
     joined = _side_by_side(given, names, Use("hstack"))
-    return as_dask(joined, partial(_joined_anew, given, names, joined))
+    return opened_array(joined, partial(_joined_anew, given, names, joined))
 
 
 def _joined_anew(blocks: Sequence[Any], names: tuple[str, ...] | None, joined: Source, use: Use) -> Source:
@@ -201,7 +201,7 @@ def lagged(X: Any, lags: Sequence[int], *, groups: Any = None) -> da.Array:
             return view
         return Lagged(open_source(X, use.role, like=unlagged(use.like), along=use.along), found, runs)
 
-    return as_dask(view, anew)
+    return opened_array(view, anew)
 
 
 def groups_of(x: Source, groups: Any) -> Groups:

@@ -24,10 +24,10 @@ from ridgedask.sources.arrays.plink import bed_named, genotypes_in
 from ridgedask.sources.arrays.variables import Variable, source_of
 from ridgedask.sources.base import MemorySource, Source, objects_as_numbers, unmasked
 from ridgedask.sources.dask.arrays import DaskSource, as_dask, with_known_sizes, with_room_for_gaps, wrapped_by
-from ridgedask.sources.dask.internals import empty_block, is_opened, with_checked_stores
+from ridgedask.sources.dask.internals import Reopen, empty_block, is_opened, origin_of, with_checked_stores
 from ridgedask.sources.encodings import SPARSE_MATRICES
 from ridgedask.sources.failures import redacted
-from ridgedask.sources.labels.features import Blocks, Lags, unlagged
+from ridgedask.sources.labels.features import Blocks, Lags, has_bands_or_lags, unlagged
 from ridgedask.sources.labels.grid import Grid
 from ridgedask.sources.labels.schema import Schema, TableSchema
 from ridgedask.sources.paths import StorageOptions, is_url, matches
@@ -38,7 +38,7 @@ from ridgedask.sources.tables.files import names_a_table
 from ridgedask.sources.tables.opening import table_source
 from ridgedask.sources.views.columns import matched, positions_of_columns, with_columns
 from ridgedask.sources.views.concatenation import is_list_of_stores, one_below_another
-from ridgedask.sources.views.rows import selected
+from ridgedask.sources.views.rows import selected, whole_rows
 from ridgedask.sources.views.transformed import Transposed
 from ridgedask.sources.zarr.stores import open_zarr
 
@@ -87,7 +87,23 @@ def open_array(
         raise InputError(f"{whole.name} has one dimension, so it has no columns to pick.")
     columns = None if columns is None else positions_of_columns(whole, columns)
     part = _part_of(whole, rows, columns)
-    return as_dask(part, partial(_reopened, source, request, rows, columns, part))
+    return opened_array(part, partial(_reopened, source, request, rows, columns, part))
+
+
+class _BlockArray(da.Array):
+    """Choosing rows keeps its bands and lags, so that a split into train and test is not paired by position."""
+
+    def __getitem__(self, key: Any) -> Any:
+        # Assigning to a Dask array changes it in place. It then has no origin, and a copy of it stays as it was.
+        rows = None if origin_of(self) is None else whole_rows(key, self.shape)
+        return super().__getitem__(key) if rows is None else open_array(self.copy(), rows=rows)
+
+
+def opened_array(source: Source, reopen: Reopen) -> da.Array:
+    """A source as the Dask array that the user gets. `reopen` opens the same input for another use."""
+    plain = as_dask(source, reopen)
+    is_blocks = has_bands_or_lags(source.schema)
+    return _BlockArray(plain.dask, plain.name, plain.chunks, meta=empty_block(plain)) if is_blocks else plain
 
 
 class _Parts(tuple[Any, ...]):

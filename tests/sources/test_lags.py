@@ -202,6 +202,21 @@ def test_a_model_records_its_lags_and_its_names(tmp_path):
                 use(other)
 
 
+@pytest.mark.parametrize("join", [rd.hstack, lambda blocks: rd.lagged(rd.hstack(blocks), [0, 2])])
+def test_chosen_rows_keep_their_bands_and_lags(join):
+    x, swapped = join({"a": X[:, :3], "b": X[:, 3:]}), join({"b": X[:, 3:], "a": X[:, :3]})
+    model, values = rd.BandedRidgeCV([1.0], candidates=[[1, 0.1]]).fit(x[:30], Y[:30]), x.compute()
+    expected = values @ model.coef_.T + model.intercept_
+    assert model.band_names_.tolist() == ["a", "b"]
+    for key in (np.s_[30:], np.s_[KEPT, :], np.s_[[7, 2, 2], ...]):
+        np.testing.assert_allclose(model.predict(swapped[key]), expected[key], rtol=1e-12)
+    np.testing.assert_allclose(model.predict(swapped[5:][::2]), expected[5::2], rtol=1e-12)
+    for key in (3, np.s_[:0], np.s_[4:, 1:], np.s_[None]):
+        np.testing.assert_array_equal(x[key], values[key])
+    x[0] = values[0] = 9
+    np.testing.assert_array_equal(x[:2], values[:2])
+
+
 def test_summaries_of_other_lags_or_blocks_do_not_add_up():
     blocks = {"a": X[:, :3], "b": X[:, 3:]}
     for one, other in (

@@ -145,6 +145,13 @@ def lags_in(schema: Schema | None) -> list[list[int]]:
     return [lags for part in schema.parts for lags in lags_in(part)] if isinstance(schema, Blocks) else []
 
 
+def has_bands_or_lags(schema: Schema | None) -> bool:
+    """Whether any block, however it is nested, has a name or is lagged."""
+    if isinstance(schema, Blocks):
+        return bool(schema.names) or any(map(has_bands_or_lags, schema.parts))
+    return isinstance(schema, Lags)
+
+
 def unlagged(schema: Schema | None) -> Schema | None:
     """The schema of what was given to `lagged`. Any other stands for itself."""
     return schema.inner if isinstance(schema, Lags) else schema
@@ -337,8 +344,8 @@ def _check_lags(like: Schema | None, schema: Schema | None, owner: str, wanter: 
     if wanted and found != wanted:
         mine, theirs = ("the lags " + " and ".join(map(str, each)) if each else "no lags" for each in (found, wanted))
         raise InputError(
-            f"{owner} has {mine}, but {wanter} has {theirs}. Give it the same ones, with ridgedask.lagged or --lags. A "
-            "slice of a lagged array forgets them, so choose its rows with open_array(X, rows=...)."
+            f"{owner} has {mine}, but {wanter} has {theirs}. Give it the same ones, with ridgedask.lagged or --lags. "
+            "An array that is computed from a lagged one forgets them, so compute first and lag last."
         )
     if wanted and (type(like) is not type(schema) or getattr(like, "widths", 0) != getattr(schema, "widths", 0)):
         raise InputError(f"{owner} has its lagged blocks in other places than {wanter}. Nest hstack and lagged alike.")

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -27,7 +26,7 @@ from ridgedask.sources.tables import cells as cell
 from ridgedask.sources.tables.base import COLUMNS_AT_ONCE, Selected, Table, TableReader, refusal
 from ridgedask.sources.tables.kinds import Categorical, feature_columns, feature_type, target_columns
 from ridgedask.sources.tables.survey import over_parts, waves, would_merge
-from ridgedask.sources.views.rows import Alignment, Reordered, selection_of
+from ridgedask.sources.views.rows import Alignment, Reordered, selection_of, whole_rows
 
 # Beyond those that are named like IDs, this many unused columns are looked at.
 MOST_CANDIDATES = 16
@@ -276,15 +275,9 @@ class TableArray(da.Array):
         return self._picked(alignment.rows, replace(alignment, lost=lost))
 
     def __getitem__(self, key: Any) -> Any:
-        rows, *rest = key if isinstance(key, tuple) and key else (key,)
-        is_whole = len(rest) < 2 and all(each is Ellipsis or _is_everything(each, self.ndim) for each in rest)
-        is_plain = isinstance(rows, slice | list | np.ndarray | range) or hasattr(rows, "iloc")
-        positions = None
-        if is_whole and is_plain and self._is_unchanged:
-            with suppress(InputError):  # Dask gives an empty array, or its own error.
-                positions = positions_of(rows, self.shape[0])
-        if positions is None:
+        if not self._is_unchanged or (rows := whole_rows(key, self.shape)) is None:
             return super().__getitem__(key)
+        positions = positions_of(rows, self.shape[0])
         own = self._alignment
         return self._picked(positions, own and replace(own, ids=own.ids.picked(positions, len(positions))))
 
@@ -327,7 +320,3 @@ def column_source(table: Table, name: str) -> TableSource:
     """Numbers where it holds only numbers, and otherwise text. IDs are always text."""
     name = table.header.find(name)
     return TableSource.targets(table, [name], [name] * (name == table.id_column), True, lenient=True)
-
-
-def _is_everything(key: Any, ndim: int) -> bool:
-    return ndim == 2 and isinstance(key, slice) and key == slice(None)

@@ -173,6 +173,16 @@ def selection_of(rows: Any, count: int) -> Any:
     return selection
 
 
+def whole_rows(key: Any, shape: tuple[int, ...]) -> Any:
+    """The selection that `array[key]` makes, if that is one or more whole rows. Otherwise None."""
+    rows, *rest = key if isinstance(key, tuple) and key else (key,)
+    is_whole = all(at is ... or (len(shape) == 2 and isinstance(at, slice) and at == slice(None)) for at in rest)
+    if is_whole and len(rest) < 2 and (isinstance(rows, slice | list | np.ndarray | range) or hasattr(rows, "iloc")):
+        with suppress(InputError):  # Dask gives an empty array, or its own error.
+            return selection_of(rows, shape[0])
+    return None
+
+
 class Reordered(DaskSource):
     """Rows that are repeated or out of order, which Dask's own tasks gather."""
 
