@@ -85,8 +85,8 @@ def alpha_per_target(alpha: Any, targets: int, schema: Schema | None = None) -> 
 
 
 def penalty_factors(value: Any, schema: Schema | None) -> Array | None:
-    """In the order of the features that `schema` names."""
+    """In the order of the features that `schema` names. Those that a dict leaves out get 1."""
     if value is None:
         return None
     value = open_array(value) if isinstance(value, str | os.PathLike) else value
-    return non_negative("penalty_factor", in_order_of(schema, value, "penalty_factor"))
+    return non_negative("penalty_factor", in_order_of(schema, value, "penalty_factor", default=1.0))

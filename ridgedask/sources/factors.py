@@ -12,9 +12,10 @@ from ridgedask.model import Array
 from ridgedask.sources.arrays.named import coordinates_of, is_xarray
 from ridgedask.sources.labels.features import leaves, names_of, owners_of
 from ridgedask.sources.labels.grid import Coordinate, Grid
-from ridgedask.sources.labels.pairing import ABSENT, TEXT, Wording, as_text, is_default, located, pair
+from ridgedask.sources.labels.pairing import ABSENT, TEXT, Wording, as_text, folded, is_default, located, pair
 from ridgedask.sources.labels.schema import Schema, TableSchema
 from ridgedask.sources.opening import open_source
+from ridgedask.units import quoted
 
 
 @dataclass(frozen=True)
@@ -98,13 +99,29 @@ def _by_name(given: _Labelled, schema: Schema, option: str) -> Array:
     return values if index is None else values[index]
 
 
-def in_order_of(schema: Schema | None, value: Any, option: str) -> Any:
+def _with_default(given: Mapping[Any, Any], schema: Schema, width: int, option: str, default: float) -> Array:
+    """A dict's values in the order of the features. A misspelt name must not leave its feature at the default."""
+    names, owners = names_of(schema, width), owners_of(schema, width)
+    plain = folded if isinstance(schema, TableSchema) and len({*map(folded, names)}) == width else str
+    values = {plain(str(name)): value for name, value in given.items()}
+    found = [values.get(plain(name), values.get(plain(owner))) for name, owner in zip(names, owners, strict=True)]
+    known = {*map(plain, names), *map(plain, owners)}
+    unknown = [str(name) for name in given if plain(str(name)) not in known]
+    if unknown and any(each is None for each in found):
+        raise InputError(f"{option} names {quoted(unknown)}, which the data lacks. Its features are {quoted(names)}.")
+    return np.array([default if each is None else each for each in found])
+
+
+def in_order_of(schema: Schema | None, value: Any, option: str, default: float | None = None) -> Any:
     """The value for each column, if it comes with labels: in a dict, a Series, a DataArray or an opened array.
 
-    A DataArray is broadcast over a grid.
+    A DataArray is broadcast over a grid. With a `default`, a dict may leave columns out.
     """
-    if isinstance(value, Mapping) and (schema is None or schema.labels() is None):
-        raise InputError(f"{option} is a dict of names, but the data's columns have none. Give an array.")
+    if isinstance(value, Mapping):
+        if schema is None or (labels := schema.labels()) is None:
+            raise InputError(f"{option} is a dict of names, but the data's columns have none. Give an array.")
+        if default is not None:
+            return _with_default(value, schema, len(labels), option, default)
     if schema is None or (given := _labelled(value, option)) is None:
         return value
     (grid, _), *others = leaves(schema, 0)

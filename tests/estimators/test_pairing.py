@@ -80,7 +80,7 @@ def test_batches_summaries_and_penalties_pair_by_name(kind, originals, shuffled)
 
     factors = pd.Series([1.0, 9.0, 25.0, 4.0, 100.0], X.columns)
     expected = svd_ridge(X / np.sqrt(factors), Y, 1.0)[0] / np.sqrt(factors.to_numpy())
-    for given in (factors.iloc[COLUMNS], factors.iloc[COLUMNS].to_dict()):
+    for given in (factors.iloc[COLUMNS], factors.iloc[COLUMNS].to_dict(), factors.iloc[:0:-1].to_dict()):
         for model in (rd.Ridge(penalty_factor=given), rd.RidgeCV([1.0], penalty_factor=given)):
             assert relative_error(model.fit(x, y).coef_, expected) < 1e-10
     assert relative_error(rd.Ridge().fit(rd.open_array(other, columns=NAMES[:5]), y).coef_, COEF) < 1e-10
@@ -230,6 +230,14 @@ def test_default_and_identical_labels_pair_by_position(first, second):
 def test_names_need_not_be_text(names):
     frame = X.set_axis(pd.Index(names), axis=1)
     assert relative_error(rd.Ridge().fit(frame, Y).predict(frame.iloc[:, COLUMNS]), PREDICTED) < 1e-10
+
+
+def test_a_dict_of_penalty_factors_may_leave_features_out_but_not_misspell_them():
+    x = rd.hstack([pd.DataFrame({"sex": ["F", "M"] * 10}, IDS), X])
+    expected = rd.Ridge(penalty_factor=[0, 0, 1, 5, 1, 1, 1]).fit(x, Y).coef_
+    np.testing.assert_array_equal(rd.Ridge(penalty_factor={"rs102": 5, "sex": 0}).fit(x, Y).coef_, expected)
+    with pytest.raises(rd.InputError, match="penalty_factor names 'gender', which the data lacks"):
+        rd.Ridge(penalty_factor={"rs102": 5, "gender": 0}).plan(x, Y)
 
 
 def test_a_penalty_factor_is_broadcast_over_a_grid():
