@@ -87,7 +87,7 @@ def how_to_install(extra: str) -> str:
 def warn(message: str, category: type[Warning] = RidgeDaskWarning) -> None:
     """Warn at the user's own line."""
     frame, level, ours = inspect.currentframe(), 1, os.path.dirname(__file__)
-    while frame and (frame.f_code.co_filename.startswith(ours) or frame.f_globals["__name__"] == "contextlib"):
+    while frame and (frame.f_code.co_filename.startswith(ours) or frame.f_globals.get("__name__") == "contextlib"):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
 

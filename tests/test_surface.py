@@ -49,3 +49,9 @@ def test_the_help_and_the_manual_have_every_kernel_and_score():
 def test_errors_travel_and_print_under_their_public_names(name):
     error = pickle.loads(pickle.dumps(getattr(rd, name)("Why.")))
     assert traceback.format_exception_only(error) == [f"ridgedask.{name}: Why.\n"]
+
+
+def test_a_warning_points_at_the_users_line_even_in_code_of_no_module():
+    with pytest.warns(rd.GridEdgeWarning) as caught:
+        exec(compile("rd.RidgeCV().fit([[0], [1], [2]], [0, 1, 2])", "users.py", "exec"), {"rd": rd})
+    assert caught[0].filename == "users.py"
