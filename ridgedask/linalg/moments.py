@@ -50,7 +50,7 @@ class Mean:
         return out
 
 
-def centre(rows: Array, weights: Array | None, out: Array) -> Mean:
+def centre(rows: Array, weights: Array | None, out: Array, may_be_native: bool = True) -> Mean:
     """Write rows (m, width) minus their weighted mean into `out`, and return the mean.
 
     The shift is one of the rows, so a constant column becomes exactly zero whatever its value.
@@ -58,7 +58,7 @@ def centre(rows: Array, weights: Array | None, out: Array) -> Mean:
     shift = rows[0 if weights is None else weights.argmax()].astype(np.float64)
     weights = np.ones(len(rows)) if weights is None else np.ascontiguousarray(weights, np.float64)
     weight = float(weights.sum()) or 1.0
-    library, along = native.library(), int(out.strides[1:] == (8,))
+    library, along = may_be_native and native.library(), int(out.strides[1:] == (8,))
     if library and out.ndim == 2 and out.strides[along] == 8 and rows.shape[along] >= NATIVE_WIDTH:
         assert out.shape == rows.shape and out.dtype == np.float64 and len(weights) == len(rows)
         # Rows that came from another worker may be unaligned or packed anew, and must still give the same bits.
@@ -84,10 +84,10 @@ def spreads_of(rows: Array) -> Array:
     return np.subtract(np.fmax.reduce(rows), np.fmin.reduce(rows), dtype=np.float64)
 
 
-def centred(rows: Array, weights: Array | None) -> tuple[Array, Mean]:
+def centred(rows: Array, weights: Array | None, may_be_native: bool = True) -> tuple[Array, Mean]:
     """A centred float64 copy of rows (m, width), and their mean."""
     out = np.empty(rows.shape)
-    return out, centre(rows, weights, out)
+    return out, centre(rows, weights, out, may_be_native)
 
 
 @dataclass(frozen=True)

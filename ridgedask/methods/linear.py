@@ -103,13 +103,17 @@ def _first_that_fits(spec: FitSpec, planner: Planner) -> Schedule:
     if asked == "auto" and not planner.x.mapped_width:
         options.append((False, held, other, f"the {form} would be faster, but it does not fit the memory limit"))
     is_large = 8 * p * t > LAZY_SHARE * USABLE * planner.resources.client_limit
+    ways = [held]
     if form == "dual" and is_large:
         # Coefficients that are held do not depend on an array that its owner may change.
         options += [(True, held, form, reason)] * (planner.x.access == "memory")
-        held = replace(planner.keeping((12 * n + 32) * t), is_lazy=True)
-        options.append((False, held, form, reason))
+        lazy = replace(planner.keeping(8 * (n + 4) * t), is_lazy=True)
+        ways = [replace(lazy.keeping(4 * n * t), keeps_residue=True)]
+        # Lags need the residue. Any other stored X has always fitted without one, and must not be refused for it.
+        ways += [lazy] * (planner.x.access != "memory" and not planner.x.lagging)
+        options += [(False, each, form, reason) for each in ways]
     if not planner.x.mapped_width:
-        options.append((True, held, form, reason))
+        options += [(True, each, form, reason) for each in ways]
     refusals: dict[bool, Shortfall | str] = {}
     for is_tiled, within, chosen, why in options:
         try:

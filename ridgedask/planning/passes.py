@@ -18,8 +18,9 @@ class Planner:
     """Plans passes over X, with y and the one-column `companions` (weights, folds) read beside it.
 
     `kept` is what the client holds throughout, such as the model as it is filled in. With `is_lazy`,
-    that leaves out the coefficients. `carried` is the size of the tables that come with a task's companions.
-    Each worker holds `kept_by_workers` throughout.
+    that leaves out the coefficients, and with `keeps_residue` it includes the further digits of a refined lazy model.
+    `carried` is the size of the tables that come with a task's companions. Each worker holds `kept_by_workers`
+    throughout.
     """
 
     x: Layout
@@ -31,6 +32,7 @@ class Planner:
     carried: int = 0
     is_weighted: bool = False
     kept_by_workers: float = 0.0
+    keeps_residue: bool = False
 
     @property
     def shape(self) -> tuple[int, int, int]:

@@ -164,6 +164,13 @@ def test_an_encoding_model_of_a_whole_brain_plans_within_8_gib(kind):
     assert plan.central_bytes > 8 * 3600 * 84_038 and max(plan.peak_bytes, plan.central_bytes) <= 8 * 2**30
 
 
+def test_a_stored_x_is_not_refused_for_want_of_a_residue():
+    """The dual weights take 2 GB, and a residue would take 1 GB more."""
+    x, y = (zarr.create_array({}, shape=(5000, width), dtype="f4", chunks=(5000, 2000)) for width in (10**5, 50_000))
+    plan = rd.Ridge(memory_limit="3GB").plan(x, y)
+    assert 8 * 5000 * 50_000 < plan.central_bytes <= 3e9
+
+
 @pytest.mark.slow
 def test_a_changed_source_raises_but_a_saved_model_stands(stored, tmp_path):
     model = rd.Ridge(memory_limit=LIMIT).fit(stored, Y)

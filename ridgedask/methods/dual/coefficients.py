@@ -20,22 +20,25 @@ from ridgedask.planning.sparse import SparseCost
 from ridgedask.planning.sweep import Sweep, Workload
 
 
-def plan_coefficients(planner: Planner, fitted: int, client_bytes: float) -> Sweep:
-    """For `fitted` targets at a time.
+def plan_coefficients(planner: Planner, fitted: int, client_bytes: float, is_precise: bool = False) -> Sweep:
+    """For `fitted` targets at a time. With `is_precise`, for the passes that refine a lazy model.
 
     Lazy coefficients of a stored X are computed again in the same runs, for all targets, and beside whatever uses them.
     """
+    if planner.keeps_residue and not is_precise:
+        plan_coefficients(planner, fitted, client_bytes, is_precise=True)  # It must fit too, in case it is needed.
     is_repeated = planner.is_lazy and planner.x.access != "memory"
     n, targets = planner.x.shape[ROWS], planner.shape[2] if is_repeated else fitted
     work = Workload(
         "the coefficients",
         COLUMNS,
         line_flops=n * (4 * targets + 50),
-        slab_line_bytes=(64 if planner.is_lazy else 8) * n + 128,
+        slab_line_bytes=(64 if is_precise else 8) * n + 128,
         result_bytes=16 * n * fitted,
         # A constant column also gives its index.
         result_line_bytes=64 * targets if is_repeated else (16 if planner.is_lazy else 8) * targets + 8,
-        shared_bytes=n * (12 * targets if is_repeated and planner.resources.is_cluster else 8 * fitted),
+        shared_bytes=n
+        * ((8 + 4 * is_precise) * targets if is_repeated and planner.resources.is_cluster else 8 * fitted),
         # Each block of targets, and each refinement, notes the constant columns at a bit each.
         client_bytes=client_bytes + planner.shape[1] / 8 * (planner.shape[2] / fitted + 2),
         in_any_order=True,
@@ -132,6 +135,7 @@ class _Recomputed:
 class LazyCoefficients(Coefficients):
     """Keeps the dual coefficients (n, t) instead, and their residue once any target is refined.
 
+    If the plan has no room for a residue, summing the steps costs the rounding that a QR solve has.
     The views of its blocks of targets must centre and scale the columns alike.
     """
 
@@ -143,7 +147,7 @@ class LazyCoefficients(Coefficients):
         self._views: dict[int, ColumnView] = {}
         self._apart: dict[int, tuple[Array, Array]] = {}
         self._checksums: dict[int, int] = {}
-        # Every pass has the same runs and slabs, so that their checksums can be compared.
+        # The model is computed in the runs and slabs of the latest pass, so that their checksums can be compared.
         self._sweep: Sweep = job.schedule.sweep("coefficients")
 
     def _empty(self) -> Array:
@@ -155,7 +159,8 @@ class LazyCoefficients(Coefficients):
 
     def step(self, view: ColumnView, dual: Array, with_fitted: bool, client_bytes: float) -> Pass:
         self._views[self._targets.start] = view
-        if with_fitted and self._residue is None:
+        if with_fitted and self._residue is None and (planner := self._job.schedule.planner).keeps_residue:
+            self._sweep = plan_coefficients(planner, dual.shape[1], client_bytes, is_precise=True)
             self._residue = np.zeros(self._dual.shape, np.float32)
         if self._residue is None:
             self._dual[:, self._targets] += dual

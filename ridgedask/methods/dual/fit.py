@@ -98,7 +98,8 @@ def solve_dual(
     view, y_mean = ladder.state.view, np.zeros(len(alphas))
     spreads = spreads_of(y[view.used])
     if job.objective.fit_intercept and not view.is_shared:
-        right, mean = centred(y[view.used], view.weights[view.used])
+        # A checkpoint knows the next pass by the solution's bits, and the first release rounded as NumPy does.
+        right, mean = centred(y[view.used], view.weights[view.used], may_be_native=False)
         y_mean = mean.value
     else:
         right = y[view.used].astype(np.float64)
