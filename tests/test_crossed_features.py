@@ -23,7 +23,7 @@ from ridgedask.linalg.products import IntegerProduct
 from tests.support.gaps import complete, imputed
 from tests.support.kernels import dense_solve, kernel_values
 from tests.support.mixed import DenseModel
-from tests.support.reference import relative_error
+from tests.support.reference import nnls_ridge, relative_error
 from tests.support.refits import qr_ridge
 from tests.support.sparse import write_group
 from tests.support.stores import write
@@ -75,6 +75,7 @@ CHOICES = {
     "kernel": [None],
     "n_components": [None],
     "uncertainty": [False],
+    "positive": [False],
     "band_weights": [None],
 }
 
@@ -103,6 +104,16 @@ def no_tiled_form(case):
     return "Leave-one-out has no tiled form" if (case.form, case.cv) == ("primal", None) else None
 
 
+def no_positive_form(case):
+    if case.form == "dual":
+        return "positive=True has no dual form"
+    return "positive=True has no iterative form" if case.solver == "cg" else None
+
+
+def constrained(model, case):
+    return model.form_ == "primal" and model.coef_.min() == 0 < model.coef_.max()
+
+
 def by_gradients(model, case):
     return model.solver_ == "cg" and model.report_.error <= 1e-8
 
@@ -119,6 +130,7 @@ TILES = {"form": ["primal", "dual"], "solver": ["auto", "cholesky"]}
 CG = {"solver": ["cg"], "cv": ["plain", 3]}
 KERNEL = {"kernel": ["rbf", "laplacian"], "targets": ["numbers", "gaps in different rows"]}
 APART = {"targets": ["gaps in different rows"], "missing": ["mean"]}
+POSITIVE = {"positive": [True], "cv": ["plain"], "form": ["auto", "primal"]}
 DENSE, STORED = ["numpy", "zarr", "transposed", "npy"], ["dask", "zarr", "sparse store", "parquet"]
 ROUTES = {
     "in memory": Route(lambda model, case: model.plan_.tiles_in is None, cases=72),
@@ -145,6 +157,12 @@ ROUTES = {
         lambda model, case: model.coef_std_.all(),
         {"uncertainty": [True], "cv": ["plain"], "targets": KERNEL["targets"]},
     ),
+    "positive": Route(constrained, POSITIVE),
+    "positive with gaps apart": Route(constrained, POSITIVE | APART, ("finely_cut",), cases=4),
+    "positive refused": Route(
+        constrained, POSITIVE | {"form": ["auto", "dual"], "solver": ["auto", "cg"]}, (), no_positive_form, 6
+    ),
+    "positive in tiles": Route(constrained, POSITIVE, ("tiled",), lambda case: "positive=True has no tiled form", 3),
     "bands": Route(
         lambda model, case: model.alpha_.shape == (2, 2),
         {"band_weights": [(1.0, 1e-3)], "targets": ["numbers"], "cv": [3, None], "missing": ["raise", "drop"]},
@@ -156,6 +174,7 @@ ROUTES = {
     ),
     "cluster": Route(on_workers, {"source": STORED}, ("client",), cases=4),
     "cluster-gaps apart": Route(on_workers, APART | {"source": STORED, "cv": ["plain"]}, ("client",), cases=1),
+    "cluster-positive": Route(on_workers, POSITIVE | {"source": STORED}, ("client",), cases=1),
     "cluster-tiles": Route(
         tiles_in("workers"), TILES | {"source": STORED, "cv": ["plain"]}, ("client", "tiled"), cases=2
     ),
@@ -187,6 +206,9 @@ def problem(case):
     x[np.arange(n) % 4 > 0, 4] = 0
     x = x.astype(case.dtype).astype(float)
     given = y = x @ random.standard_normal((p, 2)) + random.standard_normal((n, 2))
+    if case.positive:
+        # Without an intercept, a y that is all negative would leave no coefficient to compare.
+        y *= np.sign(y.mean(axis=0))
     if case.targets == "classes":
         given = (y[:, 0].argsort().argsort() * 3 // n).astype(float)
         y = np.where(given[:, None] == np.arange(3), 1.0, -1.0)
@@ -217,7 +239,7 @@ def estimator(case):
         search = rd.BandedRidgeCV
         options |= {"bands": np.arange(case.shape[1]) % 2, "candidates": [case.band_weights], "alpha_per_target": False}
     if case.cv == "plain":
-        return plain(ALPHAS[0], **options | ({"uncertainty": True} if case.uncertainty else {}))
+        return plain(ALPHAS[0], **options | {name: True for name in ("uncertainty", "positive") if vars(case)[name]})
     # A classifier would stratify a number of folds.
     cv = KFold(case.cv) if case.cv and case.targets == "classes" else case.cv
     return search(ALPHAS, cv=cv, scoring="neg_mean_squared_error", **options)
@@ -239,6 +261,11 @@ def solve(case, x, y, weights, alpha, train, scaled_by):
         penalty = penalty / np.resize(case.band_weights or 1.0, len(penalty))
         if case.standardize:
             penalty = penalty * np.cov(x[scaled_by].T, aweights=weights[scaled_by], ddof=0).diagonal()
+    if case.positive:
+        coef = np.transpose(
+            [nnls_ridge(x[train], each, alpha * penalty, weights[train], case.fit_intercept) for each in y[train].T]
+        )
+        return x @ coef + np.average((y - x @ coef)[train], axis=0, weights=weights[train]) * case.fit_intercept
     return qr_ridge(x[train], y[train], alpha, weights[train], penalty, case.fit_intercept)(x)
 
 
@@ -298,7 +325,7 @@ def test_every_combination_matches_brute_force_or_is_refused(route, choices, req
     if words := route.refusal(case):
         # A plan reads no chunk of X, so what it refuses is refused before the pass.
         for method in (model.plan, model.fit):
-            with pytest.raises(rd.MemoryLimitError, match=words):
+            with pytest.raises(rd.MemoryLimitError if "tiled" in words else rd.InputError, match=words):
                 method(*given)
         return
     assert route.taken(model.fit(*given), case)

@@ -76,6 +76,7 @@ class Choice:
     scoring: str | None
     alpha_per_target: bool
     uncertainty: bool = False
+    positive: bool = False
 
     def _refuse_idle_flags(self, kernel: KernelChoice) -> None:
         for name in ("shuffle", "forward"):
@@ -96,6 +97,8 @@ class Choice:
             raise InputError(
                 "--uncertainty cannot go with --cv, --classify or --kernel. --alpha reml chooses alpha for it."
             )
+        if self.positive and (self.cv or kernel.kernel):
+            raise InputError("--positive cannot go with --cv or --kernel. It fits a linear model at a given --alpha.")
         if self.balance_classes and not self.classify:
             raise InputError("--balance-classes needs --classify.")
         if self.alpha_per_target and self.classify:
@@ -114,7 +117,7 @@ class Choice:
         if self.cv is None:
             alpha = "1" if self.alpha is None else self.alpha
             values = [alpha] if alpha in CRITERIA else numbers("--alpha", alpha)
-            settings = settings | ({"uncertainty": True} if self.uncertainty else {})
+            settings = settings | {name: True for name in ("uncertainty", "positive") if getattr(self, name)}
             return (rd.RidgeClassifier if self.classify else plain)(values if values[1:] else values[0], **settings)
         if self.cv != "loo" and not self.cv.isdecimal():
             raise InputError(f"--cv takes a number of folds or loo, not {self.cv!r}.")
@@ -146,6 +149,7 @@ def fit(
     ] = None,
     alpha: flags.Alpha = None,
     uncertainty: flags.Uncertainty = False,
+    positive: flags.Positive = False,
     no_intercept: flags.NoIntercept = False,
     standardize: flags.Standardize = False,
     penalty_factor: flags.PenaltyFactor = None,
@@ -220,7 +224,7 @@ def fit(
     # Where the groups make no folds, they may still bound the lags.
     groups = None if lags and (forward or not (cv or band or bands)) else groups
     search = cv, shuffle, forward, alphas, groups, scoring, alpha_per_target
-    choice = Choice(alpha, classify, balance_classes, random_state, *search, uncertainty=uncertainty)
+    choice = Choice(alpha, classify, balance_classes, random_state, *search, uncertainty=uncertainty, positive=positive)
     kernels = KernelChoice(kernel, gamma, gammas, degree, coef0, n_components)
     if band or bands:
         model = _banded(choice, settings, kernels, context.params, opener)
@@ -265,7 +269,7 @@ def _banded(
     """Banded ridge always searches, so it needs no --cv. Its seed is fixed, so that a command can resume."""
     import numpy as np
 
-    clashes = ["alpha", "classify", "kernel", "uncertainty", "summaries", *["bands"] * bool(given["band"])]
+    clashes = ["alpha", "classify", "kernel", "uncertainty", "positive", "summaries", *["bands"] * bool(given["band"])]
     for name in filter(given.get, clashes):
         flag, other = "--summary" if name == "summaries" else flag_for(name), "--band" if given["band"] else "--bands"
         raise InputError(f"{flag} cannot go with {other}, so leave one of them out.")

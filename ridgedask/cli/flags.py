@@ -76,6 +76,7 @@ Alpha = Annotated[
     _model(metavar="A[,B...]", help="The penalty, one for each target, or reml or gcv to choose it.", show_default="1"),
 ]
 Uncertainty = Annotated[bool, _model("--uncertainty", help="Keep the deviations of coefficients and predictions.")]
+Positive = Annotated[bool, _model("--positive", help="Allow no negative coefficient, not even a covariate's.")]
 NoIntercept = Annotated[bool, _model("--no-intercept", help="Fit no intercept.")]
 Standardize = Annotated[bool, _model("--standardize", help="Penalise features in units of their deviation.")]
 PenaltyFactor = Annotated[

@@ -56,6 +56,8 @@ class Classifier(ClassifierMixin, LinearEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
+        # A class cannot be told by a low value of a feature, so scikit-learn's checks must not expect a good score.
+        tags.classifier_tags.poor_score = getattr(self, "positive", False) is True
         return tags
 
     def _open(self, X: Any, y: Any, sample_weight: Any) -> Dataset:
@@ -169,8 +171,10 @@ class RidgeClassifier(Classifier):
         missing: str = "raise",
         memory_limit: int | str | None = None,
         progress: bool | str = "auto",
+        positive: bool = False,
     ) -> None:
         self.alpha = alpha
+        self.positive = positive
         self.fit_intercept = fit_intercept
         self.class_weight = class_weight
         self.solver = solver

@@ -69,9 +69,17 @@ class LinearEstimator(NamedResults):
     # The name of a lazy `coef_` and its dual form, which holds only until the user assigns another.
     _dual: tuple[str, DualForm] | None = None
 
+    @property
+    def _is_positive(self) -> bool:
+        """The estimators that search for alpha have no such parameter."""
+        return flag("positive", getattr(self, "positive", False))
+
     def _check_choices(self) -> str:
         one_of("solver", self.solver, SOLVERS)
-        return one_of("form", self.form, FORMS)
+        form = one_of("form", self.form, FORMS)
+        if self._is_positive and form == "dual":
+            raise InputError('positive=True has no dual form. Use form="auto" or "primal".')
+        return form
 
     def _spec(self, features: int, schema: Schema | None) -> FitSpec:
         factors = penalty_factors(self.penalty_factor, schema)
@@ -80,7 +88,8 @@ class LinearEstimator(NamedResults):
                 f"penalty_factor has shape {factors.shape}, but X has {features:,} features. Give one for each."
             )
         objective = Objective(flag("fit_intercept", self.fit_intercept), flag("standardize", self.standardize), factors)
-        return FitSpec(objective, solver=self.solver, form=self.form, has_gap_rule=self.missing != "raise")
+        has_gap_rule, positive = self.missing != "raise", self._is_positive
+        return FitSpec(objective, solver=self.solver, form=self.form, has_gap_rule=has_gap_rule, positive=positive)
 
     def _method(self, data: Dataset) -> tuple[Method, FitSpec]:
         return DirectOrIterative(), self._spec(data.x.shape[1], data.x.schema)

@@ -55,6 +55,7 @@ class Ridge(Regressor, MixedModel):
     missing : what NaN does. "raise" is an error, and "drop" leaves out its row. "mean" imputes a feature's
         mean, but never y: each target is fitted on the rows that have it. Under both, columns of NaN are set aside.
     uncertainty : keep what `coef_std_`, `intercept_std_` and `predict(X, return_std=True)` need.
+    positive : allow no negative coefficient. The intercept stays free. It needs the primal, with XᵀX in memory.
     memory_limit : the working memory of each process, in bytes or as text such as "2GiB".
     progress : "auto" shows a bar for long work in a terminal or notebook; or True, or False.
 
@@ -83,9 +84,11 @@ class Ridge(Regressor, MixedModel):
         memory_limit: int | str | None = None,
         progress: bool | str = "auto",
         uncertainty: bool = False,
+        positive: bool = False,
     ) -> None:
         self.alpha = alpha
         self.uncertainty = uncertainty
+        self.positive = positive
         self.fit_intercept = fit_intercept
         self.solver = solver
         self.standardize = standardize

@@ -91,7 +91,13 @@ class MixedModel(LinearEstimator):
 
     def _spec(self, features: int, schema: Schema | None) -> FitSpec:
         options: dict[str, Any] = {"criterion": self._criterion, "uncertainty": flag("uncertainty", self.uncertainty)}
-        return replace(super()._spec(features, schema), **options)
+        spec = replace(super()._spec(features, schema), **options)
+        if spec.positive and spec.variance_option:
+            raise InputError(
+                f"{spec.variance_option} takes the coefficients to be normally distributed, so it cannot go with "
+                "positive=True. Leave one of them out. GridSearchCV can choose alpha for a positive fit."
+            )
+        return spec
 
     def _alphas(self, targets: int, schema: Schema | None) -> Array:
         """NaN where the fit is to choose them."""

@@ -10,6 +10,7 @@ from ridgedask.linalg.factors import DenseMatrix, gram_root
 from ridgedask.linalg.gradient import ShiftedModel
 from ridgedask.linalg.moments import Mean, Moments, QRMoments
 from ridgedask.linalg.orthogonal import RowSpace, noise_level, noise_scales, row_space
+from ridgedask.linalg.positive import PositiveGramSystem, PositiveRootSystem
 from ridgedask.linalg.scores import LEAST_SPREAD
 from ridgedask.linalg.systems import GramSystem, RootSystem, Solution, System
 from ridgedask.model import Array, LinearModel, Objective
@@ -44,16 +45,16 @@ class Problem:
             moments = moments.select(active)
         return cls(moments, penalty[active], active, constant, len(squares), objective.fit_intercept, spreads)
 
-    def system(self, reveal_rank: bool = True, share_factors: bool = False) -> System:
-        """The system that suits the summary's kind."""
+    def system(self, reveal_rank: bool = True, share_factors: bool = False, positive: bool = False) -> System:
+        """The system that suits the summary's kind. With `positive`, its solutions have no negative coefficient."""
+        xx, penalty = self.moments.xx, self.penalty
         if self.moments.kind == "gram":
-            return GramSystem(DenseMatrix(self.moments.xx), self.penalty, share_factors)
-        if not reveal_rank:
-            return RootSystem(self.moments.xx, self.penalty, RowSpace(len(self.active)))
+            return PositiveGramSystem(xx, penalty) if positive else GramSystem(DenseMatrix(xx), penalty, share_factors)
         offsets = np.sqrt(self.moments.weight) * self.moments.x_mean.value
         scales = noise_scales(np.sqrt(self.moments.x_squares()), offsets)
         noise = noise_level(self.moments.rows, len(self.active))
-        return RootSystem(self.moments.xx, self.penalty, row_space(self.moments.xx, scales, self.penalty, noise))
+        space = row_space(xx, scales, penalty, noise) if reveal_rank else RowSpace(len(self.active))
+        return PositiveRootSystem(xx, penalty, space, scales, noise) if positive else RootSystem(xx, penalty, space)
 
     def as_root(self) -> "Problem":
         """A singular XᵀX recast as a QR summary. It keeps only the half of the digits that XᵀX had."""
@@ -150,13 +151,11 @@ class Refinement:
         problem, coef = self._problem, self.solution.coef
         gradient = sums[problem.active] - np.outer(self._x_mean, sums[-1])
         gradient -= np.outer(problem.penalty, self._alphas) * coef
-        step = self._system.correct(gradient, self._alphas)
+        step = self._system.correct(gradient, self._alphas, coef)
         if problem.fit_intercept:
             self._offset = self._offset + (sums[-1] / problem.moments.weight - self._x_mean @ step.coef)
         coef = coef + step.coef
-        error = step.error + self._floor + blas.EPS * np.abs(coef)
-        if isinstance(self._system, RootSystem):
-            error += self._system.space.drift_of(coef)
+        error = step.error + self._floor + blas.EPS * np.abs(coef) + self._system.drift_of(coef)
         self.solution = replace(self.solution, coef=coef, error=error)
 
     def model(self) -> LinearModel:

@@ -80,13 +80,17 @@ class System(ABC):
             solution.condition = max(solution.condition, factor().condition)
         return solution
 
-    def correct(self, gradient: Array, alphas: Array) -> Solution:
-        """The Newton step A⁻¹ gradient (p, t), with the error that will be left after it."""
+    def drift_of(self, coef: Array) -> Array:
+        """The error (p, t) along directions that X cannot see, which refinement therefore leaves."""
+        return np.broadcast_to(0.0, coef.shape)
+
+    def correct(self, gradient: Array, alphas: Array, coef: Array) -> Solution:
+        """The Newton step A⁻¹ gradient (p, t) from `coef`, with the error that will be left after it."""
         step = Solution(np.empty(gradient.shape), np.empty(gradient.shape), 1.0)
         for alpha, targets, factor in self.factors.each(alphas):
             whitened = factor().whiten(gradient[:, targets])
-            step.coef[:, targets] = coef = factor().expand(whitened)
-            step.error[:, targets] = self._solve_error(factor(), alpha, coef, blas.column_norms(whitened))
+            step.coef[:, targets] = change = factor().expand(whitened)
+            step.error[:, targets] = self._solve_error(factor(), alpha, change, blas.column_norms(whitened))
         return step
 
     def relative_error(self, solution: Solution, y_squares: Array, alphas: Array) -> Array:
@@ -170,6 +174,9 @@ class RootSystem(System):
 
     def rank(self, alpha: float) -> int:
         return self.space.rank
+
+    def drift_of(self, coef: Array) -> Array:
+        return self.space.drift_of(coef)
 
     def _solve(self, factor: Factor, alpha: float, xy: Array, y_squares: Array) -> tuple[Array, Array]:
         assert isinstance(factor, QRFactor)

@@ -62,6 +62,7 @@ class FitSpec:
     # "reml" or "gcv", if that is to choose the alphas, which are then NaN.
     criterion: str | None = None
     uncertainty: bool = False
+    positive: bool = False
     # How many sets of rows the whole fit has, each of which keeps a posterior until the end.
     parts: int = 1
     row_sets: int = 1

@@ -98,9 +98,11 @@ def _first_that_fits(spec: FitSpec, planner: Planner) -> Schedule:
     """Tries in turn: either form with its matrix on the client, the dual with lazy coefficients, and tiles."""
     (n, p, t), asked = planner.shape, spec.form
     form, reason = _cheaper_form(spec, n, p, t) if asked == "auto" else (asked, f'form="{asked}" was asked for')
+    if spec.positive and form == "dual":
+        form, reason = "primal", "the dual's system is smaller, but positive=True has no dual form"
     held, other = planner.keeping(8 * (p + 4) * t), "dual" if form == "primal" else "primal"
     options = [(False, held, form, reason)]
-    if asked == "auto" and not planner.x.mapped_width:
+    if asked == "auto" and not planner.x.mapped_width and not spec.positive:
         options.append((False, held, other, f"the {form} would be faster, but it does not fit the memory limit"))
     is_large = 8 * p * t > LAZY_SHARE * USABLE * planner.resources.client_limit
     ways = [held]
@@ -117,6 +119,8 @@ def _first_that_fits(spec: FitSpec, planner: Planner) -> Schedule:
     refusals: dict[bool, Shortfall | str] = {}
     for is_tiled, within, chosen, why in options:
         try:
+            if is_tiled and spec.positive:
+                raise MemoryLimitError("positive=True has no tiled form, so XᵀX must fit in the limit.")
             if is_tiled and spec.is_orthogonal:
                 raise MemoryLimitError(f'solver="{spec.solver}" has no tiled form, but "auto" and "cholesky" have.')
             return replace(_forms(spec)[chosen](is_tiled).plan(within, spec), reason=why)

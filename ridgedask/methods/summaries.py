@@ -14,6 +14,7 @@ from ridgedask.linalg.moments import Moments
 from ridgedask.methods.base import Fit, FitSpec, planner_for
 from ridgedask.methods.missing.census import plan_census
 from ridgedask.methods.missing.parts import Rule, complete_data
+from ridgedask.methods.primal.fit import with_room_for_positive
 from ridgedask.methods.primal.passes import RowPasses, plan_summaries
 from ridgedask.methods.primal.solver import PrimalSolver
 from ridgedask.methods.variances.deviations import with_deviations
@@ -76,6 +77,7 @@ def plan_summary_solve(resources: Resources, features: int, spec: FitSpec, kind:
     targets = len(spec.alphas)
     planner = Planner(Layout.in_memory((0, features), 8), Layout.in_memory((0, targets), 8), (), resources)
     planner = with_room_for_variances(planner, spec, targets)[0] if spec.variance_option else planner
+    planner = with_room_for_positive(planner, spec, features, targets)
     is_orthogonal = kind == "qr" or spec.is_orthogonal
     return partial(
         _solve, spec, planner, planner.client_solve(features, targets, is_orthogonal, spec.distinct_alphas)[1]

@@ -1,5 +1,6 @@
 """Ridge solutions in 300-digit arithmetic, and the plain QR solve that sets the bar for accuracy."""
 
+import itertools
 from decimal import Decimal, localcontext
 
 import numpy as np
@@ -41,6 +42,20 @@ def exact_ridge(x, y, alpha, weights=None, fit_intercept=True, standardize=False
         else:
             coef = _solved(x / penalty @ x.T + np.diag([alpha] * len(x)), y) @ x / penalty
         return coef.astype(float), float(y_mean - x_mean @ coef) * fit_intercept
+
+
+def exact_positive_ridge(x, y, alpha, penalty_factor=None):
+    """coef (p,) >= 0 with a free intercept, by trying every support. Zeros are limits, as in `exact_ridge`."""
+    with localcontext(prec=300):
+        x, y = (each - each.sum(axis=0) / len(each) for each in (_decimals(x), _decimals(y)))
+        penalty = _decimals(np.ones(x.shape[1]) if penalty_factor is None else penalty_factor) + Decimal("1e-70")
+        matrix, right = x.T @ x + np.diag((Decimal(float(alpha)) or Decimal("1e-90")) * penalty), x.T @ y
+        fits = []
+        for support in map(np.array, itertools.product([False, True], repeat=len(right))):
+            fits.append(coef := _decimals(np.zeros(len(right))))
+            coef[support] = _solved(matrix[np.ix_(support, support)], right[support])
+        # At the optimum on its support, the objective is |y|² - coef . right.
+        return max((coef for coef in fits if (coef >= 0).all()), key=lambda coef: coef @ right).astype(float)
 
 
 def qr_ridge(x, y, alpha, fit_intercept=True):

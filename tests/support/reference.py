@@ -1,6 +1,7 @@
 """Answers that owe nothing to the code under test."""
 
 import numpy as np
+from scipy.optimize import nnls
 
 
 def svd_ridge(x, y, alpha, weights=None, fit_intercept=True, rcond=1e-13):
@@ -18,6 +19,14 @@ def svd_ridge(x, y, alpha, weights=None, fit_intercept=True, rcond=1e-13):
     gains = singular[kept, None] / (singular[kept, None] ** 2 + np.broadcast_to(alpha, y.shape[1]))
     coef = right[kept].T @ (gains * (left[:, kept].T @ (root * y).astype(float)))
     return coef.T, (y_mean - x_mean @ coef).astype(float)
+
+
+def nnls_ridge(x, y, penalty, weights, fit_intercept):
+    """coef (p,) >= 0 for y (n,), with the `penalty` of each feature as a further row of SciPy's problem."""
+    x, y = (each - np.average(each, axis=0, weights=weights) * fit_intercept for each in (x, y))
+    root, ridge = np.sqrt(weights), np.sqrt(np.broadcast_to(penalty, x.shape[1]))
+    stacked = np.vstack([root[:, None] * x, np.diag(ridge)])
+    return nnls(stacked, np.append(root * y, 0 * ridge), maxiter=100 * len(ridge))[0]
 
 
 def relative_error(found, expected):

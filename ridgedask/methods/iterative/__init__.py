@@ -33,6 +33,8 @@ def obstacle(spec: FitSpec) -> str | None:
     """Why conjugate gradients cannot do this fit, if they cannot."""
     if spec.variance_option:
         return f'{spec.variance_option} has no iterative form, so it cannot go with solver="cg".'
+    if spec.positive:
+        return 'positive=True has no iterative form, so it cannot go with solver="cg". Every other solver has it.'
     if isinstance(spec, SearchSpec) and spec.folds is None:
         return 'Leave-one-out has no form for solver="cg", but folds have, such as cv=5.'
     alphas = spec.grid if isinstance(spec, SearchSpec) else spec.alphas

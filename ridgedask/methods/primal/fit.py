@@ -29,10 +29,15 @@ FLOAT32_SHARE, FLOAT32_FEATURES = 0.8, 2048
 LEAST_GAIN = 30
 
 
+def with_room_for_positive(planner: Planner, spec: FitSpec, features: int, targets: int) -> Planner:
+    """A positive fit also holds a copy of some columns of the matrix, and each target's support."""
+    return planner.keeping(8 * features * (features + 2 * targets) * spec.positive)
+
+
 def plan_primal(planner: Planner, spec: FitSpec, size: int) -> Schedule:
     """For `size` targets at a time."""
     _, p, t = planner.shape
-    edges = regular_edges(t, size)
+    edges, planner = regular_edges(t, size), with_room_for_positive(planner, spec, p, size)
     client_bytes, share_factors = planner.client_solve(p, size, spec.is_orthogonal, spec.distinct_alphas)
     if spec.is_orthogonal:
         passes = {"summary": Step(plan_summaries(planner, "qr", size), len(edges) - 1)}
@@ -43,7 +48,8 @@ def plan_primal(planner: Planner, spec: FitSpec, size: int) -> Schedule:
     notes = search_notes(planner.x, passes.values())
     plain = Schedule("primal", planner, edges, passes, client_bytes, share_factors, notes=notes)
     # Gaps are found in the first pass, so a plan under a rule for them cannot know what reading again will cost.
-    return _in_float32_if_faster(plain) if spec.solver == "auto" and size == t and not spec.has_gap_rule else plain
+    may_use_float32 = spec.solver == "auto" and size == t and not spec.has_gap_rule and not spec.positive
+    return _in_float32_if_faster(plain) if may_use_float32 else plain
 
 
 def plan_tiled_primal(planner: Planner, spec: FitSpec, size: int) -> Schedule:

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from ridgedask.errors import MemoryLimitError, SingularError
-from ridgedask.linalg.factors import DenseMatrix, SymmetricMatrix
+from ridgedask.linalg.factors import SymmetricMatrix
 from ridgedask.linalg.moments import Moments
 from ridgedask.linalg.primal import Problem, Refinement
 from ridgedask.linalg.systems import GramSystem, Solution, System
@@ -67,7 +67,7 @@ class PrimalSolver:
         tiled_gram: Callable[[Problem], SymmetricMatrix] | None = None,
     ) -> None:
         self._objective, self._solver, self._planner = spec.objective, spec.solver, planner
-        self._share_factors, self._tiled_gram = share_factors, tiled_gram
+        self._share_factors, self._tiled_gram, self._positive = share_factors, tiled_gram, spec.positive
         self._gram_system: System | None = None
 
     @classmethod
@@ -122,10 +122,13 @@ class PrimalSolver:
 
     def _system(self, problem: Problem) -> System:
         if problem.moments.kind == "qr":
-            return problem.system(reveal_rank=self._solver != "qr")
+            return problem.system(reveal_rank=self._solver != "qr", positive=self._positive)
         if self._gram_system is None:
-            gram = self._tiled_gram(problem) if self._tiled_gram else DenseMatrix(problem.moments.xx)
-            self._gram_system = GramSystem(gram, problem.penalty, self._share_factors)
+            self._gram_system = (
+                GramSystem(self._tiled_gram(problem), problem.penalty, self._share_factors)
+                if self._tiled_gram
+                else problem.system(share_factors=self._share_factors, positive=self._positive)
+            )
         return self._gram_system
 
     def _steps(self, solver: str) -> list[str]:
