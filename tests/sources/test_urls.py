@@ -27,7 +27,7 @@ def test_a_store_over_http(options, problem, tmp_path, anywhere):
         assert_exact(rd.Ridge().fit(f"http://{host}/x", y), x, y)
 
 
-@pytest.mark.skipif(Version(fsspec.__version__) < Version("2026.9"), reason="formats.md gives this limit")
+@pytest.mark.skipif(Version(fsspec.__version__) < Version("2026.9"), reason="data.md gives this limit")
 def test_a_zip_file_at_a_url_works_as_its_message_says(problem, tmp_path, anywhere):
     write(tmp_path / "data/x", problem[0], (15, 4))
     shutil.make_archive(tmp_path / "data", "zip", tmp_path / "data")
@@ -37,7 +37,7 @@ def test_a_zip_file_at_a_url_works_as_its_message_says(problem, tmp_path, anywhe
         assert_exact(rd.Ridge().fit(str(caught.value).split()[-1], problem[1]), *problem)
 
 
-@pytest.mark.skipif(Version(fsspec.__version__) < Version("2026.9"), reason="formats.md gives this limit")
+@pytest.mark.skipif(Version(fsspec.__version__) < Version("2026.9"), reason="data.md gives this limit")
 def test_coordinates_are_found_beside_a_url_with_a_query(tmp_path):
     grid = field(7, (2, 2))
     netcdf = given("netCDF 4", grid, tmp_path).removeprefix(f"{tmp_path}/")
