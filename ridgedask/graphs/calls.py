@@ -2,6 +2,7 @@
 
 import pickle
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import ridgedask
 from ridgedask.graphs.base import Executor
 from ridgedask.graphs.tasks import check_version, taking_turns
 from ridgedask.keys import checkpoint_key
+from ridgedask.linalg.threads import blas_threads
 from ridgedask.planning.spread import Spread
 from ridgedask.sources.base import Graph
 from ridgedask.sources.dask.internals import add_for_any_worker
@@ -34,7 +36,9 @@ class Call:
                 task = add_for_any_worker(graph, "call", _run, ridgedask.__version__, pace, self.function, *arguments)
                 (self._result,) = executor.submit(graph, [task], spread, None).handles
             else:
-                self._result = self.function(*arguments)
+                # NumPy and SciPy each have a BLAS, whose idle threads spin and hold up the other's small calls.
+                with blas_threads(1) if spread.is_small else nullcontext():
+                    self._result = self.function(*arguments)
             del self.arguments
         return self._result
 

@@ -1,7 +1,6 @@
 """Matrices that were stored as bytes, such as genotypes: their moments with no float64 copy, and their products."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -144,11 +143,8 @@ class ScaledIntegers:
 
 def _in_shares(side: int, work: Callable[[int, int], object]) -> None:
     """Threads take disjoint parts of the total, so their number cannot change the bits."""
-    if (shares := min(threads.allowed(), side // 256)) <= 1:
-        work(0, 1)
-        return
-    with ThreadPoolExecutor(shares) as pool:
-        list(pool.map(work, range(shares), [shares] * shares))
+    shares = max(min(threads.allowed(), side // 256), 1)
+    threads.side_by_side([partial(work, share, shares) for share in range(shares)], shares)
 
 
 def _strides(matrix: Array) -> list[int]:

@@ -1,8 +1,8 @@
 """The ways to multiply a slab by itself, which is most of a fit's work: XᵀX in the primal, and XXᵀ in the dual."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import ClassVar, Protocol
 
@@ -193,10 +193,7 @@ class SparseProduct(SymmetricProduct):
         # A thread may hold a column of sums, and together these must not outgrow the slab.
         count = int(min(threads.allowed(), pairs.before_column[-1] // BATCH + 1, 8 + slab.nnz // len(total)))
         edges = pairs.before_column.searchsorted(np.arange(count + 1) * pairs.before_column[-1] // count).tolist()
-        if count == 1:
-            return pairs.add(total, sign, count, *edges)
-        with ThreadPoolExecutor(count) as pool:
-            list(pool.map(lambda ends: pairs.add(total, sign, count, *ends), pairwise(edges)))
+        threads.side_by_side([partial(pairs.add, total, sign, count, *ends) for ends in pairwise(edges)], count)
 
 
 class _NativePairs:

@@ -1,4 +1,4 @@
-"""BLAS thread limits that may overlap in time."""
+"""BLAS thread limits that may overlap in time, and threads of our own in place of BLAS's."""
 
 import operator
 import threading
@@ -60,14 +60,14 @@ def allowed() -> int:
         return min(_requests, default=1)
 
 
-def side_by_side(calls: Sequence[Callable[[], T]], count: int, threads: int) -> list[T]:
-    """The results of `calls`, of which `count` run at a time and divide `threads` among them.
+def side_by_side(calls: Sequence[Callable[[], T]], count: int, threads: int | None = None) -> list[T]:
+    """The results of `calls`, of which `count` run at a time, and divide any `threads` of BLAS among them.
 
     That beats threaded BLAS where NumPy's calls alternate with SciPy's: each has a BLAS whose idle threads spin.
     """
     if count <= 1:
         return [call() for call in calls]
-    with blas_threads(threads // count), ThreadPoolExecutor(count) as pool:
+    with blas_threads(threads // count) if threads else nullcontext(), ThreadPoolExecutor(count) as pool:
         return list(pool.map(operator.call, calls))
 
 

@@ -69,6 +69,8 @@ class Spread:
     peak_bytes: int = 0
     kept_bytes: float = 0.0
     client_threads: int = 1
+    # Whether the calls are so small that BLAS is faster on one thread.
+    is_small: bool = False
 
     def pieces(self, targets: int) -> list[slice]:
         """The targets of a block that each call takes."""
@@ -89,7 +91,7 @@ def plan_spread(resources: Resources, work: SpreadWork) -> Spread:
     target_flops = work.targets * work.target_flops
     seconds = work.items * (work.item_flops + target_flops) / FLOPS
     is_long = seconds >= min(LONG_SECONDS, LONG_ITEM_SECONDS * work.items)
-    here = Spread(work.name, is_long, client_threads=resources.client_threads)
+    here = Spread(work.name, is_long, client_threads=resources.client_threads, is_small=not is_long)
     if not resources.is_cluster:
         return here
     slots = resources.processes * resources.threads

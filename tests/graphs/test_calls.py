@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 from sklearn.base import clone
 from sklearn.model_selection import KFold
+from threadpoolctl import ThreadpoolController
 
 import ridgedask as rd
 from ridgedask.graphs import calls
 from ridgedask.graphs.calls import Call, shared
 from ridgedask.graphs.cluster import Cluster
-from ridgedask.graphs.executors import active_executor
+from ridgedask.graphs.executors import Threads, active_executor
 from ridgedask.graphs.runner import Progress, Runner
 from ridgedask.linalg.validation import folds, kernel_folds
 from ridgedask.methods import dual
@@ -136,6 +137,14 @@ def test_calls_come_in_order_share_their_inputs_and_are_drawn_as_needed(client):
     runner.close()
     assert [(result.start, count) for result, count in found] == [(each, min(each + 3, 8)) for each in range(8)]
     assert len({(result.stop, result.step) for result, _ in found}) == 1
+
+
+@pytest.mark.parametrize(("flops", "threads"), [(1e6, 1), (1e11, 2)])
+def test_only_small_work_in_the_client_is_held_to_one_blas_thread(flops, threads):
+    executor, call = Threads(None), Call(lambda: {each["num_threads"] for each in blas_pools.info()})
+    plan = spread.plan_spread(executor.resources, spread.SpreadWork("Scoring", 5, 1, flops, 0, float, 0))
+    with (blas_pools := ThreadpoolController().select(user_api="blas")).limit(limits=2):
+        assert call.start(plan, executor) == {threads}
 
 
 def test_travel_leaves_no_trace_in_the_layout():
