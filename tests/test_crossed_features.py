@@ -14,6 +14,7 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 import xarray as xr
+from scipy.stats import sem
 from sklearn.model_selection import KFold
 
 import ridgedask as rd
@@ -77,6 +78,8 @@ CHOICES = {
     "uncertainty": [False],
     "positive": [False],
     "band_weights": [None],
+    "select": ["best", "one_std_error"],
+    "store_cv_results": [False],
 }
 
 
@@ -163,9 +166,19 @@ ROUTES = {
         constrained, POSITIVE | {"form": ["auto", "dual"], "solver": ["auto", "cg"]}, (), no_positive_form, 6
     ),
     "positive in tiles": Route(constrained, POSITIVE, ("tiled",), lambda case: "positive=True has no tiled form", 3),
+    "each row's result": Route(
+        lambda model, case: model.cv_results_.ndim == 3,
+        {"store_cv_results": [True], "cv": [None, None, None, 3]},
+        refusal=lambda case: "store_cv_results=True are incompatible" if case.cv else None,
+        cases=16,
+    ),
+    "each row's result in tiles": Route(
+        tiles_in("scratch"), TILES | {"store_cv_results": [True], "cv": [None], "form": ["dual"]}, ("tiled",), cases=2
+    ),
     "bands": Route(
         lambda model, case: model.alpha_.shape == (2, 2),
-        {"band_weights": [(1.0, 1e-3)], "targets": ["numbers"], "cv": [3, None], "missing": ["raise", "drop"]},
+        {"band_weights": [(1.0, 1e-3)], "targets": ["numbers"], "cv": [3, None], "missing": ["raise", "drop"]}
+        | {"select": ["best"]},
     ),
     "kernel": Route(kernel_in("memory"), KERNEL, ("small_tiles",)),
     "kernel in tiles": Route(kernel_in("scratch"), KERNEL, ("tiled",), cases=6),
@@ -242,7 +255,8 @@ def estimator(case):
         return plain(ALPHAS[0], **options | {name: True for name in ("uncertainty", "positive") if vars(case)[name]})
     # A classifier would stratify a number of folds.
     cv = KFold(case.cv) if case.cv and case.targets == "classes" else case.cv
-    return search(ALPHAS, cv=cv, scoring="neg_mean_squared_error", **options)
+    options |= {"store_cv_results": True} if case.store_cv_results else {}
+    return search(ALPHAS, cv=cv, scoring="neg_mean_squared_error", select=case.select, **options)
 
 
 def solve(case, x, y, weights, alpha, train, scaled_by):
@@ -277,8 +291,15 @@ def refit(case, x, y, weights, alpha, train, scaled_by):
     return np.hstack(fitted)
 
 
+def no_standard_error(case):
+    is_apart = (case.targets, case.missing) == ("gaps in different rows", "mean")
+    return "targets different rows" if is_apart and (case.select, case.cv) == ("one_std_error", None) else None
+
+
 def brute_force_score(case, x, y, weights, alpha, trains):
-    """With no `trains` it leaves one out, and pools the predictions."""
+    """The mean score, its standard error, and each fold's score. With no `trains` it leaves one out, pools the
+    predictions, and gives those last.
+    """
     rows = np.arange(len(x))
 
     def score(test, fitted):
@@ -286,11 +307,14 @@ def brute_force_score(case, x, y, weights, alpha, trains):
         return -np.average(np.nan_to_num(y - fitted) ** 2, axis=0, weights=counted).mean()
 
     if trains is None:
-        fitted = [refit(case, x, y, weights, alpha, rows != row, rows >= 0)[row] for row in rows]
-        return score(rows >= 0, np.array(fitted))
+        fitted = np.array([refit(case, x, y, weights, alpha, rows != row, rows >= 0)[row] for row in rows])
+        has = ~np.isnan(y).any(axis=1)
+        variance = np.cov(((y - fitted) ** 2).mean(axis=1)[has], aweights=weights[has], ddof=0)
+        return score(rows >= 0, fitted), np.sqrt(variance / (has.sum() - 1)), np.where(np.isnan(y), np.nan, fitted)
     # A classifier's row with no label is in no fold, and so not in a fold's means of X.
     in_folds = ~np.isnan(y).any(axis=1) | (case.targets != "classes")
-    return np.mean([score(~train, refit(case, x, y, weights, alpha, train, train & in_folds)) for train in trains])
+    scores = [score(~train, refit(case, x, y, weights, alpha, train, train & in_folds)) for train in trains]
+    return np.mean(scores), sem(scores), scores
 
 
 def training_masks(case, kept):
@@ -322,7 +346,7 @@ def test_every_combination_matches_brute_force_or_is_refused(route, choices, req
     (x, given_y, y), model = problem(case), estimator(case)
     weights = np.linspace(0.2, 3, len(x)) if case.weighted else np.ones(len(x))
     given = SOURCES[case.source](x.astype(case.dtype), tmp_path), given_y, weights if case.weighted else None
-    if words := route.refusal(case):
+    if words := route.refusal(case) or no_standard_error(case):
         # A plan reads no chunk of X, so what it refuses is refused before the pass.
         for method in (model.plan, model.fit):
             with pytest.raises(rd.MemoryLimitError if "tiled" in words else rd.InputError, match=words):
@@ -342,9 +366,16 @@ def test_every_combination_matches_brute_force_or_is_refused(route, choices, req
         case.landmarks = np.abs(np.asarray(model.X_fit_)[:, None] - imputed(x, weights)).sum(axis=2).argmin(axis=1)
     if case.cv != "plain":
         trains = case.cv and training_masks(case, kept)
-        scores = [brute_force_score(case, x, y, weights, each, trains) for each in ALPHAS]
+        found_by_alpha = [brute_force_score(case, x, y, weights, each, trains) for each in ALPHAS]
+        scores, std_errors, details = map(np.array, zip(*found_by_alpha, strict=True))
         np.testing.assert_allclose(model.cv_scores_, [max(scores)] if case.band_weights else scores, rtol=1e-8)
-        alpha = ALPHAS[np.argmax(scores)]
+        best = scores.argmax()
+        alpha = max(np.array(ALPHAS)[scores >= scores[best] - std_errors[best] * (case.select != "best")])
+        if case.cv:
+            np.testing.assert_allclose(model.fold_scores_.T, details[[best]] if case.band_weights else details, 1e-8)
+        if case.store_cv_results:
+            assert np.isnan(model.cv_results_[~kept]).all()
+            np.testing.assert_allclose(model.cv_results_[kept], np.moveaxis(details, 0, -1), 1e-7)
     if case.uncertainty:
         options = weights, penalty_factor(case), case.standardize, case.fit_intercept
         dense = [DenseModel(imputed(x, weights), target, *options) for target in y.T]

@@ -28,6 +28,7 @@ from ridgedask.linalg.moments import GramMoments, Mean, QRMoments
 from ridgedask.linalg.scores import ClassSums, ErrorSums, HitSums
 from ridgedask.linalg.validation.folds import Parts
 from ridgedask.linalg.validation.leave_one_out import LeftOut, Rows
+from ridgedask.linalg.validation.rows import RowSums
 from ridgedask.model import Array
 from ridgedask.sources.base import Source
 from ridgedask.sources.failures import describe
@@ -58,6 +59,7 @@ RECORDS: dict[str, Any] = {
     "mean": Mean,
     "observed": Observed,
     "qr": QRMoments,
+    "row sums": RowSums,
     "rows": Rows,
 }
 # The names that checkpoints have for fields that have been renamed since.

@@ -75,6 +75,8 @@ class Choice:
     groups: str | None
     scoring: str | None
     alpha_per_target: bool
+    select: str | None
+    store_cv_results: bool
     uncertainty: bool = False
     positive: bool = False
 
@@ -86,9 +88,11 @@ class Choice:
             raise InputError("--forward splits the rows in their order, so it cannot go with --shuffle or --groups.")
         if self.random_state is not None and not self.shuffle and kernel.n_components is None:
             raise InputError("--random-state needs --n-components or --shuffle, since nothing else is random.")
-        for name in ("alphas", "groups", "scoring", "alpha_per_target"):
+        for name in ("alphas", "groups", "scoring", "alpha_per_target", "select", "store_cv_results"):
             if getattr(self, name) and self.cv is None:
                 raise InputError(f"{flag_for(name)} needs --cv, such as --cv 5 or --cv loo.")
+        if self.store_cv_results and (self.cv != "loo" or self.groups or kernel.kernel):
+            raise InputError("--store-cv-results needs --cv loo, and cannot go with --groups or --kernel.")
         if self.cv is not None and self.alpha is not None:
             raise InputError("--cv chooses alpha, so give the candidates with --alphas instead of --alpha.")
         if self.alpha == "auto":
@@ -123,6 +127,7 @@ class Choice:
             raise InputError(f"--cv takes a number of folds or loo, not {self.cv!r}.")
         alphas = "auto" if self.alphas in (None, "auto") else numbers("--alphas", str(self.alphas))
         settings = settings | {"cv": None if self.cv == "loo" else int(self.cv), "scoring": self.scoring}
+        settings |= {name: value for name in ("select", "store_cv_results") if (value := getattr(self, name))}
         if self.classify:
             return rd.RidgeClassifierCV(alphas, **settings)
         return search(alphas, alpha_per_target=self.alpha_per_target, **settings)
@@ -172,6 +177,8 @@ def fit(
     groups: flags.Groups = None,
     scoring: flags.Scoring = None,
     alpha_per_target: flags.AlphaPerTarget = False,
+    select: flags.Select = None,
+    store_cv_results: flags.StoreCvResults = False,
     band: flags.Band = None,
     bands: flags.Bands = None,
     candidates: flags.Candidates = None,
@@ -223,7 +230,7 @@ def fit(
         settings["penalty_factor"] = opener.numbers_or_array("--penalty-factor", penalty_factor)
     # Where the groups make no folds, they may still bound the lags.
     groups = None if lags and (forward or not (cv or band or bands)) else groups
-    search = cv, shuffle, forward, alphas, groups, scoring, alpha_per_target
+    search = cv, shuffle, forward, alphas, groups, scoring, alpha_per_target, select, store_cv_results
     choice = Choice(alpha, classify, balance_classes, random_state, *search, uncertainty=uncertainty, positive=positive)
     kernels = KernelChoice(kernel, gamma, gammas, degree, coef0, n_components)
     if band or bands:

@@ -108,6 +108,15 @@ RandomState = Annotated[
 Alphas = Annotated[Text, _search(metavar="auto|A,B,C", help="The alphas to try.", show_default="auto")]
 Groups = Annotated[Text, _search(metavar="G", help="An array or column of groups, which no fold or lag cuts across.")]
 Scoring = Annotated[Text, _search(metavar="NAME", help="The score to maximise, as for `score`.")]
+Select = Annotated[
+    Text,
+    _search(
+        metavar="best|one_std_error",
+        help="Take the best alpha, or the largest within one standard error of it.",
+        show_default="best",
+    ),
+]
+StoreCvResults = Annotated[bool, _search("--store-cv-results", help="With --cv loo, keep each row's result.")]
 AlphaPerTarget = Annotated[bool, _search("--alpha-per-target", help="Choose an alpha for each target.")]
 
 Band = Annotated[Texts, _bands(metavar="NAME=PATH", help="A further band of features, beside X. Repeatable.")]

@@ -241,20 +241,25 @@ def inspect(
     scores: Annotated[
         flags.Text, typer.Option(metavar="OUT", help="Write each target's validation score, after --alpha-per-target.")
     ] = None,
+    fold_scores: Annotated[flags.Text, typer.Option(metavar="OUT", help="Write each fold's scores.")] = None,
+    cv_results: Annotated[
+        flags.Text, typer.Option(metavar="OUT", help="Write each row's leave-one-out result, after --store-cv-results.")
+    ] = None,
     storage_option: flags.StorageOption = None,
     as_json: flags.Json = False,
     overwrite: flags.Overwrite = False,
 ) -> None:
     """Show what a saved model or summary holds."""
-    from ridgedask.cli.writing import refuse_writing_to_inputs
+    from ridgedask.cli.writing import refuse_writing_to_inputs, write_chosen, write_details
     from ridgedask.reporting.models import model_as_dict, model_as_text
 
-    refuse_writing_to_inputs(context.params, plot, alphas, scores)
+    refuse_writing_to_inputs(context.params, plot, alphas, scores, fold_scores, cv_results)
     loaded = rd.load(model, storage_options=storage_options(storage_option))
     if alphas is not None or scores is not None:
-        from ridgedask.cli.writing import write_chosen
-
         write_chosen(loaded, {"alpha": alphas, "score": scores}, overwrite, storage_options(storage_option))
+    for name, location in (("fold_scores", fold_scores), ("cv_results", cv_results)):
+        if location is not None:
+            write_details(loaded, name, location, overwrite, storage_options(storage_option))
     if plot is not None:
         from ridgedask.reporting.plots import save_validation_plot
 

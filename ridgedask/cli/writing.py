@@ -1,5 +1,6 @@
 """Write a model's results in the form that an output's name asks for, and never over an input."""
 
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -100,6 +101,11 @@ def _half(blocks: Iterable[tuple[slice, Array]], index: int) -> Iterator[Array]:
         yield np.hsplit(block, 2)[index]
 
 
+def _runs(values: Array, width: int = 1) -> Iterator[Array]:
+    """Runs of rows that are small enough to copy, even if each value is repeated `width` times."""
+    return (values[run] for run in between(regular_edges(len(values), CSV_CELLS // (values[0].size * width) + 1)))
+
+
 def _blanked_blocks(estimator: Estimator) -> Iterator[Array]:
     first = 0
     for block in coefficient_blocks(estimator):
@@ -179,6 +185,33 @@ class Destination:
         headings = [f"{name}_{each}" for each in bands]
         self._write(Output([(slice(None), values.T)], values.T.shape, values.dtype, headings, {**labels}, True))
 
+    def per_trial(self, estimator: Estimator, values: Array, name: str, first: str, trials: tuple[str, Array]) -> None:
+        """`values` is (folds or samples, [t,] trials), whose `first` axis has that name, as `trials` have theirs.
+
+        A table has a row for each fold or sample and each target, and a column for each alpha or candidate.
+        """
+        if self.form == "grid":
+            labelling = grids.of_trials(estimator, values.shape, name, first, *trials)
+            return self._write(
+                _group(labelling, float, (each.reshape(-1, values.shape[-1]) for each in _runs(values)), {})
+            )
+        count = math.prod(values.shape[1:-1])
+        labels = {first: (each.repeat(count) for each in _runs(np.arange(len(values)), count))}
+        if values.ndim > 2:
+            names = np.array(scored_names(estimator, count) or [*map(str, range(count))], object)
+            labels["target"] = (np.tile(names, len(each)) for each in _runs(values))
+        blocks = ((slice(None), each.reshape(-1, values.shape[-1])) for each in _runs(values))
+        headings = [f"{trials[0]}_{each}" for each in trials[1].tolist()]
+        if len({*headings}) < len(headings):
+            raise InputError("The grid has an alpha twice, so a table cannot name its columns. Write .npy or .nc.")
+        self._write(Output(blocks, (len(values) * count, len(headings)), values.dtype, headings, {**labels}, True))
+
+    def whole(self, values: Array) -> None:
+        """A .npy file of the same shape. A marked file holds the transpose of its blocks."""
+        self._write(
+            Output(((slice(None), each) for each in _runs(values.T)), values.T.shape, values.dtype, [], {}, True)
+        )
+
     def coefficients(self, estimator: Estimator, intercept: Array | None) -> None:
         shape, blocks = estimator.coef_.shape[::-1], coefficient_blocks(estimator)
         deviations = estimator._variances_.deviations if hasattr(estimator, "coef_std_") else None
@@ -235,3 +268,20 @@ def write_chosen(
                 destination.per_band(model, np.asarray(values), name)
                 continue
             destination.per_target(model, np.broadcast_to(np.asarray(values, float), count), name, marked=True)
+
+
+def write_details(model: Any, name: str, location: str, overwrite: bool, options: dict[str, Any]) -> None:
+    """The model's "fold_scores" or "cv_results"."""
+    values, destination = getattr(model, f"{name}_", None), Destination(location, overwrite, options, grid=True)
+    if values is None:
+        raise InputError(
+            "--cv-results needs a model that was fitted with --cv loo and --store-cv-results."
+            if name == "cv_results"
+            else "--fold-scores needs a model that was fitted with folds, such as --cv 5, and had room to keep them."
+        )
+    if destination.form == "array":
+        return destination.whole(values)
+    if name == "cv_results":
+        return destination.per_trial(model, values, name, "sample", ("alpha", model.alphas_))
+    trials = ("candidate", np.arange(values.shape[1])) if hasattr(model, "candidates_") else ("alpha", model.alphas_)
+    destination.per_trial(model, np.moveaxis(values, 1, -1), name, "fold", trials)

@@ -43,6 +43,7 @@ UNSUPPORTED = (
     ("missing", "mean", "drop"),
     ("solver", "cg", "auto"),
     ("scoring", "neg_mean_absolute_error", "neg_mean_squared_error"),
+    ("select", "one_std_error", "best"),
 )
 
 
@@ -102,6 +103,8 @@ class BandedRidgeCV(Regressor, LinearEstimator, Searcher):
         missing: str = "raise",
         memory_limit: int | str | None = None,
         progress: bool | str = "auto",
+        select: str = "best",
+        store_cv_results: bool = False,
     ) -> None:
         self.alphas = alphas
         self.bands = bands
@@ -118,6 +121,8 @@ class BandedRidgeCV(Regressor, LinearEstimator, Searcher):
         self.missing = missing
         self.memory_limit = memory_limit
         self.progress = progress
+        self.select = select
+        self.store_cv_results = store_cv_results
 
     def plan(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Plan:
         """What `fit` would do, and why. It may scan the weights and groups, but reads no chunk of X."""
@@ -179,6 +184,8 @@ class BandedRidgeCV(Regressor, LinearEstimator, Searcher):
         for name, value, instead in UNSUPPORTED:
             if isinstance(getattr(self, name), str) and getattr(self, name) == value:
                 raise InputError(f'BandedRidgeCV does not support {name}="{value}". Use "{instead}".')
+        if flag("store_cv_results", self.store_cv_results):
+            raise InputError("BandedRidgeCV does not support store_cv_results=True, since it keeps no row's errors.")
         return super()._check_choices()
 
     def _candidate_count(self) -> int:
@@ -204,16 +211,21 @@ class BandedRidgeCV(Regressor, LinearEstimator, Searcher):
         else:
             candidates = _checked_weights(_as_weights(self.candidates), names)
         candidates[candidates < LEAST_WEIGHT * candidates.max(axis=1, keepdims=True)] = 0.0
-        return BandedSpec(**vars(replace(search, divides_by_rows=False)), band_of=band_of, candidates=candidates)
+        width = encoded.data.y.shape[1] if search.per_target else search.distinct_alphas
+        size = search.reserved_bytes + 8 * search.recorded_folds * len(candidates) * width * (1 + spec.has_gap_rule)
+        search = replace(search, divides_by_rows=False, reserved_bytes=size)
+        return BandedSpec(**vars(search), band_of=band_of, candidates=candidates)
 
     def _describe(self, outcome: Outcome, runner: Runner) -> tuple[dict[str, Any], list[RidgeDaskWarning]]:
         attributes, warnings = super()._describe(outcome, runner)
         spec, fit, selection = outcome.problem.spec, outcome.fit, outcome.selection
         assert isinstance(spec, BandedSpec) and isinstance(fit, BandedFit) and selection
         with np.errstate(divide="ignore"):
-            penalties = selection.alphas[selection.tables[0].argmax(axis=0)] / spec.candidates[fit.winners].T
-        scores = selection.spread(fit.best_scores) if fit.best_scores.shape[1] > 1 else fit.best_scores[:, 0]
-        own = {"alpha_": selection.spread(penalties), "cv_scores_": scores, "candidates_": spec.candidates}
+            penalties = selection.alphas[selection.chosen] / spec.candidates[fit.winners].T
+        own = {"alpha_": selection.spread(penalties), "candidates_": spec.candidates}
+        for name, scores in (("cv_scores_", fit.best_scores), ("fold_scores_", fit.fold_scores)):
+            if len(scores):
+                own[name] = selection.spread(scores) if scores.shape[-1] > 1 else scores[..., 0]
         return attributes | own, warnings
 
     def _saved_parameters(self) -> dict[str, Any]:

@@ -142,6 +142,16 @@ def of_bands(estimator: "Estimator", count: int, name: str) -> Labelling:
     return Labelling(targets, _line("band", len(names), names), name, transposed=True)
 
 
+def of_trials(
+    estimator: "Estimator", shape: tuple[int, ...], name: str, first: str, last: str, labels: Array
+) -> Labelling:
+    """The `first` axis, then the grid of y if `shape` has three axes, and `last` the alphas or the candidates."""
+    count = math.prod(shape[1:-1])
+    own = _apart(_targets(estimator, count, count == 1), {name, first, last}) if len(shape) > 2 else _POINT
+    rows = Grid(first, (first, *own.dims), (shape[0], *own.shape), own.coords, stacked=own.stacked)
+    return Labelling(rows, _line(last, len(labels), labels), name)
+
+
 def labelled(predictions: Any, x: Source, estimator: "Estimator") -> Any:
     """What `predict` returns, given the plain NumPy or Dask array: a DataArray if there is anything to label."""
     y = _grid_of_y(estimator)

@@ -217,6 +217,7 @@ class KernelRidgeCV(KernelEstimator, Searcher):
         missing: str = "raise",
         memory_limit: int | str | None = None,
         progress: bool | str = "auto",
+        select: str = "best",
     ) -> None:
         self.alphas = alphas
         self.kernel = kernel
@@ -233,6 +234,7 @@ class KernelRidgeCV(KernelEstimator, Searcher):
         self.missing = missing
         self.memory_limit = memory_limit
         self.progress = progress
+        self.select = select
 
     def plan(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Plan:
         """What `fit` would do, and why. It may scan the weights and groups, but reads no chunk of X."""

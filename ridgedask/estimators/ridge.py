@@ -253,6 +253,8 @@ class RidgeCV(Regressor, LinearEstimator, Searcher):
         missing: str = "raise",
         memory_limit: int | str | None = None,
         progress: bool | str = "auto",
+        select: str = "best",
+        store_cv_results: bool = False,
     ) -> None:
         self.alphas = alphas
         self.fit_intercept = fit_intercept
@@ -266,6 +268,8 @@ class RidgeCV(Regressor, LinearEstimator, Searcher):
         self.missing = missing
         self.memory_limit = memory_limit
         self.progress = progress
+        self.select = select
+        self.store_cv_results = store_cv_results
 
     def plan(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Plan:
         """What `fit` would do, and why. It may scan the weights and groups, but reads no chunk of X."""

@@ -1,20 +1,24 @@
 """The estimators that choose their alpha: the search that their options ask for, and its attributes and warnings."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
 import numpy as np
+from sklearn.base import is_classifier
 from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold, TimeSeriesSplit
 from sklearn.utils.metadata_routing import get_routing_for_object
 
 from ridgedask.errors import AccuracyWarning, GridEdgeWarning, InputError, RidgeDaskWarning
 from ridgedask.estimators.base import Encoded, Estimator
-from ridgedask.estimators.options import flag, non_negative
+from ridgedask.estimators.options import flag, non_negative, one_of
 from ridgedask.estimators.running import Outcome
 from ridgedask.estimators.splits import Splitter
 from ridgedask.graphs.runner import Runner
 from ridgedask.linalg.validation.grid import AUTO_ALPHAS
+from ridgedask.linalg.validation.rows import ERROR_POWERS, MEAN_HITS, RowScoring
+from ridgedask.linalg.validation.selection import SELECTIONS
 from ridgedask.methods.base import FitSpec, Folds, SearchSpec
 from ridgedask.model import Array
 from ridgedask.planning.spread import dwarfs
@@ -22,7 +26,7 @@ from ridgedask.sources.dask.client import calling_worker
 from ridgedask.sources.dataset import Dataset
 from ridgedask.units import counted
 
-SEARCH_ATTRIBUTES = ("alpha_", "best_score_", "alphas_", "scoring_", "cv_scores_")
+SEARCH_ATTRIBUTES = ("alpha_", "best_score_", "alphas_", "scoring_", "cv_scores_", "fold_scores_", "cv_results_")
 # The automatic grid ends at least squares, where a gain under this share of the score is not worth a warning.
 LEAST_GAIN = 1e-3
 # A fit is as good as a constant if the share of the held-out variance that it explains is in this range.
@@ -34,6 +38,7 @@ class Searcher(Estimator):
     alphas: Any
     cv: Any
     scoring: str | None
+    select: str
     # A generator that was given as `cv`, and the splits that it gave.
     _drawn: tuple[Iterator[Any], Folds] | None = None
 
@@ -82,7 +87,7 @@ class Searcher(Estimator):
         if scoring and scoring.top and (idle := scoring.check_classes(len(encoded.attributes["classes_"]))):
             raise InputError(f"{idle} Use a smaller number.")
         folds = splitter.folds(encoded.data.x, encoded.labels, encoded.strata)
-        return SearchSpec(
+        search = SearchSpec(
             **vars(spec),
             grid=_grid(self.alphas, folds is None),
             folds=folds,
@@ -90,7 +95,40 @@ class Searcher(Estimator):
             or self._scoring(self._default_scoring if folds else "neg_mean_squared_error", is_multilabel),
             per_target=flag("alpha_per_target", getattr(self, "alpha_per_target", False)),
             divides_by_rows=folds is None and self.scoring is None,
+            select=one_of("select", self.select, SELECTIONS),
         )
+        stores_rows = flag("store_cv_results", getattr(self, "store_cv_results", False))
+        if folds is None:
+            return self._with_rows(search, *encoded.data.y.shape, stores_rows)
+        if stores_rows:
+            raise InputError(
+                f"{'groups' if self.cv is None else 'cv!=None'} and store_cv_results=True are incompatible, since only "
+                "leave-one-out of rows has such results. fold_scores_ has the score of each fold."
+            )
+        # With gaps in y, the targets are scored apart. The copies are those of tasks, of merges and of other kernels.
+        width = encoded.data.y.shape[1] if search.per_target or self.missing == "mean" else 1
+        copies = 2 + max(len(spec.kernels), 1) * (1 + (self.missing != "raise"))
+        size = 8 * search.fold_count * search.distinct_alphas * width * copies
+        return replace(search, recorded_folds=search.fold_count, reserved_bytes=size)
+
+    def _with_rows(self, spec: SearchSpec, rows: int, targets: int, stores_rows: bool) -> SearchSpec:
+        """Leave-one-out, with what the options need of the single rows."""
+        needs_losses = spec.select != "best"
+        if not needs_losses and not stores_rows:
+            return spec
+        if needs_losses and spec.scoring.family not in (*ERROR_POWERS, *MEAN_HITS):
+            raise InputError(
+                f"{spec.scoring.name} is not a mean over the rows, so leave-one-out gives it no standard error for "
+                f'select="{spec.select}". Use folds, such as cv=5, or scoring="neg_mean_squared_error".'
+            )
+        scoring = RowScoring(
+            **vars(spec.scoring),
+            losses=None if not needs_losses else "each" if spec.per_target else "pooled",
+            results=None if not stores_rows else "squares" if self.scoring is None else "predictions",
+        )
+        # With gaps, the results are then copied to their places among all the rows.
+        size = 8 * rows * targets * spec.distinct_alphas * stores_rows * (1 + (self.missing != "raise"))
+        return replace(spec, scoring=scoring, reserved_bytes=size)
 
     def _describe(self, outcome: Outcome, runner: Runner) -> tuple[dict[str, Any], list[RidgeDaskWarning]]:
         spec, selection = outcome.problem.spec, outcome.selection
@@ -104,10 +142,19 @@ class Searcher(Estimator):
                 return selection.spread(values)
             return values[..., 0] if values.ndim > 1 else float(values[0])
 
-        scores = reported[selection.best]
-        attributes = {"alpha_": alphas[table.argmax(axis=0)], "best_score_": scores.max(axis=0), "cv_scores_": scores}
+        scores, chosen, details = reported[selection.best], selection.chosen, selection.details[selection.best]
+        attributes = {
+            "alpha_": alphas[chosen],
+            "best_score_": scores[chosen, np.arange(len(chosen))],
+            "cv_scores_": scores,
+        }
+        attributes |= {} if details.fold_scores is None else {"fold_scores_": details.fold_scores}
         attributes = {name: by_target(values) for name, values in attributes.items()}
-        warnings = _edge_warnings(alphas, table, spec.grid is None, _shrunk_away(outcome))
+        if details.results is not None:
+            is_vector = outcome.problem.data.y.is_vector and not is_classifier(self)
+            attributes["cv_results_"] = details.results[:, 0] if is_vector else details.results
+        larger = None if spec.select == "best" else alphas[chosen]
+        warnings = _edge_warnings(alphas, table, spec.grid is None, _shrunk_away(outcome), larger)
         if flat := spec.scoring.check_spreads(outcome.fit.diagnostics.spreads):
             warnings.append(RidgeDaskWarning(f"{flat} report_.constant_targets lists them."))
         if spec.scoring.name == "r2" and (best_r2 := float(scores.max(axis=0).mean())) < 0:
@@ -152,7 +199,7 @@ def _worse_than_the_mean(r2: float, cv: Any) -> RidgeDaskWarning:
 
 
 def _shrunk_away(outcome: Outcome) -> Array:
-    """A mask of the targets whose own best alpha is the largest, where their fit is already as good as a constant."""
+    """A mask of the targets whose own alpha is the largest, where their fit is already as good as a constant."""
     spec, selection = outcome.problem.spec, outcome.selection
     assert isinstance(spec, SearchSpec) and selection
     scores = selection.tables[selection.best][np.argsort(selection.alphas)]
@@ -164,12 +211,15 @@ def _shrunk_away(outcome: Outcome) -> Array:
     if spec.unpenalised and len(scores) > 2:
         # What those columns explain is not known, but the scores level off once only they are left.
         is_constant |= np.abs(scores[-1] - scores[-2]) <= LEAST_GAIN * np.ptp(scores, axis=0)
-    return is_constant & np.isclose(scores[-1], scores.max(axis=0), rtol=1e-12, atol=0)
+    is_largest = selection.alphas[selection.chosen] == selection.alphas.max()
+    return is_constant & (is_largest | np.isclose(scores[-1], scores.max(axis=0), rtol=1e-12, atol=0))
 
 
-def _edge_warnings(alphas: Array, scores: Array, is_automatic: bool, is_shrunk: Array) -> list[RidgeDaskWarning]:
+def _edge_warnings(
+    alphas: Array, scores: Array, is_automatic: bool, is_shrunk: Array, larger: Array | None
+) -> list[RidgeDaskWarning]:
     """An edge that only ties with the rest promises nothing beyond it. Nor is there anything below 0, or above an
-    alpha that has shrunk a fit away.
+    alpha that has shrunk a fit away. `larger` are the alphas that were chosen within a standard error of the best.
     """
     margin = LEAST_GAIN * np.maximum(np.abs(scores.max(axis=0)), np.abs(scores[-1])) * is_automatic
     above = "the fit is almost a constant" if is_automatic else "a larger one may be better"
@@ -178,9 +228,13 @@ def _edge_warnings(alphas: Array, scores: Array, is_automatic: bool, is_shrunk: 
     for edge, side, gain, meaning in edges:
         inner = alphas != edge
         count = int((scores[~inner][0] > scores[inner].max(axis=0) + gain).sum()) if edge and inner.any() else 0
+        what = "best alpha"
+        if larger is not None and side == "largest" and edge and inner.any():
+            count, what = int(((larger == edge) & ~is_shrunk).sum()), "chosen alpha"
+            meaning = meaning if is_automatic else "a larger one may also be within one standard error of the best"
         if count:
             targets = f" for {count:,} of {counted(scores.shape[1], 'target')}" * (scores.shape[1] > 1)
-            found.append(f"The best alpha{targets} is the {side} in the grid ({edge:g}), so {meaning}.")
+            found.append(f"The {what}{targets} is the {side} in the grid ({edge:g}), so {meaning}.")
     remedy = "To look further, give a list of alphas." if is_automatic else 'Widen the grid, or use alphas="auto".'
     return [GridEdgeWarning(" ".join([*found, remedy]))] if found else []
 

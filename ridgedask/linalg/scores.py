@@ -327,8 +327,8 @@ class Scoring:
         if not name or not count:
             return None
         return (
-            f"y has {counted(int(count), 'constant target')}, for which {name} is undefined. As in scikit-learn, such a "
-            "target scores 1 if it is predicted exactly, and otherwise 0, which distorts the mean score."
+            f"y has {counted(int(count), 'constant target')}, for which {name} is undefined. As in scikit-learn, such "
+            "a target scores 1 if it is predicted exactly, and otherwise 0, which distorts the mean score."
         )
 
     def check_classes(self, count: int) -> str | None:

@@ -1,6 +1,6 @@
 """What a way of solving is: the `Method` protocol, and the values that it takes and gives."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import reduce
 from operator import add
@@ -16,7 +16,8 @@ from ridgedask.linalg.kernels import Kernel
 from ridgedask.linalg.moments import Moments
 from ridgedask.linalg.scores import Scoring
 from ridgedask.linalg.validation.grid import AUTO_ALPHAS, AUTO_EIGENBASES, TILED_ALPHAS, most_eigenbases
-from ridgedask.linalg.validation.selection import Scoreboard
+from ridgedask.linalg.validation.rows import ByTarget, RowScoring
+from ridgedask.linalg.validation.selection import Details, Scoreboard
 from ridgedask.methods.variances.results import Variances
 from ridgedask.model import Array, Diagnostics, LinearModel, Objective
 from ridgedask.planning.layout import Resources, between
@@ -66,6 +67,8 @@ class FitSpec:
     # How many sets of rows the whole fit has, each of which keeps a posterior until the end.
     parts: int = 1
     row_sets: int = 1
+    # For the `Details` of a search, which are still held during its final fit.
+    reserved_bytes: int = 0
 
     @property
     def is_orthogonal(self) -> bool:
@@ -90,12 +93,14 @@ class FitSpec:
 class Folds:
     """`labels` gives each row's label in `splits`. It is None where each row is its own label.
 
-    `sizes` counts the rows in each fold of a partition, if that is known.
+    `sizes` counts the rows in each fold of a partition, if that is known. An `is_excerpt` has only one of a search's
+    folds.
     """
 
     splits: Splits
     labels: Source | None
     sizes: Array | None = None
+    is_excerpt: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,7 +108,8 @@ class SearchSpec(FitSpec):
     """A fit whose alphas are chosen from a `grid`, which is None for one from the spectrum.
 
     `folds` is None for leave-one-out. With `divides_by_rows`, its weighted errors are reported over the number of
-    rows and not over their weight, as scikit-learn's are by default.
+    rows and not over their weight, as scikit-learn's are by default. `recorded_folds` is 0 if the folds' own scores
+    are not kept, and otherwise counts the folds, with those that test nothing.
     """
 
     grid: Array | None
@@ -111,6 +117,31 @@ class SearchSpec(FitSpec):
     scoring: Scoring
     per_target: bool
     divides_by_rows: bool
+    select: str = "best"
+    recorded_folds: int = 0
+
+    @property
+    def recording(self) -> ByTarget | None:
+        """How the folds' own scores are kept."""
+        return None if not self.recorded_folds else "each" if self.per_target else "pooled"
+
+    @property
+    def stores_rows(self) -> bool:
+        return isinstance(self.scoring, RowScoring) and self.scoring.results is not None
+
+    @property
+    def needs_details(self) -> bool:
+        """Whether an option asks for them. Otherwise the folds' scores are kept only where there is room."""
+        return self.stores_rows or self.select != "best"
+
+    @property
+    def pools_rows(self) -> bool:
+        """Whether a standard error needs each row's mean loss over all the targets."""
+        return isinstance(self.scoring, RowScoring) and self.scoring.losses == "pooled"
+
+    @property
+    def fold_numbers(self) -> Sequence[int]:
+        return self.splits.numbers if self.splits else [0]
 
     @property
     def splits(self) -> Splits | None:
@@ -123,7 +154,7 @@ class SearchSpec(FitSpec):
 
     @property
     def fold_count(self) -> int:
-        return len(self.splits.numbers) if self.splits else 1
+        return len(self.fold_numbers)
 
     @property
     def distinct_alphas(self) -> int:
@@ -142,12 +173,13 @@ class SearchSpec(FitSpec):
     @property
     def is_separable(self) -> bool:
         """Whether the score can be taken for a block of targets at a time."""
-        return not self.scoring.counts_hits
+        return not (self.scoring.counts_hits or self.pools_rows)
 
     def chosen(self, candidate: int, alphas: Array) -> FitSpec:
         """The plain fit of one candidate."""
         spec = FitSpec(**{each.name: getattr(self, each.name) for each in fields(FitSpec)})
-        return replace(spec, alphas=alphas, kernels=self.kernels[candidate : candidate + 1])
+        kernels, reserved = self.kernels[candidate : candidate + 1], self.reserved_bytes * self.needs_details
+        return replace(spec, alphas=alphas, kernels=kernels, reserved_bytes=reserved)
 
 
 @dataclass(frozen=True)
@@ -246,10 +278,22 @@ class SearchJob(Job):
     def search_remedy(self) -> str:
         return SEARCH_NOT_ESCALATED if self.spec.solver == "cholesky" else SEARCH_NEARLY_SINGULAR
 
-    def scoreboard(self) -> Scoreboard:
-        spec = self.spec
-        alphas = spec.tiled_alphas if self.tiles else spec.distinct_alphas
-        return Scoreboard(spec.scoring, alphas, self.data.y.shape[1], spec.fold_count, spec.per_target)
+    @property
+    def _alphas(self) -> int:
+        return self.spec.tiled_alphas if self.tiles else self.spec.distinct_alphas
+
+    def scoreboard(self, alphas: int | None = None) -> Scoreboard:
+        spec, alphas = self.spec, alphas or self._alphas
+        # An automatic grid rises.
+        sizes = None if spec.select == "best" else np.arange(alphas) if spec.grid is None else spec.grid
+        shape = alphas, self.data.y.shape[1], spec.fold_count
+        return Scoreboard(spec.scoring, *shape, spec.per_target, recorded=spec.recorded_folds, sizes=sizes)
+
+    def empty_results(self) -> Array | None:
+        """(n, t, alphas), if the rows' results are stored."""
+        if not (isinstance(scoring := self.spec.scoring, RowScoring) and scoring.results):
+            return None
+        return np.full((*self.data.y.shape, self._alphas), scoring.blank)
 
     def fold_weights(self, weights: Array) -> list[tuple[Array, Array]]:
         """The training and test weights (n,) of each split, for a method that holds n rows anyway."""
@@ -279,6 +323,7 @@ class Scored:
     is_suspect: bool = False
     holds_memory: bool = False
     explained: Array = field(kw_only=True)
+    details: Details = field(default=Details(), kw_only=True)
 
 
 class Method(Protocol):

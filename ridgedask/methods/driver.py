@@ -3,7 +3,7 @@
 from array import array
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import compress
 from typing import NamedTuple, TypeVar
@@ -14,8 +14,9 @@ from ridgedask.errors import InputError
 from ridgedask.graphs.runner import Runner
 from ridgedask.graphs.tile_stores import open_tile_store
 from ridgedask.linalg.predictions import unchanged
-from ridgedask.linalg.scores import Scoring
+from ridgedask.linalg.validation.selection import Details, choose
 from ridgedask.methods.base import Fit, FitSpec, Folds, Job, Method, Scored, SearchJob, SearchSpec, planner_for
+from ridgedask.methods.details import plan_search
 from ridgedask.model import Array
 from ridgedask.sources.base import MemorySource
 from ridgedask.sources.dataset import ALL_ZERO, Dataset, checked_weights
@@ -25,6 +26,8 @@ from ridgedask.sources.views.transformed import Mapped
 @dataclass(frozen=True)
 class Selection:
     """What a search found. `tables` holds each candidate's scores, and `best` is the winner's place among them.
+
+    `details` has those of each candidate, and `chosen` the position of the alpha for each column of the best table.
 
     `spread` takes an array whose last axis has the targets that were scored, and gives it one for each of y's.
     The other fields are those of `Scored`.
@@ -38,6 +41,8 @@ class Selection:
     remedy: str
     is_suspect: bool
     explained: Array
+    details: list[Details]
+    chosen: Array = field(default_factory=lambda: np.empty(0, np.intp))
     spread: Callable[[Array], Array] = unchanged
 
 
@@ -49,13 +54,13 @@ class Result(NamedTuple):
 def job_for(method: Method, data: Dataset, spec: FitSpec, runner: Runner) -> Job:
     """Checks the folds and plans the passes. It may scan the weights and the groups, but reads no chunk of X."""
     if not isinstance(spec, SearchSpec):
-        return Job(data, spec, method.plan(planner_for(data, runner.resources), spec), runner)
+        planner = planner_for(data, runner.resources).keeping(spec.reserved_bytes)
+        return Job(data, spec, method.plan(planner, spec), runner)
     if spec.folds is None:
         _check_leave_one_out(data, runner)
-    folds = spec.folds and checked_folds(spec.folds, data, spec.scoring, runner)
+    folds = spec.folds and checked_folds(spec.folds, data, spec, runner)
     planner = planner_for(data, runner.resources, *([folds.labels] if folds and folds.labels else []))
-    spec = replace(spec, folds=folds)
-    return SearchJob(data, spec, method.plan(planner, spec), runner)
+    return SearchJob(data, *plan_search(method, planner, replace(spec, folds=folds)), runner)
 
 
 AnyJob = TypeVar("AnyJob", bound=Job)
@@ -71,28 +76,30 @@ def started(job: AnyJob) -> Iterator[AnyJob]:
 def solve(method: Method, job: Job) -> Result:
     with started(job) as job:
         if isinstance(job, SearchJob):
-            return search(method.held_out(job), job.data.y.shape[1])
+            return search(method.held_out(job), job.data.y.shape[1], job.spec.select)
         return Result(method.fit(job, job.spec.alphas))
 
 
-def search(candidates: Iterable[Scored], targets: int) -> Result:
-    """Fit the best candidate, with each target's best alpha. The first of equals wins."""
+def search(candidates: Iterable[Scored], targets: int, select: str) -> Result:
+    """Fit the candidate that has the best score, at the alphas that `select` chooses. The first of equals wins."""
     best: list[Fit | Callable[[], Fit]] = []
 
     def keep(scored: Scored) -> None:
-        chosen = scored.alphas[scored.scores.argmax(axis=0)]
+        chosen = scored.alphas[choose(select, scored.alphas, scored.scores, scored.details)]
         refit = partial(scored.refit, chosen if len(chosen) > 1 else np.repeat(chosen, targets))
         best[:] = [refit() if scored.holds_memory else refit]
 
     selection = compare(candidates, keep)
-    return Result(best[0] if isinstance(best[0], Fit) else best[0](), selection)
+    chosen = choose(select, selection.alphas, selection.tables[selection.best], selection.details[selection.best])
+    return Result(best[0] if isinstance(best[0], Fit) else best[0](), replace(selection, chosen=chosen))
 
 
 def compare(candidates: Iterable[Scored], keep: Callable[[Scored], None] = lambda scored: None) -> Selection:
     """`keep` sees each candidate that is the best so far, before the next one is scored."""
-    tables, error, selection = list[Array](), 0.0, None
+    tables, details, error, selection = list[Array](), list[Details](), 0.0, None
     for scored in candidates:
         tables.append(scored.scores)
+        details.append(scored.details)
         error = max(error, scored.error)
         if (best := _best_of(tables)) == len(tables) - 1:
             selection = Selection(
@@ -104,6 +111,7 @@ def compare(candidates: Iterable[Scored], keep: Callable[[Scored], None] = lambd
                 scored.remedy,
                 scored.is_suspect,
                 scored.explained,
+                details,
             )
             keep(scored)
         del scored
@@ -166,9 +174,9 @@ def _check_leave_one_out(data: Dataset, runner: Runner) -> None:
         )
 
 
-def checked_folds(folds: Folds, data: Dataset, scoring: Scoring, runner: Runner) -> Folds:
+def checked_folds(folds: Folds, data: Dataset, spec: SearchSpec, runner: Runner) -> Folds:
     """The splits that have something to test on, once all are known to have something to train on."""
-    numbers, (train, test) = folds.splits.numbers, _set_sizes(folds, data, runner)
+    numbers, scoring, (train, test) = folds.splits.numbers, spec.scoring, _set_sizes(folds, data, runner)
     is_refused = (train == 0) | ((test == 1) & scoring.score.needs_spread)
     first = int(is_refused.argmax())
     if not train[first]:
@@ -180,6 +188,11 @@ def checked_folds(folds: Folds, data: Dataset, scoring: Scoring, runner: Runner)
         )
     if not test.any():
         raise InputError("No fold has test rows with a positive weight.")
+    if spec.select != "best" and np.count_nonzero(test) < 2 and not folds.is_excerpt:
+        raise InputError(
+            f'select="{spec.select}" needs 2 folds that have test rows with a positive weight, since the score of one '
+            "has no standard error. Use more folds."
+        )
     # Unlike a list, this takes 8 bytes for each split.
     kept = numbers if test.all() else array("q", compress(numbers, test))
     return replace(folds, splits=replace(folds.splits, numbers=kept))

@@ -60,7 +60,8 @@ def _spreads(by_alpha: Any, by_score: Any, model: "Estimator", alphas: Array) ->
     by_alpha.vlines(alphas, 0, counts, color=CURVE, linewidth=min(150 / len(alphas), 14))
     by_alpha.set(ylabel="targets", title="Chosen alphas", ylim=(0, None))
     by_score.hist(model.best_score_, bins=min(40, max(len(model.best_score_) // 4, 8)), color=CURVE)
-    by_score.set(xlabel=model.scoring_, ylabel="targets", title="Best scores")
+    title = "Best scores" if model.select == "best" else "Scores at the chosen alphas"
+    by_score.set(xlabel=model.scoring_, ylabel="targets", title=title)
     for axes in (by_alpha, by_score):
         axes.yaxis.get_major_locator().set_params(integer=True)
 

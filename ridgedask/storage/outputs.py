@@ -61,6 +61,8 @@ def _has_our_headings(found: list[str], headings: Sequence[str]) -> bool:
     known = {inert(each).casefold() for each in headings}
     if found[0] == "feature" and "feature" in headings and {each.casefold() for each in found} <= known | {"allele"}:
         return len(found) > 1
+    if found == [*headings] and found[0] in ("fold", "sample") and found[-1].startswith(("alpha_", "candidate_")):
+        return True
     rest = [*dropwhile(lambda each: each.casefold() in known and not _PREDICTED.fullmatch(each), found)]
     rest = rest[:1] + [each for each in rest[1:] if not _DEVIATION.fullmatch(each)]
     return found in (["target", "score"], ["target", "alpha"]) or bool(rest and all(map(_PREDICTED.fullmatch, rest)))

@@ -118,7 +118,7 @@ def test_summaries_and_batches(solver):
 
 
 def test_class_weights_and_several_labels():
-    labels = Y > np.median(Y, axis=0)
+    labels = np.median(Y, axis=0) < Y
     model = rd.RidgeClassifier(positive=True).fit(X, labels)
     assert relative_error(model.coef_, expected(model, X, 2.0 * labels - 1)) < 1e-12
     model.set_params(class_weight={True: 5}).fit(X, labels[:, 0])

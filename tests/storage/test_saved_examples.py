@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 from sklearn import kernel_ridge, linear_model
+from sklearn.model_selection import cross_val_score
 
 import ridgedask as rd
 from ridgedask.storage.records import FORMAT_VERSION
@@ -160,3 +161,19 @@ def test_a_saved_model_with_uncertainty_opens_whole():
     np.testing.assert_allclose([*loaded.coef_std_, loaded.intercept_std_], dense.deviations(loaded.alpha_), rtol=1e-8)
     expected = dense.deviations(loaded.alpha_, dense.widened(X + 0.1))
     np.testing.assert_allclose(loaded.predict(X + 0.1, return_std=True)[1], expected, rtol=1e-8)
+
+
+def test_the_saved_details_of_a_search_open_whole():
+    """Both were fitted to the first target, with select="one_std_error"."""
+    rows, folds = rd.load(SECOND / "ridge-cv-results"), rd.load(SECOND / "ridge-fold-scores")
+    peer = linear_model.RidgeCV(ALPHAS, store_cv_results=True).fit(X, Y[:, 0])
+    np.testing.assert_allclose(rows.cv_results_, peer.cv_results_, rtol=1e-9)
+    scores = [cross_val_score(linear_model.Ridge(alpha), X, Y[:, 0], cv=3) for alpha in ALPHAS]
+    np.testing.assert_allclose(folds.fold_scores_.T, scores, rtol=1e-9)
+    assert (rows.select, rows.store_cv_results, folds.select) == ("one_std_error", True, "one_std_error")
+
+
+def test_a_search_from_before_those_details_is_saved_again(tmp_path):
+    rd.load(FIRST / "classifier-cv").save(tmp_path / "model")
+    loaded = rd.load(tmp_path / "model")
+    assert loaded.select == "best" and not hasattr(loaded, "fold_scores_")

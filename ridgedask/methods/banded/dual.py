@@ -6,6 +6,7 @@ The stages are those of the plain dual, and each is gathered once for all candid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial, reduce
+from itertools import product
 from operator import add
 from typing import Any
 
@@ -24,6 +25,7 @@ from ridgedask.linalg.outliers import may_be_swamped
 from ridgedask.linalg.scores import Scoring
 from ridgedask.linalg.validation.folds import SideBySide
 from ridgedask.linalg.validation.kernel_folds import ComplementaryFolds, Fold, evaluator_for
+from ridgedask.linalg.validation.rows import ByTarget
 from ridgedask.linalg.validation.selection import Scoreboard
 from ridgedask.methods.banded.standings import BandedJob, BandedSpec, Boards, Standings
 from ridgedask.methods.base import Fit, Scored
@@ -145,13 +147,19 @@ def _plan_next_stage(job: BandedJob, is_root: bool, stage: _Stage) -> Callable[[
 
 @checkpoint_key("score_complementary_folds")
 def _score_folds(
-    evaluator: ComplementaryFolds, threads: int, scoring: Scoring, alphas: Array, y: Array, used: Array
-) -> tuple[Array, ...]:
+    evaluator: ComplementaryFolds,
+    threads: int,
+    recording: ByTarget | None,
+    scoring: Scoring,
+    alphas: Array,
+    y: Array,
+    used: Array,
+) -> tuple[Any, ...]:
     """The totals of all the folds' scores for y (n, t), of which the `used` rows count."""
-    board, y = Scoreboard(scoring, len(alphas), y.shape[1], 1, True), y[used]
-    variance = evaluator.whole.variance(y)
-    for held_out in evaluator.held_out(y, threads):
-        board.add(slice(None), held_out, variance)
+    variance, folds = evaluator.whole.variance(y := y[used]), evaluator.held_out(y, threads)
+    board = Scoreboard.of_call(scoring, len(alphas), y.shape[1], len(folds), recording)
+    for fold, held_out in enumerate(folds):
+        board.add(slice(None), held_out, variance, fold)
     return board.totals
 
 
@@ -200,7 +208,7 @@ class BandedDualSearch(DualSearch):
         width = min(spread.width or job.blocks[0].stop, job.blocks[0].stop if together else FOLD_TARGETS)
         pieces = [between(regular_edges(block.stop - block.start, width)) for block in job.blocks]
         order = [shifted(piece, block.start) for block, own in zip(job.blocks, pieces, strict=True) for piece in own]
-        order *= 1 if together else len(folds)
+        groups = [spec.fold_numbers] if together else [[each] for each in spec.fold_numbers]
         sent = lru_cache(1)(lambda index: [shared(self._targets(index)[:, piece]) for piece in pieces[index]])
         sent_kernels = [*map(shared, kernels)]
 
@@ -213,18 +221,18 @@ class BandedDualSearch(DualSearch):
                 system = Call(BandKernels.system, sent_kernels[0], weights)
                 if together:
                     evaluator = Call(ComplementaryFolds, system, folds, alphas)
-                    yield from calls_for(_score_folds, evaluator, spread.client_threads)
+                    yield from calls_for(_score_folds, evaluator, spread.client_threads, spec.recording)
                     del evaluator
                 for number, fold in enumerate([] if together else folds):
                     if len(kernels) > 1:
                         system = Call(BandKernels.system, sent_kernels[1 + number], weights)
                     yield from calls_for(score_fold, Call(evaluator_for, system, fold, alphas, not spec.splits), fold)
 
-        results = job.runner.spread(spread, calls(), len(candidates) * len(order))
+        results = job.runner.spread(spread, calls(), len(candidates) * len(groups) * len(order))
         for candidate in candidates:
             board = job.board_for(job.data.y.shape[1])
-            for targets in order:
-                board.include(targets, *next(results))
+            for numbers, targets in product(groups, order):
+                board.include(targets, *next(results), folds=numbers)
             yield candidate, slice(0, job.data.y.shape[1]), board
 
     def _fit_winners(self, ladder: Ladder[_Stage], winners: Array, alphas: Array) -> Fit:

@@ -1,7 +1,7 @@
 """Bands in the primal. The summaries do not depend on the penalties, so those of one pass serve every candidate."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from operator import add
@@ -62,11 +62,13 @@ def _by_folds(job: BandedJob, kind: str, totals: Totals, standings: Standings) -
     for block in job.blocks:
         # The scores of a candidate wait here if its splits take several rounds.
         waiting: dict[int, Scoreboard] = {}
-        for round_ in rounds:
+        for round_, numbers in job.schedule.numbered(job.spec.fold_numbers):
             parts = parts_of_round(job, round_, block, kind)
             if round_ is rounds[0]:
                 totals.keep(block, merged(parts, np.ones(round_.parts, dtype=int)))
-            boards = _score_round(job, round_, parts, block.stop - block.start, totals.alphas, standings.pending)
+            boards = _score_round(
+                job, round_, numbers, parts, block.stop - block.start, totals.alphas, standings.pending
+            )
             for candidate, board in zip(standings.pending, boards, strict=True):
                 waiting[candidate] = waiting[candidate] + board if candidate in waiting else board
                 if round_ is rounds[-1]:
@@ -75,18 +77,24 @@ def _by_folds(job: BandedJob, kind: str, totals: Totals, standings: Standings) -
 
 
 def _score_round(
-    job: BandedJob, round_: Round, parts: Parts, width: int, alphas: Array, candidates: list[int]
+    job: BandedJob,
+    round_: Round,
+    numbers: Sequence[int],
+    parts: Parts,
+    width: int,
+    alphas: Array,
+    candidates: list[int],
 ) -> Iterator[Scoreboard]:
     """The summaries are sent to the workers once, for all candidates."""
     spread, jobs = job.schedule.spread, (job.weighted(job.spec.candidates[each]) for each in candidates)
     sent = [shared(parts.of_targets(piece)) for piece in spread.pieces(width)]
-    order = [piece for piece in spread.pieces(width) for _ in spread.groups(len(round_.test))]
+    order = [(piece, numbers[group]) for piece in spread.pieces(width) for group in spread.groups(len(numbers))]
     calls = (call for each in jobs for call in calls_for(each, round_, parts, sent, alphas, []))
     results = job.runner.spread(spread, calls, len(candidates) * len(order))
     for _ in candidates:
         board = job.board_for(width)
-        for piece in order:
-            board.include(piece, *next(results)[0])
+        for piece, folds in order:
+            board.include(piece, *next(results)[0], folds=folds)
         yield board
 
 

@@ -51,18 +51,21 @@ class BandedJob(SearchJob):
     def board_for(self, targets: int) -> Scoreboard:
         """Only a target's best score under each candidate is kept, so the others need only be known to lose."""
         spec, tolerance = self.spec, np.inf if self.spec.per_target else SCORE_TOLERANCE
-        return Scoreboard(spec.scoring, spec.distinct_alphas, targets, spec.fold_count, spec.per_target, tolerance)
+        shape = spec.distinct_alphas, targets, spec.fold_count
+        return Scoreboard(spec.scoring, *shape, spec.per_target, tolerance, recorded=spec.recorded_folds)
 
 
 @dataclass(frozen=True, kw_only=True)
 class BandedFit(Fit):
     """`winners` (t,) has each target's candidate, and `best_scores` each candidate's score at its best alpha.
 
-    Those are (candidates, t), or (candidates, 1) if all targets share their penalties.
+    Those are (candidates, t), or (candidates, 1) if all targets share their penalties. `fold_scores` has the same for
+    each fold that is recorded.
     """
 
     winners: Array
     best_scores: Array
+    fold_scores: Array
 
 
 def with_room_for_standings(planner: Planner, spec: BandedSpec) -> Planner:
@@ -96,22 +99,29 @@ class Standings:
         self._best_scores = np.zeros((spec.candidate_count, self._shape[1]))
         # If all targets share their penalties, a candidate is judged only once all its blocks of targets are in.
         self._pooled = np.zeros((spec.candidate_count, spec.distinct_alphas, 1))
+        # The last axis has each target at its best alpha, or else the targets' mean at every alpha.
+        self._by_fold = np.zeros((spec.recorded_folds, spec.candidate_count, self._shape[spec.per_target]))
         self.pending, self.error, self.is_suspect = list(range(spec.candidate_count)), 0.0, False
 
     def take(self, boards: Boards, get_alphas: Callable[[], Array]) -> bool:
         """The scores of the `pending` candidates. True if none is left in doubt."""
         self._doubtful.scores[:], self._pooled[self.pending], self.error = -np.inf, 0.0, 0.0
-        doubted = set()
+        self._by_fold[:, self.pending], doubted = 0.0, set()
         for candidate, targets, board in boards:
             if is_doubtful := board.error_estimate():
                 doubted.add(candidate)
             self.error, scores = max(self.error, board.error_to_report()), board.scores
+            by_fold = board.details().fold_scores
+            by_fold = np.empty((0, *scores.shape)) if by_fold is None else by_fold
             if self._job.spec.per_target:
+                self._by_fold[:, candidate, targets] = by_fold[:, scores.argmax(axis=0), np.arange(scores.shape[1])]
                 self._best_scores[candidate, targets] = scores.max(axis=0)
                 leaders = self._doubtful if is_doubtful else self._sure
                 leaders.challenge(targets, candidate, scores, board.explained(get_alphas()))
             else:
-                self._pooled[candidate] += scores * ((targets.stop - targets.start) / self._job.data.y.shape[1])
+                share = (targets.stop - targets.start) / self._job.data.y.shape[1]
+                self._pooled[candidate] += scores * share
+                self._by_fold[:, candidate] += by_fold[..., 0] * share
         self.pending = sorted(doubted)
         return not doubted
 
@@ -134,12 +144,19 @@ class Standings:
         leaders.challenge(whole, doubtful.candidates, doubtful.scores, doubtful.explained)
         if not self._job.spec.per_target:
             self._best_scores = self._pooled.max(axis=1)
+            self._by_fold = np.take_along_axis(self._by_fold, self._pooled.argmax(axis=1)[None], axis=2)
             for candidate, scores in enumerate(self._pooled):
                 leaders.challenge(whole, candidate, scores, np.nan)
 
         def refit(chosen: Array) -> Fit:
             found = fit(winners := np.broadcast_to(leaders.candidates, len(chosen)), chosen)
-            return BandedFit(found.model, found.diagnostics, winners=winners, best_scores=self._best_scores)
+            return BandedFit(
+                found.model,
+                found.diagnostics,
+                winners=winners,
+                best_scores=self._best_scores,
+                fold_scores=self._by_fold,
+            )
 
         doubts = self.error, self._remedy, self.is_suspect
         return Scored(alphas, leaders.scores, refit, total_weight, *doubts, explained=leaders.explained)

@@ -1,10 +1,12 @@
 """Plan and run cross-validation in the dual. Blocks of one kernel serve every fold, unless each has its own scales."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial, reduce
+from itertools import product
 from operator import add
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +32,7 @@ from ridgedask.linalg.validation.kernel_folds import (
     evaluator_for,
     training_system,
 )
+from ridgedask.linalg.validation.rows import RowSums
 from ridgedask.linalg.validation.selection import Scoreboard
 from ridgedask.methods.base import NO_TILED_QR, Scored, SearchJob, SearchSpec
 from ridgedask.methods.dual.fit import fit_blocks, plan_dual, plan_tiled_dual, row_set_bytes, target_loader
@@ -54,7 +57,7 @@ def search_bytes(n: int, spec: SearchSpec, targets: int, compressed: bool) -> in
     """One fold's blocks of the kernel, its eigenbases, and the predictions for every alpha."""
     matrices, alphas = 40 if compressed else MATRICES["shared"] + spec.eigenbases, spec.distinct_alphas
     grouped = min(alphas, alphas_at_once(targets))
-    return 8 * n * (matrices * n + (TARGET_ARRAYS + 2 * alphas + 5 * grouped) * targets)
+    return 8 * n * (matrices * n + (TARGET_ARRAYS + (2 + 3 * spec.stores_rows) * alphas + 5 * grouped) * targets)
 
 
 def has_own_kernels(spec: SearchSpec) -> bool:
@@ -79,6 +82,7 @@ def plan_scoring(planner: Planner, spec: SearchSpec, size: int, compressed: bool
         target_flops=2 * train * (train + alphas * test) + 300 * alphas * test,
         call_bytes=lambda width: search_bytes(n, spec, width, compressed) + waiting + 16 * n * IN_FLIGHT * width,
         shared_bytes=8 * n * (n * kernels * (6 if compressed else 1) + size),
+        result_bytes=8 * n * alphas * size * spec.stores_rows,
         is_divisible=spec.is_separable and not compressed,
     )
     return plan_spread(planner.resources, work)
@@ -117,7 +121,9 @@ def plan_dual_search(planner: Planner, spec: SearchSpec, size: int) -> Schedule:
 
 def plan_tiled_dual_search(planner: Planner, spec: SearchSpec, size: int) -> Schedule:
     own_kernels, folds = has_own_kernels(spec), spec.fold_count
-    held = planner.keeping(8 * planner.shape[0] * (2 * folds + 8 * spec.tiled_alphas * (size + 8)))
+    held = planner.keeping(
+        8 * planner.shape[0] * (2 * folds + (8 + 3 * spec.stores_rows) * spec.tiled_alphas * (size + 8))
+    )
     plain = plan_tiled_dual(held, spec, size, triangles=2 + own_kernels)
     passes = repeated(plain.passes, 1 + folds * own_kernels) | {"coefficients": plain.passes["coefficients"]}
     return tiled_search_schedule(plain, passes, spec.tiled_alphas, folds)
@@ -127,27 +133,27 @@ class DualSearch:
     def __init__(self, job: SearchJob) -> None:
         self._job, self._weights = job, job.load_weights()
         self._used, self._remedy = self._weights > 0, NO_TILED_QR if job.tiles else job.search_remedy
-        self._targets = target_loader(job)
+        self._targets, self._results = target_loader(job), job.empty_results()
 
     def scored(self) -> Scored:
         job, folds = self._job, self._job.fold_weights(self._weights)
-        own_kernels = has_own_kernels(job.spec)
+        own_kernels, numbers = has_own_kernels(job.spec), job.spec.fold_numbers
         ladders = self._ladders([self._weights, *(train for train, _ in folds if own_kernels)])
         whole = next(ladders)
         alphas = self._grid(whole.state) if job.spec.grid is None else job.spec.grid
         if own_kernels:
-            board = reduce(add, (self._validate(next(ladders), [fold], alphas) for fold in folds))
+            alone = [([fold], [number], alphas) for fold, number in zip(folds, numbers, strict=True)]
+            board = reduce(add, (self._validate(next(ladders), *each) for each in alone))
             if board.error_to_report() and job.spec.solver == "auto" and not job.tiles:
                 # An alpha that lost in one fold, and so was scored loosely there, is close to the best overall.
                 ladders = self._ladders([train for train, _ in folds])
-                board = reduce(add, (self._validate(next(ladders), [fold], alphas, True) for fold in folds))
+                board = reduce(add, (self._validate(next(ladders), *each, True) for each in alone))
         else:
-            board = self._validate(whole, folds, alphas)
+            board = self._validate(whole, folds, numbers, alphas)
         error_estimates = board.error_to_report(), self._remedy, board.is_suspect
         refit = partial(fit_blocks, job, whole, self._targets)
-        return Scored(
-            alphas, board.scores, refit, float(self._weights.sum()), *error_estimates, explained=board.explained(alphas)
-        )
+        found = alphas, board.scores, refit, float(self._weights.sum()), *error_estimates
+        return Scored(*found, explained=board.explained(alphas), details=board.details(self._results))
 
     def _ladders(self, weightings: list[Array]) -> Iterator[Ladder[DualStage]]:
         """A kernel with the means and scales of each weighting, as many in a pass as the schedule allows."""
@@ -181,11 +187,16 @@ class DualSearch:
         return automatic_alphas(hidden if 0 < hidden < 1e-3 * smallest else smallest, largest, rows)
 
     def _validate(
-        self, ladder: Ladder[DualStage], folds: list[tuple[Array, Array]], alphas: Array, any_could_win: bool = False
+        self,
+        ladder: Ladder[DualStage],
+        folds: list[tuple[Array, Array]],
+        numbers: Sequence[int],
+        alphas: Array,
+        any_could_win: bool = False,
     ) -> Scoreboard:
         """The scores of these folds, from the first stage at which rounding cannot change the choice."""
         return ladder.climb(
-            lambda: self._score(ladder.state.system, folds, alphas),
+            lambda: self._score(ladder.state.system, folds, numbers, alphas),
             lambda board: not board.error_estimate(any_could_win),
             self._has_room_to_climb,
         )
@@ -203,7 +214,11 @@ class DualSearch:
         return True
 
     def _score(
-        self, system: DualSystem | CompressedSystem, folds: list[tuple[Array, Array]], alphas: Array
+        self,
+        system: DualSystem | CompressedSystem,
+        folds: list[tuple[Array, Array]],
+        numbers: Sequence[int],
+        alphas: Array,
     ) -> Scoreboard:
         job, board, spread = self._job, self._job.scoreboard(), self._job.schedule.spread
         if isinstance(system, CompressedSystem):
@@ -212,8 +227,10 @@ class DualSearch:
         pieces = [spread.pieces(block.stop - block.start) for block in job.blocks]
         order = [shifted(piece, block.start) for block, own in zip(job.blocks, pieces, strict=True) for piece in own]
         results = job.runner.spread(spread, self._calls(shared(system), folds, alphas, pieces), len(folds) * len(order))
-        for targets, totals in zip(order * len(folds), results, strict=True):
-            board.include(targets, *totals)
+        for (number, targets), totals in zip(product(numbers, order), results, strict=True):
+            if self._results is not None:
+                *totals, self._results[self._used, targets] = totals
+            board.include(targets, *totals, folds=[number])
         return board
 
     def _calls(
@@ -234,11 +251,12 @@ class DualSearch:
 @checkpoint_key("score_fold")
 def score_fold(
     evaluator: Evaluator | FactorisedFold, fold: Fold, scoring: Scoring, alphas: Array, y: Array, used: Array
-) -> tuple[Array, ...]:
-    """The totals of one fold's scores for y (n, t), of which the `used` rows count."""
+) -> tuple[Any, ...]:
+    """The totals of one fold's scores for y (n, t), of which the `used` rows count. Any rows' results come last."""
     board, y = Scoreboard(scoring, len(alphas), y.shape[1], 1, True), y[used]
-    board.add(slice(None), fold.held_out(scoring, y, evaluator.predictions(y)), fold.variance(y))
-    return board.totals
+    held_out = fold.held_out(scoring, y, evaluator.predictions(y))
+    board.add(slice(None), held_out, fold.variance(y))
+    return *board.totals, *(held_out.sums.results if isinstance(held_out.sums, RowSums) else ())
 
 
 def _factorised_fold(

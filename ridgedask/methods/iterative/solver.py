@@ -2,6 +2,7 @@
 
 import itertools
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -124,16 +125,19 @@ class IterativeSolver:
         spec, whole, error = job.spec, self._whole.folds[0], 0.0
         assert spec.splits is not None
         grid = alphas_near(whole.diagonal.sum() / job.data.x.shape[0]) if spec.grid is None else spec.grid
-        board = Scoreboard(spec.scoring, len(grid), job.data.y.shape[COLUMNS], spec.fold_count, spec.per_target)
+        board = job.scoreboard(len(grid))
         for span in spans(spec.fold_count, self._schedule.folds):
             counts = np.stack([spec.splits.counts(number) for number in spec.splits.numbers[span]], axis=-1)
             train, test = (counted_rows(job.data, each, job.labels).weights for each in counts)
-            error = max(error, self._score_folds(job, train, test, grid, board))
+            error = max(error, self._score_folds(job, spec.splits.numbers[span], train, test, grid, board))
         error = max(error * (error > SCORE_TOLERANCE), board.error_to_report())
-        return Scored(grid, board.scores, self.fit, whole.weight, error, STALLED, explained=board.explained(grid))
+        found = grid, board.scores, self.fit, whole.weight, error, STALLED
+        return Scored(*found, explained=board.explained(grid), details=board.details())
 
-    def _score_folds(self, job: SearchJob, train: Any, test: Any, grid: Array, board: Scoreboard) -> float:
-        """Add the folds that have these weights to the board. Returns the worst bound."""
+    def _score_folds(
+        self, job: SearchJob, numbers: Sequence[int], train: Any, test: Any, grid: Array, board: Scoreboard
+    ) -> float:
+        """Add the folds that have these numbers and weights to the board. Returns the worst bound."""
         system, scoring, error = self._passes.system(train), job.spec.scoring, 0.0
         # A count of hits changes only where a decision is that close to a tie.
         wanted = SCORE_TOLERANCE if scoring.counts_hits else CHOICE_TOLERANCE
@@ -149,7 +153,7 @@ class IterativeSolver:
                 self._passes.name, error = "the folds' scores", max(error, bound)
                 found.append(self._passes.scores(models, y, scoring, test))
                 del models
-            for fold in range(len(system.folds)):
+            for fold, number in enumerate(numbers):
                 sums = type(found[0][fold]).joined([each[fold] for each in found])
-                board.add(y.block, HeldOut(sums, np.zeros((len(grid), count))), np.ones(count))
+                board.add(y.block, HeldOut(sums, np.zeros((len(grid), count))), np.ones(count), number)
         return error

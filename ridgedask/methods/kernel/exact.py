@@ -53,7 +53,9 @@ class ExactKernel:
             refit = partial(training.fit, kernel, matrix if len(kernels) == 1 else None)
             del matrix
             found = float(training.weights.sum()), error, SEARCH_NEARLY_SINGULAR
-            yield Scored(alphas, board.scores, refit, *found, explained=board.explained(alphas))
+            yield Scored(
+                alphas, board.scores, refit, *found, explained=board.explained(alphas), details=board.details()
+            )
 
 
 class _Training:
@@ -94,11 +96,12 @@ def _validate(
 ) -> tuple[Scoreboard, float]:
     """The scores, and their error if that could change the choice."""
     board, dropped = job.scoreboard(), 0
-    for fold in folds:
+    for number, fold in zip(job.spec.fold_numbers, folds, strict=True):
         train, ones = fold.train > 0, np.ones((len(y), int(fold.fit_intercept)))
         system = KernelSystem(job, matrix.restricted(train), fold.train[train])
         evaluator = FactorisedFold(matrix, ones, fold, alphas, system.solve, job.spec.splits is None)
-        board.add(job.blocks[0], fold.held_out(job.spec.scoring, y, evaluator.predictions(y)), fold.variance(y))
+        held_out = fold.held_out(job.spec.scoring, y, evaluator.predictions(y))
+        board.add(job.blocks[0], held_out, fold.variance(y), number)
         dropped += system.dropped
         del system, evaluator
     return board, np.inf if dropped else board.error_to_report()

@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from ridgedask.errors import MemoryLimitError, SingularError
+from ridgedask.graphs.passes import as_vector
 from ridgedask.graphs.runner import Runner
 from ridgedask.linalg.missing import Gaps
+from ridgedask.linalg.validation.selection import Details
 from ridgedask.methods.base import TOLERANCE, Fit, FitSpec, Folds, Job, KernelFit, Method, Scored, SearchJob, SearchSpec
 from ridgedask.methods.driver import Result, Selection, checked_folds, compare, job_for, search, solve, started
 from ridgedask.methods.missing.parts import CompleteData, Part, filled_by_fold
@@ -70,9 +72,10 @@ class ByParts:
             assert selection is not None
             # The default score of leave-one-out is over the rows that have the target.
             weight = selection.total_weight * first.data.x.shape[0] / first.rows
-            fit, selection = self._joined([fit]), replace(selection, total_weight=weight)
+            details = [replace(each, results=self._on_all_rows([each.results])) for each in selection.details]
+            fit, selection = self._joined([fit]), replace(selection, total_weight=weight, details=details)
         else:
-            fit, selection = search(self._held_out(spec, kernel), targets)
+            fit, selection = search(self._held_out(spec, kernel), targets, spec.select)
         assert selection is not None
         return Result(fit, replace(selection, spread=partial(self._spread, np.nan)))
 
@@ -96,16 +99,18 @@ class ByParts:
         parts, worst, grid = self._found.parts, None, spec.grid
         sums: list[Any] = [0.0] * len(parts)
         counts, explained = [0] * len(parts), sums.copy()
+        details: list[list[Details]] = [[] for _ in parts]
         for x, folds, indices in self._searches(spec):
             for index in indices:
                 part = replace(parts[index], data=replace(parts[index].data, x=x))
                 own = replace(spec, grid=grid, folds=folds, per_target=spec.per_target or len(parts) > 1)
                 selection = self._compared(part, own, kernel)
-                sums[index] += np.array(selection.tables) * (
-                    selection.total_weight / part.rows if spec.divides_by_rows else 1.0
-                )
                 explained[index] += selection.explained
                 counts[index] += 1
+                scale = selection.total_weight / part.rows if spec.divides_by_rows else 1.0
+                sums[index] += np.array(selection.tables) * scale
+                earlier: list[Any] = details[index] or [None] * len(selection.details)
+                details[index] = [_with_fold(*pair, scale) for pair in zip(earlier, selection.details, strict=True)]
                 grid = selection.alphas
                 worst = max(worst or selection, selection, key=lambda each: (each.error, each.is_suspect))
             if kernel and x is not parts[0].data.x:
@@ -124,7 +129,33 @@ class ByParts:
                 worst.remedy,
                 worst.is_suspect,
                 explained=shares,
+                details=self._of_all_targets([each.pop(0) for each in details], spec.per_target),
             )
+
+    def _of_all_targets(self, details: list[Details], per_target: bool) -> Details:
+        """From those of each part. A fold's mean is over the targets that it tests."""
+        by_fold = _side_by_side([each.fold_scores for each in details])
+        if by_fold is not None and not per_target:
+            counts = np.count_nonzero(~np.isnan(by_fold), axis=-1, keepdims=True)
+            by_fold = np.nan_to_num(by_fold, copy=False).sum(axis=-1, keepdims=True) / np.where(counts, counts, np.nan)
+        std_errors = _side_by_side([each.std_errors for each in details])
+        return Details(by_fold, std_errors, self._on_all_rows([each.results for each in details]))
+
+    def _on_all_rows(self, results: list[Any]) -> Array | None:
+        """The parts' leave-one-out results (rows, targets, alphas) as one array, with NaN for all that was left out."""
+        found, first = self._found, results[0]
+        if first is None:
+            return None
+        # A classifier's targets are its classes, and not the columns of y.
+        width = first.shape[1] if found.is_whole else len(found.gaps.in_targets)
+        whole = np.full((found.gaps.rows, width, first.shape[2]), np.nan)
+        rows = np.flatnonzero(found.mask.kept) if found.mask else np.arange(found.gaps.rows)
+        for part, own in zip(found.parts, results, strict=True):
+            if part.rows < len(rows):
+                column = slice(part.targets[0], part.targets[0] + 1)
+                own[np.isnan(self._runner.load(found.data.y, column, as_vector))] = np.nan
+            whole[rows[:, None], np.arange(width) if found.is_whole else part.targets] = own
+        return whole
 
     def _searches(self, spec: SearchSpec) -> Iterator[tuple[Source, Folds | None, Sequence[int]]]:
         """Each imputation of X, the folds that use it, and the numbers of the parts that those test."""
@@ -132,14 +163,14 @@ class ByParts:
         if folds:
             for part in found.parts:
                 with part.named_in_errors():  # A split that has no test rows for a part is not among that part's.
-                    numbers.append(checked_folds(folds, part.data, spec.scoring, self._runner).splits.numbers)
+                    numbers.append(checked_folds(folds, part.data, spec, self._runner).splits.numbers)
         if not found.imputes or folds is None:
             yield found.parts[0].data.x, folds, range(len(found.parts))
             return
         splits = replace(folds.splits, numbers=sorted(set().union(*numbers)))
         for number, x in zip(splits.numbers, filled_by_fold(found, splits, folds.labels, self._runner), strict=True):
             tested = [index for index, own in enumerate(numbers) if number in own]
-            yield x, Folds(replace(splits, numbers=[number]), folds.labels), tested
+            yield x, Folds(replace(splits, numbers=[number]), folds.labels, is_excerpt=True), tested
 
     def _refit(
         self, spec: SearchSpec, kernel: SharedKernel | None, candidate: int, per_target: bool, alphas: Array
@@ -179,6 +210,19 @@ class ByParts:
         if isinstance(fit, KernelFit) and fit.indices is not None and found.mask:
             fit = replace(fit, indices=np.array([found.mask.original(each) for each in fit.indices]))
         return fit
+
+
+def _with_fold(earlier: Details | None, new: Details, scale: float) -> Details:
+    """One part's details, from searches that each had other folds. Its scores are multiplied by `scale`."""
+    if earlier is None:
+        return new if new.std_errors is None else replace(new, std_errors=new.std_errors * scale)
+    if earlier.fold_scores is None or new.fold_scores is None:
+        return Details()
+    return Details(np.fmax(earlier.fold_scores, new.fold_scores, out=earlier.fold_scores))
+
+
+def _side_by_side(parts: list[Any]) -> Array | None:
+    return None if any(each is None for each in parts) else np.concatenate(parts, axis=-1)
 
 
 def loss_message(gaps: Gaps, rows: int, schemas: Schemas) -> str | None:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ridgedask.errors import InputError
 from ridgedask.methods.base import FitSpec, Job, Method, SearchSpec, planner_for
 from ridgedask.methods.driver import job_for
 from ridgedask.methods.missing.census import TargetCensus, plan_census
@@ -26,6 +27,11 @@ def schedule_with_gaps(method: Method, job: Job, data: Dataset, rule: Rule, targ
     schedule, spec, imputes = job.schedule, job.spec, rule.missing == "mean"
     parts = parts_of(job.data, targets, targets.by_column < data.x.shape[0]) if targets and not rule.drops_rows else []
     if len(parts) > 1:
+        if isinstance(spec, SearchSpec) and spec.pools_rows:
+            raise InputError(
+                f'select="{spec.select}" needs each row\'s mean error over all targets, but the gaps in y leave the '
+                "targets different rows. Use folds, such as cv=5, or alpha_per_target=True."
+            )
         schedule = _as_one(_schedules(method, job, parts, replace(spec, parts=len(parts))), job, len(parts))
     notes = [BY_FOLD] * bool(imputes and isinstance(spec, SearchSpec) and spec.splits and not rule.is_pairwise)
     planner = planner_for(data, job.runner.resources)

@@ -6,9 +6,10 @@ choice. In tiles there are no summaries to merge, so each fold is a fit of its o
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import partial, reduce
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,7 @@ from ridgedask.linalg.validation.folds import (
 )
 from ridgedask.linalg.validation.grid import alphas_around, automatic_alphas, spectrum_ends
 from ridgedask.linalg.validation.leave_one_out import Design, Hat, LeaveOneOutScorer, LeftOut, Rows
+from ridgedask.linalg.validation.rows import ByTarget
 from ridgedask.linalg.validation.selection import HeldOut, Scoreboard
 from ridgedask.methods.base import NO_TILED_QR, TOLERANCE, Fit, Scored, SearchJob, SearchSpec
 from ridgedask.methods.ladder import Ladder, does_not_fit
@@ -72,6 +74,13 @@ class FoldSchedule(Schedule):
     """Each of the `rounds` is a group of splits that share a pass."""
 
     rounds: list[Round] = field(default_factory=list)
+
+    def numbered(self, numbers: Sequence[int]) -> Iterator[tuple[Round, Sequence[int]]]:
+        """Each round, and the `numbers` of its splits."""
+        stop = 0
+        for each in self.rounds:
+            start, stop = stop, stop + len(each.test)
+            yield each, numbers[start:stop]
 
 
 def plan_primal_search(planner: Planner, spec: SearchSpec, kind: str = "") -> Schedule:
@@ -110,6 +119,8 @@ def _scoring_sweep(planner: Planner, name: str, spec: SearchSpec, size: int, set
     grouped = size * min(spec.distinct_alphas, alphas_at_once(size))
     line_bytes = 32 * p + 64 * grouped + 64 * spec.distinct_alphas
     work = Workload(name, ROWS, 2 * p * (eigenbases * p + outputs) + 300 * outputs, line_bytes)
+    if spec.stores_rows:
+        work = replace(work, slab_line_bytes=line_bytes + 16 * outputs, result_line_bytes=8 * outputs)
     shared = 8 * p * (sets * outputs + eigenbases * p)
     held = {"result_bytes": 160 * sets * outputs, "shared_bytes": shared, "client_bytes": 16 * p * (p + size)}
     # Leverages take p² flops a row however sparse it is.
@@ -138,7 +149,8 @@ def _plan_folds(planner: Planner, kind: str, spec: SearchSpec, rounds: list[Roun
         return needed + _solve_bytes(p, targets, kind) + 160 * alphas * targets
 
     # The scores of every further candidate wait for the later rounds.
-    held = held.keeping(32 * alphas * size * (spec.candidate_count - 1) * (len(rounds) > 1))
+    waiting = 8 * alphas * (4 * size + spec.recorded_folds * (size if spec.per_target else 1))
+    held = held.keeping(waiting * (spec.candidate_count - 1) * (len(rounds) > 1))
     client_bytes = held.client_peak(scoring_bytes(size), f"Cross-validating the {p:,} x {p:,} system", FEWER)
     work = SpreadWork(
         "Scoring the folds",
@@ -198,13 +210,16 @@ def _plan_leave_one_out(planner: Planner, kind: str, spec: SearchSpec, size: int
 
 
 def score_from_summaries(job: SearchJob) -> Scored:
-    is_auto = job.spec.solver == "auto"
+    is_auto, results = job.spec.solver == "auto", job.empty_results()
     ladder = Ladder((job, "qr" if job.spec.is_orthogonal else "gram"), [plan_qr_search] if is_auto else [])
 
     def attempt() -> tuple[Totals, Scoreboard]:
         planned_job, kind = ladder.state
         totals, board = Totals(planned_job), job.scoreboard()
-        (_score_folds if job.spec.splits else _score_leave_one_out)(planned_job, kind, totals, board)
+        if job.spec.splits:
+            _score_folds(planned_job, kind, totals, board)
+        else:
+            _score_leave_one_out(planned_job, kind, totals, board, results)
         return totals, board
 
     try:
@@ -222,6 +237,7 @@ def score_from_summaries(job: SearchJob) -> Scored:
         totals.weight,
         *error_estimates,
         explained=board.explained(totals.alphas),
+        details=board.details(results),
     )
 
 
@@ -311,8 +327,15 @@ def _path_of_split(train: Moments, test: Moments, objective: Objective, alphas: 
 
 @checkpoint_key("score_splits")
 def _score_splits(
-    parts: Parts, counts: Array, objective: Objective, scoring: Scoring, alphas: Array, threads: int, *paths: GramPath
-) -> tuple[tuple[Array, ...], list[tuple[Array, Array, Models]]]:
+    parts: Parts,
+    counts: Array,
+    objective: Objective,
+    scoring: Scoring,
+    alphas: Array,
+    recording: ByTarget | None,
+    threads: int,
+    *paths: GramPath,
+) -> tuple[tuple[Any, ...], list[tuple[Array, Array, Models]]]:
     """The totals of the scores of some splits, whose `counts` (2, splits, parts) give their training and test sets.
 
     For a score that needs the rows, it gives each split's error estimate, variance and models instead.
@@ -320,7 +343,7 @@ def _score_splits(
     """
     first = next(iter(parts.values()))
     (features, targets), waiting = first.xy.shape, []
-    board = Scoreboard(scoring, len(alphas), targets, 1, True)
+    board = Scoreboard.of_call(scoring, len(alphas), targets, counts.shape[1], recording)
     is_large = targets > 2 * PIECE_TARGETS and features >= FEATURES_PER_PART * len(parts)
     if is_large and first.kind == "gram" and not scoring.needs_rows:
         narrow, pieces = parts.of_targets(slice(1)), list(blas.spans(targets, PIECE_TARGETS))
@@ -329,10 +352,10 @@ def _score_splits(
         for split, own in enumerate(np.hsplit(counts, counts.shape[1])):
             sets = (merged(narrow, each) for each in own[:, 0])
             shared_path = paths[split] if paths else _path_of_split(next(sets), next(sets), objective, alphas)
-            rest = own, objective, scoring, alphas, 1, shared_path
+            rest = own, objective, scoring, alphas, None, 1, shared_path
             calls = [partial(_score_splits, parts.of_targets(piece), *rest) for piece in pieces]
             for piece, (totals, _) in zip(pieces, side_by_side(calls, together, threads), strict=True):
-                board.include(piece, *totals)
+                board.include(piece, *totals, folds=[split])
             del shared_path, rest, calls
         return board.totals, []
     for split, train in enumerate(training_sets(parts, counts[0])):
@@ -342,7 +365,7 @@ def _score_splits(
         if scoring.needs_rows:
             waiting.append((held_out.error_estimate, variance, path.models(problem)))
         else:
-            board.add(slice(None), held_out, variance)
+            board.add(slice(None), held_out, variance, split)
         del path, problem, train, test, held_out
     return board.totals, waiting
 
@@ -359,41 +382,48 @@ def calls_for(
         for train, test in zip(training_sets(narrow, counts[0]), counts[1], strict=True):
             paths.append(Call(_path_of_split, train, merged(narrow, test), job.objective, alphas))
         del narrow, train
-    options = job.objective, job.spec.scoring, alphas, spread.client_threads
+    options = job.objective, job.spec.scoring, alphas, job.spec.recording, spread.client_threads
     for sent in pieces:
         for group in spread.groups(counts.shape[1]):
             yield Call(_score_splits, sent, counts[:, group], *options, *paths[group])
 
 
 def _score_block(
-    job: SearchJob, round_: Round, block: slice, parts: Parts, alphas: Array, paths: list[Call], board: Scoreboard
+    job: SearchJob,
+    round_: Round,
+    numbers: Sequence[int],
+    block: slice,
+    parts: Parts,
+    alphas: Array,
+    paths: list[Call],
+    board: Scoreboard,
 ) -> None:
     """Empties `parts`, to make room for the further pass."""
     spread, width, waiting = job.schedule.spread, block.stop - block.start, []
-    order = [piece for piece in spread.pieces(width) for _ in spread.groups(len(round_.test))]
+    order = [(piece, numbers[group]) for piece in spread.pieces(width) for group in spread.groups(len(numbers))]
     sent = [shared(parts.of_targets(piece)) for piece in spread.pieces(width)]
     results = job.runner.spread(spread, calls_for(job, round_, parts, sent, alphas, paths), len(order))
     del sent
-    for piece, (totals, unscored) in zip(order, results, strict=True):
-        board.include(shifted(piece, block.start), *totals)
+    for (piece, folds), (totals, unscored) in zip(order, results, strict=True):
+        board.include(shifted(piece, block.start), *totals, folds=folds)
         waiting += unscored
     parts.clear()
     if waiting:
         start = partial(FoldScorer, [models for *_, models in waiting], round_.test, job.spec.scoring)
         for split, sums in sorted(_by_part(job, round_, block, job.schedule.sweep("scores"), start).items()):
             error_estimate, variance, _ = waiting[split]
-            board.add(block, HeldOut(sums, error_estimate), variance)
+            board.add(block, HeldOut(sums, error_estimate), variance, numbers[split])
 
 
 def _score_folds(job: SearchJob, kind: str, totals: Totals, board: Scoreboard) -> None:
     assert isinstance(job.schedule, FoldSchedule)
-    for number, round_ in enumerate(job.schedule.rounds):
+    for round_, numbers in job.schedule.numbered(job.spec.fold_numbers):
         paths: list[Call] = []
         for block in job.blocks:
             parts = parts_of_round(job, round_, block, kind)
-            if not number:
+            if round_ is job.schedule.rounds[0]:
                 totals.keep(block, merged(parts, np.ones(round_.parts, dtype=int)))
-            _score_block(job, round_, block, parts, totals.alphas, paths, board)
+            _score_block(job, round_, numbers, block, parts, totals.alphas, paths, board)
 
 
 @checkpoint_key("without")
@@ -429,7 +459,7 @@ def with_rows_set_aside(
     sums = job.spec.scoring.measure_about(
         y_mean, aside.y, [y_mean.subtract_from(aside.y)[:, None] - errors], aside.weights
     )
-    return left_out + LeftOut(sums, error_estimate, aside)
+    return replace(left_out, sums=left_out.sums + sums, error_estimate=left_out.error_estimate + error_estimate)
 
 
 def all_models(job: SearchJob, problem: Problem, path: GramPath | RootPath) -> Models:
@@ -442,7 +472,15 @@ def all_models(job: SearchJob, problem: Problem, path: GramPath | RootPath) -> M
     return Models(found[0].x_mean, problem.moments.y_mean, np.concatenate([each.coef for each in found], axis=2))
 
 
-def _score_leave_one_out(job: SearchJob, kind: str, totals: Totals, board: Scoreboard) -> None:
+def _storing_rows(runs: Iterator[tuple[slice, LeftOut]], results: Array) -> Iterator[LeftOut]:
+    """Move each run's results into their rows of `results` (n, t, alphas) as it comes."""
+    for rows, left_out in runs:
+        np.concatenate(left_out.sums.results, out=results[rows])
+        left_out.sums.results.clear()
+        yield left_out
+
+
+def _score_leave_one_out(job: SearchJob, kind: str, totals: Totals, board: Scoreboard, results: Array | None) -> None:
     path = None
     for block in job.blocks:
         total = RowPasses.of(job, block).summarize(kind, job.schedule.sweep("summary"))
@@ -451,11 +489,17 @@ def _score_leave_one_out(job: SearchJob, kind: str, totals: Totals, board: Score
         if path is None or kind == "qr":
             path = path_for(problem, totals.alphas)
         start = partial(LeaveOneOutScorer, Hat.of(problem, path, all_models(job, problem, path)), job.spec.scoring)
-        left_out = job.runner.reduce(over_rows(job.schedule.sweep("scores"), job.data, block, start))
-        del start
+        work = over_rows(job.schedule.sweep("scores"), job.data, block, start)
+        if results is None:
+            left_out = job.runner.reduce(work)
+        else:
+            left_out = reduce(add, _storing_rows(job.runner.stream(work), results[:, block]))
+        del start, work
         if isinstance(path, RootPath) and len(left_out.aside.indices):
             left_out = with_rows_set_aside(job, block, problem, path, totals.alphas, left_out)
             board.is_suspect = True
+            if results is not None:
+                (results[left_out.aside.indices, block],) = left_out.sums.results
         board.add(block, HeldOut(left_out.sums, left_out.error_estimate), total.y_squares() / total.weight)
 
 
@@ -506,10 +550,10 @@ def score_by_refits(job: SearchJob) -> Scored:
                 error = max(error, fit.diagnostics.error)
             start = partial(Scorer, scoring.to_score(models), partial(_by_alpha, scoring.measure))
             sums = job.runner.reduce(over_rows(job.schedule.sweep("scores"), test, block, start))
-            board.add(block, HeldOut(sums, np.zeros((len(alphas), targets))), moments.y_squares() / moments.weight)
+            variance = moments.y_squares() / moments.weight
+            board.add(block, HeldOut(sums, np.zeros((len(alphas), targets))), variance, number)
         del solver
     assert alphas is not None
     error = max(error * (error > 100 * TOLERANCE), board.error_to_report())
-    return Scored(
-        alphas, board.scores, partial(fit_primal, job), 0.0, error, NO_TILED_QR, explained=board.explained(alphas)
-    )
+    found = alphas, board.scores, partial(fit_primal, job), 0.0, error, NO_TILED_QR
+    return Scored(*found, explained=board.explained(alphas), details=board.details())
