@@ -28,12 +28,16 @@ def compile_library(flags, output):
     subprocess.run([*shlex.split(options), *sorted(SOURCES.glob("*.c")), "-o", output, "-lm"], check=True)
 
 
-def compile_all(folder):
-    """The names hold the sources' digest, so that a library left from other sources is never loaded."""
+def library_file(name):
+    """It holds the sources' digest, so that a library left from other sources is never loaded."""
     digest = hashlib.sha256(b"".join(each.read_bytes() for each in sorted(SOURCES.glob("*.[ch]")))).hexdigest()[:12]
+    return f"{name}-{digest}.so"
+
+
+def compile_all(folder):
     for name, flags in FLAGS.items() if PLATFORM.endswith("x86_64") else ():
         try:
-            compile_library(flags, Path(folder, f"{name}-{digest}.so"))
+            compile_library(flags, Path(folder, library_file(name)))
         except (OSError, subprocess.CalledProcessError) as error:
             print(f"The {name} products did not compile, so they will not be used: {error}")
     return sorted(Path(folder).glob("*.so"))

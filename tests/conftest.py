@@ -1,6 +1,7 @@
 import ctypes
 import gc
 import mmap
+import os
 import platform
 import shutil
 import weakref
@@ -176,16 +177,28 @@ def tile_location(request, small_tiles):
     return request.param
 
 
-@pytest.fixture(scope="session", params=[*hatch_build.FLAGS, "avx512's shape on avx2"])
+@pytest.fixture(scope="session", params=[*hatch_build.FLAGS])
 def compiled(request, tmp_path_factory):
-    """Compiled afresh, so that CFLAGS can add a sanitizer."""
+    """The library that was built in place. It is compiled afresh if it is out of date, or CFLAGS add a sanitizer.
+
+    A processor without AVX-512 runs that library's code, with its wider vectors, on AVX2's instructions.
+    """
     if platform.machine() != "x86_64" or not shutil.which("cc"):
         pytest.skip("The native products need x86-64 and a C compiler.")
-    flags = hatch_build.FLAGS.get(request.param, f"{hatch_build.AVX2} -DVECTOR_BYTES=64 -Wno-psabi")
-    hatch_build.compile_library(f"{flags} -Wall -Wextra -Werror", path := tmp_path_factory.mktemp("c") / "kernels.so")
-    if not (functions := ctypes.CDLL(str(path))).is_supported():
-        pytest.skip(f"This processor has no {request.param}.")
-    return native.Library(request.param, functions)
+
+    def afresh(flags):
+        hatch_build.compile_library(f"{flags} -Wall -Wextra -Werror", path := tmp_path_factory.mktemp("c") / "built.so")
+        return ctypes.CDLL(str(path))
+
+    name, built = request.param, hatch_build.SOURCES / hatch_build.library_file(request.param)
+    is_built = built.exists() and "CFLAGS" not in os.environ
+    functions = ctypes.CDLL(str(built)) if is_built else afresh(hatch_build.FLAGS[name])
+    if name == "avx512" and not functions.is_supported():
+        # No user runs this one, and it compiles several times faster at -O1.
+        functions = afresh(f"{hatch_build.AVX2} -DVECTOR_BYTES=64 -Wno-psabi -O1")
+    if not functions.is_supported():
+        pytest.skip(f"This processor has no {name}.")
+    return native.Library(name, functions)
 
 
 @pytest.fixture
