@@ -27,11 +27,27 @@ from ridgedask.units import quoted
 
 
 def align(*inputs: Any) -> tuple[Any, ...]:
-    """The inputs as Dask arrays, on the samples that all of them have, in the order of the first.
+    """Put several inputs on the samples that all of them have, matched by ID and in the order of the first.
 
-    IDs come from `open_table(..., id=)`, a pandas index, VCF Zarr's `sample_id`, PLINK's IID, AnnData's `obs_names`
-    or an xarray coordinate. They are read now, and take n log n time. The first input is never shuffled or copied, so
-    put X first. The fit's report says how many samples each input lost. None stays None.
+    The IDs are read at once, and are matched in n log n time. `report_.samples_lost` counts the samples left out.
+
+    Parameters
+    ----------
+    *inputs : array-like, path or None
+        Put X first, since the first input is never shuffled or copied. IDs come from `open_table(..., id=)`, a pandas
+        index, VCF Zarr's `sample_id`, PLINK's IID, AnnData's `obs_names` or an xarray coordinate.
+
+    Returns
+    -------
+    tuple of dask.array.Array
+        A lazy array for each input. None stays None.
+
+    Examples
+    --------
+    >>> import pandas as pd, ridgedask as rd
+    >>> X, y = rd.align(pd.DataFrame({"age": [3, 5, 8]}, ["a", "b", "c"]), pd.Series({"c": 80.0, "a": 30.0}))
+    >>> y.compute()
+    array([30., 80.])
     """
     given = {f"input {number} of align": each for number, each in enumerate(inputs) if each is not None}
     if not given:
@@ -109,10 +125,24 @@ def alignments_of(inputs: dict[str, Samples | None]) -> dict[str, Alignment]:
 
 
 def hstack(blocks: Sequence[Any] | Mapping[str, Any]) -> da.Array:
-    """Blocks of features (n, p_i) side by side, as a Dask array (n, sum of p_i). Nothing is read or copied.
+    """Put blocks of features side by side, without reading or copying them.
 
-    A block is anything that `fit` takes as X, and a 1-D block is one column. A dict gives the blocks names, which a
-    model records, and by which it finds them at `predict` and `score`.
+    Parameters
+    ----------
+    blocks : list or dict of array-like or path
+        Each block is anything that `fit` takes as X, with the same n rows. A 1-D block is one column. A dict gives the
+        blocks names, which a model records, and by which it finds them at `predict` and `score`.
+
+    Returns
+    -------
+    dask.array.Array of shape (n, columns of all blocks)
+        A lazy array to use as X. Its blocks are the bands of `BandedRidgeCV`.
+
+    Examples
+    --------
+    >>> import numpy as np, ridgedask as rd
+    >>> rd.hstack({"age": np.ones(5), "genes": np.ones((5, 3))}).shape
+    (5, 4)
     """
     if not isinstance(blocks, list | tuple | Mapping) or not blocks:
         raise InputError(
@@ -172,16 +202,30 @@ def _other_blocks(role: str, found: str, like: Blocks) -> InputError:
 
 
 def lagged(X: Any, lags: Sequence[int], *, groups: Any = None) -> da.Array:
-    """X (n, p) at each of several lags, side by side, as a Dask array (n, p x lags). X is neither read nor copied.
+    """Put X at each of several lags side by side, without reading or copying it.
 
-    Row i of lag k is row i - k of X, or zeros if that is outside X or in another group. A model records its lags, and
-    refuses others at `predict` and `score`.
+    Row i of lag k is row i - k of X, or zeros if that row is outside X or in another group. A model records its lags,
+    and refuses others at `predict` and `score`.
 
     Parameters
     ----------
-    X : anything that `fit` takes as X. A 1-D array is one column.
-    lags : whole numbers of rows, in the order of their blocks of columns. A negative one looks ahead.
-    groups : (n,) labels, which are read now. Give each run or recording its own.
+    X : array-like or path of shape (n, p)
+        Anything that `fit` takes as X. A 1-D array is one column.
+    lags : sequence of int
+        Distinct numbers of rows, in the order of their blocks of columns. A negative lag looks ahead.
+    groups : array-like or path of shape (n,), default=None
+        A label for each row, read at once. Give each recording its own label, so that no lag reaches into another.
+
+    Returns
+    -------
+    dask.array.Array of shape (n, p * len(lags))
+        A lazy array to use as X.
+
+    Examples
+    --------
+    >>> import ridgedask as rd
+    >>> rd.lagged([1.0, 2.0, 3.0], [0, 1]).compute().tolist()
+    [[1.0, 0.0], [2.0, 1.0], [3.0, 2.0]]
     """
     try:
         found = tuple(map(operator.index, lags))

@@ -58,19 +58,45 @@ def open_array(
     sum_axis: str | int | None = None,
     columns: Any = None,
 ) -> da.Array:
-    """Open a path, URL or array as a Dask array, which keeps its checks when it is sliced.
+    """Open a path, URL or array as a lazy Dask array, with the samples as rows.
 
-    source: also a list of them, or a glob, to be joined by rows. The other arguments apply to each. PLINK's .bed
-        files are joined by variants instead.
-    transpose: the data is stored as features x samples.
-    rows: the samples to keep, as a slice, a mask or indices.
-    storage_options: passed to fsspec, for a URL.
-    missing_chunks: whether a chunk absent from the store gives a warning ("warn"), an error ("raise"),
-        or the fill value in silence ("fill").
-    sample_dim: the name or number of the axis that holds the samples. The others flatten into the columns.
-    missing_value: a number, or a list of them, that stands for a gap and is read as NaN.
-    sum_axis: the name or number of an axis to sum after that, such as the ploidy of genotypes.
-    columns: the features to keep, by name, or as a mask, indices or a slice. They keep their names.
+    `fit` takes a path as it is, so you need this function only for its options, or to look at the data.
+
+    Parameters
+    ----------
+    source : path, URL, array-like, or a list of them
+        A zarr store, a .npy or PLINK .bed file, a variable inside HDF5 or netCDF such as "sea.nc/sst", or an array.
+        A list or a glob is joined by rows, and the other arguments apply to each part, apart from `rows` and `columns`.
+        Several .bed files are joined by variants instead.
+    transpose : bool, default=False
+        Whether the data is stored as features x samples.
+    rows : slice, mask or indices, default=None
+        The samples to keep. None keeps all.
+    storage_options : dict, default=None
+        Options that fsspec needs to open a URL, such as credentials.
+    missing_chunks : {"warn", "raise", "fill"}, default="warn"
+        Whether a chunk that is absent from the store is read as the fill value with a warning, is an error, or is read
+        as the fill value in silence. The check stays in force when the array is sliced.
+    sample_dim : str or int, default=None
+        The name or number of the axis that holds the samples. The other axes flatten into the columns.
+    missing_value : number or list of numbers, default=None
+        Values that stand for a gap, and are read as NaN.
+    sum_axis : str or int, default=None
+        The name or number of an axis to sum once the gaps are marked, such as the ploidy of genotypes.
+    columns : names, mask, indices or slice, default=None
+        The features to keep. They keep their names, which slicing the result would lose.
+
+    Returns
+    -------
+    dask.array.Array of shape (n, p) or (n,)
+        A lazy array to use as X, y, weights or groups.
+
+    Examples
+    --------
+    >>> import numpy as np, ridgedask as rd
+    >>> np.save("by_feature.npy", np.ones((3, 100)))
+    >>> rd.open_array("by_feature.npy", transpose=True, rows=slice(80)).shape
+    (80, 3)
     """
     if missing_chunks not in MISSING_CHUNKS:
         raise InputError(f"missing_chunks={missing_chunks!r} is not one of: {', '.join(MISSING_CHUNKS)}.")

@@ -288,7 +288,18 @@ class TableArray(da.Array):
         return np.array([float(name not in covariates) for name in self._source.schema.owner_names()])
 
     def column(self, name: str) -> "TableArray":
-        """Any column of the table, for the same rows: for `sample_weight` or `groups`."""
+        """Get any column of the table for the same rows, to use as `sample_weight` or `groups`.
+
+        Parameters
+        ----------
+        name : str
+            The column's name. It need not be a feature.
+
+        Returns
+        -------
+        dask.array.Array of shape (n,)
+            The column, as a lazy array.
+        """
         if not self._is_unchanged:
             raise InputError("This array was assigned to, so it no longer stands for its table. Open the table again.")
         source = column_source(self._source.table, name).as_labels()
