@@ -23,7 +23,6 @@ from ridgedask.methods.banded.standings import BandedFit, BandedSpec
 from ridgedask.methods.base import FitSpec, SearchSpec
 from ridgedask.methods.predict import mean_score, shares_of_r2
 from ridgedask.model import Array
-from ridgedask.reporting.plan import Plan
 from ridgedask.sources.arrays.named import is_xarray
 from ridgedask.sources.base import Source
 from ridgedask.sources.dask.arrays import as_dask
@@ -50,32 +49,70 @@ UNSUPPORTED = (
 class BandedRidgeCV(Regressor, LinearEstimator, Searcher):
     """Ridge with a penalty for each band of features and each target, chosen by cross-validation.
 
-    Each candidate gives band b a weight γ_b, and so the penalty alpha / γ_b. It is scored at every alpha, and each
-    target takes its best pair. X is read as often as for one candidate.
+    A band is a set of features that share a penalty. Each candidate gives band b a weight γ_b, and so the penalty
+    alpha / γ_b. Every candidate is scored at every alpha, and each target takes its best pair. The candidates share
+    their passes over X, but each takes its own decompositions.
 
     Parameters
     ----------
-    alphas : the grid, or "auto" for 25 values across the spectrum of X.
-    bands : (p,) a label for each feature. By default the bands are the blocks of `hstack`.
-    candidates : weights (k, bands), in the order of `band_names_`, where 0 leaves a band out. Or a number of
-        random ones, of which the first has equal weights.
-    cv : as for `RidgeCV`. None leaves one group out, or one row if there are no groups.
-    scoring : "neg_mean_squared_error", "neg_root_mean_squared_error", "r2", "explained_variance" or "pearson".
-    alpha_per_target : choose the penalties for each target, and not one set for all.
-    random_state : picks the random candidates. With None, a fit that resumes from a checkpoint has the same ones again.
-
-    The other parameters are `Ridge`'s, but missing="mean" is refused.
+    alphas : array-like of shape (n_alphas,) or "auto", default="auto"
+        The grid, as in `RidgeCV`, but without 0.
+    bands : array-like of shape (p,) or dict, default=None
+        A label for each feature, by position or by name. With None, the bands are the blocks of `hstack`.
+    candidates : int or array-like of shape (n_candidates, n_bands), default=20
+        A number of random candidates, of which the first has equal weights. Or the weights themselves, in the order of
+        `band_names_`, where 0 leaves a band out.
+    cv : int, splitter or iterable of (train, test), default=None
+        The splits, as in `RidgeCV`. None leaves out one row, or one group if `fit` is given `groups`.
+    scoring : str, default="neg_mean_squared_error"
+        Any name that `score` takes, apart from "neg_mean_absolute_error".
+    alpha_per_target : bool, default=True
+        Whether to choose the penalties for each target, and not one set for all.
+    random_state : int, RandomState or Generator, default=None
+        The seed of the random candidates. Even with None, a fit that resumes from a checkpoint has the same ones again.
+    fit_intercept : bool, default=True
+        Whether to fit an intercept, which is not penalised.
+    solver : {"auto", "cholesky", "qr", "svd"}, default="auto"
+        How to solve, as in `Ridge`.
+    standardize : bool, default=False
+        Whether to penalise as if each feature had a standard deviation of 1.
+    penalty_factor : array-like of shape (p,), dict or path, default=None
+        A multiplier of alpha for each feature. A feature with 0 is not penalised.
+    form : {"auto", "primal", "dual"}, default="auto"
+        Whether to solve a p x p system (primal) or an n x n one (dual).
+    missing : {"raise", "drop"}, default="raise"
+        What NaN does, as in `Ridge`.
+    memory_limit : int or str, default=None
+        The working memory of each process, in bytes or as text such as "2GiB".
+    progress : bool or "auto", default="auto"
+        Whether to show a progress bar.
+    select : {"best"}, default="best"
+        Unlike in `RidgeCV`, "one_std_error" is refused.
+    store_cv_results : bool, default=False
+        Unlike in `RidgeCV`, True is refused.
 
     Attributes
     ----------
-    alpha_ : the penalties, (bands, t). That of a band that is left out is infinite.
-    band_names_, feature_bands_ : the bands' names, and each feature's position among them (p,). Labels that are
-        numbers are sorted, and others are in the order in which they appear.
-    candidates_, alphas_, scoring_ : the weights (k, bands), the grid and the score that were used.
-    cv_scores_ : each candidate's score at its best alpha, (k,), or (k, t) with penalties for each of several targets.
-    best_score_ : the best of those, a number or (t,).
+    alpha_ : ndarray of shape (n_bands, t)
+        The penalties. A band that is left out has an infinite one.
+    band_names_, feature_bands_ : ndarray of shape (n_bands,), ndarray of shape (p,)
+        The bands' names, and each feature's position among them. Numbers are sorted, and text is in order of first use.
+    candidates_, alphas_, scoring_ : ndarray of shape (n_candidates, n_bands), ndarray of shape (n_alphas,), str
+        The weights, the grid and the name of the score that were used.
+    cv_scores_, fold_scores_ : ndarray of shape (n_candidates,), or (n_candidates, t) with `alpha_per_target`
+        Each candidate's score at its best alpha. `fold_scores_`, kept as in `RidgeCV`, has a first axis for the folds.
+    best_score_ : float, or ndarray of shape (t,) with `alpha_per_target`
+        The best of `cv_scores_`. With a single target, none of these scores has an axis for the targets.
+    coef_, intercept_, form_, solver_, plan_, report_, n_features_in_, feature_names_in_, missing_, feature_means_
+        As in `Ridge`.
 
-    The other attributes are `Ridge`'s.
+    Examples
+    --------
+    >>> import numpy as np, ridgedask as rd
+    >>> words, motion, noise = np.random.default_rng(0).normal(size=(3, 60, 4))
+    >>> X, y = rd.hstack({"words": words, "motion": motion}), words + noise
+    >>> rd.BandedRidgeCV(candidates=5, cv=3, random_state=0).fit(X, y).alpha_.shape
+    (2, 4)
     """
 
     _saved = (*LinearEstimator._saved, *SEARCH_ATTRIBUTES, "band_names_", "feature_bands_", "candidates_")
@@ -124,20 +161,41 @@ class BandedRidgeCV(Regressor, LinearEstimator, Searcher):
         self.select = select
         self.store_cv_results = store_cv_results
 
-    def plan(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Plan:
-        """What `fit` would do, and why. It may scan the weights and groups, but reads no chunk of X."""
-        return self._plan(X, y, sample_weight, groups)
-
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, checkpoint: Any = None) -> Self:
-        """Choose the penalties, and fit all rows with them. Rows with the same value in `groups` (n,) stay together."""
+        """Choose the penalties by cross-validation, and then fit all the rows with them.
+
+        Parameters
+        ----------
+        X, y : array-like or path
+            The features (n, p), usually from `hstack`, and the targets (n,) or (n, t), as in `Ridge.fit`.
+        sample_weight, groups : array-like or path of shape (n,), default=None
+            A weight for each row, and a label for each row, such as its recording, as in `RidgeCV.fit`.
+        checkpoint : path or URL, default=None
+            A folder that lets the same call resume after an interruption. It is removed when the fit succeeds.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         folder = folder_for(checkpoint)
         self._seed = folder.seed(check_random_state(None).randint(2**31)) if folder else None
         return self._fit(X, y, sample_weight, folder, groups)
 
     def predict(self, X: Any, *, split: bool = False) -> Any:
-        """As `Ridge.predict`. With `split`, each band's part on a new first axis, without the intercept.
+        """Predict the targets, or each band's part of them.
 
-        The parts take a pass each.
+        Parameters
+        ----------
+        X : array-like or path of shape (m, p)
+            The features, with the same bands as in `fit`.
+        split : bool, default=False
+            Whether to give each band's part, without the intercept, on a new first axis. Each part takes a pass over X.
+
+        Returns
+        -------
+        array of shape (m,) or (m, t), or with `split` (n_bands, m) or (n_bands, m, t)
+            A NumPy array for data in memory, and a lazy Dask array for a store or a Dask array, as `hstack` gives.
         """
         if not flag("split", split):
             return predicted(self, X)
@@ -157,10 +215,26 @@ class BandedRidgeCV(Regressor, LinearEstimator, Searcher):
         per_target: bool = False,
         split: bool = False,
     ) -> Any:
-        """As `Ridge.score`. With `split`, each band's share of R²: (bands,), or with `per_target` (bands, t).
+        """Score the predictions for X against y, or give each band's share of R².
 
-        A band's share is f_b·(2 y - f) / y·y, where its part f_b, their sum f, and y are centred on these rows.
-        The shares take up to 2 bands + 1 passes.
+        Parameters
+        ----------
+        X, y : array-like or path
+            The features (m, p) and the true targets (m,) or (m, t).
+        sample_weight : array-like or path of shape (m,), default=None
+            A weight >= 0 for each row.
+        scoring : str, default=None
+            Any name that `Ridge.score` takes. None means "r2", which is the only score that splits.
+        per_target : bool, default=False
+            Whether to give each target's score, in place of their mean.
+        split : bool, default=False
+            Whether to give each band's share, f_b·(2 y - f) / y·y, where its part f_b, the parts' sum f, and y are
+            centred on these rows. That takes up to 2 n_bands + 1 passes.
+
+        Returns
+        -------
+        float or ndarray of shape (t,), or with `split` (n_bands,) or (n_bands, t)
+            The score. Higher is better.
         """
         if not flag("split", split):
             return super().score(X, y, sample_weight, scoring=scoring, per_target=per_target)

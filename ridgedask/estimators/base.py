@@ -234,12 +234,12 @@ class Estimator(BaseEstimator, ABC):
 
     @property
     def coef_names_(self) -> Array:
-        """(p,): a name for each feature, where one of `feature_names_in_` may have become many."""
+        """A name for each of the p features, such as "city=Oslo", if X had names."""
         return self._names(0, "coef_names_")
 
     @property
     def target_names_(self) -> Array:
-        """A name for each column of y."""
+        """A name for each column of y, if y had names."""
         return self._names(1, "target_names_")
 
     def _adopt(
@@ -294,12 +294,74 @@ class Estimator(BaseEstimator, ABC):
                 f"features as input.{hint}"
             )
 
+    def plan(self, X: Any, y: Any, sample_weight: Any = None) -> Plan:
+        """Say what `fit` would do, and why, without reading any chunk of X.
+
+        Parameters
+        ----------
+        X, y : array-like or path
+            As in `fit`. A classifier scans its labels.
+        sample_weight : array-like or path of shape (n,), default=None
+            As in `fit`.
+
+        Returns
+        -------
+        Plan
+            The form, the passes over X and the memory that they need.
+        """
+        return self._plan(X, y, sample_weight)
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, checkpoint: Any = None) -> Self:
+        """Fit the model, reading the data in chunks within the memory limit.
+
+        Parameters
+        ----------
+        X : array-like or path of shape (n, p)
+            A NumPy, Dask, zarr, xarray or SciPy sparse array, a data frame, or a path or URL. A precomputed kernel
+            has shape (n, n).
+        y : array-like or path of shape (n,) or (n, t)
+            The targets. A classifier takes labels, as numbers or text, or a multilabel matrix of 0 and 1.
+        sample_weight : array-like or path of shape (n,), default=None
+            A weight >= 0 for each row. The weights are not normalised.
+        checkpoint : path or URL, default=None
+            A folder in which the passes keep their results, so that the same call resumes after an interruption.
+            It is removed when the fit succeeds.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
+        return self._fit(X, y, sample_weight, checkpoint)
+
     def predict(self, X: Any) -> Any:
-        """Predictions for X (n, p): a NumPy array for data in memory, and a lazy one for a store or Dask array."""
+        """Predict the targets, or a classifier's labels.
+
+        Parameters
+        ----------
+        X : array-like or path of shape (m, p)
+            Anything that `fit` takes. If X and the model both have names for the features, they are matched by name.
+
+        Returns
+        -------
+        array of shape (m,) or (m, t)
+            A NumPy array for data in memory, and a lazy Dask array for a store or a Dask array. Data on an xarray grid
+            gives a DataArray that holds one of those.
+        """
         return predicted(self, X)
 
     def save(self, path: Location, *, overwrite: bool = False, storage_options: StorageOptions = None) -> None:
-        """Write a zarr group that `load` reads. With `overwrite`, it replaces a model and nothing else."""
+        """Write the fitted model as a zarr group, which `load` opens.
+
+        Parameters
+        ----------
+        path : path or URL
+            Where to write it.
+        overwrite : bool, default=False
+            Whether to replace a model that is already there. Nothing else is ever replaced.
+        storage_options : dict, default=None
+            Options that fsspec needs to open a URL, such as credentials.
+        """
         self._model()
         save_estimator(self, path, overwrite, storage_options)
 

@@ -1,7 +1,7 @@
 """Ridge classifiers: regression on ±1 targets, one for each class."""
 
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from sklearn.base import ClassifierMixin
@@ -19,7 +19,6 @@ from ridgedask.linalg.predictions import decided, decided_or_blank, first_column
 from ridgedask.linalg.scores import NEVER, TOP_K, Scoring, scores_for
 from ridgedask.methods.predict import Model, linear_model, streamed_scores
 from ridgedask.model import Array, LinearModel
-from ridgedask.reporting.plan import Plan
 from ridgedask.sources.base import Source
 from ridgedask.sources.dataset import Dataset, open_dataset
 
@@ -93,16 +92,41 @@ class Classifier(ClassifierMixin, LinearEstimator):
         return partial(decide, self.classes_, self.multilabel_)
 
     def decision_function(self, X: Any) -> Any:
-        """X @ coef_.T + intercept_: (n,) for two classes, and otherwise (n, classes). Lazy as `predict` is."""
+        """Give each class's decision value, ``X @ coef_.T + intercept_``.
+
+        Parameters
+        ----------
+        X : array-like or path of shape (m, p)
+            As in `predict`.
+
+        Returns
+        -------
+        array of shape (m, n_classes), or (m,) for two classes
+            The largest value wins, and of two classes a positive value means the second. It is lazy where `predict` is.
+        """
         return predicted(self, X, first_column if self._model().targets == 1 else unchanged)
 
     def score(
         self, X: Any, y: Any, sample_weight: Any = None, *, scoring: str | None = None, per_target: bool = False
     ) -> Any:
-        """Streams X and y.
+        """Score the predictions for X against the labels y, reading both in chunks.
 
-        scoring: "accuracy" (the default), "balanced_accuracy", "f1_macro", "top_5_accuracy" (with any number for 5),
-        or "neg_mean_squared_error" of the decision values against ±1, which alone has a value `per_target`.
+        Parameters
+        ----------
+        X, y : array-like or path
+            The features (m, p), and the true labels (m,) or a multilabel matrix.
+        sample_weight : array-like or path of shape (m,), default=None
+            A weight >= 0 for each row.
+        scoring : str, default=None
+            "accuracy" (also for None), "balanced_accuracy", "f1_macro", "top_5_accuracy" with any number in place of 5,
+            or "neg_mean_squared_error" of the decision values against ±1.
+        per_target : bool, default=False
+            Whether to give a score for each column of decision values. Only "neg_mean_squared_error" has one.
+
+        Returns
+        -------
+        float or ndarray
+            The score. Higher is better.
         """
         model, data = self._model(), open_dataset(X, y, sample_weight, numeric=False, like=self._schemas)
         score = self._scoring(self._default_scoring if scoring is None else scoring, self.multilabel_)
@@ -141,21 +165,51 @@ class Classifier(ClassifierMixin, LinearEstimator):
 
 
 class RidgeClassifier(Classifier):
-    """Predicts the class whose ±1 target a `Ridge` fit puts highest.
+    """Classify by ridge regression on a target of ±1 for each class.
+
+    It predicts the class whose target comes out highest, and costs as much as `Ridge` with a target for each class.
 
     Parameters
     ----------
-    class_weight : None, "balanced", or a dict from labels to the factors of their rows' weights.
-
-    The other parameters are `Ridge`'s.
+    alpha : float or array-like, default=1.0
+        The penalty >= 0, for all the ±1 targets or for each.
+    fit_intercept : bool, default=True
+        Whether to fit an intercept, which is not penalised.
+    class_weight : dict or "balanced", default=None
+        A factor for the weights of each label's rows. "balanced" makes it the inverse of the label's frequency.
+    solver : {"auto", "cholesky", "qr", "svd", "cg"}, default="auto"
+        How to solve, as in `Ridge`.
+    standardize : bool, default=False
+        Whether to penalise as if each feature had a standard deviation of 1.
+    penalty_factor : array-like of shape (p,), dict or path, default=None
+        A multiplier of alpha for each feature. A feature with 0 is not penalised.
+    form : {"auto", "primal", "dual"}, default="auto"
+        Whether to solve a p x p system (primal) or an n x n one (dual).
+    missing : {"raise", "drop", "mean"}, default="raise"
+        What NaN does, as in `Ridge`.
+    memory_limit : int or str, default=None
+        The working memory of each process, in bytes or as text such as "2GiB".
+    progress : bool or "auto", default="auto"
+        Whether to show a progress bar.
+    positive : bool, default=False
+        Whether to keep every coefficient >= 0, as in `Ridge`.
 
     Attributes
     ----------
-    classes_ : the sorted labels, or for a multilabel y the numbers of its columns.
-    multilabel_ : whether y was a matrix of 0 and 1 with a column for each label.
-    coef_ : (p,) for two classes, and otherwise (classes, p).
+    classes_ : ndarray of shape (n_classes,)
+        The sorted labels, or for a multilabel y the numbers of its columns.
+    multilabel_ : bool
+        Whether y was a matrix of 0 and 1, with a column for each label.
+    coef_ : ndarray of shape (n_classes, p), or (p,) for two classes
+        The coefficients.
+    intercept_, form_, solver_, plan_, report_, n_features_in_, feature_names_in_, missing_, feature_means_
+        As in `Ridge`.
 
-    The other attributes are `Ridge`'s.
+    Examples
+    --------
+    >>> import ridgedask as rd
+    >>> rd.RidgeClassifier().fit([[0], [1], [4], [5]], ["low", "low", "high", "high"]).predict([[6]]).tolist()
+    ['high']
     """
 
     def __init__(
@@ -185,25 +239,55 @@ class RidgeClassifier(Classifier):
         self.memory_limit = memory_limit
         self.progress = progress
 
-    def plan(self, X: Any, y: Any, sample_weight: Any = None) -> Plan:
-        """What `fit` would do, and why. It scans the labels, but reads no chunk of X."""
-        return self._plan(X, y, sample_weight)
-
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, checkpoint: Any = None) -> Self:
-        """Fit X (n, p) to labels y (n,), of numbers or text, or to a multilabel matrix (n, labels)."""
-        return self._fit(X, y, sample_weight, checkpoint)
-
 
 class RidgeClassifierCV(Classifier, Searcher):
-    """`RidgeClassifier` with the best of a grid of alphas.
+    """A ridge classifier with the best of a grid of alphas, chosen by cross-validation.
 
     Parameters
     ----------
-    scoring : a name that `score` takes. The default is "accuracy" on folds, and for leave-one-out
-        "neg_mean_squared_error" against the ±1 targets.
-    cv : as in `RidgeCV`, but a number of folds is stratified by class.
+    alphas : array-like of shape (n_alphas,) or "auto", default=(0.1, 1.0, 10.0)
+        The grid, as in `RidgeCV`. All the alphas and folds share their passes over X.
+    fit_intercept : bool, default=True
+        Whether to fit an intercept, which is not penalised.
+    scoring : str, default=None
+        Any name that `score` takes. None means "accuracy" on folds, and "neg_mean_squared_error" for leave-one-out.
+    cv : int, splitter or iterable of (train, test), default=None
+        The splits, as in `RidgeCV`, but a number of folds keeps the classes in proportion. None is leave-one-out.
+    class_weight : dict or "balanced", default=None
+        A factor for the weights of each label's rows. "balanced" makes it the inverse of the label's frequency.
+    solver : {"auto", "cholesky", "qr", "svd", "cg"}, default="auto"
+        How to solve, as in `Ridge`.
+    standardize : bool, default=False
+        Whether to penalise as if each feature had a standard deviation of 1.
+    penalty_factor : array-like of shape (p,), dict or path, default=None
+        A multiplier of alpha for each feature. A feature with 0 is not penalised.
+    form : {"auto", "primal", "dual"}, default="auto"
+        Whether to solve a p x p system (primal) or an n x n one (dual).
+    missing : {"raise", "drop", "mean"}, default="raise"
+        What NaN does, as in `Ridge`.
+    memory_limit : int or str, default=None
+        The working memory of each process, in bytes or as text such as "2GiB".
+    progress : bool or "auto", default="auto"
+        Whether to show a progress bar.
+    select : {"best", "one_std_error"}, default="best"
+        How alpha is chosen from its scores, as in `RidgeCV`.
+    store_cv_results : bool, default=False
+        Whether to keep each row's leave-one-out result in `cv_results_`.
 
-    The other parameters and the attributes are those of `RidgeClassifier` and `RidgeCV`.
+    Attributes
+    ----------
+    alpha_, best_score_, alphas_, scoring_, cv_scores_, fold_scores_, cv_results_
+        As in `RidgeCV`. All the classes share one alpha.
+    classes_, multilabel_, coef_
+        As in `RidgeClassifier`.
+    intercept_, form_, solver_, plan_, report_, n_features_in_, feature_names_in_, missing_, feature_means_
+        As in `Ridge`.
+
+    Examples
+    --------
+    >>> import ridgedask as rd
+    >>> rd.RidgeClassifierCV().fit([[0], [1], [2], [3], [4], [5]], [0, 0, 0, 1, 1, 1]).alpha_
+    1.0
     """
 
     _saved = Classifier._saved + SEARCH_ATTRIBUTES
@@ -240,11 +324,3 @@ class RidgeClassifierCV(Classifier, Searcher):
         self.progress = progress
         self.select = select
         self.store_cv_results = store_cv_results
-
-    def plan(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Plan:
-        """What `fit` would do, and why. It scans the labels, but reads no chunk of X."""
-        return self._plan(X, y, sample_weight, groups)
-
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, checkpoint: Any = None) -> Self:
-        """Choose alpha, and fit all rows with it. Rows with the same value in `groups` (n,) stay together."""
-        return self._fit(X, y, sample_weight, checkpoint, groups)

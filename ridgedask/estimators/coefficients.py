@@ -25,18 +25,41 @@ class NamedResults(Estimator):
         return self.coef_
 
     def coef_frame(self) -> Any:
-        """A pandas frame (p, t) with a row for each feature and a column for each target, by their names."""
+        """Give the coefficients as a pandas frame, with the names of the features and targets.
+
+        Returns
+        -------
+        pandas.DataFrame of shape (p, t)
+            A row for each feature and a column for each target, all in memory. Of the kernels, only "linear" has them.
+        """
         pd, coef = needed("pandas", "tables", "coef_frame"), self._coef()
         index = pd.Index(names_of(self._schemas[0], coef.shape[-1]), name="feature")
         return pd.DataFrame(np.concatenate([*coefficient_blocks(self)]), index, target_headings(self))
 
     def coef_xarray(self) -> Any:
-        """`coef_` with the dimensions of y and then those of X. Features and targets that had no values are NaN."""
+        """Give the coefficients on the grids of y and X.
+
+        Returns
+        -------
+        xarray.DataArray
+            `coef_`, with the dimensions of y and then those of X. Features and targets that had no values are NaN.
+        """
         coef = self._coef()
         return grids.of_coefficients(self).xarray(blanked(self, coef.T, slice(None)).T, "coef_xarray")
 
     def target_xarray(self, values: Any) -> Any:
-        """A value for each target (t,), such as `alpha_` or the scores `per_target`, as a DataArray on y's grid."""
+        """Put a value for each target on the grid of y, as for a map of scores.
+
+        Parameters
+        ----------
+        values : float or array-like of shape (t,)
+            For example `alpha_`, or the result of ``score(X, y, per_target=True)``.
+
+        Returns
+        -------
+        xarray.DataArray
+            The values, with the dimensions and coordinates that y had apart from its samples.
+        """
         count = self._model().targets
         if np.shape(values) not in ((), (count,)):
             raise InputError(f"values has shape {np.shape(values)}, but the model has {counted(count, 'target')}.")

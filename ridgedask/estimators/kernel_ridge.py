@@ -3,7 +3,7 @@
 import numbers
 from abc import abstractmethod
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from sklearn.utils import check_random_state
@@ -22,7 +22,6 @@ from ridgedask.methods.kernel.exact import ExactKernel
 from ridgedask.methods.kernel.nystrom import Nystrom
 from ridgedask.methods.predict import Model
 from ridgedask.model import Array, LinearModel, Objective
-from ridgedask.reporting.plan import Plan
 from ridgedask.sources.base import MemorySource, Source
 from ridgedask.sources.dask.arrays import as_dask
 from ridgedask.sources.dataset import Dataset
@@ -108,31 +107,60 @@ class KernelEstimator(Regressor, NamedResults):
 
 
 class KernelRidge(KernelEstimator):
-    """Fits f(x) = sum_j a_j k(x, x_j) + b, minimising sum_i s_i (f(x_i) - y_i)^2 + alpha aᵀKa.
+    """Ridge regression with a kernel, exact or by the Nystrom approximation.
 
-    The exact fit takes n³ / 3 flops, and 4 n² bytes of memory or disk.
+    It fits ``f(x) = sum_j a_j k(x, x_j) + b``, and minimises ``sum_i s_i (f(x_i) - y_i)² + alpha aᵀKa`` for weights s.
+    The exact fit of n samples takes n³ / 3 flops, and 4 n² bytes of memory or disk.
 
     Parameters
     ----------
-    alpha : a number >= 0, or one for each target.
-    kernel : "linear", "rbf", "laplacian", "polynomial" ("poly"), "sigmoid", "cosine", "precomputed", or a
-        callable that maps two blocks of rows, (m, p) and (k, p), to (m, k).
-    gamma, degree, coef0 : as in scikit-learn. The default gamma is 1 / p.
-    kernel_params : keywords for a callable.
-    fit_intercept : whether to fit b, which is not penalised.
-    n_components : the number of landmarks of the Nystrom approximation, or None for the exact fit.
-    random_state : picks the landmarks.
-    missing, memory_limit, progress : as for `Ridge`.
+    alpha : float or array-like of shape (t,), default=1.0
+        The penalty >= 0, for all targets or for each.
+    kernel : str or callable, default="linear"
+        "linear", "rbf", "laplacian", "polynomial" (or "poly"), "sigmoid", "cosine" or "precomputed". A callable maps
+        two blocks of rows, (m, p) and (k, p), to their kernel (m, k), and a model that has one cannot be saved.
+    gamma : float, default=None
+        The scale of the rbf, laplacian, polynomial and sigmoid kernels, as in scikit-learn. None means 1 / p.
+    degree : float, default=3
+        The degree of the polynomial kernel.
+    coef0 : float, default=1
+        The constant of the polynomial and sigmoid kernels.
+    kernel_params : dict, default=None
+        Keyword arguments for a callable kernel.
+    fit_intercept : bool, default=False
+        Whether to fit an intercept, which is not penalised.
+    n_components : int, default=None
+        None gives the exact fit. A number M gives the Nystrom approximation on M random rows, called landmarks, which
+        takes 3 M² flops for each row.
+    random_state : int or RandomState, default=None
+        The seed that picks the landmarks.
+    missing : {"raise", "drop", "mean"}, default="raise"
+        What NaN does, as in `Ridge`.
+    memory_limit : int or str, default=None
+        The working memory of each process, in bytes or as text such as "2GiB".
+    progress : bool or "auto", default="auto"
+        Whether to show a progress bar.
 
     Attributes
     ----------
-    dual_coef_ : a, in the shape of y, or with a row for each landmark.
-    X_fit_ : the training rows or the landmarks. A lazy Dask array if they are stored and too large to hold.
-    intercept_ : a number, or (t,).
-    kernel_, kernel_params_ : the kernel that was used, and its parameters.
-    coef_ : (p,) or (t, p), for the linear kernel alone.
-    component_indices_ : the landmarks' rows in X.
-    form_, solver_, plan_, report_ : as for `Ridge`.
+    dual_coef_ : ndarray of shape (n,) or (n, t)
+        The coefficients a. With `n_components` it has a row for each landmark.
+    X_fit_ : ndarray of shape (n, p)
+        The training rows or the landmarks. It is a lazy Dask array if they are stored and too large to hold.
+    kernel_, kernel_params_ : str or callable, dict
+        The kernel that was used, and its parameters.
+    coef_ : ndarray of shape (p,) or (t, p)
+        Only with the linear kernel, the coefficients of the features.
+    component_indices_ : ndarray of shape (n_components,)
+        Only with `n_components`, the landmarks' rows in X.
+    intercept_, form_, solver_, plan_, report_, n_features_in_, feature_names_in_, missing_, feature_means_
+        As in `Ridge`.
+
+    Examples
+    --------
+    >>> import ridgedask as rd
+    >>> rd.KernelRidge(1e-6, kernel="poly", degree=2).fit([[0], [1], [2]], [0, 1, 4]).predict([[3]]).round(2)
+    array([9.])
     """
 
     def __init__(
@@ -164,37 +192,69 @@ class KernelRidge(KernelEstimator):
         self.memory_limit = memory_limit
         self.progress = progress
 
-    def plan(self, X: Any, y: Any, sample_weight: Any = None) -> Plan:
-        """What `fit` would do, and why. Reads no chunk of X."""
-        return self._plan(X, y, sample_weight)
-
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, checkpoint: Any = None) -> Self:
-        """Fit X (n, p), or a precomputed kernel (n, n), to y (n,) or (n, t). Each may be anything `Ridge` takes."""
-        return self._fit(X, y, sample_weight, checkpoint)
-
     def _kernels(self, x: Source) -> list[Kernel]:
         return [_kernel_of(self, self.gamma, x)]
 
 
 class KernelRidgeCV(KernelEstimator, Searcher):
-    """`KernelRidge` with the best of a grid of alphas, and of gammas.
+    """Kernel ridge regression with the best of a grid of alphas and gammas, chosen by cross-validation.
 
-    The exact fit takes a factorisation for each gamma, alpha and fold.
+    The exact fit takes a factorisation of n³ / 3 flops for each gamma, alpha and fold.
 
     Parameters
     ----------
-    alphas : the grid, or "auto" for powers of ten around the kernel's mean eigenvalue.
-    gammas : those to choose from, or one number, or None for 1 / p. All targets share one.
-    scoring, cv, alpha_per_target : as for `RidgeCV`.
-
-    The other parameters are `KernelRidge`'s.
+    alphas : array-like of shape (n_alphas,) or "auto", default=(0.1, 1.0, 10.0)
+        The grid. "auto" takes values around the kernel's mean eigenvalue.
+    kernel : str or callable, default="linear"
+        The kernel, such as "rbf", as in `KernelRidge`.
+    gammas : float or array-like of shape (n_gammas,), default=None
+        The values of the kernel's gamma to choose from. All targets share the choice. None means 1 / p.
+    degree : float, default=3
+        The degree of the polynomial kernel.
+    coef0 : float, default=1
+        The constant of the polynomial and sigmoid kernels.
+    kernel_params : dict, default=None
+        Keyword arguments for a callable kernel.
+    fit_intercept : bool, default=False
+        Whether to fit an intercept, which is not penalised.
+    scoring : str, default=None
+        Any name that `score` takes. None means "r2" on folds, and "neg_mean_squared_error" for leave-one-out.
+    cv : int, splitter or iterable of (train, test), default=None
+        The splits, as in `RidgeCV`. None leaves out one row, or one group if `fit` is given `groups`.
+    alpha_per_target : bool, default=False
+        Whether to choose an alpha for each target, and not one for all.
+    n_components : int, default=None
+        The number of landmarks of the Nystrom approximation, or None for the exact fit.
+    random_state : int or RandomState, default=None
+        The seed that picks the landmarks.
+    missing : {"raise", "drop", "mean"}, default="raise"
+        What NaN does, as in `Ridge`.
+    memory_limit : int or str, default=None
+        The working memory of each process, in bytes or as text such as "2GiB".
+    progress : bool or "auto", default="auto"
+        Whether to show a progress bar.
+    select : {"best", "one_std_error"}, default="best"
+        How alpha is chosen from its scores, as in `RidgeCV`. Gamma is always chosen by the best score.
 
     Attributes
     ----------
-    gamma_, gammas_ : the chosen gamma and those that were tried, for a kernel that has one.
-    grid_scores_ : `cv_scores_` for each of `gammas_`, (n_gammas, n_alphas[, t]).
+    gamma_, gammas_ : float, ndarray of shape (n_gammas,)
+        For a kernel that has a gamma, the one that was chosen and those that were tried.
+    grid_scores_ : ndarray of shape (n_gammas, n_alphas), or (n_gammas, n_alphas, t) with `alpha_per_target`
+        For such a kernel, `cv_scores_` at each gamma.
+    alpha_, best_score_, alphas_, scoring_, cv_scores_, fold_scores_
+        As in `RidgeCV`, at the chosen gamma.
+    dual_coef_, X_fit_, kernel_, kernel_params_, coef_, component_indices_
+        As in `KernelRidge`.
+    intercept_, form_, solver_, plan_, report_, n_features_in_, feature_names_in_, missing_, feature_means_
+        As in `Ridge`.
 
-    The other attributes are `KernelRidge`'s, and `RidgeCV`'s at the chosen gamma.
+    Examples
+    --------
+    >>> import ridgedask as rd
+    >>> search = rd.KernelRidgeCV([0.1], kernel="rbf", gammas=[0.001, 0.1, 10.0])
+    >>> search.fit([[0], [1], [2], [3], [4]], [0, 3, 4, 3, 0]).gamma_
+    0.1
     """
 
     _saved = (*KernelEstimator._saved, *SEARCH_ATTRIBUTES, "gamma_", "gammas_", "grid_scores_")
@@ -235,14 +295,6 @@ class KernelRidgeCV(KernelEstimator, Searcher):
         self.memory_limit = memory_limit
         self.progress = progress
         self.select = select
-
-    def plan(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Plan:
-        """What `fit` would do, and why. It may scan the weights and groups, but reads no chunk of X."""
-        return self._plan(X, y, sample_weight, groups)
-
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, checkpoint: Any = None) -> Self:
-        """Choose alpha and gamma, and fit all rows with them. Rows with the same value in `groups` stay together."""
-        return self._fit(X, y, sample_weight, checkpoint, groups)
 
     def _kernels(self, x: Source) -> list[Kernel]:
         gammas = self.gammas

@@ -38,10 +38,24 @@ class Regressor(MultiOutputMixin, RegressorMixin, Estimator):
     def score(
         self, X: Any, y: Any, sample_weight: Any = None, *, scoring: str | None = None, per_target: bool = False
     ) -> Any:
-        """The mean score over the targets, or with `per_target` an array (t,). Streams X and y.
+        """Score the predictions for X against y, reading both in chunks.
 
-        scoring: "r2" (the default), "explained_variance", "neg_mean_squared_error", "neg_root_mean_squared_error",
-        "neg_mean_absolute_error" or "pearson".
+        Parameters
+        ----------
+        X, y : array-like or path
+            The features (m, p) and the true targets (m,) or (m, t).
+        sample_weight : array-like or path of shape (m,), default=None
+            A weight >= 0 for each row.
+        scoring : str, default=None
+            "r2" (also for None), "explained_variance", "pearson", "neg_mean_squared_error",
+            "neg_root_mean_squared_error" or "neg_mean_absolute_error".
+        per_target : bool, default=False
+            Whether to give each target's score, in place of their mean.
+
+        Returns
+        -------
+        float or ndarray of shape (t,)
+            The score. Higher is better.
         """
         per_target, score = (
             flag("per_target", per_target),

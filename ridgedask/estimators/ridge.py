@@ -18,7 +18,7 @@ from ridgedask.linalg.moments import Moments
 from ridgedask.methods.base import Fit
 from ridgedask.methods.summaries import plan_summary_solve
 from ridgedask.methods.variances.deviations import with_deviations
-from ridgedask.reporting.plan import Plan, describe_schedule
+from ridgedask.reporting.plan import describe_schedule
 from ridgedask.reporting.report import Effort
 from ridgedask.sources.dataset import ALL_ZERO, Dataset, open_dataset
 from ridgedask.sources.labels.schema import Schemas
@@ -40,35 +40,69 @@ class History:
 
 
 class Ridge(Regressor, MixedModel):
-    """Minimises sum_i s_i (x_i.w + b - y_i)^2 + alpha |w|^2 exactly, on data of any size.
+    """Exact ridge regression on data of any size.
+
+    It minimises ``sum_i s_i (x_i·w + b - y_i)² + alpha |w|²``, for n samples with weights s, p features and t targets.
+    The primal form takes one pass over X and n p² + p³ / 3 flops, and the dual two passes and p n² + n³ / 3 flops.
 
     Parameters
     ----------
-    alpha : a number >= 0, or one for each target. At 0 the fit is the minimum-norm least-squares one.
-        "reml" or "gcv" chooses each target's by restricted maximum likelihood or generalised cross-validation.
-    fit_intercept : whether to fit b, which is not penalised.
-    solver : "auto" takes further passes when its error estimate calls for them. "cholesky", "qr" and
-        "svd" never switch. "cg" iterates and forms no matrix; "auto" takes it where the matrix is too large.
-    standardize : penalise as if each feature had unit weighted deviation. `coef_` stays in X's units.
-    penalty_factor : (p,) multipliers of alpha, with 0 for features that are not penalised.
-    form : "primal" (a p x p system, one pass), "dual" (n x n, two passes), or "auto".
-    missing : what NaN does. "raise" is an error, and "drop" leaves out its row. "mean" imputes a feature's
-        mean, but never y: each target is fitted on the rows that have it. Under both, columns of NaN are set aside.
-    uncertainty : keep what `coef_std_`, `intercept_std_` and `predict(X, return_std=True)` need.
-    positive : allow no negative coefficient. The intercept stays free. It needs the primal, with XᵀX in memory.
-    memory_limit : the working memory of each process, in bytes or as text such as "2GiB".
-    progress : "auto" shows a bar for long work in a terminal or notebook; or True, or False.
+    alpha : float, array-like of shape (t,), "reml" or "gcv", default=1.0
+        The penalty >= 0, for all targets or for each. At 0 the fit is the least-squares one of least norm. "reml" and
+        "gcv" choose each target's alpha, by restricted maximum likelihood or by generalised cross-validation.
+    fit_intercept : bool, default=True
+        Whether to fit the intercept b, which is not penalised.
+    solver : {"auto", "cholesky", "qr", "svd", "cg"}, default="auto"
+        "auto" starts with Cholesky, and takes further passes if its estimate of the error calls for them. A named
+        solver never switches. "cg", conjugate gradients, forms no matrix, and "auto" may take it if that is too large.
+    standardize : bool, default=False
+        Whether to penalise as if each feature had a weighted standard deviation of 1. `coef_` stays in X's units.
+    penalty_factor : array-like of shape (p,), dict or path, default=None
+        A multiplier of alpha for each feature. A feature with 0 is not penalised. A dict such as {"sex": 0} goes by
+        name, and leaves the other features at 1.
+    form : {"auto", "primal", "dual"}, default="auto"
+        Whether to solve a p x p system (primal) or an n x n one (dual). Both give one model. "auto" takes the cheaper.
+    missing : {"raise", "drop", "mean"}, default="raise"
+        What NaN does. "raise" makes it an error, and "drop" leaves out its row. "mean" fills X with each feature's
+        mean, and fits each target on the rows that have it. "drop" and "mean" set aside columns that are all NaN.
+    memory_limit : int or str, default=None
+        The working memory of each process, in bytes or as text such as "2GiB". None allows half of the machine's
+        memory, and on a cluster's worker at most 70% of its own limit.
+    progress : bool or "auto", default="auto"
+        Whether to show a progress bar. "auto" shows one for long work in a terminal or a notebook.
+    uncertainty : bool, default=False
+        Whether to keep what `coef_std_`, `intercept_std_` and ``predict(X, return_std=True)`` need.
+    positive : bool, default=False
+        Whether to keep every coefficient >= 0. The intercept stays free. The fit is exact, and needs the primal's
+        p x p matrix in memory. It cannot go with "reml", "gcv", `uncertainty`, form="dual" or solver="cg".
 
     Attributes
     ----------
-    coef_ : (p,), or (t, p) for several targets. A lazy Dask array if it outgrows the limit in a dual fit.
-    intercept_ : a number, or (t,).
-    alpha_ : with "reml" or "gcv", the alpha that was chosen: a number, or (t,).
-    coef_std_, intercept_std_ : with `uncertainty`, their posterior standard deviations.
-    statistics_ : with either, `edf`, `residual_variance`, `coef_variance`, `heritability`, `log_likelihood`, `gcv`.
-    form_, solver_ : the form and the solver that gave the model.
-    missing_, feature_means_ : unless missing="raise", the rule that `predict` follows, and the means (p,).
-    plan_, report_ : what was planned, and what was done.
+    coef_ : ndarray of shape (p,), or (t, p) for several targets
+        The coefficients w. If they outgrow the memory limit in a dual fit, they are a lazy Dask array.
+    intercept_ : float or ndarray of shape (t,)
+        The intercept b, which is 0.0 if none was fitted.
+    alpha_ : float or ndarray of shape (t,)
+        Only with "reml" or "gcv", the alpha that was chosen.
+    coef_std_, intercept_std_ : ndarray or float
+        Only with `uncertainty`, the posterior standard deviations of `coef_` and `intercept_`.
+    statistics_ : Statistics
+        Only with "reml", "gcv" or `uncertainty`, each target's variances, heritability and measures of fit.
+    form_, solver_ : str
+        The form and the solver that gave the model.
+    plan_, report_ : Plan, Report
+        What was planned (None after `fit_summary`), and what was done and how accurate it is. Print them to read them.
+    n_features_in_, feature_names_in_ : int, ndarray of str
+        The number of features p, after one-hot encoding, and the names of X's own columns if it had any.
+    missing_, feature_means_ : str, ndarray of shape (p,)
+        Only with missing="drop" or "mean", the rule that `predict` follows, and the mean of each feature.
+
+    Examples
+    --------
+    >>> import ridgedask as rd
+    >>> model = rd.Ridge(alpha=2.0).fit([[0], [1], [2]], [1, 3, 5])
+    >>> model.predict([[4]])
+    array([6.])
     """
 
     def __init__(
@@ -98,18 +132,6 @@ class Ridge(Regressor, MixedModel):
         self.memory_limit = memory_limit
         self.progress = progress
 
-    def plan(self, X: Any, y: Any, sample_weight: Any = None) -> Plan:
-        """What `fit` would do, and why. Reads no chunk of X."""
-        return self._plan(X, y, sample_weight)
-
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, checkpoint: Any = None) -> Self:
-        """Fit X (n, p) to y (n,) or (n, t). Each is a path, a URL, or a NumPy, Dask or zarr array.
-
-        checkpoint: a folder or URL in which the passes keep their results, so that the same call resumes after an
-        interruption. It is removed when the fit succeeds.
-        """
-        return self._fit(X, y, sample_weight, checkpoint)
-
     def _describe(self, outcome: Outcome, runner: Runner) -> tuple[dict[str, Any], list[RidgeDaskWarning]]:
         data, found = outcome.problem.data, outcome.fit.variances
         found = found and with_deviations(found, data.x.shape[1], (data, outcome.problem.spec, runner))
@@ -120,7 +142,18 @@ class Ridge(Regressor, MixedModel):
         return attributes, variance_warnings(found, data.y.schema)
 
     def fit_summary(self, summary: Summary) -> Self:
-        """Fit from `summarize`'s result, without the data, and under its rule for gaps. Costs p³ / 3 flops."""
+        """Fit from a summary of the data, without reading the data, in p³ / 3 flops.
+
+        Parameters
+        ----------
+        summary : Summary
+            From `summarize` or `load`. The fit follows the summary's own rule for NaN.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         if not isinstance(summary, Summary):
             raise InputTypeError(f"fit_summary takes a Summary, from summarize or load, not {type(summary).__name__}.")
         rule = summary._gaps.missing if summary._gaps else "raise"
@@ -140,7 +173,23 @@ class Ridge(Regressor, MixedModel):
         return self
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Add rows to those seen so far. The solve waits until the model is used."""
+        """Add a batch of rows, so that the model is that of one `fit` on all the rows so far.
+
+        It keeps a `Summary` of the rows, and solves only when the model is used. It cannot continue a model that has no
+        summary, such as one that was loaded or was fitted in the dual.
+
+        Parameters
+        ----------
+        X, y : array-like or path
+            The batch's features (m, p), and its targets (m,) or (m, t).
+        sample_weight : array-like or path of shape (m,), default=None
+            A weight >= 0 for each row.
+
+        Returns
+        -------
+        self
+            The estimator.
+        """
         data = open_dataset(X, y, sample_weight, allow_weightless=True, like=self._schemas)
         earlier = self._earlier(data)
         kind = earlier.summary.kind if earlier else kind_for(self.solver)
@@ -214,26 +263,63 @@ class Ridge(Regressor, MixedModel):
 
 
 class RidgeCV(Regressor, LinearEstimator, Searcher):
-    """`Ridge` with the best of a grid of alphas, for about the price of one fit.
+    """Ridge regression with the best of a grid of alphas, chosen by cross-validation.
+
+    All the alphas and folds share their passes over X, of which there are usually one or two.
 
     Parameters
     ----------
-    alphas : the grid, or "auto" for 25 values across the spectrum of X.
-    scoring : a name that `score` takes. The default is "r2" on folds, and the squared error for
-        leave-one-out.
-    cv : None for exact leave-one-out, a number of folds, a scikit-learn splitter, or a list of
-        (train, test) indices. With `groups`, None leaves one group out, and a number is GroupKFold.
-    alpha_per_target : choose an alpha for each target.
-
-    The other parameters are `Ridge`'s.
+    alphas : array-like of shape (n_alphas,) or "auto", default=(0.1, 1.0, 10.0)
+        The grid. "auto" takes up to 25 values that span the eigenvalues of XᵀX.
+    fit_intercept : bool, default=True
+        Whether to fit an intercept, which is not penalised.
+    scoring : str, default=None
+        Any name that `score` takes. None means "r2" on folds, and "neg_mean_squared_error" for leave-one-out.
+    cv : int, splitter or iterable of (train, test), default=None
+        A number of folds of consecutive rows, a scikit-learn splitter, or the splits' indices. None is exact
+        leave-one-out. If `fit` is given `groups`, None leaves one group out, and a number means GroupKFold.
+    alpha_per_target : bool, default=False
+        Whether to choose an alpha for each target, and not one for all.
+    solver : {"auto", "cholesky", "qr", "svd", "cg"}, default="auto"
+        How to solve, as in `Ridge`.
+    standardize : bool, default=False
+        Whether to penalise as if each feature had a standard deviation of 1.
+    penalty_factor : array-like of shape (p,), dict or path, default=None
+        A multiplier of alpha for each feature. A feature with 0 is not penalised.
+    form : {"auto", "primal", "dual"}, default="auto"
+        Whether to solve a p x p system (primal) or an n x n one (dual).
+    missing : {"raise", "drop", "mean"}, default="raise"
+        What NaN does, as in `Ridge`.
+    memory_limit : int or str, default=None
+        The working memory of each process, in bytes or as text such as "2GiB".
+    progress : bool or "auto", default="auto"
+        Whether to show a progress bar.
+    select : {"best", "one_std_error"}, default="best"
+        "one_std_error" takes the largest alpha whose score is within one standard error of the best, like glmnet's
+        lambda.1se. For leave-one-out it needs a score that is a mean over the rows, such as the default.
+    store_cv_results : bool, default=False
+        Whether to keep each row's leave-one-out result in `cv_results_`. It needs cv=None and no groups.
 
     Attributes
     ----------
-    alpha_, best_score_ : numbers, or (t,) with an alpha for each of several targets.
-    alphas_, scoring_ : the grid and the score that were used.
-    cv_scores_ : the mean score over the folds, (n_alphas,), or (n_alphas, t) with an alpha per target.
+    alpha_, best_score_ : float, or ndarray of shape (t,) with `alpha_per_target`
+        The alpha that was chosen, and its score. With a single target, they are always numbers.
+    alphas_, scoring_ : ndarray of shape (n_alphas,), str
+        The grid and the name of the score that were used.
+    cv_scores_ : ndarray of shape (n_alphas,), or (n_alphas, t) with `alpha_per_target`
+        Each alpha's score, as a mean over the folds. Leave-one-out scores the predictions of all the rows together.
+    fold_scores_ : ndarray of shape (n_folds, *cv_scores_.shape)
+        Each fold's scores. It is absent for leave-one-out of rows, and where the plan notes that it has no room.
+    cv_results_ : ndarray of shape (n, n_alphas), or (n, t, n_alphas) for a 2-D y
+        Only with `store_cv_results`, each row's weighted squared error, or its prediction if `scoring` is given.
+    coef_, intercept_, form_, solver_, plan_, report_, n_features_in_, feature_names_in_, missing_, feature_means_
+        As in `Ridge`.
 
-    The other attributes are `Ridge`'s.
+    Examples
+    --------
+    >>> import ridgedask as rd
+    >>> rd.RidgeCV([0.1, 10.0, 1000.0]).fit([[0], [1], [2], [3], [4], [5]], [1, 0, 3, 2, 5, 3]).alpha_
+    10.0
     """
 
     _saved = LinearEstimator._saved + SEARCH_ATTRIBUTES
@@ -270,11 +356,3 @@ class RidgeCV(Regressor, LinearEstimator, Searcher):
         self.progress = progress
         self.select = select
         self.store_cv_results = store_cv_results
-
-    def plan(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Plan:
-        """What `fit` would do, and why. It may scan the weights and groups, but reads no chunk of X."""
-        return self._plan(X, y, sample_weight, groups)
-
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, checkpoint: Any = None) -> Self:
-        """Choose alpha, and fit all rows with it. Rows with the same value in `groups` (n,) stay together."""
-        return self._fit(X, y, sample_weight, checkpoint, groups)

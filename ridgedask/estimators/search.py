@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from numbers import Integral
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import is_classifier
@@ -22,6 +22,7 @@ from ridgedask.linalg.validation.selection import SELECTIONS
 from ridgedask.methods.base import FitSpec, Folds, SearchSpec
 from ridgedask.model import Array
 from ridgedask.planning.spread import dwarfs
+from ridgedask.reporting.plan import Plan
 from ridgedask.sources.dask.client import calling_worker
 from ridgedask.sources.dataset import Dataset
 from ridgedask.units import counted
@@ -42,8 +43,54 @@ class Searcher(Estimator):
     # A generator that was given as `cv`, and the splits that it gave.
     _drawn: tuple[Iterator[Any], Folds] | None = None
 
+    def plan(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Plan:
+        """Say what `fit` would do, and why, without reading any chunk of X.
+
+        Parameters
+        ----------
+        X, y : array-like or path
+            As in `fit`. A classifier scans its labels.
+        sample_weight, groups : array-like or path of shape (n,), default=None
+            As in `fit`. They may be scanned.
+
+        Returns
+        -------
+        Plan
+            The form, the passes over X and the memory that they need.
+        """
+        return self._plan(X, y, sample_weight, groups)
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, checkpoint: Any = None) -> Self:
+        """Choose the penalty by cross-validation, and then fit all the rows with it.
+
+        Parameters
+        ----------
+        X, y : array-like or path
+            The features (n, p), and the targets or labels (n,) or (n, t), in any form that `Ridge.fit` takes.
+        sample_weight : array-like or path of shape (n,), default=None
+            A weight >= 0 for each row, in the fits and in the scores.
+        groups : array-like or path of shape (n,), default=None
+            A label for each row. Rows that share one are held out together, unless `cv` is a splitter that ignores it.
+        checkpoint : path or URL, default=None
+            A folder that lets the same call resume after an interruption. It is removed when the fit succeeds.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
+        return self._fit(X, y, sample_weight, checkpoint, groups)
+
     def get_metadata_routing(self) -> Any:
-        """Asks for `groups` if the splitter does, and under its alias, unless `set_fit_request` has decided."""
+        """Tell scikit-learn's meta-estimators which metadata to pass on.
+
+        It asks for `groups` if the splitter does, and under the splitter's alias, unless `set_fit_request` has decided.
+
+        Returns
+        -------
+        sklearn.utils.metadata_routing.MetadataRequest
+            What each method asks for.
+        """
         request = super().get_metadata_routing()
         if request.fit.requests.get("groups") is None:
             wanted = get_routing_for_object(self.cv).split.requests.get("groups", False)

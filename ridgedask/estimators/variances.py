@@ -133,7 +133,7 @@ class MixedModel(LinearEstimator):
 
     @property
     def statistics_(self) -> Statistics:
-        """The degrees of freedom, the variances, the heritability, the likelihood and GCV of each target."""
+        """Each target's edf, residual_variance, coef_variance, heritability, log_likelihood and gcv, as attributes."""
         found = self._found("statistics_", f'{NEEDS_UNCERTAINTY} or with alpha="reml" or "gcv"', lambda found: True)
         return Statistics(*(self._by_target(found[name]) for name in STATISTICS))
 
@@ -153,15 +153,27 @@ class MixedModel(LinearEstimator):
         return self._by_target(self._deviations("intercept_std_")[-1])
 
     def predict(self, X: Any, *, return_std: bool = False, fixed_effects: bool = True) -> Any:
-        """Predictions for X (n, p): a NumPy array for data in memory, and a lazy one for a store or Dask array.
+        """Predict the targets, and optionally say how sure each prediction is.
 
         Parameters
         ----------
-        return_std : also return the posterior standard deviation of each prediction, in the same shape. The variance
-            of a new observation adds `statistics_.residual_variance`. Needs `uncertainty=True`. Costs 2 p² flops a row
-            in the primal, and in the dual 2 p times the training rows.
-        fixed_effects : False leaves out the intercept and the columns whose penalty factor is 0, which gives a
-            breeding value. X need not have those columns then.
+        X : array-like or path of shape (m, p)
+            Anything that `fit` takes. If X and the model both have names for the features, they are matched by name.
+        return_std : bool, default=False
+            Whether to return `y_std` too, which needs a fit with uncertainty=True. For each row it costs 2 p² flops in
+            the primal, and in the dual 2 p times the number of training rows.
+        fixed_effects : bool, default=True
+            False leaves out the intercept and the features whose penalty factor is 0, which gives a breeding value.
+            X need not have those features then.
+
+        Returns
+        -------
+        y_pred : array of shape (m,) or (m, t)
+            A NumPy array for data in memory, and a lazy Dask array for a store or a Dask array. Data on an xarray grid
+            gives a DataArray that holds one of those.
+        y_std : array of the same shape
+            Only with `return_std`, the posterior standard deviation of each prediction. For the variance of a new
+            observation, add `statistics_.residual_variance` to its square.
         """
         model = self
         if not flag("fixed_effects", fixed_effects):
