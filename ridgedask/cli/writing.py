@@ -1,6 +1,7 @@
 """Write a model's results in the form that an output's name asks for, and never over an input."""
 
 import math
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -96,9 +97,20 @@ def _computed(column: Any) -> Iterator[Array]:
     return (block.compute() for block in column.blocks.ravel())
 
 
-def _half(blocks: Iterable[tuple[slice, Array]], index: int) -> Iterator[Array]:
-    for _, block in blocks:
-        yield np.hsplit(block, 2)[index]
+def _halves(blocks: Iterable[tuple[slice, Array]]) -> list[Iterator[Array]]:
+    """The left halves of the blocks, and the right. A half waits in memory for as long as its reader lags."""
+    pairs, waiting = (np.hsplit(block, 2) for _, block in blocks), (deque[Array](), deque[Array]())
+
+    def halves(own: deque[Array]) -> Iterator[Array]:
+        while True:
+            if not own:
+                for queue, half in zip(waiting, next(pairs, ()), strict=False):
+                    queue.append(half)
+            if not own:
+                return
+            yield own.popleft()
+
+    return [*map(halves, waiting)]
 
 
 def _runs(values: Array, width: int = 1) -> Iterator[Array]:
@@ -163,10 +175,9 @@ class Destination:
             return self._write(
                 _group(replace(labelling, name=name), found.dtype, (each for _, each in found.blocks), more)
             )
-        # A file takes one variable after the other, so the blocks are computed for each.
         first, second = (
-            _group(replace(labelling, name=own), float, _half(found.blocks, index), more)
-            for index, own in enumerate((name, f"std_{name}"))
+            _group(replace(labelling, name=own), float, half, more)
+            for own, half in zip((name, f"std_{name}"), _halves(found.blocks), strict=True)
         )
         self._write(replace(first, data=first.data | second.data))
 

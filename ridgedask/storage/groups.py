@@ -6,7 +6,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from itertools import product
+from itertools import chain, product, repeat, zip_longest
 from typing import Any
 
 import numpy as np
@@ -102,6 +102,7 @@ class Group:
         names = {name: _UNFIT.sub("_", name) for name in (*self.coords, *self.data)}
         if len({*names.values()}) < len(self.coords) + len(self.data):
             raise InputError(f"The names {[*names]} are too alike to be stored side by side. Write a table instead.")
+        unwritten = []
         for name, each in (self.coords | self.data).items():
             # CF's list is separated by spaces. What it cannot name is opened as a variable of its own.
             beside = [
@@ -112,8 +113,11 @@ class Group:
             listed = {"coordinates": " ".join(beside)} if beside and name in self.data else {}
             dims = [_UNFIT.sub("_", dim) for dim in each.sizes]
             array = create(names[name], dims, replace(each, attrs=each.attrs | listed))
-            for box, values in each.pieces():
-                array[box] = values
+            unwritten.append(zip(repeat(array), each.pieces()))
+        # The data's variables take turns, a chunk each, since they may be cut from the same blocks.
+        coords, data = unwritten[: len(self.coords)], unwritten[len(self.coords) :]
+        for array, (box, values) in filter(None, chain(*coords, chain.from_iterable(zip_longest(*data)))):
+            array[box] = values
         return mark_of(names.values())
 
 

@@ -8,6 +8,7 @@ import pytest
 import xarray as xr
 
 import ridgedask as rd
+from ridgedask.methods.variances.predictions import UncertainModel
 from tests.support.command import attempt, facts, run
 from tests.support.mixed import DenseModel
 from tests.support.shared import shared_path
@@ -66,7 +67,7 @@ def flats():
 
 
 @pytest.mark.slow
-def test_deviations_are_written_in_each_form(flats):
+def test_deviations_are_written_in_each_form(flats, monkeypatch):
     inputs = "flats.csv", "--target", "rent,price", "--covariates", "floor"
     printed = run("fit", *inputs, "--alpha", "gcv", "--uncertainty", "-o", "model")
     x, alpha = flats.iloc[:, :3].to_numpy(), facts("inspect", "model")["alpha"][1]
@@ -83,7 +84,15 @@ def test_deviations_are_written_in_each_form(flats):
     assert [*table] == ["feature", "rent", "price", "std_rent", "std_price"]
     for found in (table.std_price, np.append(grid.std_coef[1], grid.std_intercept[1])):
         np.testing.assert_allclose(found, dense.deviations(alpha), rtol=1e-8)
+    streams, stream = [], UncertainModel.stream
+
+    def in_runs(*arguments):
+        streams.append(arguments)
+        return ((rows, run) for rows, block in stream(*arguments) for run in np.array_split(block, 3))
+
+    monkeypatch.setattr(UncertainModel, "stream", in_runs)
     table, grid = written("predict", "model", "flats.csv", "--std")
+    assert len(streams) == 4
     assert [*table] == ["predicted_rent", "predicted_price", "std_rent", "std_price"]
     for found in (table, np.hstack([grid.prediction, grid.std_prediction]), np.load("predict-out.npy")):
         expected = dense.widened(x) @ dense.coefficients(alpha), dense.deviations(alpha, dense.widened(x))

@@ -24,6 +24,8 @@ import pyarrow.pandas_compat, pyarrow.parquet
 import ridgedask.cli.data, ridgedask.estimators.loading, ridgedask.reporting.models, ridgedask.storage.outputs
 from ridgedask.cli.main import main
 import tests.support.command
+# A command that is refused at once imports all that parsing needs.
+assert tests.support.command.attempt("predict", "new", "x.npy", "-o", "x.npy").status == 1
 gc.freeze()
 
 def kill_at(step):
