@@ -3,6 +3,7 @@
 import pickle
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,10 +23,11 @@ class Call:
 
     An argument may itself be a call. That one is computed once, for the first call that needs it, and its result
     stays where it was computed for as long as the object is kept. A checkpoint notes the call's digest in `key`.
+    The keywords in `for_speed` change no result beyond rounding, so the digest leaves them out.
     """
 
-    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
-        self.function, self.arguments, self.key = function, arguments, ""
+    def __init__(self, function: Callable[..., Any], *arguments: Any, **for_speed: Any) -> None:
+        self.function, self.arguments, self._for_speed, self.key = function, arguments, for_speed, ""
 
     def start(self, spread: Spread, executor: Executor) -> Any:
         """The result, or on the workers a handle for it. The arguments are let go, to free their memory."""
@@ -33,12 +35,13 @@ class Call:
             arguments = [each.start(spread, executor) if isinstance(each, Call) else each for each in self.arguments]
             if spread.on_workers:
                 graph, pace = Graph(), (spread.concurrency, spread.blas_threads)
-                task = add_for_any_worker(graph, "call", _run, ridgedask.__version__, pace, self.function, *arguments)
+                run = partial(_run, **self._for_speed)
+                task = add_for_any_worker(graph, "call", run, ridgedask.__version__, pace, self.function, *arguments)
                 (self._result,) = executor.submit(graph, [task], spread, None).handles
             else:
                 # NumPy and SciPy each have a BLAS, whose idle threads spin and hold up the other's small calls.
                 with blas_threads(1) if spread.is_small else nullcontext():
-                    self._result = self.function(*arguments)
+                    self._result = self.function(*arguments, **self._for_speed)
             del self.arguments
         return self._result
 
@@ -53,10 +56,10 @@ def shared(value: Any) -> Call:
     return Call(_itself, value)
 
 
-def _run(version: str, pace: tuple[int, int], function: Callable[..., Any], *arguments: Any) -> Any:
+def _run(version: str, pace: tuple[int, int], function: Callable[..., Any], *arguments: Any, **for_speed: Any) -> Any:
     check_version(version)
     with taking_turns(*pace):
-        return function(*_repacked(arguments))
+        return function(*_repacked(arguments), **for_speed)
 
 
 def _repacked(value: Any) -> Any:

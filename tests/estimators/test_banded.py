@@ -2,6 +2,7 @@
 
 import tracemalloc
 
+import dask
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,6 +12,7 @@ from sklearn.base import clone
 from sklearn.model_selection import KFold, LeaveOneGroupOut, ShuffleSplit, TimeSeriesSplit
 
 import ridgedask as rd
+from ridgedask.graphs.base import local_threads
 from ridgedask.graphs.calls import Call
 from ridgedask.linalg.validation import folds, kernel_folds
 from ridgedask.methods import banded, linear
@@ -196,7 +198,9 @@ def test_a_checkpoint_keeps_the_finished_candidates_even_without_a_seed(form, tm
         clone(model).fit(x, y, checkpoint=tmp_path / "work")
     with pytest.raises(rd.InputError, match="another candidates"):
         clone(model).set_params(candidates=CANDIDATES).fit(x, y, checkpoint=tmp_path / "work")
-    model.fit(x, y, checkpoint=tmp_path / "work")
+    # Another number of cores takes up the same calls.
+    with dask.config.set(num_workers=local_threads() + 1):
+        model.fit(x, y, checkpoint=tmp_path / "work")
     assert len(started) == 4 + 1
     assert_matches(model, x, y, bands, by_groups(GROUPS))
     assert (clone(model).fit(x, y, checkpoint=tmp_path / "work").candidates_[1:] != model.candidates_[1:]).all()

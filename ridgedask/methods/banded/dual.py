@@ -148,12 +148,12 @@ def _plan_next_stage(job: BandedJob, is_root: bool, stage: _Stage) -> Callable[[
 @checkpoint_key("score_complementary_folds")
 def _score_folds(
     evaluator: ComplementaryFolds,
-    threads: int,
     recording: ByTarget | None,
     scoring: Scoring,
     alphas: Array,
     y: Array,
     used: Array,
+    threads: int,
 ) -> tuple[Any, ...]:
     """The totals of all the folds' scores for y (n, t), of which the `used` rows count."""
     variance, folds = evaluator.whole.variance(y := y[used]), evaluator.held_out(y, threads)
@@ -212,16 +212,16 @@ class BandedDualSearch(DualSearch):
         sent = lru_cache(1)(lambda index: [shared(self._targets(index)[:, piece]) for piece in pieces[index]])
         sent_kernels = [*map(shared, kernels)]
 
-        def calls_for(function: Callable[..., tuple[Array, ...]], *first: object) -> Iterator[Call]:
+        def calls_for(function: Callable[..., tuple[Array, ...]], *first: object, **options: int) -> Iterator[Call]:
             for index in range(len(pieces)):
-                yield from (Call(function, *first, spec.scoring, alphas, y, self._used) for y in sent(index))
+                yield from (Call(function, *first, spec.scoring, alphas, y, self._used, **options) for y in sent(index))
 
         def calls() -> Iterator[Call]:
             for weights in spec.candidates[candidates]:
                 system = Call(BandKernels.system, sent_kernels[0], weights)
                 if together:
                     evaluator = Call(ComplementaryFolds, system, folds, alphas)
-                    yield from calls_for(_score_folds, evaluator, spread.client_threads, spec.recording)
+                    yield from calls_for(_score_folds, evaluator, spec.recording, threads=spread.client_threads)
                     del evaluator
                 for number, fold in enumerate([] if together else folds):
                     if len(kernels) > 1:

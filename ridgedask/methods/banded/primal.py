@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from ridgedask.graphs.calls import shared
 from ridgedask.graphs.passes import over_rows
 from ridgedask.graphs.tasks import Start
 from ridgedask.linalg import blas
@@ -27,6 +26,7 @@ from ridgedask.methods.primal.search import (
     Totals,
     all_models,
     calls_for,
+    in_pieces,
     parts_of_round,
     plan_qr_search,
     with_rows_set_aside,
@@ -87,8 +87,7 @@ def _score_round(
 ) -> Iterator[Scoreboard]:
     """The summaries are sent to the workers once, for all candidates."""
     spread, jobs = job.schedule.spread, (job.weighted(job.spec.candidates[each]) for each in candidates)
-    sent = [shared(parts.of_targets(piece)) for piece in spread.pieces(width)]
-    order = [(piece, numbers[group]) for piece in spread.pieces(width) for group in spread.groups(len(numbers))]
+    sent, order = in_pieces(spread, parts, width, numbers)
     calls = (call for each in jobs for call in calls_for(each, round_, parts, sent, alphas, []))
     results = job.runner.spread(spread, calls, len(candidates) * len(order))
     for _ in candidates:

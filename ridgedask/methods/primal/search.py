@@ -56,7 +56,7 @@ from ridgedask.planning.passes import MATRICES, TARGET_ARRAYS, Planner
 from ridgedask.planning.schedule import FEWER, Schedule, Step, choose_target_blocks, repeated, tiled_search_schedule
 from ridgedask.planning.sparse import SparseCost
 from ridgedask.planning.splits import Round, pack
-from ridgedask.planning.spread import EIGENBASIS_FLOPS, IN_FLIGHT, SpreadWork, plan_spread
+from ridgedask.planning.spread import EIGENBASIS_FLOPS, IN_FLIGHT, Spread, SpreadWork, plan_spread
 from ridgedask.planning.sweep import Sweep, Workload
 from ridgedask.sources.base import MemorySource, Source
 from ridgedask.sources.views.transformed import Mapped
@@ -333,8 +333,8 @@ def _score_splits(
     scoring: Scoring,
     alphas: Array,
     recording: ByTarget | None,
-    threads: int,
     *paths: GramPath,
+    threads: int = 1,
 ) -> tuple[tuple[Any, ...], list[tuple[Array, Array, Models]]]:
     """The totals of the scores of some splits, whose `counts` (2, splits, parts) give their training and test sets.
 
@@ -352,7 +352,7 @@ def _score_splits(
         for split, own in enumerate(np.hsplit(counts, counts.shape[1])):
             sets = (merged(narrow, each) for each in own[:, 0])
             shared_path = paths[split] if paths else _path_of_split(next(sets), next(sets), objective, alphas)
-            rest = own, objective, scoring, alphas, None, 1, shared_path
+            rest = own, objective, scoring, alphas, None, shared_path
             calls = [partial(_score_splits, parts.of_targets(piece), *rest) for piece in pieces]
             for piece, (totals, _) in zip(pieces, side_by_side(calls, together, threads), strict=True):
                 board.include(piece, *totals, folds=[split])
@@ -370,6 +370,15 @@ def _score_splits(
     return board.totals, waiting
 
 
+def in_pieces(
+    spread: Spread, parts: Parts, targets: int, numbers: Sequence[int]
+) -> tuple[list[Call], list[tuple[slice, Sequence[int]]]]:
+    """The pieces that `calls_for` takes, and for each of its calls the targets and the `numbers` of the splits."""
+    pieces = spread.pieces(targets)
+    order = [(piece, numbers[group]) for piece in pieces for group in spread.groups(len(numbers))]
+    return [shared(parts.of_targets(piece)) for piece in pieces], order
+
+
 def calls_for(
     job: SearchJob, round_: Round, parts: Parts, pieces: list[Call], alphas: Array, paths: list[Call]
 ) -> Iterator[Call]:
@@ -382,10 +391,10 @@ def calls_for(
         for train, test in zip(training_sets(narrow, counts[0]), counts[1], strict=True):
             paths.append(Call(_path_of_split, train, merged(narrow, test), job.objective, alphas))
         del narrow, train
-    options = job.objective, job.spec.scoring, alphas, job.spec.recording, spread.client_threads
+    options = job.objective, job.spec.scoring, alphas, job.spec.recording
     for sent in pieces:
         for group in spread.groups(counts.shape[1]):
-            yield Call(_score_splits, sent, counts[:, group], *options, *paths[group])
+            yield Call(_score_splits, sent, counts[:, group], *options, *paths[group], threads=spread.client_threads)
 
 
 def _score_block(
@@ -399,9 +408,8 @@ def _score_block(
     board: Scoreboard,
 ) -> None:
     """Empties `parts`, to make room for the further pass."""
-    spread, width, waiting = job.schedule.spread, block.stop - block.start, []
-    order = [(piece, numbers[group]) for piece in spread.pieces(width) for group in spread.groups(len(numbers))]
-    sent = [shared(parts.of_targets(piece)) for piece in spread.pieces(width)]
+    spread, waiting = job.schedule.spread, []
+    sent, order = in_pieces(spread, parts, block.stop - block.start, numbers)
     results = job.runner.spread(spread, calls_for(job, round_, parts, sent, alphas, paths), len(order))
     del sent
     for (piece, folds), (totals, unscored) in zip(order, results, strict=True):
