@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from ridgedask.estimators.base import Estimator
 
 MOST_NAMED = 50
+# A list that cannot be shown whole only needs to show what its names look like.
+FIRST_OF_MANY = 4
 
 
 def _values(values: Any) -> str:
@@ -61,7 +63,11 @@ def _targets(model: "Estimator") -> int:
 
 def _name_rows(model: "Estimator") -> Rows:
     named = zip(("features", "targets"), _names(model), strict=True)
-    return [(label, listed([*map(repr, names)], MOST_NAMED)) for label, names in named if names]
+    return [
+        (label, listed([*map(repr, names)], MOST_NAMED if len(names) <= MOST_NAMED else FIRST_OF_MANY))
+        for label, names in named
+        if names
+    ]
 
 
 def _coefficient_table(model: "Estimator") -> list[str]:

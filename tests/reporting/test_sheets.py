@@ -4,9 +4,11 @@ import json
 from dataclasses import replace
 
 import dask.array as da
+import pandas as pd
 import pytest
 
 import ridgedask as rd
+from ridgedask.reporting.models import model_as_text
 from tests.support.reference import random_problem
 from tests.support.stores import write
 
@@ -25,6 +27,13 @@ def test_a_plan_marks_what_it_cannot_know():
     x, y = map(da.from_array, random_problem(20, 3))
     plan = rd.Ridge().plan(x[x[:, 0] > 3], y[x[:, 0] > 3])
     assert "unknown chunk sizes" in repr(plan) and plan.to_dict()["chunk_reads"] is None
+
+
+def test_a_model_names_all_of_few_features_and_few_of_many():
+    x, y = random_problem(70, 60)
+    frame = pd.DataFrame(x).add_prefix("g")
+    assert "'g48', 'g49'" in " ".join(model_as_text(rd.Ridge().fit(frame.iloc[:, :50], y)).split())
+    assert "'g0', 'g1', 'g2', 'g3' and 56 more" in model_as_text(rd.Ridge().fit(frame, y))
 
 
 def test_a_report_tells_what_was_done():
