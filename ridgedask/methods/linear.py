@@ -120,7 +120,7 @@ def _first_that_fits(spec: FitSpec, planner: Planner) -> Schedule:
     for is_tiled, within, chosen, why in options:
         try:
             if is_tiled and spec.positive:
-                raise MemoryLimitError("positive=True has no tiled form, so XᵀX must fit in the limit.")
+                raise MemoryLimitError("positive=True has no tiled form, nor a dual or an iterative one.")
             if is_tiled and spec.is_orthogonal:
                 raise MemoryLimitError(f'solver="{spec.solver}" has no tiled form, but "auto" and "cholesky" have.')
             return replace(_forms(spec)[chosen](is_tiled).plan(within, spec), reason=why)

@@ -99,7 +99,7 @@ class DirectOrIterative(Linear):
         try:
             direct = super().plan(planner, spec)
         except MemoryLimitError as refused:
-            if spec.solver != "auto":
+            if spec.solver != "auto" or spec.positive:
                 raise
             return _instead_of_refusal(planner, spec, refused)
         return _instead_if_faster(planner, spec, direct) if spec.solver == "auto" else direct
