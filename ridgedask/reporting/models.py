@@ -49,7 +49,7 @@ def _coefficient_rows(model: "Estimator") -> Rows:
     rows = [] if model.penalty_factor is None else [("penalty factors", _values(model.penalty_factor))]
     if hasattr(model, "classes_"):
         rows.append(("classes", listed([repr(each) for each in model.classes_.tolist()])))
-    return [*rows, ("coefficients", _values(model.coef_))]
+    return [*rows, ("coefficients", _values(model.coef_) + " (positive=True)" * model._is_positive)]
 
 
 def _names(model: "Estimator") -> list[list[str]]:

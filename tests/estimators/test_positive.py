@@ -179,7 +179,7 @@ def test_the_command_constrains_covariates_too(tmp_path, monkeypatch):
     inputs = "fit", "x.npy", "y.npy", "--positive", "-o", "model.zarr"
     for flags in (["--cv", "3"], ["--kernel", "rbf"], ["--band", "c=c.npy"]):
         assert "--positive cannot go with" in attempt(*inputs, *flags).error
-    run(*inputs, "--covariates", "c.npy")
+    assert "positive=True" in run(*inputs, "--covariates", "c.npy")
     model = rd.load("model.zarr")
     assert model.positive is True and np.count_nonzero(model.coef_) < 11
     coef = model.coef_[model.penalty_factor > 0]
