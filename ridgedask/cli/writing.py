@@ -207,7 +207,7 @@ class Destination:
                 _group(labelling, float, (each.reshape(-1, values.shape[-1]) for each in _runs(values)), {})
             )
         count = math.prod(values.shape[1:-1])
-        labels = {first: (each.repeat(count) for each in _runs(np.arange(len(values)), count))}
+        labels = {first: (each.astype(str).repeat(count) for each in _runs(np.arange(len(values)), count))}
         if values.ndim > 2:
             names = np.array(scored_names(estimator, count) or [*map(str, range(count))], object)
             labels["target"] = (np.tile(names, len(each)) for each in _runs(values))

@@ -110,6 +110,8 @@ def model_as_dict(model: "Estimator") -> dict[str, Any]:
     ):
         if hasattr(model, f"{name}_"):
             facts[name] = getattr(model, f"{name}_")
+    if getattr(model, "select", "best") != "best":
+        facts["select"] = model.select
     plain = {name: _plain(value) for name, value in facts.items()}
     plain |= {key: names for key, names in zip(("coef_names", "target_names"), _names(model), strict=True) if names}
     if hasattr(model, "statistics_"):
@@ -142,9 +144,10 @@ def _band_table(model: "Estimator") -> str:
 
 def _validation_table(model: "Estimator") -> str:
     scores = model.cv_scores_.reshape(len(model.alphas_), -1).mean(axis=1)
-    rows = []
+    rows, is_best = [], model.select == "best"
     for position in np.argsort(model.alphas_, kind="stable"):
         chosen = int(np.sum(model.alpha_ == model.alphas_[position]))
-        mark = f"  <- best for {counted(chosen, 'target')}" if np.ndim(model.alpha_) else "  <- best"
+        mark = ("  <- best" if is_best else "  <- chosen") + f" for {counted(chosen, 'target')}" * np.ndim(model.alpha_)
         rows.append((f"{model.alphas_[position]:.6g}", f"{scores[position]:<14.8g}{mark * bool(chosen)}"))
-    return as_text(f"Validation: mean {model.scoring_} for each alpha", rows)
+    rule = "" if is_best else ". The largest within one standard error of the best is chosen"
+    return as_text(f"Validation: mean {model.scoring_} for each alpha{rule}", rows)

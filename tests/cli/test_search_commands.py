@@ -4,7 +4,9 @@ import sys
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
+import xarray as xr
 import zarr
 from sklearn import linear_model, metrics
 from sklearn import model_selection as splitters
@@ -162,3 +164,29 @@ def test_an_overfitted_score_does_not_flatten_the_plot():
     axes = validation_figure(model).axes[0]
     assert -10 < axes.get_ylim()[0] < model.cv_scores_[-1] < model.best_score_ < axes.get_ylim()[1]
     assert axes.lines[-1].get_xdata().tolist() == [0]
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::ridgedask.GridEdgeWarning")
+@pytest.mark.parametrize(
+    ("name", "flags", "first"),
+    [("fold_scores", ("--cv", 3), "fold"), ("cv_results", ("--cv", "loo", "--store-cv-results"), "sample")],
+)
+def test_inspect_writes_the_details_of_a_search(data, name, flags, first, tmp_path):
+    model, flag = tmp_path / "model", f"--{name.replace('_', '-')}"
+    attempt("fit", data.at.x, data.at.y, *GRID, *flags, "--alpha-per-target", "--select", "one_std_error", "-o", model)
+    options = {"cv": 3} if first == "fold" else {"store_cv_results": True}
+    peer = rd.RidgeCV(ALPHAS, alpha_per_target=True, select="one_std_error", **options).fit(data.x, data.y)
+    assert facts("inspect", model)["alpha"] == peer.alpha_.tolist()
+    assert "<- chosen for" in run("inspect", model, "--plot", tmp_path / "plot.svg")
+    for suffix in ("npy", "csv", "csv", "parquet", "zarr"):
+        run("inspect", model, flag, tmp_path / f"out.{suffix}", "--overwrite")
+    np.testing.assert_allclose(np.load(tmp_path / "out.npy"), expected := getattr(peer, f"{name}_"), rtol=1e-8)
+    expected = expected.swapaxes(1, 2) if first == "fold" else expected
+    grid, table = xr.open_zarr(tmp_path / "out.zarr", consolidated=False)[name], pd.read_csv(tmp_path / "out.csv")
+    assert (grid.dims, grid.alpha.values.tolist()) == ((first, "target", "alpha"), ALPHAS)
+    np.testing.assert_allclose(grid, expected, rtol=1e-8)
+    np.testing.assert_allclose(table["alpha_30.0"], expected[table[first], table["target"], 2], rtol=1e-8)
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "out.parquet").astype(table.dtypes), table)
+    other = "--cv-results" if first == "fold" else "--fold-scores"
+    assert f"{other} needs a model" in attempt("inspect", model, other, tmp_path / "other.csv").error

@@ -8,6 +8,8 @@ from sklearn.base import clone
 from sklearn.model_selection import KFold
 
 import ridgedask as rd
+from ridgedask.linalg.scores import Scoring
+from ridgedask.linalg.validation.selection import Scoreboard
 from ridgedask.methods.primal import search as primal_search
 from tests.methods.test_checkpoints import interrupt
 from tests.support.checks import peak_of
@@ -190,11 +192,18 @@ def test_fold_scores_give_way_to_the_limit_unless_they_choose_alpha():
     y = RANDOM.standard_normal((36, 2000))
     model = rd.RidgeCV(ALPHAS, cv=18, scoring=MSE, alpha_per_target=True, memory_limit="12MiB")
     assert "fold_scores_ will not be kept" in " ".join(model.plan(X, y).notes)
-    assert not hasattr(model.fit(X, y), "fold_scores_")
+    assert not hasattr(clone(model).set_params(missing="mean").fit(X, y), "fold_scores_")
     with pytest.raises(rd.MemoryLimitError, match='select="one_std_error" takes'):
         model.set_params(**ONE).plan(X, y)
     assert peak_of(model.set_params(memory_limit="24MiB").fit, X, y) < 24 * 2**20
     assert model.fold_scores_.shape == (18, 16, 2000)
+
+
+@pytest.mark.parametrize(("sizes", "expected"), [(None, 0), ([1, 2], 1e-7), ([2, 1], 0)])
+def test_an_alpha_that_may_be_chosen_must_be_as_accurate_as_the_best(sizes, expected):
+    board = Scoreboard(Scoring("r2"), 2, 1, 1, False, sizes=sizes and np.array(sizes))
+    board.include(slice(1), np.array([[0.9], [0.8]]), np.array([[0], [1e-7]]), 1.0, np.zeros(1), folds=[0])
+    assert board.error_estimate() == expected
 
 
 @pytest.mark.filterwarnings("error::ridgedask.GridEdgeWarning")
