@@ -3,8 +3,7 @@
 import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 from typing import Any, Self
 
 import dask.array as da
@@ -65,16 +64,6 @@ def variance_warnings(found: Variances | None, schema: Schema | None) -> list[Ri
         remedy = 'Use solver="qr" if the fit is nearly perfect or the columns nearly dependent, and standardize=True'
         warnings.append(AccuracyWarning(f"{what} may be off by {error:.0e}. {remedy} if their units differ greatly."))
     return warnings
-
-
-@dataclass(frozen=True)
-class _Repeatable:
-    """Starts its work again each time that it is iterated over."""
-
-    start: Callable[[], Iterator[tuple[slice, Array]]]
-
-    def __iter__(self) -> Iterator[tuple[slice, Array]]:
-        return self.start()
 
 
 class MixedModel(LinearEstimator):
@@ -229,7 +218,7 @@ class MixedModel(LinearEstimator):
         """Blocks (m, 2 t) of the predictions and then their deviations, for a caller that writes them as they come."""
         model, x = self._uncertain(X)
         with self._running([x, *filter(None, [model.found.training])]) as runner:
-            blocks = _Repeatable(partial(model.stream, x, runner))
+            blocks = model.stream(x, runner)
             yield Predictions((x.shape[0], 2 * len(model.linear.intercept)), np.dtype(float), blocks, x.samples)
 
     def _predicted_with_std(self, X: Any) -> tuple[Any, Any]:

@@ -105,15 +105,19 @@ def _spreads(moments: Moments, squares: Array) -> Array:
     return spreads
 
 
+def refuse_underflow(is_faint: Array) -> None:
+    if is_faint.any():
+        raise InputError(
+            f"Column {is_faint.argmax()} of X varies by less than 1e-145, so its squares underflow float64. Rescale it."
+        )
+
+
 def _check_range(moments: Moments, squares: Array, spreads: Array) -> None:
     if not np.isfinite(moments.yy).all() or not np.isfinite(squares).all():
         raise InputError("The values are too large: their squares overflow float64. Rescale them to under 1e150.")
     # A truly constant column has no remainder and no product with y, whereas one that underflowed has.
     faint = (squares < 1e-290) & (moments.xy.any(axis=1) if moments.kind == "gram" else moments.xx.any(axis=0))
-    if faint.any():
-        raise InputError(
-            f"Column {faint.argmax()} of X varies by less than 1e-145, so its squares underflow float64. Rescale it."
-        )
+    refuse_underflow(faint)
     lost = (spreads > 0) & (spreads < 1e-305 / np.sqrt(squares[squares > 0].min(initial=np.inf)))
     if moments.kind == "gram" and lost.any():
         raise InputError("The products of X and y underflow float64. Rescale y to above 1e-140.")

@@ -1,5 +1,6 @@
 """How an input is to be opened."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -40,6 +41,12 @@ class Request:
     @property
     def converts(self) -> bool:
         return self.sample_dim is not None or self.sum_axis is not None or bool(self.missing_values)
+
+
+def is_from(module: str, value: Any, *classes: str) -> bool:
+    """Whether `value` is of one of these classes, without importing them: a module that is not loaded has made none."""
+    library = sys.modules.get(module)
+    return library is not None and isinstance(value, tuple(getattr(library, each) for each in classes))
 
 
 def missing_extra(library: str | None, extra: str, purpose: str) -> MissingExtraError:

@@ -13,12 +13,11 @@ from typing import Self
 
 import numpy as np
 
-from ridgedask.errors import InputError
 from ridgedask.keys import checkpoint_key
 from ridgedask.linalg.blas import column_norms
 from ridgedask.linalg.iterative.slabs import Targets
 from ridgedask.linalg.moments import Mean, Moments
-from ridgedask.linalg.primal import Problem
+from ridgedask.linalg.primal import Problem, refuse_underflow
 from ridgedask.linalg.systems import ROUNDING
 from ridgedask.model import Array, Objective
 
@@ -68,11 +67,7 @@ class Fold:
     def of(
         cls, weight: float, mean: Mean, squares: Array, unpenalised: Moments | None, objective: Objective, shift: Array
     ) -> Self:
-        if (faint := (squares < 1e-290) & (mean.remainder != 0)).any():
-            raise InputError(
-                f"Column {faint.argmax()} of X varies by less than 1e-145, so its squares underflow float64. "
-                "Rescale it."
-            )
+        refuse_underflow((squares < 1e-290) & (mean.remainder != 0))
         penalty, means = objective.penalty(squares / weight), (mean.shift - shift) + mean.remainder
         raw = squares + weight * means**2
         fitted = squares if objective.fit_intercept else raw

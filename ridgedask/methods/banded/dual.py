@@ -5,7 +5,7 @@ The stages are those of the plain dual, and each is gathered once for all candid
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial, reduce
+from functools import partial, reduce
 from itertools import product
 from operator import add
 from typing import Any
@@ -35,7 +35,6 @@ from ridgedask.methods.dual.search import DualSearch, has_own_kernels, plan_scor
 from ridgedask.methods.dual.stages import DualStage, plan_kernel, view_for
 from ridgedask.methods.ladder import Ladder
 from ridgedask.model import Array
-from ridgedask.planning.layout import between, regular_edges, shifted
 from ridgedask.planning.passes import TARGET_ARRAYS, Planner
 from ridgedask.planning.schedule import FEWER, Schedule, Step, choose_target_blocks
 
@@ -206,15 +205,9 @@ class BandedDualSearch(DualSearch):
             count = len(kernels) * spec.candidates.shape[1]
             spread = plan_scoring(job.schedule.planner, spec, job.blocks[0].stop, True, count)
         width = min(spread.width or job.blocks[0].stop, job.blocks[0].stop if together else FOLD_TARGETS)
-        pieces = [between(regular_edges(block.stop - block.start, width)) for block in job.blocks]
-        order = [shifted(piece, block.start) for block, own in zip(job.blocks, pieces, strict=True) for piece in own]
+        order, calls_for = self._in_pieces(alphas, width)
         groups = [spec.fold_numbers] if together else [[each] for each in spec.fold_numbers]
-        sent = lru_cache(1)(lambda index: [shared(self._targets(index)[:, piece]) for piece in pieces[index]])
         sent_kernels = [*map(shared, kernels)]
-
-        def calls_for(function: Callable[..., tuple[Array, ...]], *first: object, **options: int) -> Iterator[Call]:
-            for index in range(len(pieces)):
-                yield from (Call(function, *first, spec.scoring, alphas, y, self._used, **options) for y in sent(index))
 
         def calls() -> Iterator[Call]:
             for weights in spec.candidates[candidates]:

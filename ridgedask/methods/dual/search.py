@@ -1,7 +1,7 @@
 """Plan and run cross-validation in the dual. Blocks of one kernel serve every fold, unless each has its own scales."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial, reduce
 from itertools import product
@@ -224,28 +224,33 @@ class DualSearch:
         if isinstance(system, CompressedSystem):
             spread = plan_scoring(job.schedule.planner, job.spec, job.blocks[0].stop, compressed=True)
         board.is_suspect = may_be_swamped(system.block.values, system.block.penalty == 0)
-        pieces = [spread.pieces(block.stop - block.start) for block in job.blocks]
-        order = [shifted(piece, block.start) for block, own in zip(job.blocks, pieces, strict=True) for piece in own]
-        results = job.runner.spread(spread, self._calls(shared(system), folds, alphas, pieces), len(folds) * len(order))
+        order, calls_for = self._in_pieces(alphas, spread.width or job.blocks[0].stop)
+        sent, used, evaluate = shared(system), self._used, _factorised_fold if job.tiles else evaluator_for
+
+        def calls() -> Iterator[Call]:
+            for train, test in folds:
+                fold = Fold(train[used], test[used], job.objective.fit_intercept)
+                yield from calls_for(score_fold, Call(evaluate, sent, fold, alphas, job.spec.splits is None), fold)
+
+        results = job.runner.spread(spread, calls(), len(folds) * len(order))
         for (number, targets), totals in zip(product(numbers, order), results, strict=True):
             if self._results is not None:
                 *totals, self._results[self._used, targets] = totals
             board.include(targets, *totals, folds=[number])
         return board
 
-    def _calls(
-        self, system: Call, folds: list[tuple[Array, Array]], alphas: Array, pieces: list[list[slice]]
-    ) -> Iterator[Call]:
-        """A call for each fold and piece of each block of targets. A lone block is sent once, for all folds."""
-        job, used = self._job, self._used
+    def _in_pieces(self, alphas: Array, width: int) -> tuple[list[slice], Callable[..., Iterator[Call]]]:
+        """The targets in pieces of up to `width`, and what makes a call for each piece. A lone block is sent once."""
+        blocks, scoring = self._job.blocks, self._job.spec.scoring
+        pieces = [list(blas.spans(block.stop - block.start, width)) for block in blocks]
         sent = lru_cache(1)(lambda index: [shared(self._targets(index)[:, piece]) for piece in pieces[index]])
-        for train, test in folds:
-            fold = Fold(train[used], test[used], job.objective.fit_intercept)
-            evaluator = Call(
-                _factorised_fold if job.tiles else evaluator_for, system, fold, alphas, job.spec.splits is None
-            )
+
+        def calls_for(function: Callable[..., Any], *first: object, **for_speed: int) -> Iterator[Call]:
             for index in range(len(pieces)):
-                yield from (Call(score_fold, evaluator, fold, job.spec.scoring, alphas, y, used) for y in sent(index))
+                yield from (Call(function, *first, scoring, alphas, y, self._used, **for_speed) for y in sent(index))
+
+        order = [shifted(piece, block.start) for block, own in zip(blocks, pieces, strict=True) for piece in own]
+        return order, calls_for
 
 
 @checkpoint_key("score_fold")

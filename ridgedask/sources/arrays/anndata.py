@@ -1,6 +1,5 @@
 """What lies beside an array in its zarr store or HDF5 file, such as AnnData's names and encoded columns."""
 
-import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self, TypeVar
@@ -19,6 +18,7 @@ from ridgedask.sources.labels.pairing import as_text, is_default
 from ridgedask.sources.labels.samples import Ids, Samples
 from ridgedask.sources.labels.schema import Names
 from ridgedask.sources.paths import local_path
+from ridgedask.sources.request import is_from
 from ridgedask.sources.zarr.arrays import StoredArray
 from ridgedask.sources.zarr.stores import denies_what_it_lacks, read_group, read_metadata
 
@@ -170,8 +170,7 @@ class AxisNames:
 
 
 def is_anndata(value: Any) -> bool:
-    library = sys.modules.get("anndata")
-    return library is not None and isinstance(value, library.AnnData)
+    return is_from("anndata", value, "AnnData")
 
 
 def names_of_object(data: Any) -> AxisNames:

@@ -3,7 +3,6 @@
 import gc
 import math
 import os
-import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -35,7 +34,7 @@ from ridgedask.sources.boxes import (
 )
 from ridgedask.sources.failures import describe, retried
 from ridgedask.sources.labels.grid import Coordinate
-from ridgedask.sources.request import Request, needed
+from ridgedask.sources.request import Request, is_from, needed
 
 SUFFIXES = ("h5", "hdf5", "he5", "h5ad", "mat", "nc", "nc4")
 NOT_FOLLOWED = "{} is kept in another file, which is not followed at a URL. Copy both to a disk."
@@ -43,8 +42,7 @@ _remote_lock = threading.RLock()
 
 
 def is_hdf5(value: Any) -> bool:
-    h5py = sys.modules.get("h5py")
-    return h5py is not None and isinstance(value, h5py.Dataset | h5py.Group)
+    return is_from("h5py", value, "Dataset", "Group")
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """Variables from DataArrays, and from the zarr stores that xarray and the VCF Zarr tools write."""
 
-import sys
 from collections.abc import Iterable
 from typing import Any
 
@@ -18,7 +17,7 @@ from ridgedask.sources.encodings import NEUTRAL, Validity
 from ridgedask.sources.labels.grid import CONTIG, CONTIG_INDEX, COUNTED, ID, REFERENCE, Coordinate, text_attributes
 from ridgedask.sources.labels.pairing import as_text
 from ridgedask.sources.paths import Location
-from ridgedask.sources.request import Request
+from ridgedask.sources.request import Request, is_from
 from ridgedask.sources.zarr.arrays import StoredArray
 
 # What VCF Zarr has in place of coordinates.
@@ -28,8 +27,7 @@ BLOCK_BYTES = 2**20
 
 
 def is_xarray(value: Any) -> bool:
-    xr = sys.modules.get("xarray")
-    return xr is not None and isinstance(value, xr.DataArray | xr.Dataset)
+    return is_from("xarray", value, "DataArray", "Dataset")
 
 
 def _levels(array: Any, name: Any) -> tuple[str, ...]:

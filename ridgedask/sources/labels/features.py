@@ -179,7 +179,7 @@ class Leaf(NamedTuple):
     prefix: str = "x"
     suffix: str = ""
 
-    def names(self, at_once: int) -> Iterator[list[str]]:
+    def names(self, at_once: int = 2**12) -> Iterator[list[str]]:
         """In consecutive runs. Those that only count the columns are made `at_once` at a time."""
         schema, stop = self.schema, self.first + self.width
         own = schema.column_names() if schema else None
@@ -212,9 +212,9 @@ def leaves(schema: Schema | None, width: int) -> list[tuple[Schema | None, int]]
     return [(leaf.schema, leaf.width) for leaf in unnested(Leaf(schema, width))]
 
 
-def name_runs(schema: Schema | None, width: int, at_once: int = 2**12) -> Iterator[list[str]]:
+def name_runs(schema: Schema | None, width: int) -> Iterator[list[str]]:
     """The names of the columns, in consecutive runs."""
-    return (run for leaf in unnested(Leaf(schema, width)) for run in leaf.names(at_once))
+    return (run for leaf in unnested(Leaf(schema, width)) for run in leaf.names())
 
 
 def names_of(schema: Schema | None, width: int) -> list[str]:

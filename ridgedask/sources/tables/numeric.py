@@ -1,6 +1,5 @@
 """Data frames in memory that hold only numbers, or a column of labels. They need no library but their own."""
 
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,21 +11,15 @@ from ridgedask.sources.labels.features import table_columns
 from ridgedask.sources.labels.pairing import Header, as_text, counts_from_one, is_default
 from ridgedask.sources.labels.samples import ID_COLUMN, Ids, Samples
 from ridgedask.sources.labels.schema import FITTED_ON, Column, Names, Schema, TableSchema
-from ridgedask.sources.request import Use
-
-
-def _is_from(module: str, value: Any) -> bool:
-    """Whether `value` is a frame of this library, without importing it: one that is not loaded has made none."""
-    library = sys.modules.get(module)
-    return library is not None and isinstance(value, library.DataFrame | library.Series)
+from ridgedask.sources.request import Use, is_from
 
 
 def is_pandas(value: Any) -> bool:
-    return _is_from("pandas", value)
+    return is_from("pandas", value, "DataFrame", "Series")
 
 
 def is_dask_frame(value: Any) -> bool:
-    return _is_from("dask.dataframe", value)
+    return is_from("dask.dataframe", value, "DataFrame", "Series")
 
 
 def is_arrow_frame(value: Any) -> bool:
