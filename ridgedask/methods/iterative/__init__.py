@@ -30,16 +30,14 @@ DECADES, LEAST_PATIENCE = 10, 30
 
 
 def obstacle(spec: FitSpec) -> str | None:
-    """Why conjugate gradients cannot do this fit, if they cannot."""
-    if spec.variance_option:
-        return f'{spec.variance_option} has no iterative form, so it cannot go with solver="cg".'
-    if spec.positive:
-        return 'positive=True has no iterative form, so it cannot go with solver="cg". Every other solver has it.'
+    """Why conjugate gradients cannot do this fit, if they cannot, as the end of a sentence about them."""
+    if option := spec.variance_option or ("positive=True" if spec.positive else None):
+        return f"cannot do {option}, which has no iterative form."
     if isinstance(spec, SearchSpec) and spec.folds is None:
-        return 'Leave-one-out has no form for solver="cg", but folds have, such as cv=5.'
+        return "cannot do leave-one-out, only folds such as cv=5."
     alphas = spec.grid if isinstance(spec, SearchSpec) else spec.alphas
     if alphas is not None and not alphas.all():
-        return 'An alpha of 0 has no form for solver="cg", since only the penalty bounds its error. Use alphas above 0.'
+        return "cannot take an alpha of 0, since only the penalty bounds the error. Use alphas above 0."
     return None
 
 
@@ -61,8 +59,12 @@ def _instead_of_refusal(planner: Planner, spec: FitSpec, refused: MemoryLimitErr
             raise refused from None
         raise MemoryLimitError(*refused.args, "Conjugate gradients do not fit either.", *also.args) from None
     if reason := obstacle(spec):
-        raise MemoryLimitError(*refused.args, f"Conjugate gradients would fit. {reason}") from None
+        raise MemoryLimitError(*refused.args, f"Conjugate gradients would fit, but {reason}") from None
     return replace(schedule, reason="conjugate gradients need no matrix, and a direct fit does not fit the limit")
+
+
+def _roughly(ratio: float) -> str:
+    return f"{float(f'{ratio:.1g}'):,.0f}"
 
 
 def _instead_if_faster(planner: Planner, spec: FitSpec, direct: Schedule) -> Schedule:
@@ -78,13 +80,13 @@ def _instead_if_faster(planner: Planner, spec: FitSpec, direct: Schedule) -> Sch
         return direct
     if direct.tiling is None:
         note = (
-            f'solver="cg" may be about {ratio:,.0f} times as fast, unless alpha is tiny. partial_fit cannot follow it.'
+            f'solver="cg" may be about {_roughly(ratio)} times as fast, unless alpha is tiny. partial_fit cannot follow it.'
         )
         return replace(direct, notes=[*direct.notes, note])
     affordable = ratio * expected_steps(*planner.shape[:2]) / DECADES
     return replace(
         schedule,
-        reason=f"conjugate gradients should be about {ratio:,.0f} times as fast as tiles, which follow if they stall",
+        reason=f"conjugate gradients should be about {_roughly(ratio)} times as fast as tiles, which follow if they stall",
         patience=int(np.clip(affordable, LEAST_PATIENCE, PATIENCE)),
         falls_back=True,
     )
@@ -94,7 +96,7 @@ class DirectOrIterative(Linear):
     def plan(self, planner: Planner, spec: FitSpec) -> Schedule:
         if spec.solver == "cg":
             if reason := obstacle(spec):
-                raise InputError(reason)
+                raise InputError(f'solver="cg" {reason} The default solver has no such limit.')
             return replace(planned(partial(plan_iterations, spec), planner), reason='solver="cg" was asked for')
         try:
             direct = super().plan(planner, spec)

@@ -143,8 +143,9 @@ def _plan_block(planner: Planner, spec: FitSpec, axis: int, rank: int, most: int
     kept = f"{sweep.runs[runs] / sweep.runs[-1]:.0%} of X stays decoded in memory. " * bool(line_bytes)
     note = (
         f"Each iteration is a pass for {counted(width, 'system')}, which reads {format_bytes(again.bytes_read)} and "
-        f"takes about {again.seconds:.2g} s. {kept}Their number is a guess, at {steps} for each of "
-        f"{counted(blocks, 'block')}: it grows as alpha shrinks."
+        f"takes about {again.seconds:.2g} s. {kept}The plan guesses {steps} iterations"
+        + f" for each of {blocks:,} blocks of systems" * (blocks > 1)
+        + ". A smaller alpha takes more."
     )
     return IterativeSchedule(
         "primal" if is_primal else "dual",
