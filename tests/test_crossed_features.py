@@ -110,7 +110,7 @@ def no_tiled_form(case):
 def no_positive_form(case):
     if case.form == "dual":
         return "positive=True has no dual form"
-    return "positive=True has no iterative form" if case.solver == "cg" else None
+    return "positive=True, which has no iterative form" if case.solver == "cg" else None
 
 
 def constrained(model, case):

@@ -150,7 +150,7 @@ def test_a_checkpoint_resumes_only_the_same_kind_of_fit(positive, tmp_path, capl
     ("options", "words"),
     [
         ({"form": "dual"}, "positive=True has no dual form"),
-        ({"solver": "cg"}, "positive=True has no iterative form"),
+        ({"solver": "cg"}, "positive=True, which has no iterative form"),
         ({"alpha": "reml"}, 'alpha="reml" .* cannot go with positive=True'),
         ({"alpha": "gcv"}, 'alpha="gcv" .* cannot go with positive=True'),
         ({"uncertainty": True}, "uncertainty=True .* cannot go with positive=True"),

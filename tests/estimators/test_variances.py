@@ -355,7 +355,7 @@ def test_what_has_no_tiled_or_iterative_form_is_refused_by_name(options, name, s
     assert rd.Ridge(memory_limit="64MiB", solver="cholesky").plan(x, y).tiles_in
     with pytest.raises(rd.MemoryLimitError, match=f"Raise memory_limit.*{name} has no tiled form"):
         rd.Ridge(**options, memory_limit="64MiB").fit(x, y)
-    with pytest.raises(rd.InputError, match=f"{name} has no iterative form"):
+    with pytest.raises(rd.InputError, match=f"{name}, which has no iterative form"):
         rd.Ridge(**options, solver="cg").fit(x, y)
 
 

@@ -127,11 +127,11 @@ def test_the_preconditioner_and_finished_columns_save_work(monkeypatch):
 def test_what_has_no_iterative_form_is_refused_by_name():
     x, y = random_problem(20, 5)
     for model in (rd.Ridge([1, 0], solver="cg"), rd.RidgeCV([0, 1], cv=2, solver="cg")):
-        with pytest.raises(rd.InputError, match='An alpha of 0 has no form for solver="cg"'):
+        with pytest.raises(rd.InputError, match='solver="cg" cannot take an alpha of 0'):
             model.plan(x, y)
-    with pytest.raises(rd.InputError, match=r"Leave-one-out .* cv=5"):
+    with pytest.raises(rd.InputError, match=r"cannot do leave-one-out.* cv=5"):
         rd.RidgeCV(solver="cg").plan(x, y)
-    with pytest.raises(rd.InputError, match='alpha="reml" has no iterative form'):
+    with pytest.raises(rd.InputError, match='alpha="reml", which has no iterative form'):
         rd.Ridge("reml", solver="cg").plan(x, y)
     with pytest.raises(rd.InputError, match="no summary and no partial_fit"):
         rd.Ridge(solver="cg").fit_summary(rd.summarize(x, y, solver="qr"))
@@ -167,7 +167,7 @@ def test_the_automatic_choice():
         assert plan(model, 30_000, "1GiB").tiles_in == "scratch"
     with pytest.raises(rd.MemoryLimitError, match=r"Conjugate gradients would fit.*cv=5"):
         plan(rd.RidgeCV(), 10**6, "4GiB")
-    with pytest.raises(rd.MemoryLimitError, match="uncertainty=True has no iterative form"):
+    with pytest.raises(rd.MemoryLimitError, match="uncertainty=True, which has no iterative form"):
         plan(rd.Ridge(uncertainty=True), 30_000, "1GiB")
 
 
