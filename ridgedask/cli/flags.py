@@ -45,7 +45,9 @@ Drop = Annotated[Texts, _table(metavar="A,B", help="Columns to leave out.")]
 Keep = Annotated[Texts, _table(metavar="A,B", help="Columns to copy beside the predictions.")]
 Categorical = Annotated[Texts, _table(metavar="A,B", help="Columns to one-hot encode, whatever they hold.")]
 Where = Annotated[Texts, _table(metavar="COLUMN=VALUE", help="Use only the rows with this value. Repeatable.")]
-ReadOption = Annotated[Texts, _table(metavar="KEY=VALUE", help="How a CSV is written, such as nullstr=-999. Repeatable.")]
+ReadOption = Annotated[
+    Texts, _table(metavar="KEY=VALUE", help="How a CSV is written, such as nullstr=-999. Repeatable.")
+]
 
 Transpose = Annotated[bool, _array("--transpose", help="X is stored as features x samples.")]
 TransposeY = Annotated[bool, _array("--transpose-y", help="Y is stored as targets x samples.")]

@@ -63,10 +63,6 @@ def _instead_of_refusal(planner: Planner, spec: FitSpec, refused: MemoryLimitErr
     return replace(schedule, reason="conjugate gradients need no matrix, and a direct fit does not fit the limit")
 
 
-def _roughly(ratio: float) -> str:
-    return f"{float(f'{ratio:.1g}'):,.0f}"
-
-
 def _instead_if_faster(planner: Planner, spec: FitSpec, direct: Schedule) -> Schedule:
     """A central fit stays, since `partial_fit` may follow it."""
     seconds = _direct_seconds(direct, spec)
@@ -78,15 +74,14 @@ def _instead_if_faster(planner: Planner, spec: FitSpec, direct: Schedule) -> Sch
         return direct
     if (ratio := seconds / schedule.seconds) < (MUCH_SLOWER if direct.tiling else FAR_SLOWER):
         return direct
+    gain = f"about {float(f'{ratio:.1g}'):,.0f} times as fast"
     if direct.tiling is None:
-        note = (
-            f'solver="cg" may be about {_roughly(ratio)} times as fast, unless alpha is tiny. partial_fit cannot follow it.'
-        )
+        note = f'solver="cg" may be {gain}, unless alpha is tiny. partial_fit cannot follow it.'
         return replace(direct, notes=[*direct.notes, note])
     affordable = ratio * expected_steps(*planner.shape[:2]) / DECADES
     return replace(
         schedule,
-        reason=f"conjugate gradients should be about {_roughly(ratio)} times as fast as tiles, which follow if they stall",
+        reason=f"conjugate gradients should be {gain} as tiles, which follow if they stall",
         patience=int(np.clip(affordable, LEAST_PATIENCE, PATIENCE)),
         falls_back=True,
     )
