@@ -257,3 +257,16 @@ def test_bands_are_the_outermost_blocks():
 def test_bad_input(call, words):
     with pytest.raises(rd.InputError, match=words):
         call()
+
+
+def test_the_only_column_of_a_named_block_takes_its_name():
+    age, loudness, y = np.random.default_rng(0).standard_normal((3, 20))
+    pair = rd.hstack([age**2, age**3])
+    x = rd.hstack({"age": age, "loudness": rd.lagged(loudness[:, None], [0, 1]), "powers": pair})
+    assert rd.Ridge().fit(x, y).coef_names_.tolist() == [
+        "age",
+        "loudness_lag0",
+        "loudness_lag1",
+        "powers_0",
+        "powers_1",
+    ]

@@ -171,13 +171,17 @@ def bands_of(schema: Schema | None) -> tuple[list[str], Array] | None:
 
 
 class Leaf(NamedTuple):
-    """An innermost block. Columns with no name of their own are `prefix` and a number that counts from `first`."""
+    """An innermost block. Columns with no name of their own are `prefix` and a number that counts from `first`.
+
+    The only column of a named block needs no number, so it takes the block's name.
+    """
 
     schema: Schema | None
     width: int
     first: int = 0
     prefix: str = "x"
     suffix: str = ""
+    lone_name: str = ""
 
     def names(self, at_once: int = 2**12) -> Iterator[list[str]]:
         """In consecutive runs. Those that only count the columns are made `at_once` at a time."""
@@ -185,7 +189,7 @@ class Leaf(NamedTuple):
         own = schema.column_names() if schema else None
         if own is None and isinstance(schema, Grid) and (schema.coords or len(schema.dims) > 1):
             own = schema.cell_names()
-        if own:
+        if own := own or ([self.lone_name] if self.lone_name and self.width == 1 else None):
             yield [name + self.suffix for name in own]
             return
         for start in range(self.first, stop, at_once):
@@ -194,14 +198,15 @@ class Leaf(NamedTuple):
 
 def unnested(whole: Leaf) -> Iterator[Leaf]:
     """The innermost blocks of `whole`, in the order of the columns."""
-    schema, _, first, prefix, suffix = whole
+    schema, _, first, prefix, suffix, lone_name = whole
     if isinstance(schema, Lags):
         for lag in schema.lags:
-            yield from unnested(Leaf(schema.inner, schema.width, first, prefix, f"_lag{lag}{suffix}"))
+            yield from unnested(Leaf(schema.inner, schema.width, first, prefix, f"_lag{lag}{suffix}", lone_name))
     elif isinstance(schema, Blocks):
         for number, (part, width) in enumerate(schema.each()):
-            counting = (0, f"{schema.names[number]}_") if schema.names else (first, prefix)
-            yield from unnested(Leaf(part, width, *counting, suffix))
+            name = schema.names[number] if schema.names else ""
+            counting = (0, f"{name}_") if schema.names else (first, prefix)
+            yield from unnested(Leaf(part, width, *counting, suffix, name))
             first += width
     else:
         yield whole
