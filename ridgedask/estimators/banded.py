@@ -51,7 +51,8 @@ class BandedRidgeCV(Regressor, LinearEstimator, Searcher):
 
     A band is a set of features that share a penalty. Each candidate gives band b a weight γ_b, and so the penalty
     alpha / γ_b. Every candidate is scored at every alpha, and each target takes its best pair. The candidates share
-    their passes over X, but each takes its own decompositions.
+    their passes over X, but each takes its own decompositions: one of p x p for each fold in the primal, or usually one
+    of n x n in the dual. Each candidate, alpha and target then costs p² flops for each fold, or about 2 n² in the dual.
 
     Parameters
     ----------

@@ -199,7 +199,8 @@ class KernelRidge(KernelEstimator):
 class KernelRidgeCV(KernelEstimator, Searcher):
     """Kernel ridge regression with the best of a grid of alphas and gammas, chosen by cross-validation.
 
-    The exact fit takes a factorisation of n³ / 3 flops for each gamma, alpha and fold.
+    The exact fit takes a factorisation of n³ / 3 flops for each gamma, alpha and fold. Leave-one-out costs about as
+    much as two folds.
 
     Parameters
     ----------

@@ -215,6 +215,7 @@ def lagged(X: Any, lags: Sequence[int], *, groups: Any = None) -> da.Array:
         Distinct numbers of rows, in the order of their blocks of columns. A negative lag looks ahead.
     groups : array-like or path of shape (n,), default=None
         A label for each row, read at once. Give each recording its own label, so that no lag reaches into another.
+        Rows that share a label are one group, even if other rows lie between them.
 
     Returns
     -------

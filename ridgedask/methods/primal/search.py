@@ -61,6 +61,7 @@ from ridgedask.planning.sweep import Sweep, Workload
 from ridgedask.sources.base import MemorySource, Source
 from ridgedask.sources.views.transformed import Mapped
 
+# One pass keeps a summary for at most this many parts, such as folds or groups. More parts take further passes.
 MOST_PARTS = 256
 # The Python objects around one summary or one split's models, which outweigh the numbers when p is small.
 OBJECT_BYTES = 4096
