@@ -35,6 +35,18 @@ class Progress:
 
     def close(self) -> None: ...
 
+    def counting(self, name: str, total: int) -> Iterator[int]:
+        """range(total), as a bar that begins now and advances whenever the next index is asked for."""
+
+        def indices() -> Iterator[int]:
+            for index in range(total):
+                yield index
+                if self.advance:
+                    self.advance(1)
+
+        self.begin(name, total, in_bytes=False)
+        return indices()
+
 
 class Ledger:
     """A checkpoint's view of one pass, of which an earlier fit did `done` lines. This base class keeps nothing.

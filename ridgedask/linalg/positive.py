@@ -6,6 +6,7 @@ slope is zero to within rounding might belong to the support, so it counts in th
 """
 
 from abc import abstractmethod
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,6 +41,8 @@ class PositiveSystem(System):
 
     # The size of the rounding error in each column of X, (p,).
     _noise: Array
+    # Gives the indices of this many targets. They take long in all, so a caller may put a progress bar here.
+    each_target: Callable[[int], Iterable[int]] = range
 
     @abstractmethod
     def _restricted(self, columns: Array) -> System:
@@ -62,12 +65,13 @@ class PositiveSystem(System):
         return np.zeros(doubtful.sum()), np.zeros(doubtful.sum(), bool)
 
     def solve(self, xy: Array, y_squares: Array, alphas: Array) -> Solution:
+        targets = self.each_target(len(alphas))
         coef = _guess(*self._normal_equations(xy), self.penalty, alphas)
         solution = Solution(coef, np.zeros(coef.shape), 1.0)
         self._candidates, self._drift = np.zeros(coef.shape, bool), np.zeros(coef.shape)
-        for k, alpha in enumerate(alphas):
+        for k in targets:
             found, self._candidates[:, k], self._drift[:, k] = self._optimum(
-                _Target(xy[:, k], y_squares[k], alpha), coef[:, k]
+                _Target(xy[:, k], y_squares[k], alphas[k]), coef[:, k]
             )
             coef[:, k], solution.error[:, k] = found.coef, found.error
             solution.condition = max(solution.condition, found.condition)
@@ -79,8 +83,8 @@ class PositiveSystem(System):
     def correct(self, gradient: Array, alphas: Array, coef: Array) -> Solution:
         """The step keeps to each support. Whatever it shows to be wrong with a support counts as error."""
         step = Solution(np.zeros(coef.shape), np.zeros(coef.shape), 1.0)
-        for k, support in enumerate(coef.T > 0):
-            own, error, alpha = step.coef[:, k], step.error[:, k], alphas[k]
+        for k in self.each_target(len(alphas)):
+            support, own, error, alpha = coef[:, k] > 0, step.coef[:, k], step.error[:, k], alphas[k]
             system = self._restricted(support)
             if support.any():
                 found = system.correct(gradient[support, k, None], alphas[[k]], coef[support, k, None])

@@ -1,5 +1,7 @@
 """positive=True: against its optimality conditions, SciPy's nnls, and every support in 300-digit arithmetic."""
 
+import re
+
 import numpy as np
 import pytest
 from sklearn.base import clone
@@ -115,6 +117,11 @@ def test_summaries_and_batches(solver):
     summarised = clone(model).fit_summary(rd.summarize(X, Y, solver=solver))
     for fitted in (summarised, clone(model).fit(X[:25], Y[:25]).partial_fit(X[25:], Y[25:])):
         assert relative_error(fitted.coef_, expected(model, X, Y)) < 1e-12
+
+
+def test_the_progress_bar_counts_the_targets(capsys):
+    rd.Ridge(positive=True, progress=True).fit(X, Y)
+    assert re.search("Solving each target.* 3/3", capsys.readouterr().err)
 
 
 def test_class_weights_and_several_labels():

@@ -9,8 +9,10 @@ from typing import Self
 import numpy as np
 
 from ridgedask.errors import MemoryLimitError, SingularError
+from ridgedask.graphs.runner import Progress
 from ridgedask.linalg.factors import SymmetricMatrix
 from ridgedask.linalg.moments import Moments
+from ridgedask.linalg.positive import PositiveSystem
 from ridgedask.linalg.primal import Problem, Refinement
 from ridgedask.linalg.systems import GramSystem, Solution, System
 from ridgedask.methods.base import (
@@ -65,14 +67,17 @@ class PrimalSolver:
         planner: Planner,
         share_factors: bool,
         tiled_gram: Callable[[Problem], SymmetricMatrix] | None = None,
+        progress: Progress | None = None,
     ) -> None:
         self._objective, self._solver, self._planner = spec.objective, spec.solver, planner
         self._share_factors, self._tiled_gram, self._positive = share_factors, tiled_gram, spec.positive
+        self._progress = progress
         self._gram_system: System | None = None
 
     @classmethod
     def of(cls, job: Job, share_factors: bool) -> Self:
-        return cls(job.spec, job.schedule.planner, share_factors, partial(tiled_gram, job) if job.tiles else None)
+        tiles = partial(tiled_gram, job) if job.tiles else None
+        return cls(job.spec, job.schedule.planner, share_factors, tiles, job.runner.progress)
 
     def solve(self, moments: Moments, alphas: Array, passes: RowPasses | None) -> Fit:
         """Without `passes`, the summary is all there is."""
@@ -137,6 +142,8 @@ class PrimalSolver:
     def _on(self, problem: Problem, alphas: Array, passes: RowPasses | None) -> tuple[Fit, float]:
         """Factorise and solve, then refine if there are `passes` and that can help."""
         system = self._system(problem)
+        if isinstance(system, PositiveSystem) and self._progress:
+            system.each_target = partial(self._progress.counting, "Solving each target")
         solution = problem.solve(system, alphas)
         best = judged(problem, system, solution, problem.model(solution.coef), alphas)
         name = system.name if self._solver == "auto" else self._solver
