@@ -370,13 +370,15 @@ class Estimator(BaseEstimator, ABC):
 
         The result takes an array of the encoded features, in the order of `coef_names_`. A linear one converts to
         ONNX with skl2onnx. It is meant for predicting: fitting it again would not repeat `standardize`,
-        `penalty_factor` or bands. Lazy coefficients and a kernel's training rows are read into memory.
+        `penalty_factor` or bands. Lazy coefficients and a kernel's training rows are read into memory. A subclass is
+        converted as the estimator that it extends.
 
         Returns
         -------
         sklearn.base.BaseEstimator
             A `Ridge`, `RidgeClassifier` or `KernelRidge`. A kernel's intercept is added by a
-            `TransformedTargetRegressor`. If gaps must be filled or empty columns skipped, a `Pipeline` does that first.
+            `TransformedTargetRegressor`. A `Pipeline` first fills gaps, skips empty columns, or centres the rows of an
+            rbf kernel that lie far from the origin, if any of that is needed.
         """
         from ridgedask.estimators.exporting import as_sklearn
 

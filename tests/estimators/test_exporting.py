@@ -89,7 +89,13 @@ def test_lazy_coefficients_stored_rows_and_given_kernels_are_converted(tmp_path)
     assert_predicts_alike(rd.KernelRidge(kernel="cosine").fit(store, targets), wide[:3].astype(float))
     assert_predicts_alike(rd.KernelRidge(kernel="rbf").fit(sparse.csr_array(X), Y), X)
     assert_predicts_alike(rd.KernelRidge(kernel="precomputed", fit_intercept=True).fit(X @ X.T, Y), X[:5] @ X.T)
-    assert_predicts_alike(rd.Ridge().partial_fit(X, Y), X)
+    assert_predicts_alike(rd.Ridge().partial_fit(X, Y).set_params(alpha="reml"), X)
+
+
+def test_an_rbf_kernel_keeps_its_digits_far_from_the_origin():
+    far = X + 1e7
+    far[::9, 0] = np.nan
+    assert_predicts_alike(rd.KernelRidge(kernel="rbf", missing="mean", fit_intercept=True).fit(far, Y), far + 0.1)
 
 
 def test_what_cannot_be_converted_is_refused():
@@ -119,6 +125,6 @@ def test_onnx_runtime_predicts_the_same():
         assert_allclose(outputs(model, X)[0].reshape(y.shape), model.predict(X), rtol=1e-10)
     model = rd.Ridge(missing="mean").fit(holed, Y)
     assert_allclose(outputs(model, holed)[0], model.predict(holed), atol=1e-4)
-    for labels in (WORDS, IS_HIGH[:, 0].astype(int)):
+    for labels in (WORDS, IS_HIGH[:, 0], IS_HIGH.astype(int)):
         model = rd.RidgeClassifier().fit(X, labels)
         assert_array_equal(outputs(model, X.astype(np.float32))[0], model.predict(X))
