@@ -3,7 +3,7 @@
 import inspect
 import os
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 class RidgeDaskError(Exception):
@@ -40,11 +40,16 @@ class StoreError(RidgeDaskError, OSError, ValueError):
 class MemoryLimitError(MemoryError, RidgeDaskError):
     """The work cannot be done within the memory limit.
 
-    Its `args` are the reasons, and the message joins them.
+    Its `args` are the reasons. If several name a limit, the message begins with the smallest.
     """
 
     def __str__(self) -> str:
-        return " ".join(map(str, self.args))
+        shortfalls = [each for each in self.args if hasattr(each, "enough")]
+        if len(shortfalls) < 2:
+            return " ".join(map(str, self.args))
+        least = min(shortfalls, key=lambda each: each.enough)
+        lead, *rest = self.args if least is self.args[0] else (replace(least, cause="The work"), *self.args)
+        return " ".join([str(lead), *(str(getattr(each, "in_brief", each)) for each in rest)])
 
 
 class SingularError(RidgeDaskError, ValueError):

@@ -15,7 +15,7 @@ from ridgedask.sources.base import Source
 from ridgedask.sources.combining import aligned_array, alignments_of, groups_of, opened_to_align, required_ids
 from ridgedask.sources.dataset import open_aligned, open_features
 from ridgedask.sources.factors import in_order_of
-from ridgedask.sources.labels.features import table_columns, unlagged
+from ridgedask.sources.labels.features import lags_in, table_columns, unlagged
 from ridgedask.sources.labels.pairing import as_text
 from ridgedask.sources.opening import open_source
 from ridgedask.sources.request import needing_tables
@@ -34,7 +34,8 @@ FOR_ARRAYS, FOR_TABLES = ("transpose", "sample_dim", "sum_axis", "missing_value"
 class Data:
     """`penalised` has 0 for each covariate among the features, and 1 for the rest.
 
-    `kept` holds the samples' IDs and the columns of --keep, as lazy text.
+    `kept` holds the samples' IDs and the columns of --keep, as lazy text. `lost` counts the samples that --id left
+    out of each input, by the name that the command gives it.
     """
 
     x: Any
@@ -43,6 +44,7 @@ class Data:
     groups: Any
     penalised: Array | None
     kept: dict[str, Any]
+    lost: dict[str, int]
 
     def penalty_factor(self, factors: Any) -> Any:
         """A factor for every feature. --penalty-factor speaks of those that are not covariates."""
@@ -73,6 +75,12 @@ def open_data(
     """With a `model`, tables are read as it was fitted."""
     if flags.groups and not (flags.lags or has_folds):
         raise InputError("Here --groups only marks the runs of --lags. Give that too, or leave it out.")
+    wanted = lags_in(model._schemas[0]) if model else []
+    if wanted and not flags.lags and all(each == wanted[0] for each in wanted):
+        raise InputError(
+            f"The model was fitted with lags, so give --lags {','.join(map(str, wanted[0]))}. If these rows are "
+            "several runs, give --groups too."
+        )
     return _Opening(flags, model._schemas if model else (None, None)).data(x, y, needs_y)
 
 
@@ -101,6 +109,7 @@ class _Opening:
             self.like = unlagged(next(iter(self.blocks.values()), None)), like[1]
         self.tables: dict[str, OpenTable] = {}
         self.arrays: dict[str, Any] = {}
+        self.lost: dict[str, int] = {}
 
     def _open(self, role: str, location: str, is_table: bool = False) -> None:
         if is_table or names_a_table(location):
@@ -143,9 +152,12 @@ class _Opening:
                 continue
             try:
                 self._open(role, text)
-            except rd.PathNotFoundError:
+            except rd.PathNotFoundError as error:
                 if (opened := self.tables.get("y") or self.tables.get("X")) and "/" not in text:
                     _names(opened, [text])  # Its error gives the nearest names.
+                if not opened and role == "C":
+                    hint = "No table is given that could have such a column, so give --covariates the path of one."
+                    raise rd.PathNotFoundError(f"{error} {hint}") from None
                 raise
 
     def _refuse_idle_flags(self, has_y: bool) -> None:
@@ -179,6 +191,7 @@ class _Opening:
         roles = sorted(samples, key=lambda role: role != "X")
         found = alignments_of({IN_MESSAGES.get(role, role): samples[role] for role in roles})
         self.positions = found["X"].rows if self.positions is None else self.positions[found["X"].rows]
+        self.lost = {"y" if name == "Y" else name: each.lost for name, each in found.items()}
         if not needs_y and (lost := found["X"].lost):
             warn(f"--covariates lacks {lost:,} of the sample IDs of X, so those samples get no prediction.")
         for role, alignment in zip(roles, found.values(), strict=True):
@@ -310,7 +323,7 @@ class _Opening:
             refuse_unused_categorical(categorical, self.tables.values())
         if getattr(self.like[0], "kind", "") == "blocks" and features.shape[1:] == self.like[0].widths[1:]:
             raise InputError("The model was fitted with covariates, so give those of these rows with --covariates.")
-        return Data(features, targets, weights, groups, penalised, {} if needs_y else self._copied())
+        return Data(features, targets, weights, groups, penalised, {} if needs_y else self._copied(), self.lost)
 
     def _with_bands(self, x: Any, penalised: Array | None, categorical: list[str], groups: Any) -> tuple[Any, Any]:
         """X, with any covariates, is the first band."""
@@ -351,7 +364,7 @@ class _Opening:
             return x, None
         # A model of blocks has its covariates in the first, wherever they are found now.
         if opened and own and not is_stacked:
-            return x, x.penalised(own)
+            return x, x._penalised(own)
         beside = holder or self.tables.get("C")
         block = beside.features_for(likes[0], covariates or None, [], levels) if beside else self.arrays["C"]
         joined = rd.hstack([block, x])

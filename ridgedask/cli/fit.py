@@ -120,7 +120,7 @@ class Choice:
             settings = settings | {"class_weight": "balanced"}
         if self.cv is None:
             alpha = "1" if self.alpha is None else self.alpha
-            values = [alpha] if alpha in CRITERIA else numbers("--alpha", alpha)
+            values = [alpha] if alpha in CRITERIA else numbers("--alpha", alpha, ", or reml or gcv")
             settings = settings | {name: True for name in ("uncertainty", "positive") if getattr(self, name)}
             return (rd.RidgeClassifier if self.classify else plain)(values if values[1:] else values[0], **settings)
         if self.cv != "loo" and not self.cv.isdecimal():
@@ -146,7 +146,7 @@ class Choice:
 
 def fit(
     context: typer.Context,
-    x: Annotated[flags.Text, typer.Argument(metavar="X", help="An array, samples x features, or a table.")] = None,
+    x: Annotated[flags.Text, typer.Argument(metavar="X", help=flags.ABOUT_X)] = None,
     y: flags.Targets = None,
     output: Annotated[flags.Text, typer.Option("--output", "-o", metavar="MODEL", help="Where to save it.")] = None,
     summaries: Annotated[
@@ -263,6 +263,8 @@ def fit(
                 plan = model.plan(*arrays, **grouping)
                 return show(as_json, plan.to_dict(), repr(plan))
             model.fit(*arrays, **grouping, checkpoint=folder)
+            # The fit knows X, the covariates and the bands only as blocks, which the user never made.
+            model.report_ = model.report_._with(samples_lost=data.lost)
     assert output is not None
     model.save(output, overwrite=overwrite, storage_options=opener.options)
     if folder:

@@ -19,9 +19,8 @@ _solver = partial(Option, rich_help_panel="Solver")
 
 Text = str | None
 Texts = list[str] | None
-Features = Annotated[
-    str, Argument(metavar="X", help="An array (samples x features), table or .bed: path, URL or glob.")
-]
+ABOUT_X = "An array (samples x features), table or .bed: path, URL or glob."
+Features = Annotated[str, Argument(metavar="X", help=ABOUT_X)]
 Targets = Annotated[Text, Argument(metavar="Y", help="An array or table with a row for each sample. Or use --target.")]
 Model = Annotated[str, Argument(metavar="MODEL", help="A saved model.")]
 
@@ -36,7 +35,7 @@ IdName = Annotated[
 ]
 Covariates = Annotated[Text, _data(metavar="C", help="Unpenalised features: an array, a table, or columns A,B.")]
 Lags = Annotated[
-    Text, _data("--lags", metavar="A,B|A:B", help="Take X at these lags, in rows, within each run of --groups.")
+    Text, _data("--lags", metavar="A,B|A:B", help="Take X at these lags, within each run of --groups. 1:4 is 1,2,3.")
 ]
 
 Target = Annotated[Texts, _table(metavar="A[,B...]", help="The columns to predict: of Y if it is given, or else of X.")]
@@ -78,7 +77,8 @@ RandomState = Annotated[
     int | None, _search(metavar="SEED", help="Picks shuffled folds, landmarks and bands' weights.", show_default="0")
 ]
 Alphas = Annotated[Text, _search(metavar="auto|A,B,C", help="The alphas to try.", show_default="auto")]
-Scoring = Annotated[Text, _search(metavar="NAME", help="The score to maximise, as for `score`.")]
+SCORINGS = "such as r2, pearson, neg_mean_squared_error, accuracy or top_5_accuracy"
+Scoring = Annotated[Text, _search(metavar="NAME", help=f"The score to maximise, {SCORINGS}.")]
 Select = Annotated[
     Text,
     _search(

@@ -15,11 +15,11 @@ if TYPE_CHECKING:
 FIRST_BAND = "X"
 
 
-def numbers(flag: str, text: str) -> list[float]:
+def numbers(flag: str, text: str, others: str = "") -> list[float]:
     try:
         return [float(part) for part in text.split(",")]
     except ValueError:
-        raise InputError(f"{flag} takes numbers separated by commas, not {text!r}.") from None
+        raise InputError(f"{flag} takes numbers separated by commas{others}, not {text!r}.") from None
 
 
 def storage_options(pairs: list[str] | None) -> dict[str, Any]:

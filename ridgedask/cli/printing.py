@@ -8,6 +8,8 @@ from typing import Any
 FLAGS = {
     "missing_chunks=": "--missing-chunks ",
     "missing=": "--missing ",
+    "target= (--target)": "--target",
+    "Give hstack those": "Give --band those names",
     "drop= (--drop)": "--drop",
     "categorical= (--categorical)": "--categorical",
     "RidgeClassifier (--classify)": "--classify",

@@ -122,14 +122,14 @@ def _name_the_column(error: InputError, sources: list[Source]) -> None:
     """Tasks know a column only by its position, which after one-hot encoding is not the user's."""
     cell = error.cell
     source = next(iter(sources[cell.role == "y" :]), None) if cell and cell.role in ("X", "y") else None
-    if not cell or source is None or source.schema is None:
+    if not cell or source is None:
         return
-    schema, position = source.schema, cell.column or 0
-    names = schema.owner_names() if isinstance(schema, TableSchema) else schema.column_names()
+    schema, position, what = source.schema, cell.column or 0, ""
+    names = schema.owner_names() if isinstance(schema, TableSchema) else schema and schema.column_names()
     if names and position < len(names) and (cell.column is not None or len(names) == 1):
-        what = "an empty cell or NaN" if cell.value == "NaN" else cell.value
-        rule = ' To fit a table with gaps, pass missing="drop" or "mean".' * (cell.value == "NaN")
-        error.args = (f"{cell}: {what} in {names[position]!r}. {cell.remedy}{rule}",)
+        what = f": {'an empty cell or NaN' if cell.value == 'NaN' else cell.value} in {names[position]!r}"
+    rule = ' To fit data with gaps, pass missing="drop" or "mean".' * (cell.value == "NaN")
+    error.args = (f"{cell}{what}. {cell.remedy}{rule}",)
 
 
 def effort_of(runner: Runner) -> Effort:

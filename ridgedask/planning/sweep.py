@@ -199,6 +199,10 @@ class Shortfall:
             f"{format_bytes(self.limit)}. Raise memory_limit, or {self.remedy}."
         )
 
+    @property
+    def in_brief(self) -> str:
+        return f"{self.cause} needs {format_bytes(self.enough)}."
+
 
 def refusal(cause: str, needed: float, limit: int, remedy: str) -> MemoryLimitError:
     # Rounded up, so that the figure in the message is a limit that works.

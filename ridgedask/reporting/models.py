@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 MOST_NAMED = 50
 # A list that cannot be shown whole only needs to show what its names look like.
 FIRST_OF_MANY = 4
+# Random candidates give some bands weights as small as 1e-16, whose huge penalties would look like a fault.
+SLIGHT_WEIGHT = 1e-6
 
 
 def _values(values: Any) -> str:
@@ -121,7 +123,8 @@ def model_as_dict(model: "Estimator") -> dict[str, Any]:
 
 def model_as_text(model: "Estimator") -> str:
     size = f"{counted(model.n_features_in_, 'feature')}, {counted(_targets(model), 'target')}"
-    alpha = _values(_alpha(model)) + ", on standardised features" * getattr(model, "standardize", False)
+    alpha = "for each band, as listed below" if hasattr(model, "candidates_") else _values(_alpha(model))
+    alpha += ", on standardised features" * getattr(model, "standardize", False)
     rows = [("size", size), *_name_rows(model), ("alpha", alpha), *_coefficient_rows(model)]
     rows += [("intercept", _values(model.intercept_) if model.fit_intercept else "none")]
     found = getattr(model, "_variances_", None)
@@ -136,8 +139,15 @@ def model_as_text(model: "Estimator") -> str:
 
 def _band_table(model: "Estimator") -> str:
     sizes, rows = np.bincount(model.feature_bands_), []
+    least = np.where(model.alpha_ > 0, model.alpha_, np.inf).min(axis=0)
     for name, size, alphas in zip(model.band_names_.tolist(), sizes, model.alpha_, strict=False):
-        rows.append((repr(name), f"{counted(size, 'feature')}, alpha {_values(alphas[~np.isnan(alphas)])}"))
+        is_slight = alphas * SLIGHT_WEIGHT > least
+        facts = [counted(size, "feature")]
+        if len(used := alphas[~np.isnan(alphas) & ~is_slight]):
+            facts.append(f"alpha {_values(used)}")
+        if count := int(is_slight.sum()):
+            facts.append(f"left out, or nearly, for {counted(count, 'target')}")
+        rows.append((repr(name), "; ".join(facts)))
     tried = f"{counted(len(model.candidates_), 'candidate')}, each at {counted(len(model.alphas_), 'alpha')}"
     return as_text(f"Bands: mean {model.scoring_} {np.nanmean(model.best_score_):.8g}, the best of {tried}", rows)
 

@@ -12,6 +12,7 @@ from ridgedask.planning.sweep import Sweep
 from ridgedask.reporting.sheet import Rows, Sheet
 from ridgedask.units import counted, format_bytes
 
+SMALL_CHUNK_BYTES = 4 * 10**6
 PLACES = {
     "memory": "in this process",
     "scratch": "in a scratch folder",
@@ -112,10 +113,13 @@ def _rereading_note(layout: Layout, sweep: Sweep) -> str | None:
     lines = int(sweep.panels[1])
     side = min(layout.shape[1 - sweep.axis], max(2**22 // lines, 1))
     better = (lines, side) if sweep.axis == ROWS else (side, lines)
-    return (
-        f"A strip of chunks across X does not fit the limit, so the pass for {sweep.name} reads each chunk "
-        f"{rounds:.3g} times. Chunks of {better[0]:,} x {better[1]:,} would be read once."
+    note = (
+        f"Under this limit, some tasks take only {counted(lines, 'row' if sweep.axis == ROWS else 'column')} of X at a "
+        f"time, so their pass reads each chunk {rounds:.3g} times. Chunks of {better[0]:,} x {better[1]:,} would be "
+        "read once"
     )
+    is_small = math.prod(better) * layout.itemsize < SMALL_CHUNK_BYTES
+    return note + (", but they are small enough to be slow, so a higher limit is better." if is_small else ".")
 
 
 def _readings_of_y(schedule: Schedule) -> Iterator[tuple[Sweep, slice, int]]:
@@ -170,7 +174,7 @@ def _reads_of_y(schedule: Schedule, x_bytes: int) -> tuple[int, list[str]]:
 def describe_schedule(schedule: Schedule, source: str, y_bytes_read: int = 0) -> Plan:
     """`y_bytes_read` is what it took to make the schedule, such as a read of y for its classes."""
     planner, passes, layout = schedule.planner, schedule.passes.values(), schedule.planner.x
-    notes = [note for sweep, _ in passes if (note := _rereading_note(layout, sweep))] + schedule.notes
+    notes = [*filter(None, dict.fromkeys(_rereading_note(layout, sweep) for sweep, _ in passes)), *schedule.notes]
     blocks = len(schedule.targets) - 1
     if blocks > 1:
         notes.append(f"y is taken in {blocks} blocks of {int(schedule.targets[1]):,} targets, each with its own pass.")

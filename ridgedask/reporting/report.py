@@ -123,8 +123,8 @@ class Report(Sheet):
             best = "best at the largest alpha, where the fit is no better than a constant"
             rows.append(("no signal", f"{counted(self.targets_without_signal, 'target')}, {best}"))
         if self.samples_lost:
-            lost = ", ".join(f"{count:,} of {role}" for role, count in self.samples_lost.items())
-            rows.append(("aligned", f"samples left out: {lost}"))
+            lost = ", ".join(f"{count:,} of {role}" for role, count in self.samples_lost.items() if count)
+            rows.append(("aligned", f"samples left out: {lost or 'none'}"))
         if self.gaps:
             rows.append(("gaps", GAPS.format(**self.gaps)))
         return rows + [("warning", text) for text in self.warnings]

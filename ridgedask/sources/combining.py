@@ -69,8 +69,8 @@ def opened_to_align(value: Any, role: str, first: Source | None) -> Source:
 
 def aligned_array(value: Any, source: Source, alignment: Alignment) -> Any:
     # A table's array stays one, so that it can give other columns.
-    if isinstance(value, da.Array) and hasattr(value, "aligned"):
-        return value.aligned(alignment)
+    if isinstance(value, da.Array) and hasattr(value, "_aligned"):
+        return value._aligned(alignment)
     return opened_array(alignment.applied(source), partial(_aligned_anew, value, source, alignment))
 
 
@@ -190,7 +190,7 @@ def _side_by_side(blocks: Sequence[Any], names: tuple[str, ...] | None, use: Use
         raise _other_blocks(use.role, f"blocks of {list(widths)} columns", like)
     joined = Concatenated(parts, COLUMNS)
     joined.schema = Blocks(widths, tuple(each.schema for each in parts), names)
-    joined.samples = side_by_side([each.samples for each in parts])
+    joined.samples = side_by_side([each.samples for each in parts], names)
     return joined
 
 

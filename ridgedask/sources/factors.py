@@ -99,17 +99,16 @@ def _by_name(given: _Labelled, schema: Schema, option: str) -> Array:
     return values if index is None else values[index]
 
 
-def _with_default(given: Mapping[Any, Any], schema: Schema, width: int, option: str, default: float) -> Array:
+def _with_default(given: Mapping[Any, Any], schema: Schema, width: int, option: str, default: float) -> list[Any]:
     """A dict's values in the order of the features. A misspelt name must not leave its feature at the default."""
     names, owners = names_of(schema, width), owners_of(schema, width)
     plain = folded if isinstance(schema, TableSchema) and len({*map(folded, names)}) == width else str
     values = {plain(str(name)): value for name, value in given.items()}
-    found = [values.get(plain(name), values.get(plain(owner))) for name, owner in zip(names, owners, strict=True)]
     known = {*map(plain, names), *map(plain, owners)}
-    unknown = [str(name) for name in given if plain(str(name)) not in known]
-    if unknown and any(each is None for each in found):
+    if unknown := [str(name) for name in given if plain(str(name)) not in known]:
         raise InputError(f"{option} names {quoted(unknown)}, which the data lacks. Its features are {quoted(names)}.")
-    return np.array([default if each is None else each for each in found])
+    pairs = zip(map(plain, names), map(plain, owners), strict=True)
+    return [values.get(name, values.get(owner, default)) for name, owner in pairs]
 
 
 def in_order_of(schema: Schema | None, value: Any, option: str, default: float | None = None) -> Any:

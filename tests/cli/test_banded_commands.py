@@ -73,6 +73,14 @@ def test_labels_covariates_lags_and_shared_penalties():
     assert float(run("score", "model", "x.npy", "y.npy", *others)) == pytest.approx(
         expected.fit(x, Y, groups=RUNS).score(x, Y)
     )
+    assert "give --lags 0,1." in attempt("score", "model", "x.npy", "y.npy", *others[:4]).error
+
+
+def test_a_band_that_is_nearly_left_out_is_counted_apart():
+    np.save("weights.npy", [[1, 1e-12]])
+    flags = "--band", "sound=sound.npy", "--alphas", "0.5", "--candidates", "weights.npy"
+    text = run("fit", "x.npy", "y.npy", *flags, "-o", "model")
+    assert f"3 features; left out, or nearly, for {Y.shape[1]} targets" in text and "e+11" not in text
 
 
 @pytest.mark.parametrize(

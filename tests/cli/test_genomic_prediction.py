@@ -60,7 +60,7 @@ def test_marker_effects_and_predictions_keep_their_ids(tmp_path, monkeypatch, va
     predictions = np.column_stack([covariates, dosages, np.ones(40)]) @ expected
 
     report = facts("fit", *CALLS, "phenotype.txt", *beside, "--alpha", ALPHA, "-o", "model.zarr")["report"]
-    assert report["n_samples"] == 31 and sorted(report["samples_lost"].values())[-2:] == [9, 9]
+    assert report["n_samples"] == 31 and report["samples_lost"] == {"X": 9, "y": 0, "--covariates": 9}
     run("coef", "model.zarr", "--intercept", "-o", "effects.tsv")
     effects = pd.read_csv("effects.tsv", sep="\t", keep_default_na=False)
     assert [*effects] == ["feature", "allele", "Y1", "Y2"]

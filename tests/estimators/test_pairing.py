@@ -238,6 +238,16 @@ def test_a_dict_of_penalty_factors_may_leave_features_out_but_not_misspell_them(
     np.testing.assert_array_equal(rd.Ridge(penalty_factor={"rs102": 5, "sex": 0}).fit(x, Y).coef_, expected)
     with pytest.raises(rd.InputError, match="penalty_factor names 'gender', which the data lacks"):
         rd.Ridge(penalty_factor={"rs102": 5, "gender": 0}).plan(x, Y)
+    with pytest.raises(rd.InputError, match="penalty_factor names 'sex=W'"):
+        rd.Ridge(penalty_factor=dict.fromkeys(["sex", *X, "sex=W"], 1)).plan(x, Y)
+    with pytest.raises(rd.InputError, match="penalty_factor must be a number"):
+        rd.Ridge(penalty_factor={"sex": None}).plan(x, Y)
+
+
+def test_the_report_names_the_block_that_lost_samples():
+    first, second, y = rd.align(X.iloc[:, :2], X.iloc[3:, 2:], Y.iloc[3:])
+    lost = rd.Ridge().fit(rd.hstack({"near": first, "far": second}), y).report_.samples_lost
+    assert lost == {"block 'near' of X": 3, "block 'far' of X": 0, "y": 0}
 
 
 def test_a_penalty_factor_is_broadcast_over_a_grid():

@@ -9,6 +9,7 @@ import numpy as np
 import psutil
 import pytest
 import zarr
+from dask.utils import parse_bytes
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -45,9 +46,10 @@ def test_every_limit_that_a_refusal_names_works(name, shape, chunks, targets, li
     try:
         assert_fits(model.set_params(memory_limit=limit).plan(x, y))
     except rd.MemoryLimitError as refused:
-        limits = re.findall("needs a memory limit of (.*?), but", str(refused))
-        assert limits
-        for enough in limits:
+        limits = re.findall(r"needs (?:a memory limit of )?([\d.]+ \w*B)", str(refused))
+        assert str(refused).count("Raise memory_limit") == 1
+        assert parse_bytes(limits[0]) == min(map(parse_bytes, limits))
+        for enough in set(limits):
             assert_fits(model.set_params(memory_limit=enough).plan(x, y))
 
 

@@ -49,7 +49,7 @@ def test_a_report_tells_the_samples_that_alignment_left_out():
     report = rd.Ridge().fit(*random_problem(10, 3)).report_
     assert "aligned" not in repr(report)
     text = " ".join(repr(replace(report, samples_lost={"X": 3000, "y": 0})).split())
-    assert "aligned samples left out: 3,000 of X, 0 of y" in text
+    assert "aligned samples left out: 3,000 of X" in text and "of y" not in text.partition("aligned")[2]
 
 
 def test_the_bar_counts_every_byte_of_each_pass(tmp_path, capsys, anywhere, finely_cut):

@@ -348,8 +348,9 @@ def _check_lags(like: Schema | None, schema: Schema | None, owner: str, wanter: 
     wanted, found = lags_in(like), lags_in(schema)
     if wanted and found != wanted:
         mine, theirs = ("the lags " + " and ".join(map(str, each)) if each else "no lags" for each in (found, wanted))
+        flag = f" (--lags {','.join(map(str, wanted[0]))})" * all(each == wanted[0] for each in wanted)
         raise InputError(
-            f"{owner} has {mine}, but {wanter} has {theirs}. Give it the same ones, with ridgedask.lagged or --lags. "
+            f"{owner} has {mine}, but {wanter} has {theirs}. Give it the same ones, with ridgedask.lagged{flag}. "
             "An array that is computed from a lagged one forgets them, so compute first and lag last."
         )
     if wanted and (type(like) is not type(schema) or getattr(like, "widths", 0) != getattr(schema, "widths", 0)):

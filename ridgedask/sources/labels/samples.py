@@ -110,7 +110,7 @@ def align_hint(one: Samples | None, other: Samples | None) -> str:
     return f" {ALIGN}" * all(have_ids)
 
 
-def side_by_side(parts: Sequence[Samples | None]) -> Samples | None:
+def side_by_side(parts: Sequence[Samples | None], names: Sequence[str] | None) -> Samples | None:
     """The samples of blocks side by side, which have been checked against each other."""
     known = [each for each in parts if each]
     if not known:
@@ -118,8 +118,8 @@ def side_by_side(parts: Sequence[Samples | None]) -> Samples | None:
     labelled = max(known, key=lambda each: (each.ids is not None, not each.is_pandas, each.has_ids))
     gridded = max(known, key=lambda each: (each.dim is not None, _index(each) is not None, len(each.coords)))
     lost = {
-        f"{block}block {number} of ": count
-        for number, each in enumerate(parts)
+        f"{block}block {name!r} of ": count
+        for name, each in zip(names or range(len(parts)), parts, strict=True)
         if each
         for block, count in each.lost.items()
     }

@@ -143,7 +143,10 @@ def target_columns(
         columns.append(column or Column(name, "label"))
     if texts := [column.name for column in columns if column.kind == "label"]:
         if len(columns) > 1:
-            raise InputError(f"The column {texts[0]!r} holds labels, so it cannot be one of several targets.")
+            raise InputError(
+                f"The column {texts[0]!r} holds labels, so it cannot be one of several targets. Name the columns to "
+                "predict with target= (--target)."
+            )
         return columns, np.dtype(object)
     for count, dtype in (("whole_numbers", np.int64), ("flags", np.bool_)):
         if all(name in found and getattr(found[name], count) == table.rows for name in names):

@@ -270,7 +270,7 @@ class TableArray(da.Array):
             alignment,
         )
 
-    def aligned(self, alignment: Alignment) -> "TableArray":
+    def _aligned(self, alignment: Alignment) -> "TableArray":
         lost = alignment.lost + (self._alignment.lost if self._alignment else 0)
         return self._picked(alignment.rows, replace(alignment, lost=lost))
 
@@ -281,7 +281,7 @@ class TableArray(da.Array):
         own = self._alignment
         return self._picked(positions, own and replace(own, ids=own.ids.picked(positions, len(positions))))
 
-    def penalised(self, covariates: Sequence[str]) -> Array:
+    def _penalised(self, covariates: Sequence[str]) -> Array:
         """0 for the features that come from these columns, and 1 for the rest."""
         if unused := [name for name in covariates if name not in self._source.names]:
             raise InputError(f"The covariate {unused[0]!r} is not a feature, since it is dropped or has another use.")
