@@ -337,6 +337,12 @@ def test_what_does_not_work_is_refused_by_name_before_the_pass(options, words):
         rd.BandedRidgeCV(**{"bands": bands} | options).plan(x, y)
 
 
+def test_conjugate_gradients_do_not_stand_in_for_a_search_that_does_not_fit():
+    model = rd.BandedRidgeCV(ALPHAS, bands=np.arange(800) > 2, cv=3, memory_limit="12MiB")
+    with pytest.raises(rd.MemoryLimitError, match="would fit, but cannot search the penalties of bands"):
+        model.plan(np.zeros((900, 800)), np.zeros(900))
+
+
 def test_the_tutorial_of_himalaya_plans_within_8_gib():
     x, y = (np.broadcast_to(np.float32(0), (3600, width)) for width in (33_040, 84_038))
     model = rd.BandedRidgeCV(np.logspace(1, 20, 20), bands=np.arange(33_040) >= 6820, memory_limit="8GiB")

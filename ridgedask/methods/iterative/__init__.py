@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 
 from ridgedask.errors import InputError, MemoryLimitError
+from ridgedask.methods.banded.standings import BandedSpec
 from ridgedask.methods.base import Fit, FitSpec, Job, Scored, SearchJob, SearchSpec
 from ridgedask.methods.driver import job_for, started
 from ridgedask.methods.iterative.schedule import PATIENCE, IterativeSchedule, expected_steps, plan_iterations
@@ -33,6 +34,8 @@ def obstacle(spec: FitSpec) -> str | None:
     """Why conjugate gradients cannot do this fit, if they cannot, as the end of a sentence about them."""
     if option := spec.variance_option or ("positive=True" if spec.positive else None):
         return f"cannot do {option}, which has no iterative form."
+    if isinstance(spec, BandedSpec):
+        return "cannot search the penalties of bands."
     if isinstance(spec, SearchSpec) and spec.folds is None:
         return "cannot do leave-one-out, only folds such as cv=5."
     alphas = spec.grid if isinstance(spec, SearchSpec) else spec.alphas
