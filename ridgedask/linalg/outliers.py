@@ -79,6 +79,8 @@ class Magnitudes:
 class MagnitudeAccumulator:
     """Takes slabs of rows with their weights, or if all `weights` (n,) are given, slabs of columns."""
 
+    takes_gaps = True
+
     def __init__(self, weights: Array | None, lines: slice) -> None:
         self._weights, self._next = weights, lines.start
         self._found: Magnitudes | None = None

@@ -24,7 +24,7 @@ LEAST_COEFFICIENT = 1e-315
 
 
 def _plan_magnitudes(planner: Planner, axis: int, is_sparse: bool) -> Sweep:
-    """The largest and the typical size in each column. Only dense slabs may have gaps."""
+    """The largest and the typical size in each column."""
     breadth, is_by_rows = planner.x.shape[1 - axis], axis == ROWS
     work = Workload("huge values", axis, 100 * breadth, 20 * breadth + 128, 128 * breadth * is_by_rows)
     sparse = SparseCost(8, 128) if is_sparse else None

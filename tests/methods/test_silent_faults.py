@@ -171,3 +171,10 @@ def test_probabilities_are_no_huge_cells():
     odds = np.exp(15 * random.standard_normal((200, 10)))
     report = rd.Ridge(0).fit(odds / odds.sum(axis=1, keepdims=True), random.standard_normal(200)).report_
     assert (report.rank, report.warnings) == (9, [])
+
+
+@shapes
+def test_a_huge_cell_is_named_beside_the_gaps_of_a_sparse_matrix(shape):
+    x, y = problem(shape, (17, 2), 1e20)
+    x[3, 4] = np.nan
+    assert "row 17, column 2," in messages_of(rd.RidgeCV(ALPHAS, missing="drop").fit, sparse.csr_array(x), y)
