@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from typing import Any, Self
 
@@ -27,6 +27,7 @@ from ridgedask.reporting.sheet import listed
 from ridgedask.sources.base import Source
 from ridgedask.sources.dask.arrays import as_dask
 from ridgedask.sources.dataset import open_features
+from ridgedask.sources.labels.features import lags_in
 from ridgedask.sources.labels.schema import Schema, Schemas
 from ridgedask.sources.views.columns import with_columns
 from ridgedask.sources.views.rows import selected
@@ -191,7 +192,10 @@ class MixedModel(LinearEstimator):
         if not kept.all():
             columns, (features, targets) = np.flatnonzero(kept), self._schemas
             model.coef_, model.n_features_in_ = self.coef_[..., columns], len(columns)
-            model._schemas = features and features.narrowed(columns), targets
+            model._schemas = None, targets
+            # No X has other columns at each lag, so those that are left then have no schema.
+            with suppress(InputError):
+                model._schemas = features and features.narrowed(columns), targets
             if hasattr(self, "feature_means_"):
                 model.feature_means_ = self.feature_means_[columns]
         return model
@@ -200,8 +204,10 @@ class MixedModel(LinearEstimator):
         """That stand-in, and its columns of an X that has either all of the model's or only those."""
         model = self._without_fixed_effects()
         if model.n_features_in_ < self.n_features_in_:
-            with suppress(InputError):
-                self._check_features(x := open_features(X, self._schemas[0]))
+            needs_all = model._schemas[0] is None and lags_in(self._schemas[0])
+            with nullcontext() if needs_all else suppress(InputError):
+                self._check_features(x := copy.copy(open_features(X, self._schemas[0])))
+                x.schema = None if needs_all else x.schema
                 return model, with_columns(x, np.flatnonzero(self._penalised()))
         return model, open_features(X, model._schemas[0])
 

@@ -216,6 +216,15 @@ def test_fixed_effects_that_leave_nothing_give_no_heritability_in_silence(form):
     assert model.statistics_.heritability < 1e-7
 
 
+def test_a_column_may_be_fixed_at_one_lag_alone():
+    (x, y), factors = problem((60, 2)), np.array([0, 1, 1, 0])
+    model = rd.Ridge(penalty_factor=factors).fit(design := rd.lagged(x, [0, 1]), y)
+    np.testing.assert_allclose(model.predict(design, fixed_effects=False), design @ (model.coef_ * factors).T)
+    # It is as wide as the penalised columns.
+    with pytest.raises(rd.InputError, match="lag"):
+        model.predict(x, fixed_effects=False)
+
+
 def test_the_fixed_columns_are_those_of_the_fit(tmp_path):
     (x, y), factors = problem(TALL), np.arange(9) > 1
     model = rd.Ridge(penalty_factor=factors).fit(x, y).set_params(penalty_factor=None)
