@@ -15,8 +15,9 @@ from hypothesis import HealthCheck, settings
 import hatch_build
 from ridgedask.errors import MemoryLimitError
 from ridgedask.linalg import native
-from ridgedask.methods import iterative
+from ridgedask.methods import iterative, linear
 from ridgedask.methods.dual import Dual
+from ridgedask.methods.dual.form import DualForm
 from ridgedask.methods.kernel import schedule as kernel_schedule
 from ridgedask.methods.primal import Primal
 from ridgedask.methods.primal import fit as primal_fit
@@ -164,6 +165,22 @@ def tiled(monkeypatch, small_tiles):
         monkeypatch.setattr(form, "plan", partialmethod(only_in_tiles, form.plan))
     monkeypatch.setattr(kernel_schedule, "plan_tiles", plan_tiles)
     # Otherwise "auto" might prefer conjugate gradients.
+    monkeypatch.setattr(iterative, "_direct_seconds", lambda *_: 0.0)
+
+
+@pytest.fixture
+def lazy_coefficients(monkeypatch):
+    """Makes a small dual fit leave its coefficients lazy, and save an X that was in memory in their place."""
+
+    def only_lazily(form, plan, planner, spec):
+        if not planner.is_lazy:
+            raise MemoryLimitError("The test leaves no room.")
+        return plan(form, planner, spec)
+
+    for form in (Dual, *Dual.__subclasses__()):
+        monkeypatch.setattr(form, "plan", partialmethod(only_lazily, form.plan))
+    monkeypatch.setattr(linear, "LAZY_SHARE", 0)
+    monkeypatch.setattr(DualForm, "is_smaller", True)
     monkeypatch.setattr(iterative, "_direct_seconds", lambda *_: 0.0)
 
 
