@@ -62,6 +62,7 @@ class BandedView(ColumnView):
             np.multiply(coef, self.band_weights[band], out=coef, where=(bands == band)[:, None])
 
 
+@checkpoint_key("Block")
 @dataclass(frozen=True)
 class Block:
     """Columns kept out of the kernel: indices, means and penalties (k,), and centred values (n, k)."""
@@ -206,6 +207,7 @@ def _scaled_groups(
         yield _scaled_sparse(lines[thin] if len(dense) else lines, columns[thin], view)
 
 
+@checkpoint_key("Largest")
 @dataclass(frozen=True)
 class Largest:
     """The columns of Z with the largest mean squares, in falling order, and the sum for all others."""
@@ -229,6 +231,7 @@ class Largest:
         return self.columns[:few][large & swamped]
 
 
+@checkpoint_key("KernelSums")
 @dataclass(frozen=True)
 class KernelSums:
     """Sums over columns. `matrix` (n, n) is Z Zᵀ (lower triangle) or, if `is_root`, R with RᵀR = Z Zᵀ.

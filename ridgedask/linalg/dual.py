@@ -13,6 +13,7 @@ from functools import partial
 
 import numpy as np
 
+from ridgedask.keys import checkpoint_key
 from ridgedask.linalg import blas
 from ridgedask.linalg.columns import Block, KernelSums
 from ridgedask.linalg.factors import (
@@ -72,6 +73,7 @@ class BorderedFactor:
         return self.factor.expand(whitened), block_coef
 
 
+@checkpoint_key("DualSystem")
 class DualSystem:
     """The part of a dual problem that does not depend on y, on rows whose weights (n,) are positive."""
 
@@ -275,6 +277,7 @@ class SharedSolution(DualProgress):
             self.condition = max(self.condition, own.condition)
 
 
+@checkpoint_key("CompressedDesign")
 class CompressedDesign:
     """X compressed, without squaring, to [B | U Σ] (n, k + r) on the used rows. Costs an n x n SVD.
 
@@ -303,6 +306,7 @@ class CompressedDesign:
         return RootSystem(root, self.penalty, row_space(root, noise_scales(norms, offsets), self.penalty, self.noise))
 
 
+@checkpoint_key("CompressedSystem")
 class CompressedSystem:
     """The part of a compressed dual problem that does not depend on y."""
 

@@ -110,6 +110,7 @@ class SymmetricMatrix(Protocol):
         """Of the matrix + diag(ridge). Raises SingularError unless that is positive definite."""
 
 
+@checkpoint_key("DenseMatrix")
 @dataclass(frozen=True)
 class DenseMatrix:
     values: Array
@@ -231,6 +232,7 @@ def eigenbasis_from(factor: Factor, anchor: float, penalty: Array, alphas: Array
     return Eigenbasis(positions[served], anchor, basis, growth, factor.condition)
 
 
+@checkpoint_key("FactorFamily")
 class FactorFamily:
     """Factors of M + alpha diag(penalty) for the alphas of many targets. Only the latest is kept.
 

@@ -7,6 +7,7 @@ import scipy.linalg
 from scipy.linalg import lapack
 
 from ridgedask.errors import SingularError
+from ridgedask.keys import checkpoint_key
 from ridgedask.linalg import blas
 from ridgedask.linalg.factors import Factor
 from ridgedask.linalg.threads import threads_safe_for
@@ -26,6 +27,7 @@ def noise_scales(norms: Array, offsets: Array) -> Array:
     return norms + np.abs(offsets) / BASE_NOISE
 
 
+@checkpoint_key("RowSpace")
 @dataclass(frozen=True)
 class RowSpace:
     """Where the solution lies: w = basis z. A basis of None is the whole space.

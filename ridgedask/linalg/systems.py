@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ridgedask.keys import checkpoint_key
 from ridgedask.linalg import blas
 from ridgedask.linalg.factors import (
     Factor,
@@ -160,6 +161,7 @@ class Float32System(GramSystem):
         return len(self.gram)
 
 
+@checkpoint_key("RootSystem")
 class RootSystem(System):
     """Solves from a root (m, p) of XᵀX and the matching targets (m, t), by QR on a row space."""
 

@@ -10,8 +10,9 @@ import pytest
 from scipy.sparse import csr_array
 
 import ridgedask as rd
-from ridgedask.checkpoint import digests
+from ridgedask.checkpoint import digests, ledger
 from ridgedask.keys import KEYS, checkpoint_key
+from ridgedask.linalg.iterative.steps import Iterate
 from ridgedask.planning import sparse
 from tests.methods.test_checkpoints import interrupt
 from tests.storage.test_saved_checkpoints import SAVED, X, Y
@@ -32,23 +33,37 @@ FITS = [
     ("RidgeCV", {"alphas": ALPHAS, "cv": 3, "form": "dual", "standardize": True}, X, Y),
     ("RidgeClassifierCV", {"alphas": ALPHAS, "cv": 3, "class_weight": "balanced"}, X, LABELS),
     ("RidgeClassifier", {"class_weight": "balanced"}, X, np.eye(3, dtype=int)[LABELS]),
+    ("RidgeClassifierCV", {"alphas": ALPHAS, "scoring": "top_2_accuracy", "store_cv_results": True}, X, LABELS),
+    ("BandedRidgeCV", {"alphas": ALPHAS, "bands": [0, 0, 1, 1], "candidates": 2}, X, Y),
+    ("BandedRidgeCV", {"alphas": ALPHAS, "bands": [0, 0, 1, 1], "candidates": 2, "cv": 2, "form": "dual"}, X, Y),
+    ("RidgeCV", {"alphas": ALPHAS, "cv": 2, "form": "dual", "solver": "qr"}, X, Y),
     ("KernelRidge", {"kernel": "rbf", "gamma": 0.001, "n_components": 5, "random_state": 0}, X, Y),
 ]
 
 
-def test_no_key_has_lost_an_argument_or_a_field():
-    """After a rename, give the old name to `checkpoint_key`. The list in saved/ never changes."""
+def stored_names():
+    """The arguments or fields of each key, and the fields of each kind of result."""
     for name in rd.__all__:
         getattr(rd, name)
-    now = {key.name: key.stored(dict(inspect.signature(code).parameters)) for code, key in KEYS.items()}
-    released = json.loads((SAVED / "version-1" / "checkpoint-keys.json").read_text())
-    assert len(now) == len(KEYS)
-    assert [(key, name) for key, names in released.items() for name in names if name not in now.get(key, ())] == []
+    keys = {key.name: [*key.stored(dict(inspect.signature(code).parameters))] for code, key in KEYS.items()}
+    assert len(keys) == len(KEYS)
+    records = ledger.RECORDS | {"iterate": Iterate}
+    return keys | {f"result: {name}": [*ledger._stored_names(kind).values()] for name, kind in records.items()}
+
+
+def test_no_key_or_result_has_lost_an_argument_or_a_field():
+    """After a rename, give the old name to `checkpoint_key`, or to the ledger's `RENAMED`.
+
+    The lists in saved/ never change. A release that adds names adds a list of them.
+    """
+    now = {(key, name) for key, names in stored_names().items() for name in names}
+    lists = [json.loads(path.read_text()) for path in SAVED.glob("*/checkpoint-keys*.json")]
+    assert now == {(key, name) for each in lists for key, names in each.items() for name in names}
 
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::ridgedask.RidgeDaskWarning")
-def test_all_that_a_pass_is_given_declares_its_key(tmp_path, monkeypatch):
+def test_all_that_a_pass_is_given_declares_its_key(tmp_path, monkeypatch, long_scoring):
     met, key_of = set(), digests.key_of
     monkeypatch.setattr(digests, "key_of", lambda code: met.add(code) or key_of(code))
     for number, (kind, parameters, x, y) in enumerate(FITS):

@@ -1,7 +1,8 @@
 """Every format version that was ever written must still resume. The folders in saved/ never change.
 
-Each is left from a fit below, on one thread, that was interrupted after three of its eight strips. If one is refused,
-a source's `origins` have changed. If a fit reads too much, a `checkpoint_key` of its pass has changed.
+Each is left from a fit below, on one thread. Those of `FITS` were interrupted after three of their eight strips, and
+those of `LATER_FITS` before any result whose key depends on how the machine rounds. If one is refused, a source's
+`origins` have changed. If a fit reads too much, a `checkpoint_key` of its pass has changed.
 """
 
 import json
@@ -14,9 +15,11 @@ import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn import linear_model
+from sklearn.base import clone
 
 import ridgedask as rd
-from ridgedask.checkpoint.store import CHECKPOINT_VERSION
+from ridgedask.checkpoint.store import CHECKPOINT_VERSION, CheckpointFolder
+from tests.support.plink import write_plink
 from tests.support.stores import write
 
 SAVED = Path(__file__).parent / "saved"
@@ -47,6 +50,36 @@ def from_every_source():
     return rd.hstack([*blocks, "x.csv", sparse.csr_array(X), da.from_array(X, (5, 4)), X])
 
 
+def stored():
+    return write("x", X, (5, 4)), Y
+
+
+def with_gaps_apart():
+    return write("x", X, (5, 4)), np.where(np.arange(40)[:, None] % 7 == [0, 1], np.nan, Y[:, None])
+
+
+def from_views():
+    """Lags of named blocks, which are some variants of a .bed and the frame that it is aligned with."""
+    frame = pd.DataFrame(X, [f"s{row}" for row in range(40)], list("abcd"))[:0:-1]
+    calls, frame = rd.align(rd.open_array(write_plink("x", X % 3), columns=["rs3", "rs0"]), frame)
+    return rd.lagged(rd.hstack({"calls": calls, "frame": frame}), [0, 2], groups=np.arange(39) // 20), Y[1:]
+
+
+BANDS = {"bands": [0, 0, 1, 1], "candidates": 3} | SEARCH
+# The kinds of result that release 0.2 added. Each has its estimator, and a function that gives X and y.
+LATER_FITS = {
+    "cg-primal": (rd.Ridge(2.0, solver="cg"), stored),
+    "cg-dual": (rd.RidgeCV(**SEARCH, solver="cg", form="dual"), stored),
+    "scoring-primal": (rd.RidgeCV(**SEARCH, scoring="explained_variance"), stored),
+    "scoring-dual": (rd.RidgeCV(**SEARCH, form="dual"), stored),
+    "bands-primal": (rd.BandedRidgeCV(**BANDS), stored),
+    "bands-dual": (rd.BandedRidgeCV(**BANDS, form="dual"), stored),
+    "shared-primal": (rd.Ridge(missing="mean"), with_gaps_apart),
+    "shared-reml": (rd.Ridge("reml", missing="mean", form="dual", uncertainty=True), with_gaps_apart),
+    "views": (rd.Ridge("gcv"), from_views),
+}
+
+
 @pytest.fixture(params=range(1, CHECKPOINT_VERSION + 1))
 def restored(request, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -68,6 +101,23 @@ def check_resumed(name, x_path, folder):
 def test_a_saved_checkpoint_resumes(name, restored):
     _, _, x, _, chunks, passes = FITS[name]
     assert check_resumed(name, write("x", x, chunks), restored(name)) == 8 * passes - 3
+
+
+@pytest.mark.mostly_slow(quick=1)
+@pytest.mark.filterwarnings("ignore::ridgedask.GridEdgeWarning")
+@pytest.mark.parametrize("name", LATER_FITS)
+def test_every_result_in_a_saved_checkpoint_is_taken_up(name, restored, long_scoring, monkeypatch):
+    """The bands' candidates were random, so the plain fit takes the checkpoint's seed."""
+    (model, inputs), folder, read, taken = LATER_FITS[name], restored(name), CheckpointFolder.read, set()
+    held, header, arrays = CheckpointFolder(folder).starts(), CheckpointFolder(folder).header(), inputs()
+    monkeypatch.setattr(
+        CheckpointFolder, "read", lambda own, *place, **kind: taken.add(place) or read(own, *place, **kind)
+    )
+    resumed = clone(model).fit(*arrays, checkpoint=folder)
+    assert held and held <= taken
+    plain = clone(model).set_params(**{"random_state": header.seed} if "bands" in name else {}).fit(*arrays)
+    for attribute in ("coef_", "intercept_", "alpha_", "cv_scores_", "fold_scores_", "candidates_", "coef_std_"):
+        np.testing.assert_allclose(getattr(resumed, attribute, 0), getattr(plain, attribute, 0), rtol=1e-7)
 
 
 def test_a_saved_checkpoint_knows_each_kind_of_source(restored, caplog):

@@ -3,6 +3,7 @@
 Each was fitted to X and Y below, by the call that the test repeats with scikit-learn.
 """
 
+import json
 from pathlib import Path
 
 import dask.array as da
@@ -11,7 +12,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 from sklearn import kernel_ridge, linear_model
-from sklearn.model_selection import cross_val_score
+from sklearn.model_selection import KFold, cross_val_score
 
 import ridgedask as rd
 from ridgedask.storage.records import FORMAT_VERSION
@@ -19,6 +20,8 @@ from tests.support.gaps import imputed, ridge_with_gaps
 from tests.support.labelled import anndata_store, dosages, variant_store
 from tests.support.lags import by_hand
 from tests.support.mixed import DenseModel
+from tests.support.plink import bim_rows, write_plink
+from tests.support.reference import nnls_ridge
 
 SAVED = Path(__file__).parent / "saved"
 FIRST, SECOND = SAVED / "version-1", SAVED / "version-2"
@@ -42,6 +45,14 @@ COUNTS = pd.DataFrame(np.rint(X - 2), [f"cell{each}" for each in range(24)], ["r
 
 def test_each_format_version_has_examples():
     assert len([*SAVED.glob("version-*")]) == FORMAT_VERSION
+
+
+def test_each_parameter_and_attribute_that_can_be_saved_has_an_example():
+    roots = [json.loads(each.read_text())["attributes"].get("ridgedask", {}) for each in SAVED.glob("*/*/zarr.json")]
+    models = [each["values"] for each in roots if each.get("kind") == "model"]
+    kinds = [kind for name in rd.__all__ if hasattr(kind := getattr(rd, name), "fit")]
+    names = {name for kind in kinds for name in (*kind._saved, *kind().get_params())} - {"memory_limit", "progress"}
+    assert names - {name for each in models for name in (*each["parameters"], *each["attributes"])} == set()
 
 
 @pytest.mark.mostly_slow
@@ -177,3 +188,73 @@ def test_a_search_from_before_those_details_is_saved_again(tmp_path):
     rd.load(FIRST / "classifier-cv").save(tmp_path / "model")
     loaded = rd.load(tmp_path / "model")
     assert loaded.select == "best" and not hasattr(loaded, "fold_scores_")
+
+
+def test_a_saved_positive_model_of_genotypes_opens_whole(tmp_path):
+    """Fitted to a .bed of these calls, with missing="mean", aligned with a y that lacked the first sample."""
+    calls = np.where(np.isnan(GAPPY_X), np.nan, COUNTS)
+    loaded, x = rd.load(SECOND / "ridge-positive-bed"), imputed(calls[1:], np.ones(23))
+    coef = nnls_ridge(x, Y[1:, 0], np.ones(3), np.ones(23), True)
+    assert loaded.positive and coef.min() == 0 < coef.max()
+    assert loaded.coef_frame()["height"].to_dict() == pytest.approx(dict(zip(["rs0", "rs1", "rs2"], coef, strict=True)))
+    assert sorted(loaded.report_.samples_lost.values()) == [0, 1]
+    # The variants come backwards, and each counts its other allele.
+    bim = [[*row[:4], row[5], row[4]] for row in bim_rows(3)[::-1]]
+    found = loaded.predict(write_plink(tmp_path / "x", 2 - calls[1:, ::-1], bim=bim))
+    np.testing.assert_allclose(found, (x - x.mean(axis=0)) @ coef + Y[1:, 0].mean(), rtol=1e-10)
+
+
+@pytest.mark.mostly_slow(quick=1)
+@pytest.mark.parametrize("criterion", ["reml", "gcv"])
+def test_saved_variances_of_targets_with_different_rows_open_whole(criterion):
+    """Both were fitted to GAPPY_Y in the primal, with the first column as a fixed effect. Only GCV has uncertainty."""
+    loaded = rd.load(SECOND / f"ridge-{criterion}").set_params(penalty_factor=None)
+    assert (loaded.alpha, hasattr(loaded, "coef_std_")) == (criterion, criterion == "gcv")
+    for target, alpha in enumerate(loaded.alpha_):
+        dense = DenseModel(X, GAPPY_Y[:, target], penalty_factor=[0, 1, 1])
+        assert alpha == pytest.approx(dense.best_alpha(criterion), rel=1e-5)
+        statistics = {name: each[target] for name, each in vars(loaded.statistics_).items()}
+        assert statistics == pytest.approx(dense.statistics(alpha), rel=1e-8)
+        rows = dense.widened(X) * [0, 1, 1, 0]
+        np.testing.assert_allclose(loaded.predict(X, fixed_effects=False)[:, target], rows @ dense.coefficients(alpha))
+        if loaded.uncertainty:
+            found = loaded.predict(X, return_std=True, fixed_effects=False)[1][:, target]
+            np.testing.assert_allclose(found, dense.deviations(alpha, rows), rtol=1e-8)
+
+
+def test_a_saved_summary_of_lagged_blocks_opens_whole():
+    """Of these lags and weights, and the first target."""
+    x, weights = rd.lagged(rd.hstack({"plain": X[:, :1], "grid": GRID}), [0, -1]), np.arange(24) % 4
+    model = rd.Ridge("reml").fit_summary(rd.load(SECOND / "summary-lags"))
+    # Only the 18 rows with a weight count in these.
+    dense = DenseModel(by_hand(X, [0, -1]), Y[:, 0], weights)
+    assert vars(model.statistics_) == pytest.approx(dense.statistics(model.alpha_), rel=1e-8)
+    np.testing.assert_allclose(model.predict(x), dense.widened(by_hand(X, [0, -1])) @ dense.coefficients(model.alpha_))
+    with pytest.raises(rd.InputError, match="lag"):
+        model.predict(rd.lagged(rd.hstack({"plain": X[:, :1], "grid": GRID}), [0, 1]))
+
+
+def test_a_saved_dual_form_of_bands_opens_whole():
+    """Fitted to X and Y, with these factors, two folds and lazy coefficients. Each column is a band."""
+    loaded, factors = rd.load(SECOND / "banded-dual-form"), np.array([0, 1, 2])
+    assert isinstance(loaded.coef_, da.Array) and loaded.fold_scores_.shape == (2, 2, 2)
+    assert loaded.band_names_.tolist() == ["a", "b", "c"]
+    for target, alphas, parts in zip(Y.T, loaded.alpha_.T, loaded.predict(X, split=True).T, strict=True):
+        coef = DenseModel(X, target, penalty_factor=alphas * factors).coefficients(1.0)
+        np.testing.assert_allclose(parts, X * coef[:3], rtol=1e-9)
+    assert np.ptp(loaded.alpha_[1] / loaded.alpha_[2]) > 0
+
+
+def test_a_saved_classifier_of_chosen_cells_opens_whole():
+    """Searched by conjugate gradients, on the cells below. Its constant columns are stored as bits."""
+    field = xr.DataArray(np.c_[X, np.ones((24, 3))].reshape(24, 2, 3), {"lat": [10, 20]}, ("time", "lat", "lon"))
+    loaded, cells = rd.load(SECOND / "classifier-cells"), rd.open_array(field, columns=[4, 0, 1, 2, 5])
+    assert (loaded.solver_, loaded.scoring_, list(loaded.report_.constant_columns)) == ("cg", "f1_macro", [0, 4])
+    scores = [
+        cross_val_score(linear_model.RidgeClassifier(each), X, LABELS, cv=KFold(2), scoring="f1_macro")
+        for each in ALPHAS
+    ]
+    np.testing.assert_allclose(loaded.fold_scores_.T, scores, rtol=1e-10)
+    peer = linear_model.RidgeClassifier(loaded.alpha_).fit(X, LABELS)
+    np.testing.assert_allclose(loaded.decision_function(cells), peer.decision_function(X), rtol=1e-7)
+    np.testing.assert_allclose(loaded.coef_xarray().unstack().sel(lat=10), peer.coef_, rtol=1e-7)
