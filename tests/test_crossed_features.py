@@ -118,7 +118,7 @@ APART = {"targets": ["gaps in different rows"], "missing": ["mean"]}
 POSITIVE = {"positive": [True], "cv": ["plain"], "form": ["auto", "primal"]}
 VARIANCES = NUMBERS | {"cv": ["plain"], "alpha": ["reml", "gcv"], "uncertainty": [False, True]}
 ANY_BANDS = {"candidates": [[(1.0, 1e-3), (0.4, 0.6)]], "targets": ["numbers"], "cv": [3, "forward", None]}
-BANDS = ANY_BANDS | {"missing": ["raise", "drop"], "select": ["best"], "scoring": CHOICES["scoring"][:2]}
+BANDS = ANY_BANDS | {"missing": ["raise", "drop"], "scoring": CHOICES["scoring"][:2]}
 LAZY = {"form": ["dual"], "shape": [WIDE]}
 DENSE, STORED = ["numpy", "zarr", "transposed", "npy"], ["dask", "zarr", "sparse store", "parquet", "bed"]
 ROUTES = {
@@ -211,7 +211,7 @@ def refusals(case, is_tiled):
         "targets different rows": by_errors and by_rows and is_apart and not case.alpha_per_target,
         case.scoring: by_errors and by_rows and case.scoring in ("explained_variance", "f1_macro"),
     }
-    for name, value in {"missing": "mean", "solver": "cg", "scoring": ABSOLUTE, "select": "one_std_error"}.items():
+    for name, value in {"missing": "mean", "solver": "cg", "scoring": ABSOLUTE}.items():
         due[f'BandedRidgeCV does not support {name}="{value}"'] = case.candidates and vars(case)[name] == value
     if is_tiled and not case.kernel:
         due |= {
@@ -435,8 +435,9 @@ def check_search(case, model, x, y, weights, kept):
         np.testing.assert_allclose(model.cv_results_[kept], np.moveaxis(details, 0, -1), 1e-7)
     chosen = scores.round(12).argmax(axis=0)
     if case.select == "one_std_error":
-        is_near = scores[1] >= scores[0] - std_errors[0] - 1e-12
-        chosen = np.where(is_near, 1, chosen)
+        larger = chosen // 2 * 2 + 1  # The same candidate's second alpha.
+        is_near = scores[larger, columns] >= (scores - std_errors)[chosen, columns] - 1e-12
+        chosen = np.where(is_near, larger, chosen)
     alphas = np.array(tried)[np.broadcast_to(chosen, y.shape[1])]
     np.testing.assert_allclose(np.broadcast_to(model.alpha_, alphas.T.shape), alphas.T, rtol=1e-12)
     return alphas

@@ -66,9 +66,7 @@ def test_a_docstring_has_a_summary_line_and_describes_the_signature(value):
 @pytest.mark.parametrize("kind", [*filter(inspect.isclass, MAIN), rd.Plan, rd.Report, Statistics])
 def test_every_attribute_is_described(kind):
     names = getattr(kind, "__dataclass_fields__", None) or [*kind._saved, "plan_", "report_"]
-    # These two share the other searches' list of what is saved, but never have each row's results.
-    never_set = ["cv_results_"] if kind in (rd.BandedRidgeCV, rd.KernelRidgeCV) else []
-    described = [*entries(sections(kind)["Attributes"]), *never_set]
+    described = entries(sections(kind)["Attributes"])
     assert [name for name in names if not name.startswith("_") and name not in described] == []
 
 

@@ -155,14 +155,14 @@ def score(
             raise InputError("--plot draws the bands' shares of R², so it needs --split.")
         check_plot(plot, overwrite)
     destination = None if output is None else Destination(output, overwrite, opener.options, grid)
-    if destination:
-        if not per_target:
-            raise InputError("-o holds a score for each target, so it needs --per-target.")
-        destination.check([])
-    elif grid:
+    if destination and not per_target:
+        raise InputError("-o holds a score for each target, so it needs --per-target.")
+    if grid and not destination:
         raise InputError("--grid needs --per-target and -o.")
     estimator = opener.model(model).set_params(memory_limit=memory_limit, progress=progress_for(quiet))
     names = _band_names(estimator, "--split") if split else []
+    if destination:
+        destination.check([], ["target", *(f"share_{each}" for each in names)] if split else ())
     with connected(scheduler, scheduler_file, workers):
         data = open_data(opener, x, y, estimator)
         options = {"per_target": True, "split": True} if split else {"per_target": per_target}

@@ -16,6 +16,7 @@ from ridgedask.estimators import grids
 from ridgedask.estimators.base import Estimator
 from ridgedask.estimators.coefficients import NamedResults, blanked, coefficient_blocks, name_blocks, target_headings
 from ridgedask.estimators.predicting import Predictions
+from ridgedask.estimators.search import why_left_out
 from ridgedask.estimators.summary import Summary
 from ridgedask.model import Array
 from ridgedask.planning.layout import between, regular_edges
@@ -137,8 +138,11 @@ class Destination:
     def form(self) -> outputs.Form:
         return outputs.form_of(self.location, self.options, self.grid)
 
-    def check(self, copied: list[str]) -> None:
-        """Refuse a bad output before the long work. `copied` are the columns that go beside predictions."""
+    def check(self, copied: list[str], own: Iterable[str] = ()) -> None:
+        """Refuse a bad output before the long work.
+
+        `copied` are the columns that go beside predictions, and `own` any other headings that depend on the model.
+        """
         if self.grid and self.form != "grid":
             raise InputError(f"--grid writes a .zarr or a .nc, so it cannot write {redacted(self.location)}.")
         if copied and self.form == "array":
@@ -146,7 +150,7 @@ class Destination:
                 f"{redacted(self.location)} would be a bare array, with no room for the columns of --id and --keep. "
                 "Write .csv, .tsv, .parquet or .nc, or .zarr with --grid."
             )
-        outputs.check_output(self.location, self.overwrite, self.options, copied)
+        outputs.check_output(self.location, self.overwrite, self.options, [*copied, *own])
 
     def _write(self, output: Output | Group) -> None:
         outputs.write(self.location, self.overwrite, self.options, output)
@@ -284,12 +288,11 @@ def write_chosen(
 def write_details(model: Any, name: str, location: str, overwrite: bool, options: dict[str, Any]) -> None:
     """The model's "fold_scores" or "cv_results"."""
     values, destination = getattr(model, f"{name}_", None), Destination(location, overwrite, options, grid=True)
+    if values is None and name == "cv_results":
+        raise InputError("--cv-results needs a model that was fitted with --cv loo and --store-cv-results.")
     if values is None:
-        raise InputError(
-            "--cv-results needs a model that was fitted with --cv loo and --store-cv-results."
-            if name == "cv_results"
-            else "--fold-scores needs a model that was fitted with folds, such as --cv 5, and had room to keep them."
-        )
+        reason = why_left_out(getattr(model, "plan_", None)) or "Fit it with folds, such as --cv 5."
+        raise InputError(f"--fold-scores needs a model that has them. {reason}")
     if destination.form == "array":
         return destination.whole(values)
     if name == "cv_results":

@@ -42,7 +42,6 @@ UNSUPPORTED = (
     ("missing", "mean", "drop"),
     ("solver", "cg", "auto"),
     ("scoring", "neg_mean_absolute_error", "neg_mean_squared_error"),
-    ("select", "one_std_error", "best"),
 )
 
 
@@ -87,8 +86,8 @@ class BandedRidgeCV(Regressor, LinearEstimator, Searcher):
         The working memory of each process, in bytes or as text such as "2GiB".
     progress : bool or "auto", default="auto"
         Whether to show a progress bar.
-    select : {"best"}, default="best"
-        Unlike in `RidgeCV`, "one_std_error" is refused.
+    select : {"best", "one_std_error"}, default="best"
+        How alpha is chosen from its scores, as in `RidgeCV`. The candidate is always chosen by the best score.
     store_cv_results : bool, default=False
         Unlike in `RidgeCV`, True is refused.
 
@@ -103,7 +102,7 @@ class BandedRidgeCV(Regressor, LinearEstimator, Searcher):
     cv_scores_, fold_scores_ : ndarray of shape (n_candidates,), or (n_candidates, t) with `alpha_per_target`
         Each candidate's score at its best alpha. `fold_scores_`, kept as in `RidgeCV`, has a first axis for the folds.
     best_score_ : float, or ndarray of shape (t,) with `alpha_per_target`
-        The best of `cv_scores_`. With a single target, none of these scores has an axis for the targets.
+        The score at `alpha_`. With a single target, none of these scores has an axis for the targets.
     coef_, intercept_, form_, solver_, plan_, report_, n_features_in_, feature_names_in_, missing_, feature_means_
         As in `Ridge`.
 

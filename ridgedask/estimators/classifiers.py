@@ -290,7 +290,7 @@ class RidgeClassifierCV(Classifier, Searcher):
     1.0
     """
 
-    _saved = Classifier._saved + SEARCH_ATTRIBUTES
+    _saved = (*Classifier._saved, *SEARCH_ATTRIBUTES, "cv_results_")
 
     def __init__(
         self,

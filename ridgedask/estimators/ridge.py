@@ -309,7 +309,7 @@ class RidgeCV(Regressor, LinearEstimator, Searcher):
     cv_scores_ : ndarray of shape (n_alphas,), or (n_alphas, t) with `alpha_per_target`
         Each alpha's score, as a mean over the folds. Leave-one-out scores the predictions of all the rows together.
     fold_scores_ : ndarray of shape (n_folds, *cv_scores_.shape)
-        Each fold's scores. It is absent for leave-one-out of rows, and where the plan notes that it has no room.
+        Each fold's scores, in the splitter's order. Leave-one-out of rows has none, nor has a plan without room.
     cv_results_ : ndarray of shape (n, n_alphas), or (n, t, n_alphas) for a 2-D y
         Only with `store_cv_results`, each row's weighted squared error, or its prediction if `scoring` is given.
     coef_, intercept_, form_, solver_, plan_, report_, n_features_in_, feature_names_in_, missing_, feature_means_
@@ -322,7 +322,7 @@ class RidgeCV(Regressor, LinearEstimator, Searcher):
     10.0
     """
 
-    _saved = LinearEstimator._saved + SEARCH_ATTRIBUTES
+    _saved = (*LinearEstimator._saved, *SEARCH_ATTRIBUTES, "cv_results_")
 
     def __init__(
         self,

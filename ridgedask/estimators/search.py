@@ -20,6 +20,7 @@ from ridgedask.linalg.validation.grid import AUTO_ALPHAS
 from ridgedask.linalg.validation.rows import ERROR_POWERS, MEAN_HITS, RowScoring
 from ridgedask.linalg.validation.selection import SELECTIONS
 from ridgedask.methods.base import FitSpec, Folds, SearchSpec
+from ridgedask.methods.details import NOT_KEPT
 from ridgedask.model import Array
 from ridgedask.planning.spread import dwarfs
 from ridgedask.reporting.plan import Plan
@@ -27,7 +28,11 @@ from ridgedask.sources.dask.client import calling_worker
 from ridgedask.sources.dataset import Dataset
 from ridgedask.units import counted
 
-SEARCH_ATTRIBUTES = ("alpha_", "best_score_", "alphas_", "scoring_", "cv_scores_", "fold_scores_", "cv_results_")
+SEARCH_ATTRIBUTES = ("alpha_", "best_score_", "alphas_", "scoring_", "cv_scores_", "fold_scores_")
+WHEN_KEPT = {
+    "fold_scores_": "It needs a search with folds, such as cv=5, and room for their scores in the memory limit.",
+    "cv_results_": "RidgeCV and RidgeClassifierCV keep it for leave-one-out of rows, if store_cv_results=True.",
+}
 # The automatic grid ends at least squares, where a gain under this share of the score is not worth a warning.
 LEAST_GAIN = 1e-3
 # A fit is as good as a constant if the share of the held-out variance that it explains is in this range.
@@ -96,6 +101,12 @@ class Searcher(Estimator):
             wanted = get_routing_for_object(self.cv).split.requests.get("groups", False)
             request.fit.add_request(param="groups", alias=wanted)
         return request
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in WHEN_KEPT or not self.__sklearn_is_fitted__():
+            return object.__getattribute__(self, name)  # It raises, with a property's own reason if that has one.
+        reason = why_left_out(self.plan_) if name == "fold_scores_" else None
+        raise AttributeError(f"This {type(self).__name__} has no {name}. {reason or WHEN_KEPT[name]}")
 
     def _sends_rows(self, data: Dataset) -> bool:
         """Scoring takes at least min(n, p)² flops for each target, alpha and fold. A fit inside a task stays there."""
@@ -220,6 +231,11 @@ class Searcher(Estimator):
             }
             warnings += _gamma_warnings(gammas, np.array(selection.tables).max(axis=1).mean(axis=1))
         return outcome.problem.attributes | attributes | {"alphas_": alphas, "scoring_": spec.scoring.name}, warnings
+
+
+def why_left_out(plan: Plan | None) -> str | None:
+    """The plan's note, if it had no room for the folds' scores."""
+    return next((note for note in (plan.notes if plan else ()) if note.startswith(NOT_KEPT)), None)
 
 
 def _grid(alphas: Any, leave_one_out: bool) -> Array | None:

@@ -17,7 +17,7 @@ from ridgedask.linalg.moments import Moments
 from ridgedask.linalg.scores import Scoring
 from ridgedask.linalg.validation.grid import AUTO_ALPHAS, AUTO_EIGENBASES, TILED_ALPHAS, most_eigenbases
 from ridgedask.linalg.validation.rows import ByTarget, RowScoring
-from ridgedask.linalg.validation.selection import Details, Scoreboard
+from ridgedask.linalg.validation.selection import SCORE_TOLERANCE, Details, Scoreboard
 from ridgedask.methods.variances.results import Variances
 from ridgedask.model import Array, Diagnostics, LinearModel, Objective
 from ridgedask.planning.layout import Resources, between
@@ -282,12 +282,13 @@ class SearchJob(Job):
     def _alphas(self) -> int:
         return self.spec.tiled_alphas if self.tiles else self.spec.distinct_alphas
 
-    def scoreboard(self, alphas: int | None = None) -> Scoreboard:
+    def scoreboard(self, alphas: int = 0, targets: int = 0, loser_tolerance: float = SCORE_TOLERANCE) -> Scoreboard:
+        """By default, for the whole grid and all the targets."""
         spec, alphas = self.spec, alphas or self._alphas
         # An automatic grid rises.
         sizes = None if spec.select == "best" else np.arange(alphas) if spec.grid is None else spec.grid
-        shape = alphas, self.data.y.shape[1], spec.fold_count
-        return Scoreboard(spec.scoring, *shape, spec.per_target, recorded=spec.recorded_folds, sizes=sizes)
+        settings = alphas, targets or self.data.y.shape[1], spec.fold_count, spec.per_target, loser_tolerance
+        return Scoreboard(spec.scoring, *settings, recorded=spec.recorded_folds, sizes=sizes)
 
     def empty_results(self) -> Array | None:
         """(n, t, alphas), if the rows' results are stored."""

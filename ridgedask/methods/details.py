@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from ridgedask.errors import MemoryLimitError
 from ridgedask.methods.base import Method, SearchSpec
+from ridgedask.planning.layout import USABLE
 from ridgedask.planning.passes import Planner
 from ridgedask.planning.schedule import Schedule
 from ridgedask.units import format_bytes
@@ -12,6 +13,7 @@ from ridgedask.units import format_bytes
 # Below the first share of the limit, the folds' scores are among the small objects that every plan leaves room for.
 # Above the second they are not kept, unless the choice of alpha needs them.
 SMALL_SHARE, MOST_SHARE = 1 / 256, 1 / 8
+NOT_KEPT = "The scores of each fold are left out"
 
 
 def _route(schedule: Schedule) -> tuple[object, ...]:
@@ -35,5 +37,10 @@ def plan_search(method: Method, planner: Planner, spec: SearchSpec) -> tuple[Sea
     with suppress(MemoryLimitError):
         if size <= MOST_SHARE * limit and _route(full := method.plan(planner.keeping(size), spec)) == _route(plain):
             return spec, full
-    note = f"fold_scores_ will not be kept, since gathering it would take {format_bytes(size)} of the limit."
+    # Rounded up, as the limit in a refusal is.
+    needed = format_bytes(1.01 * max(size / MOST_SHARE, limit + size / USABLE))
+    note = (
+        f"{NOT_KEPT}, since gathering them takes {format_bytes(size)} of the limit. Raise memory_limit to at least "
+        f"{needed} to keep fold_scores_, or use fewer folds or alphas."
+    )
     return bare, replace(plain, notes=[*plain.notes, note])

@@ -149,7 +149,8 @@ def _band_table(model: "Estimator") -> str:
             facts.append(f"left out, or nearly, for {counted(count, 'target')}")
         rows.append((repr(name), "; ".join(facts)))
     tried = f"{counted(len(model.candidates_), 'candidate')}, each at {counted(len(model.alphas_), 'alpha')}"
-    return as_text(f"Bands: mean {model.scoring_} {np.nanmean(model.best_score_):.8g}, the best of {tried}", rows)
+    rank = "the best" if model.select == "best" else "within one standard error of the best"
+    return as_text(f"Bands: mean {model.scoring_} {np.nanmean(model.best_score_):.8g}, {rank} of {tried}", rows)
 
 
 def _validation_table(model: "Estimator") -> str:

@@ -41,6 +41,8 @@ DELIMITED = {".csv": (",", "\r\n"), ".tsv": ("\t", "\n")}
 FILES: dict[str, Any] = {".npy": write_npy, ".parquet": write_parquet}
 FILES |= {suffix: partial(write_delimited, *marks) for suffix, marks in DELIMITED.items()}
 _PREDICTED = re.compile("prediction|(predicted|decision)_.*", re.DOTALL)
+# An automatic grid changes with the data, so any alpha will do. It is always written as a float.
+_TRIAL = re.compile(r"alpha_\d+[.e][-+e\d]+|candidate_\d+")
 _DEVIATION = re.compile("std(_.*)?", re.DOTALL)
 
 
@@ -61,8 +63,12 @@ def _has_our_headings(found: list[str], headings: Sequence[str]) -> bool:
     known = {inert(each).casefold() for each in headings}
     if found[0] == "feature" and "feature" in headings and {each.casefold() for each in found} <= known | {"allele"}:
         return len(found) > 1
-    if found == [*headings] and found[0] in ("fold", "sample") and found[-1].startswith(("alpha_", "candidate_")):
-        return True
+    if found[0] == "target" and found[-1].startswith(("alpha_", "share_")):  # A column for each band.
+        return {each.casefold() for each in found} <= known
+    if found[0] in ("fold", "sample") and _TRIAL.fullmatch(found[-1]):
+        return any(map(_TRIAL.fullmatch, headings)) and all(
+            each.casefold() in known or _TRIAL.fullmatch(each) for each in found
+        )
     rest = [*dropwhile(lambda each: each.casefold() in known and not _PREDICTED.fullmatch(each), found)]
     rest = rest[:1] + [each for each in rest[1:] if not _DEVIATION.fullmatch(each)]
     return found in (["target", "score"], ["target", "alpha"]) or bool(rest and all(map(_PREDICTED.fullmatch, rest)))

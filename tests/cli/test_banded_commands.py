@@ -41,7 +41,9 @@ def test_fit_predict_score_and_inspect():
         {"X": shares[0].mean(), "sound": shares[1].mean()}
     )
     assert run(*scoring, "--per-target").splitlines()[0] == "target\tX\tsound"
-    run(*scoring, "--per-target", "-o", "shares.csv")
+    for again in ((), ("--overwrite",)):
+        run(*scoring, "--per-target", "-o", "shares.csv", *again)
+        run("inspect", "model", "--alphas", "alphas.csv", *again)
     np.testing.assert_allclose(pd.read_csv("shares.csv")[["share_X", "share_sound"]].T, shares)
     assert facts("inspect", "model", "--plot", "search.png", "--alphas", "alphas.zarr")["band_names"] == ["X", "sound"]
     np.testing.assert_allclose(

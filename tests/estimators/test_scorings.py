@@ -4,10 +4,11 @@ from functools import partial
 
 import numpy as np
 import pytest
-from sklearn import linear_model, metrics
+from sklearn import metrics
 from sklearn.model_selection import KFold, LeaveOneOut
 
 import ridgedask as rd
+from tests.support.refits import qr_ridge
 
 pytestmark = pytest.mark.filterwarnings("ignore::ridgedask.GridEdgeWarning")
 ALPHAS, RANDOM = [0.1, 30.0], np.random.default_rng(0)
@@ -43,8 +44,7 @@ def test_searches_and_score_match_scikit_learn(scoring, kind, cv, tmp_path):
     for alpha in ALPHAS:
         values = np.empty(y.shape)
         for train, test in splits:
-            refit = linear_model.Ridge(alpha).fit(X[train], y[train], WEIGHTS[train])
-            values[test] = refit.predict(X[test]).reshape(len(test), -1)
+            values[test] = qr_ridge(X[train], y[train], alpha, WEIGHTS[train], np.ones(6), True)(X[test])
         tests = [test for _, test in splits] if cv else [slice(None)]
         expected.append(np.mean([metric(scoring, given[each], values[each], WEIGHTS[each]) for each in tests]))
     search = partial(rd.RidgeClassifierCV if kind else rd.RidgeCV, ALPHAS, cv=cv, scoring=scoring)

@@ -3,6 +3,7 @@
 import csv
 import io
 import uuid
+from contextlib import nullcontext
 
 import fsspec
 import numpy as np
@@ -13,7 +14,7 @@ import zarr
 
 import ridgedask as rd
 from ridgedask.storage import writers
-from ridgedask.storage.outputs import write_output, write_scores
+from ridgedask.storage.outputs import check_output, write_output, write_scores
 
 VALUES = np.random.default_rng(0).standard_normal((10, 3))
 FORMATS = pytest.mark.parametrize("suffix", [".csv", ".tsv", ".parquet", ".npy", ".zarr"])
@@ -112,6 +113,23 @@ def test_labels_stay_with_their_rows_and_stay_text(suffix, tmp_path, monkeypatch
     assert list(found) == [heading, "row", "prediction"]
     assert (found[heading], found["row"]) == (texts, [*"0123456789"])
     assert [float(each) for each in found["prediction"]] == VALUES[:, 0].tolist()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_replaced"),
+    [
+        ("fold,target,alpha_1e-05,alpha_0.1", "fold,target,alpha_3.0", True),
+        ("fold,note,alpha_0.1", "fold,alpha_0.1", False),
+        ("sample,alpha_1,alpha_2", "sample,alpha_1.0,alpha_2.0", False),
+        ("sample,alpha_0.1", "sample,prediction", False),
+        ("target,share_a,share_b", "target,share_a,share_b", True),
+        ("target,alpha_a,alpha_mine", "target,alpha_a,alpha_b", False),
+    ],
+)
+def test_a_table_of_alphas_or_bands_replaces_only_its_like(old, new, is_replaced, tmp_path):
+    (path := tmp_path / "out.csv").write_text(f"{old}\n")
+    with nullcontext() if is_replaced else pytest.raises(rd.OutputExistsError, match="never replaced"):
+        check_output(path, True, headings=new.split(","))
 
 
 @pytest.mark.parametrize("headings", ["id,height,prediction", "id", "id,prediction,note", "feature,id", ""])

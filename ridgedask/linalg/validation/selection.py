@@ -38,6 +38,13 @@ class Details:
     results: Array | None = None
 
 
+def std_error(by_fold: Array) -> Array:
+    """That of the mean over the first axis, without the folds that are NaN. It overwrites `by_fold`."""
+    by_fold -= np.nanmean(by_fold, axis=0)
+    folds = np.count_nonzero(~np.isnan(by_fold), axis=0)
+    return np.hypot.reduce(np.nan_to_num(by_fold, copy=False), axis=0) / np.sqrt(folds * (folds - 1))
+
+
 def choose(select: str, alphas: Array, scores: Array, details: Details) -> Array:
     """The position of the chosen alpha for each column of `scores`. The first of equals wins."""
     best, columns = scores.argmax(axis=0), np.arange(scores.shape[1])
@@ -47,10 +54,7 @@ def choose(select: str, alphas: Array, scores: Array, details: Details) -> Array
         assert details.std_errors is not None
         margin = details.std_errors[best, columns]
     else:
-        gaps = details.fold_scores[:, best, columns]
-        gaps -= np.nanmean(gaps, axis=0)
-        folds = np.count_nonzero(~np.isnan(gaps), axis=0)
-        margin = np.hypot.reduce(np.nan_to_num(gaps), axis=0) / np.sqrt(folds * (folds - 1))
+        margin = std_error(details.fold_scores[:, best, columns])
     is_within = scores >= scores[best, columns] - margin
     return np.where(is_within, alphas[:, None], -1.0).argmax(axis=0)
 
@@ -130,19 +134,17 @@ class Scoreboard:
         self._error_estimates[:, targets] += error_estimates
         self._scale[targets] += scale
         self._explained[:, targets] += explained
-        for fold, own in zip(folds, [scores] if len(folds) == 1 else by_fold, strict=True) if self._records else ():
+        if std_errors is not None:
+            self._std_errors = np.zeros(self._scores.shape) if self._std_errors is None else self._std_errors
+            self._std_errors[:, targets] = std_errors
+        if not len(self._by_fold):
+            return
+        for fold, own in zip(folds, [scores] if len(folds) == 1 else by_fold, strict=True):
             self._is_tested[fold] = True
             if self._per_target:
                 self._by_fold[fold, :, targets] += own
             else:
                 self._by_fold[fold] += own.sum(axis=1, keepdims=True)
-        if std_errors is not None:
-            self._std_errors = np.zeros(self._scores.shape) if self._std_errors is None else self._std_errors
-            self._std_errors[:, targets] = std_errors
-
-    @property
-    def _records(self) -> bool:
-        return bool(len(self._by_fold))
 
     def details(self, results: Array | None = None) -> Details:
         """Once all is added."""
@@ -150,7 +152,7 @@ class Scoreboard:
         by_fold[~self._is_tested] = np.nan
         # The targets that share an alpha also share the standard error of their mean.
         std_errors = self._std_errors if self._std_errors is None or self._per_target else self._std_errors[:, :1]
-        return Details(by_fold if self._records else None, std_errors, results)
+        return Details(by_fold if len(by_fold) else None, std_errors, results)
 
     def __add__(self, other: "Scoreboard") -> "Scoreboard":
         """The board of both sets of folds."""

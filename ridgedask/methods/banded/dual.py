@@ -76,7 +76,7 @@ def plan_banded_dual(planner: Planner, spec: BandedSpec) -> Schedule:
     def schedule(size: int) -> Schedule:
         plain = plan_dual(held.keeping(16 * n * size), spec, size)
         needed = (
-            search_bytes(n, spec, min(size, FOLD_TARGETS), spec.is_orthogonal)
+            search_bytes(n, spec, min(size, FOLD_TARGETS) if spec.is_separable else size, spec.is_orthogonal)
             + 8 * n * (TARGET_ARRAYS + spec.eigenbases) * size
         )
         peak = held.client_peak(
@@ -93,7 +93,7 @@ def plan_banded_dual(planner: Planner, spec: BandedSpec) -> Schedule:
     # Several blocks of targets are loaded anew for each decomposition.
     is_shared = _shares_decompositions(spec) and spec.splits and spec.splits.fold_of is not None
     loads = spec.candidate_count * (1 if is_shared else spec.fold_count)
-    return replace(choose_target_blocks(t, schedule), y_loads=loads)
+    return replace(choose_target_blocks(t, schedule, spec.is_separable), y_loads=loads)
 
 
 @dataclass(frozen=True)
@@ -204,8 +204,8 @@ class BandedDualSearch(DualSearch):
         if kernels[0].is_root:
             count = len(kernels) * spec.candidates.shape[1]
             spread = plan_scoring(job.schedule.planner, spec, job.blocks[0].stop, True, count)
-        width = min(spread.width or job.blocks[0].stop, job.blocks[0].stop if together else FOLD_TARGETS)
-        order, calls_for = self._in_pieces(alphas, width)
+        width, is_cut = spread.width or job.blocks[0].stop, spec.is_separable and not together
+        order, calls_for = self._in_pieces(alphas, min(width, FOLD_TARGETS) if is_cut else width)
         groups = [spec.fold_numbers] if together else [[each] for each in spec.fold_numbers]
         sent_kernels = [*map(shared, kernels)]
 

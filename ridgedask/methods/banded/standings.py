@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ridgedask.errors import MemoryLimitError, SingularError
-from ridgedask.linalg.validation.selection import SCORE_TOLERANCE, Scoreboard
+from ridgedask.linalg.validation.selection import SCORE_TOLERANCE, Details, Scoreboard, std_error
 from ridgedask.methods.base import Fit, Scored, SearchJob, SearchSpec
 from ridgedask.methods.ladder import Ladder, does_not_fit
 from ridgedask.model import Array
@@ -50,9 +50,7 @@ class BandedJob(SearchJob):
 
     def board_for(self, targets: int) -> Scoreboard:
         """Only a target's best score under each candidate is kept, so the others need only be known to lose."""
-        spec, tolerance = self.spec, np.inf if self.spec.per_target else SCORE_TOLERANCE
-        shape = spec.distinct_alphas, targets, spec.fold_count
-        return Scoreboard(spec.scoring, *shape, spec.per_target, tolerance, recorded=spec.recorded_folds)
+        return self.scoreboard(targets=targets, loser_tolerance=np.inf if self.spec.per_target else SCORE_TOLERANCE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,7 +69,8 @@ class BandedFit(Fit):
 def with_room_for_standings(planner: Planner, spec: BandedSpec) -> Planner:
     """The standings are held throughout, as are a few copies of a candidate's penalties."""
     _, p, t = planner.shape
-    return planner.keeping(8 * t * (spec.candidate_count + 2 * spec.distinct_alphas + 8) * spec.per_target + 40 * p)
+    by_candidate = spec.candidate_count * (1 + spec.needs_details)
+    return planner.keeping(8 * t * (by_candidate + 2 * spec.distinct_alphas + 8) * spec.per_target + 40 * p)
 
 
 class _Leaders:
@@ -99,8 +98,10 @@ class Standings:
         self._best_scores = np.zeros((spec.candidate_count, self._shape[1]))
         # If all targets share their penalties, a candidate is judged only once all its blocks of targets are in.
         self._pooled = np.zeros((spec.candidate_count, spec.distinct_alphas, 1))
+        # The folds' scores, or in their place the standard error of leave-one-out if `select` needs it.
         # The last axis has each target at its best alpha, or else the targets' mean at every alpha.
-        self._by_fold = np.zeros((spec.recorded_folds, spec.candidate_count, self._shape[spec.per_target]))
+        layers = spec.recorded_folds or int(spec.needs_details)
+        self._by_fold = np.zeros((layers, spec.candidate_count, self._shape[spec.per_target]))
         self.pending, self.error, self.is_suspect = list(range(spec.candidate_count)), 0.0, False
 
     def take(self, boards: Boards, get_alphas: Callable[[], Array]) -> bool:
@@ -111,7 +112,8 @@ class Standings:
             if is_doubtful := board.error_estimate():
                 doubted.add(candidate)
             self.error, scores = max(self.error, board.error_to_report()), board.scores
-            by_fold = board.details().fold_scores
+            details = board.details()
+            by_fold = details.fold_scores if details.std_errors is None else details.std_errors[None]
             by_fold = np.empty((0, *scores.shape)) if by_fold is None else by_fold
             if self._job.spec.per_target:
                 self._by_fold[:, candidate, targets] = by_fold[:, scores.argmax(axis=0), np.arange(scores.shape[1])]
@@ -147,6 +149,11 @@ class Standings:
             self._by_fold = np.take_along_axis(self._by_fold, self._pooled.argmax(axis=1)[None], axis=2)
             for candidate, scores in enumerate(self._pooled):
                 leaders.challenge(whole, candidate, scores, np.nan)
+        details, spec = Details(), self._job.spec
+        if spec.select != "best":
+            won = self._by_fold[:, leaders.candidates, np.arange(self._shape[1])]
+            # Only the standard error at each target's best alpha is known, and no other is looked at.
+            details = Details(std_errors=np.broadcast_to(std_error(won) if spec.splits else won, self._shape))
 
         def refit(chosen: Array) -> Fit:
             found = fit(winners := np.broadcast_to(leaders.candidates, len(chosen)), chosen)
@@ -155,8 +162,8 @@ class Standings:
                 found.diagnostics,
                 winners=winners,
                 best_scores=self._best_scores,
-                fold_scores=self._by_fold,
+                fold_scores=self._by_fold[: spec.recorded_folds],
             )
 
-        doubts = self.error, self._remedy, self.is_suspect
-        return Scored(alphas, leaders.scores, refit, total_weight, *doubts, explained=leaders.explained)
+        found = alphas, leaders.scores, refit, total_weight, self.error, self._remedy, self.is_suspect
+        return Scored(*found, explained=leaders.explained, details=details)

@@ -133,11 +133,15 @@ class ByParts:
             )
 
     def _of_all_targets(self, details: list[Details], per_target: bool) -> Details:
-        """From those of each part. A fold's mean is over the targets that it tests."""
+        """From those of each part."""
         by_fold = _side_by_side([each.fold_scores for each in details])
         if by_fold is not None and not per_target:
-            counts = np.count_nonzero(~np.isnan(by_fold), axis=-1, keepdims=True)
-            by_fold = np.nan_to_num(by_fold, copy=False).sum(axis=-1, keepdims=True) / np.where(counts, counts, np.nan)
+            # A target that a fold does not test counts with its mean score. Were it left out, the folds would differ
+            # by which targets they have, and that would pass for noise.
+            is_untested = np.isnan(by_fold[:, :1])
+            means = np.nan_to_num(by_fold, copy=False).sum(axis=0) / (~is_untested).sum(axis=0)
+            np.copyto(by_fold, means, where=is_untested)
+            by_fold = np.where(is_untested.all(axis=-1, keepdims=True), np.nan, by_fold.mean(axis=-1, keepdims=True))
         std_errors = _side_by_side([each.std_errors for each in details])
         return Details(by_fold, std_errors, self._on_all_rows([each.results for each in details]))
 
