@@ -7,6 +7,7 @@ import typer.main
 
 import ridgedask as rd
 from ridgedask.cli.main import app
+from ridgedask.methods.variances.results import Statistics
 from ridgedask.sources.tables.source import TableArray
 
 # What scikit-learn adds to a class, and what only `load` calls.
@@ -38,7 +39,7 @@ def _flags(command):
 
 
 def surface():
-    facts = {"open_table.column": _arguments(TableArray.column)}
+    facts = {"open_table.column": _arguments(TableArray.column), "Ridge.statistics_": _members(Statistics)}
     for name in rd.__all__:
         value = getattr(rd, name)
         if not isinstance(value, type):
