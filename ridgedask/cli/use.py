@@ -24,17 +24,16 @@ def predict(
     x: flags.Features,
     output: Output,
     scores: Annotated[bool, typer.Option("--scores", help="Write a classifier's decision values.")] = False,
-    std: Annotated[bool, typer.Option("--std", help="Write their standard deviations too.")] = False,
+    std: Annotated[bool, typer.Option("--std", help="Write the predictions' standard deviations too.")] = False,
     no_fixed_effects: Annotated[
         bool, typer.Option("--no-fixed-effects", help="Leave out the intercept and the covariates: breeding values.")
     ] = False,
     grid: flags.Grid = False,
-    band: flags.Band = None,
-    part: flags.Part = None,
+    id_name: flags.IdName = None,
+    rows: flags.Rows = None,
     covariates: flags.Covariates = None,
     lags: flags.Lags = None,
     groups: flags.Groups = None,
-    id_name: flags.IdName = None,
     target: flags.Target = None,
     features: flags.Columns = None,
     drop: flags.Drop = None,
@@ -46,9 +45,10 @@ def predict(
     sample_dim: flags.SampleDim = None,
     sum_axis: flags.SumAxis = None,
     missing_value: flags.MissingValue = None,
-    rows: flags.Rows = None,
     missing_chunks: flags.MissingChunks = "warn",
     storage_option: flags.StorageOption = None,
+    band: flags.Band = None,
+    part: flags.Part = None,
     memory_limit: flags.MemoryLimit = None,
     scheduler: flags.Scheduler = None,
     scheduler_file: flags.SchedulerFile = None,
@@ -105,20 +105,22 @@ def score(
     model: flags.Model,
     x: flags.Features,
     y: flags.Targets = None,
-    scoring: Annotated[flags.Text, typer.Option(metavar="NAME", help="The default is r2, or accuracy.")] = None,
+    scoring: Annotated[
+        flags.Text, typer.Option(metavar="NAME", help=f"A score, {flags.SCORINGS}.", show_default="r2 or accuracy")
+    ] = None,
     per_target: Annotated[
         bool, typer.Option("--per-target", help="Give each target's name or number, and score.")
     ] = False,
-    output: Annotated[flags.Text, typer.Option("--output", "-o", metavar="OUT", help=f"A {FORMATS} for them.")] = None,
+    output: Annotated[
+        flags.Text, typer.Option("--output", "-o", metavar="OUT", help=f"With --per-target, a {FORMATS}.")
+    ] = None,
     grid: flags.Grid = False,
-    band: flags.Band = None,
-    split: flags.Split = False,
-    plot: flags.SharesPlot = None,
+    id_name: flags.IdName = None,
+    rows: flags.Rows = None,
     weights: flags.Weights = None,
     covariates: flags.Covariates = None,
     lags: flags.Lags = None,
     groups: flags.Groups = None,
-    id_name: flags.IdName = None,
     target: flags.Target = None,
     features: flags.Columns = None,
     drop: flags.Drop = None,
@@ -130,9 +132,11 @@ def score(
     sample_dim: flags.SampleDim = None,
     sum_axis: flags.SumAxis = None,
     missing_value: flags.MissingValue = None,
-    rows: flags.Rows = None,
     missing_chunks: flags.MissingChunks = "warn",
     storage_option: flags.StorageOption = None,
+    band: flags.Band = None,
+    split: flags.Split = False,
+    plot: flags.SharesPlot = None,
     memory_limit: flags.MemoryLimit = None,
     scheduler: flags.Scheduler = None,
     scheduler_file: flags.SchedulerFile = None,
@@ -252,8 +256,10 @@ def inspect(
     """Show what a saved model or summary holds."""
     from ridgedask.cli.writing import refuse_writing_to_inputs, write_chosen, write_details
     from ridgedask.reporting.models import model_as_dict, model_as_text
+    from ridgedask.sources.failures import redacted
 
-    refuse_writing_to_inputs(context.params, plot, alphas, scores, fold_scores, cv_results)
+    outputs = {"alphas": alphas, "scores": scores, "fold scores": fold_scores, "leave-one-out results": cv_results}
+    refuse_writing_to_inputs(context.params, plot, *outputs.values())
     loaded = rd.load(model, storage_options=storage_options(storage_option))
     if alphas is not None or scores is not None:
         write_chosen(loaded, {"alpha": alphas, "score": scores}, overwrite, storage_options(storage_option))
@@ -266,4 +272,5 @@ def inspect(
         save_validation_plot(loaded, plot, overwrite)
     if isinstance(loaded, rd.Summary):
         return show(as_json, summary_as_dict(loaded), repr(loaded))
-    show(as_json, model_as_dict(loaded), model_as_text(loaded))
+    written = [f"Wrote the {what} to {on_one_line(redacted(each))}" for what, each in outputs.items() if each]
+    show(as_json, model_as_dict(loaded), "\n".join(written) or model_as_text(loaded))

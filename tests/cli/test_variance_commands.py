@@ -101,7 +101,7 @@ def test_deviations_are_written_in_each_form(flats, monkeypatch):
     flats[["age", "size"]].to_csv("bare.csv", index=False)
     run("predict", "model", "bare.csv", "--no-fixed-effects", "-o", "bare.npy")
     np.testing.assert_allclose(np.load("bare.npy")[:, 1], x[:, :2] @ dense.coefficients(alpha)[:2], rtol=1e-8)
-    run("inspect", "model", "--alphas", "alphas.npy")
+    assert run("inspect", "model", "--alphas", "alphas.npy").strip() == "Wrote the alphas to alphas.npy"
     assert np.load("alphas.npy")[1] == alpha
 
 

@@ -53,6 +53,15 @@ def test_every_limit_that_a_refusal_names_works(name, shape, chunks, targets, li
             assert_fits(model.set_params(memory_limit=enough).plan(x, y))
 
 
+def test_a_refusal_does_not_name_a_limit_for_a_method_that_cannot_do_the_fit():
+    """Conjugate gradients would need less, but cannot do REML."""
+    x, y = empty((2000, 9000), (2000, 100)), np.zeros(2000)
+    with pytest.raises(rd.MemoryLimitError) as caught:
+        rd.Ridge("reml", memory_limit="1MiB").plan(x, y)
+    enough = re.findall("needs a memory limit of (.*?), but", str(caught.value))[0]
+    assert_fits(rd.Ridge("reml", memory_limit=enough).plan(x, y))
+
+
 def test_a_higher_limit_never_refuses_a_kernel_fit_that_a_lower_one_takes():
     """Below 15 MiB the rows are small enough to hold, but would leave the tiles no room."""
     x, y = empty((3591, 189), (50, 189)), np.zeros(3591)

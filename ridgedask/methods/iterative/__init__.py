@@ -58,7 +58,8 @@ def _instead_of_refusal(planner: Planner, spec: FitSpec, refused: MemoryLimitErr
         schedule = planned(partial(plan_iterations, spec), planner)
     except MemoryLimitError as also:
         causes = {getattr(each, "cause", None) for each in refused.args}
-        if getattr(also.args[0], "cause", "") in causes:
+        # A limit that only conjugate gradients would fit is no help to a fit that they cannot do.
+        if obstacle(spec) or getattr(also.args[0], "cause", "") in causes:
             raise refused from None
         raise MemoryLimitError(*refused.args, "Conjugate gradients do not fit either.", *also.args) from None
     if reason := obstacle(spec):
