@@ -29,7 +29,7 @@ def test_fit_predict_and_score(tmp_path):
     run("summarize", x, y, "-o", tmp_path / "summary", *flags)
     assert_exact(rd.Ridge().fit_summary(rd.load(tmp_path / "summary")), DESIGN, Y)
     for others, words in (
-        ((), "no lags"),
+        ((), "fitted with lags, so give --lags -1,0,1"),
         (("--lags", "0:3"), "the lags [0, 1, 2]"),
         (("--lags", "1.5"), "whole numbers"),
         (("--groups", runs), "only marks the runs"),
