@@ -1,4 +1,4 @@
-"""The estimators that choose their alpha: the search that their options ask for, and its attributes and warnings."""
+"""The estimators that choose their alpha: the search that their options ask for, and the attributes that it gives."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,10 +10,11 @@ from sklearn.base import is_classifier
 from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold, TimeSeriesSplit
 from sklearn.utils.metadata_routing import get_routing_for_object
 
-from ridgedask.errors import AccuracyWarning, GridEdgeWarning, InputError, RidgeDaskWarning
+from ridgedask.errors import AccuracyWarning, InputError, RidgeDaskWarning
 from ridgedask.estimators.base import Encoded, Estimator
 from ridgedask.estimators.options import flag, non_negative, one_of
 from ridgedask.estimators.running import Outcome
+from ridgedask.estimators.search_warnings import edge_warnings, gamma_warnings, shrunk_away, worse_than_the_mean
 from ridgedask.estimators.splits import Splitter
 from ridgedask.graphs.runner import Runner
 from ridgedask.linalg.validation.grid import AUTO_ALPHAS
@@ -26,18 +27,12 @@ from ridgedask.planning.spread import dwarfs
 from ridgedask.reporting.plan import Plan
 from ridgedask.sources.dask.client import calling_worker
 from ridgedask.sources.dataset import Dataset
-from ridgedask.units import counted
 
 SEARCH_ATTRIBUTES = ("alpha_", "best_score_", "alphas_", "scoring_", "cv_scores_", "fold_scores_")
 WHEN_KEPT = {
     "fold_scores_": "It needs a search with folds, such as cv=5, and room for their scores in the memory limit.",
     "cv_results_": "RidgeCV and RidgeClassifierCV keep it for leave-one-out of rows, if store_cv_results=True.",
 }
-# The automatic grid ends at least squares, where a gain under this share of the score is not worth a warning.
-LEAST_GAIN = 1e-3
-# A fit is as good as a constant if the share of the held-out variance that it explains is in this range.
-# Below it the fit is still overfitted, and a larger alpha may uncover a signal.
-LIKE_A_CONSTANT = -1e-2, 1e-3
 
 
 class Searcher(Estimator):
@@ -123,7 +118,7 @@ class Searcher(Estimator):
 
     def _without_signal(self, outcome: Outcome) -> int:
         """A correlation is the same however far its fit is shrunk, so it must also be one that chance could give."""
-        spec, selection, is_shrunk = outcome.problem.spec, outcome.selection, _shrunk_away(outcome)
+        spec, selection, is_shrunk = outcome.problem.spec, outcome.selection, shrunk_away(outcome)
         assert isinstance(spec, SearchSpec) and selection
         if spec.scoring.score.is_relative:
             is_shrunk &= selection.tables[selection.best].max(axis=0) < 2 / np.sqrt(outcome.rows)
@@ -212,11 +207,11 @@ class Searcher(Estimator):
             is_vector = outcome.problem.data.y.is_vector and not is_classifier(self)
             attributes["cv_results_"] = details.results[:, 0] if is_vector else details.results
         larger = None if spec.select == "best" else alphas[chosen]
-        warnings = _edge_warnings(alphas, table, spec.grid is None, _shrunk_away(outcome), larger)
+        warnings = edge_warnings(alphas, table, spec.grid is None, shrunk_away(outcome), larger)
         if flat := spec.scoring.check_spreads(outcome.fit.diagnostics.spreads):
             warnings.append(RidgeDaskWarning(f"{flat} report_.constant_targets lists them."))
         if spec.scoring.name == "r2" and (best_r2 := float(scores.max(axis=0).mean())) < 0:
-            warnings.append(_worse_than_the_mean(best_r2, self.cv))
+            warnings.append(worse_than_the_mean(best_r2, self.cv))
         if selection.error:
             problem = (
                 f"The validation scores may be off by {min(selection.error, 1):.0e}, so another alpha may be better."
@@ -229,7 +224,7 @@ class Searcher(Estimator):
                 "gammas_": gammas,
                 "grid_scores_": by_target(reported),
             }
-            warnings += _gamma_warnings(gammas, np.array(selection.tables).max(axis=1).mean(axis=1))
+            warnings += gamma_warnings(gammas, np.array(selection.tables).max(axis=1).mean(axis=1))
         return outcome.problem.attributes | attributes | {"alphas_": alphas, "scoring_": spec.scoring.name}, warnings
 
 
@@ -249,64 +244,6 @@ def _grid(alphas: Any, leave_one_out: bool) -> Array | None:
     if leave_one_out and not grid.all():
         raise InputError(f"alphas[{grid.argmin()}] is 0, but leave-one-out needs alphas > 0. Use folds to try 0.")
     return grid
-
-
-def _worse_than_the_mean(r2: float, cv: Any) -> RidgeDaskWarning:
-    message = f"The best R² is negative ({r2:.2g}): every alpha predicts the held-out rows worse than their own mean."
-    if cv is not None and not getattr(cv, "shuffle", False):
-        message += (
-            " If the rows are independent but sorted, folds of consecutive rows are unlike each other. Shuffle them "
-            "with cv=KFold(shuffle=True), or --shuffle."
-        )
-    return RidgeDaskWarning(message)
-
-
-def _shrunk_away(outcome: Outcome) -> Array:
-    """A mask of the targets whose own alpha is the largest, where their fit is already as good as a constant."""
-    spec, selection = outcome.problem.spec, outcome.selection
-    assert isinstance(spec, SearchSpec) and selection
-    scores = selection.tables[selection.best][np.argsort(selection.alphas)]
-    if not spec.per_target:
-        return np.zeros(1, bool)
-    # Leaving a row out moves the mean away from it, which costs even a constant 2 / n.
-    least = LIKE_A_CONSTANT[0] - 3 / outcome.rows * (spec.folds is None)
-    is_constant = (least <= selection.explained) & (selection.explained <= LIKE_A_CONSTANT[1])
-    if spec.unpenalised and len(scores) > 2:
-        # What those columns explain is not known, but the scores level off once only they are left.
-        is_constant |= np.abs(scores[-1] - scores[-2]) <= LEAST_GAIN * np.ptp(scores, axis=0)
-    is_largest = selection.alphas[selection.chosen] == selection.alphas.max()
-    return is_constant & (is_largest | np.isclose(scores[-1], scores.max(axis=0), rtol=1e-12, atol=0))
-
-
-def _edge_warnings(
-    alphas: Array, scores: Array, is_automatic: bool, is_shrunk: Array, larger: Array | None
-) -> list[RidgeDaskWarning]:
-    """An edge that only ties with the rest promises nothing beyond it. Nor is there anything below 0, or above an
-    alpha that has shrunk a fit away. `larger` are the alphas that were chosen within a standard error of the best.
-    """
-    margin = LEAST_GAIN * np.maximum(np.abs(scores.max(axis=0)), np.abs(scores[-1])) * is_automatic
-    above = "the fit is almost a constant" if is_automatic else "a larger one may be better"
-    found, below = [], "a smaller one may be better"
-    edges = (alphas.min(), "smallest", margin, below), (alphas.max(), "largest", np.where(is_shrunk, np.inf, 0), above)
-    for edge, side, gain, meaning in edges:
-        inner = alphas != edge
-        count = int((scores[~inner][0] > scores[inner].max(axis=0) + gain).sum()) if edge and inner.any() else 0
-        what = "best alpha"
-        if larger is not None and side == "largest" and edge and inner.any():
-            count, what = int(((larger == edge) & ~is_shrunk).sum()), "chosen alpha"
-            meaning = meaning if is_automatic else "a larger one may also be within one standard error of the best"
-        if count:
-            targets = f" for {count:,} of {counted(scores.shape[1], 'target')}" * (scores.shape[1] > 1)
-            found.append(f"The {what}{targets} is the {side} in the grid ({edge:g}), so {meaning}.")
-    remedy = "To look further, give a list of alphas." if is_automatic else 'Widen the grid, or use alphas="auto".'
-    return [GridEdgeWarning(" ".join([*found, remedy]))] if found else []
-
-
-def _gamma_warnings(gammas: Array, scores: Array) -> list[RidgeDaskWarning]:
-    for edge, side in ((gammas.min(), "smallest"), (gammas.max(), "largest")):
-        if (gammas != edge).any() and scores[gammas == edge].max() > scores[gammas != edge].max():
-            return [GridEdgeWarning(f"The best gamma is the {side} in the list ({edge:g}). Widen the list.")]
-    return []
 
 
 class Stratified(StratifiedKFold):

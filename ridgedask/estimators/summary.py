@@ -16,7 +16,8 @@ from ridgedask.methods.summaries import summary_of
 from ridgedask.planning.schedule import Schedule
 from ridgedask.reporting.sheet import Rows, as_html, as_text
 from ridgedask.sources.dataset import Dataset, open_dataset
-from ridgedask.sources.labels.features import NAMES, are_alike, packed_schemas, unpacked_schemas
+from ridgedask.sources.labels.features import NAMES, packed_schemas, unpacked_schemas
+from ridgedask.sources.labels.matching import are_alike
 from ridgedask.sources.labels.schema import Schemas, refuse_unknown
 from ridgedask.sources.paths import Location, StorageOptions
 from ridgedask.storage.records import Record, write_record

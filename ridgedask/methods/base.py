@@ -286,9 +286,9 @@ class SearchJob(Job):
         """By default, for the whole grid and all the targets."""
         spec, alphas = self.spec, alphas or self._alphas
         # An automatic grid rises.
-        sizes = None if spec.select == "best" else np.arange(alphas) if spec.grid is None else spec.grid
+        grid = None if spec.select == "best" else np.arange(alphas) if spec.grid is None else spec.grid
         settings = alphas, targets or self.data.y.shape[1], spec.fold_count, spec.per_target, loser_tolerance
-        return Scoreboard(spec.scoring, *settings, recorded=spec.recorded_folds, sizes=sizes)
+        return Scoreboard(spec.scoring, *settings, recorded=spec.recorded_folds, grid=grid)
 
     def empty_results(self) -> Array | None:
         """(n, t, alphas), if the rows' results are stored."""

@@ -16,6 +16,7 @@ from ridgedask.graphs.base import local_threads
 from ridgedask.graphs.calls import Call
 from ridgedask.linalg.validation import folds, kernel_folds
 from ridgedask.methods import banded, linear
+from ridgedask.methods.primal import folds as primal_folds
 from ridgedask.methods.primal import search as primal_search
 from ridgedask.planning import spread
 from tests.support.reference import relative_error
@@ -117,8 +118,8 @@ def test_blocks_of_targets_and_rounds_of_splits_change_nothing(form, cv, per_tar
 
 @pytest.mark.parametrize("cv", [KFold(2), KFold(3, shuffle=True, random_state=0)])
 def test_pieces_of_the_targets_and_of_a_slab_change_nothing(cv, monkeypatch):
-    monkeypatch.setattr(primal_search, "PIECE_TARGETS", 2)
-    monkeypatch.setattr(primal_search, "FEATURES_PER_PART", 1)
+    monkeypatch.setattr(primal_folds, "PIECE_TARGETS", 2)
+    monkeypatch.setattr(primal_folds, "FEATURES_PER_PART", 1)
     monkeypatch.setattr(folds, "COPIED_VALUES", 0)
     monkeypatch.setattr(folds, "LEAST_ROWS", 5)
     (x, y, bands), weights = problem(), np.linspace(0.2, 3, 24)

@@ -14,6 +14,7 @@ import ridgedask as rd
 from ridgedask.linalg.scores import Scoring
 from ridgedask.linalg.validation.selection import Scoreboard
 from ridgedask.methods.banded import dual as banded_dual
+from ridgedask.methods.primal import folds as primal_folds
 from ridgedask.methods.primal import search as primal_search
 from tests.methods.test_checkpoints import interrupt
 from tests.support.checks import peak_of
@@ -59,8 +60,9 @@ def in_pieces(monkeypatch):
     monkeypatch.setattr(
         primal_search, "choose_target_blocks", lambda t, plan, is_cut: choose(t, lambda _: plan(3 if is_cut else t))
     )
-    for name, value in {"MOST_PARTS": 3, "PIECE_TARGETS": 1, "FEATURES_PER_PART": 1}.items():
-        monkeypatch.setattr(primal_search, name, value)
+    monkeypatch.setattr(primal_search, "MOST_PARTS", 3)
+    monkeypatch.setattr(primal_folds, "PIECE_TARGETS", 1)
+    monkeypatch.setattr(primal_folds, "FEATURES_PER_PART", 1)
     monkeypatch.setattr(banded_dual, "FOLD_TARGETS", 3)
 
 
@@ -255,9 +257,9 @@ def test_a_refit_leaves_no_details_of_the_earlier_search():
         _ = model.set_params(cv=None).fit(X, Y).fold_scores_
 
 
-@pytest.mark.parametrize(("sizes", "expected"), [(None, 0), ([1, 2], 1e-7), ([2, 1], 0)])
-def test_an_alpha_that_may_be_chosen_must_be_as_accurate_as_the_best(sizes, expected):
-    board = Scoreboard(Scoring("r2"), 2, 1, 1, False, sizes=sizes and np.array(sizes))
+@pytest.mark.parametrize(("grid", "expected"), [(None, 0), ([1, 2], 1e-7), ([2, 1], 0)])
+def test_an_alpha_that_may_be_chosen_must_be_as_accurate_as_the_best(grid, expected):
+    board = Scoreboard(Scoring("r2"), 2, 1, 1, False, grid=grid and np.array(grid))
     board.include(slice(1), np.array([[0.9], [0.8]]), np.array([[0], [1e-7]]), 1.0, np.zeros(1), folds=[0])
     assert board.error_estimate() == expected
 

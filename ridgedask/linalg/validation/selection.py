@@ -63,7 +63,7 @@ class Scoreboard:
     """Mean scores (alphas, t) over `folds` folds, or (alphas, 1) for a score of all targets together.
 
     The scores of alphas that surely lose may be off by `loser_tolerance`. If one that is larger than the best may be
-    chosen, give the alphas' `sizes`. The folds that have a number below `recorded` also keep their own scores.
+    chosen, give the `grid`, or its ranks. The folds that have a number below `recorded` also keep their own scores.
     """
 
     def __init__(
@@ -76,7 +76,7 @@ class Scoreboard:
         loser_tolerance: float = SCORE_TOLERANCE,
         *,
         recorded: int = 0,
-        sizes: Array | None = None,
+        grid: Array | None = None,
     ) -> None:
         self._scoring, self._folds, self._per_target = scoring, folds, per_target
         width = 1 if scoring.counts_hits else targets
@@ -88,7 +88,7 @@ class Scoreboard:
         self._explained, self._loser_tolerance, self.is_suspect = np.zeros((alphas, width)), loser_tolerance, False
         # Without an alpha for each target, these are sums over the targets.
         self._by_fold = np.zeros((recorded, alphas, width if per_target else 1))
-        self._is_tested, self._sizes = np.zeros(recorded, bool), sizes
+        self._is_tested, self._grid = np.zeros(recorded, bool), grid
         self._std_errors: Array | None = None
 
     @classmethod
@@ -196,7 +196,7 @@ class Scoreboard:
         relative = error_estimates / np.where(size > 0, size, np.inf)
         tolerance = np.where(could_win.sum(axis=0) > 1, CHOICE_TOLERANCE, best_tolerance)
         for_losers: Any = self._loser_tolerance
-        if self._sizes is not None:
-            is_larger = self._sizes[:, None] >= np.where(could_win, self._sizes[:, None], np.inf).min(axis=0)
+        if self._grid is not None:
+            is_larger = self._grid[:, None] >= np.where(could_win, self._grid[:, None], np.inf).min(axis=0)
             for_losers = np.where(is_larger, best_tolerance, for_losers)
         return float(relative[relative > np.where(could_win, tolerance, for_losers)].max(initial=0.0))

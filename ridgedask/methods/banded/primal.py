@@ -20,17 +20,11 @@ from ridgedask.linalg.validation.selection import HeldOut, Scoreboard
 from ridgedask.methods.banded.standings import BandedJob, Boards, Standings
 from ridgedask.methods.base import Fit, Scored
 from ridgedask.methods.ladder import Ladder
+from ridgedask.methods.primal.folds import FoldSchedule, calls_for, in_pieces, parts_of_round
+from ridgedask.methods.primal.leave_one_out import all_models, with_rows_set_aside
 from ridgedask.methods.primal.passes import RowPasses
-from ridgedask.methods.primal.search import (
-    FoldSchedule,
-    Totals,
-    all_models,
-    calls_for,
-    in_pieces,
-    parts_of_round,
-    plan_qr_search,
-    with_rows_set_aside,
-)
+from ridgedask.methods.primal.scoring import Totals
+from ridgedask.methods.primal.search import plan_qr_search
 from ridgedask.methods.primal.solver import PrimalSolver
 from ridgedask.model import Array
 from ridgedask.planning.splits import Round

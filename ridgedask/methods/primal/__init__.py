@@ -6,12 +6,8 @@ from functools import partial
 
 from ridgedask.methods.base import Fit, FitSpec, Job, Scored, SearchJob, SearchSpec
 from ridgedask.methods.primal.fit import fit_from_float32, fit_primal, plan_primal, plan_tiled_primal
-from ridgedask.methods.primal.search import (
-    plan_primal_search,
-    plan_tiled_primal_search,
-    score_by_refits,
-    score_from_summaries,
-)
+from ridgedask.methods.primal.refits import plan_tiled_primal_search, score_by_refits
+from ridgedask.methods.primal.search import plan_primal_search, score_from_summaries
 from ridgedask.model import Array
 from ridgedask.planning.passes import Planner
 from ridgedask.planning.schedule import Schedule, choose_target_blocks

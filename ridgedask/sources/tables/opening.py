@@ -11,7 +11,8 @@ import dask.array as da
 from ridgedask.errors import InputError, warn
 from ridgedask.sources.base import Source
 from ridgedask.sources.dask.internals import sources_in
-from ridgedask.sources.labels.features import leaves, pair_columns
+from ridgedask.sources.labels.features import leaves
+from ridgedask.sources.labels.matching import pair_columns
 from ridgedask.sources.labels.pairing import as_names
 from ridgedask.sources.labels.schema import Schema, TableSchema
 from ridgedask.sources.paths import StorageOptions

@@ -14,7 +14,8 @@ from ridgedask.model import Array
 from ridgedask.planning.layout import COLUMNS, ROWS, Layout, between, inside, regular_edges, shifted, subdivided
 from ridgedask.sources.base import Graph, Origins, Reader, Source, SparseReader, spans_holding
 from ridgedask.sources.dask.arrays import DaskSource, as_dask
-from ridgedask.sources.labels.features import THE_MODEL, names_of, pair_columns
+from ridgedask.sources.labels.features import names_of
+from ridgedask.sources.labels.matching import THE_MODEL, pair_columns
 from ridgedask.sources.labels.pairing import TEXT, Wording, as_text, index_from, located
 from ridgedask.sources.labels.schema import Schema, TableSchema
 

@@ -24,7 +24,7 @@ from ridgedask.planning.layout import (
 )
 from ridgedask.sources.base import Graph, Origins, Source, touched
 from ridgedask.sources.labels import samples
-from ridgedask.sources.labels.features import THE_MODEL
+from ridgedask.sources.labels.matching import THE_MODEL
 from ridgedask.sources.labels.schema import TableSchema
 from ridgedask.sources.request import Use
 from ridgedask.sources.views.columns import matched
