@@ -4,6 +4,7 @@ So a pass that depends on an earlier solve is taken up only if that solve gave t
 """
 
 import logging
+import weakref
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import fields
@@ -97,6 +98,9 @@ class _StoredLedger(Ledger):
 
 def _call_as_key(value: Any) -> Any:
     """A call counts by its function and arguments, so it is known without being computed."""
+    # A system's factors refer back to it weakly. That adds nothing, and its repr differs between versions of Python.
+    if isinstance(value, weakref.ref):
+        return None
     if not isinstance(value, Call):
         return value
     value.key = value.key or digest_of([value.function, value.arguments], _call_as_key)
